@@ -198,14 +198,11 @@ pub const TABLE: &[Annotation] = &[
     },
 ];
 
-/// The provider whose IDs the annotation holds. On the others it means nothing.
-pub fn only_on(key: &str) -> Option<&'static str> {
-    matches!(
-        key,
-        "servers.com/load-balancer-location-id" | "servers.com/cluster-id"
-    )
-    .then_some("serverscom")
-}
+/// These hold IDs, so they count only on a provider that claims them.
+pub const SERVERSCOM_IDS: [&str; 2] = [
+    "servers.com/load-balancer-location-id",
+    "servers.com/cluster-id",
+];
 
 fn keys() -> impl Iterator<Item = &'static str> {
     TABLE.iter().flat_map(|annotation| annotation.keys).copied()

@@ -40,12 +40,12 @@ impl Resolved {
     }
 }
 
-/// `spec` is the spec as stored, so that one bad field does not hide the others. Without a
-/// provider, every annotation counts.
+/// `spec` is the spec as stored, so that one bad field does not hide the others. Without
+/// the `id_annotations` of a provider, every annotation counts.
 pub fn resolve(
     spec: &Value,
     annotations: &BTreeMap<String, String>,
-    provider: Option<&str>,
+    id_annotations: Option<&[&str]>,
 ) -> Resolved {
     let mut problems = Vec::new();
     let mut merged = Value::Object(serde_json::Map::new());
@@ -57,7 +57,7 @@ pub fn resolve(
             {
                 Ok(None)
             }
-            None => annotated(annotation, annotations, provider),
+            None => annotated(annotation, annotations, id_annotations),
         };
         match outcome {
             Ok(Some(value)) => {
@@ -90,7 +90,7 @@ pub fn resolve(
     });
     let warnings = annotations
         .keys()
-        .filter_map(|key| warning(key, provider))
+        .filter_map(|key| warning(key, id_annotations))
         .collect();
     Resolved {
         problems,
@@ -110,10 +110,14 @@ fn declared<'a>(spec: &'a Value, field: &str) -> Option<&'a Value> {
 fn annotated(
     annotation: &Annotation,
     annotations: &BTreeMap<String, String>,
-    provider: Option<&str>,
+    id_annotations: Option<&[&str]>,
 ) -> Result<Option<Value>, String> {
     let mut found: Option<(&str, &str, Value)> = None;
-    for key in annotation.keys.iter().filter(|key| applies(key, provider)) {
+    for key in annotation
+        .keys
+        .iter()
+        .filter(|key| applies(key, id_annotations))
+    {
         let Some(text) = annotations
             .get(*key)
             .map(|text| text.trim())
@@ -136,14 +140,13 @@ fn annotated(
     Ok(found.map(|(_, _, value)| value))
 }
 
-fn applies(key: &str, provider: Option<&str>) -> bool {
-    annotations::only_on(key)
-        .zip(provider)
-        .is_none_or(|(only, provider)| only == provider)
+fn applies(key: &str, id_annotations: Option<&[&str]>) -> bool {
+    !annotations::SERVERSCOM_IDS.contains(&key)
+        || id_annotations.is_none_or(|own| own.contains(&key))
 }
 
-fn warning(key: &str, provider: Option<&str>) -> Option<String> {
-    if !applies(key, provider) {
+fn warning(key: &str, id_annotations: Option<&[&str]>) -> Option<String> {
+    if !applies(key, id_annotations) {
         return Some(format!(
             "annotation {key} holds another provider's ID, and is ignored"
         ));

@@ -131,10 +131,23 @@ pub struct Change {
     pub new: String,
 }
 
+impl Change {
+    const NO_FIELD: &str = "other";
+
+    /// For something in the cloud that no field of the spec describes.
+    pub fn removal_of(oddity: &str) -> Self {
+        Self {
+            field: Self::NO_FIELD.into(),
+            old: oddity.into(),
+            new: "none".into(),
+        }
+    }
+}
+
 impl std::fmt::Display for Change {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.field.as_str() {
-            "other" => write!(f, "{}", self.old),
+            Self::NO_FIELD => write!(f, "{}", self.old),
             field => write!(f, "{field}: {} -> {}", self.old, self.new),
         }
     }

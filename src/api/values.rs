@@ -139,7 +139,7 @@ pub fn is_label_key(key: &str) -> bool {
     is_dns_name(prefix) && !name.is_empty() && is_label_value(name)
 }
 
-pub const SELECTOR: &str = "a label selector, such as role=edge,zone in (a,b)";
+const SELECTOR: &str = "a label selector, such as role=edge,zone in (a,b)";
 
 /// The syntax of `kubectl --selector`.
 pub fn selector(text: &str) -> Parsed<LabelSelector> {

@@ -21,7 +21,7 @@ use crate::{
     model::Capabilities,
     plan::{
         service::mirror_spec,
-        wish::{idle_annotations, service_notes, tuning},
+        wish::{idle_annotations, service_notes, tuning, unsupported},
         world::is_trusted,
     },
     providers::DRIVERS,
@@ -131,13 +131,16 @@ impl Review<'_> {
         }
         let annotation = names::BALANCER_ANNOTATION;
         match service.shared_balancer() {
-            None if self.declared.contains_key(&meta.key()) => self.warnings.push(format!(
-                "metadata.name: a declared L4Balancer has this name: rename one, or annotate the Service with {annotation}"
-            )),
+            None if self.declared.contains_key(&meta.key()) => {
+                let advice = format!("rename one, or annotate the Service with {annotation}");
+                self.warnings.push(format!(
+                    "metadata.name: a declared L4Balancer has this name: {advice}"
+                ));
+            }
             None => {}
             Some(name) => {
                 self.warnings.extend(idle_annotations(service));
- let shared = self.declared.get(&meta.key().sibling(&name));
+                let shared = self.declared.get(&meta.key().sibling(&name));
                 if shared.is_some_and(|shared| !shared.fronts(&meta.name)) {
                     self.warnings.push(format!(
                         "annotation {annotation}: L4Balancer {name} has no listener for this Service"
@@ -148,7 +151,10 @@ impl Review<'_> {
     }
 
     fn balancer(&mut self, meta: &Meta, spec: &Value) {
-        let provider = self.flags.cloud_provider.map(|it| it.capabilities.name);
+        let provider = self
+            .flags
+            .cloud_provider
+            .map(|it| it.capabilities.id_annotations);
         let resolved = settings::resolve(spec, &meta.annotations, provider);
         let listeners = validate::listeners(spec);
         let problems = resolved.problems.into_iter().map(|problem| problem.message);
@@ -169,12 +175,7 @@ impl Review<'_> {
             let (_, mut notes) = tuning::fit(&mut resolved.settings.clone(), provider);
             let unserved =
                 (listeners.iter()).filter(|it| !provider.protocols.contains(&it.protocol));
-            notes.extend(unserved.map(|Listener { port, protocol, .. }| {
-                let provider = provider.name;
-                format!(
-                    "port {port}/{protocol} is not served: {provider} does not support {protocol}"
-                )
-            }));
+            notes.extend(unserved.map(|it| unsupported(it, provider)));
             notes
         });
     }

@@ -100,7 +100,7 @@ impl Connection {
 
 pub const CRD_CURE: &str = "run helm upgrade --install, or kubectl apply --server-side -f crds/";
 
-pub fn policy(flags: &Flags, driver: &Driver, cluster: &str) -> Policy {
+fn policy(flags: &Flags, driver: &Driver, cluster: &str) -> Policy {
     Policy {
         capabilities: driver.capabilities,
         cluster: cluster.into(),

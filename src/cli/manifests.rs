@@ -1,5 +1,7 @@
 //! Services and L4Balancers out of files, folders and standard input.
 
+mod admission;
+
 use std::{
     fmt, fs,
     io::{self, Read},
@@ -7,15 +9,9 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::api::{
-    objects::{Key, Kind, Meta, Service},
-    schema,
-    validate::quoted,
-    values,
-};
+use crate::api::objects::{Key, Kind};
 
 const MAX_MIB: usize = 16;
 const MAX_BYTES: usize = MAX_MIB << 20;
@@ -162,66 +158,6 @@ impl Manifest {
     pub fn key(&self) -> Key {
         let text = |field: &str| self.object["metadata"][field].as_str().unwrap_or_default();
         Key::new(text("namespace"), text("name"))
-    }
-
-    /// Why the API server would not take it. Each starts with the path of its field.
-    pub fn violations(&self) -> Vec<String> {
-        let mut found = Vec::new();
-        let name = self.kind.to_string();
-        for (field, wanted) in [("apiVersion", self.kind.api_version()), ("kind", &name)] {
-            if self.object[field] != wanted {
-                found.push(format!("{field} is not {wanted}"));
-            }
-        }
-        if self.object["metadata"]["name"].is_null() {
-            found.push("metadata.name is required".into());
-        }
-        for field in ["name", "namespace"] {
-            // They become segments of a URL.
-            let text = self.object["metadata"][field].as_str();
-            let odd = text.filter(|text| {
-                (field == "name" || !text.is_empty()) && !values::is_object_name(text)
-            });
-            found.extend(odd.map(|text| format!("metadata.{field}: {} is not a name of lower-case letters, digits, hyphens and dots", quoted(text))));
-        }
-        for (field, value) in self.fields("metadata") {
-            match value.as_object() {
-                Some(map) if field == "annotations" || field == "labels" => {
-                    let bare = map.iter().filter(|(_, value)| !value.is_string());
-                    found.extend(bare.map(|(key, _)| {
-                        format!(
-                            "metadata.{field}: the value of {} needs quotes",
-                            quoted(key)
-                        )
-                    }));
-                }
-                _ => found.extend(
-                    (Meta::deserialize(json!({field: value})).err())
-                        .map(|error| format!("metadata.{field}: {error}")),
-                ),
-            }
-        }
-        if self.kind == Kind::L4Balancer {
-            found.extend(schema::violations(&self.object));
-        } else {
-            // One field at a time, since an error does not say where it is.
-            found.extend(self.fields("spec").filter_map(|(field, value)| {
-                let error = Service::deserialize(json!({"spec": {field: value}})).err()?;
-                Some(format!("spec.{field}: {error}"))
-            }));
-            let spec = &self.object["spec"];
-            if !spec.is_object() {
-                found.push("spec is required, as a map".into());
-            }
-            let types = ["ClusterIP", "NodePort", "LoadBalancer", "ExternalName", ""];
-            let odd = spec["type"].as_str().filter(|kind| !types.contains(kind));
-            found.extend(odd.map(|kind| format!("spec.type: {} is unknown", quoted(kind))));
-        }
-        found
-    }
-
-    fn fields(&self, parent: &str) -> impl Iterator<Item = (&String, &Value)> {
-        self.object[parent].as_object().into_iter().flatten()
     }
 }
 

@@ -10,11 +10,7 @@ use std::{
 use anyhow::{Context as _, bail, ensure};
 use tokio::time::{Instant, sleep};
 
-use super::{
-    flags::{Flags, ObjectName},
-    output,
-    survey::Survey,
-};
+use super::{flags::Flags, output, survey::Survey};
 use crate::{
     api::objects::Key,
     controllers::{Context, cloud::Need},
@@ -30,18 +26,17 @@ use crate::{
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
 const LONGEST_ANSWER: u64 = 64;
 
-pub async fn run(flags: &Flags, name: &ObjectName, yes: bool) -> anyhow::Result<ExitCode> {
-    let key = Key::new(&name.namespace, &name.name);
+pub async fn run(flags: &Flags, key: &Key, yes: bool) -> anyhow::Result<ExitCode> {
     let agreed = if yes {
         None
     } else {
-        let shown = prunable(&Survey::take(flags, Fence::closed()).await?, &key).await?;
-        ask(&key, &shown)?;
+        let shown = prunable(&Survey::take(flags, Fence::closed()).await?, key).await?;
+        ask(key, &shown)?;
         Some(shown)
     };
     // An answer can take hours, and the object may be back.
     let survey = Survey::take(flags, Fence::open()).await?;
-    let doomed = prunable(&survey, &key).await?;
+    let doomed = prunable(&survey, key).await?;
     let facts = |it: &Arc<Balancer>| (it.id.clone(), it.owner.clone(), it.addresses.clone());
     ensure!(
         agreed.is_none_or(|agreed| agreed.iter().map(facts).eq(doomed.iter().map(facts))),
@@ -74,8 +69,11 @@ async fn prunable(survey: &Survey, key: &Key) -> anyhow::Result<Vec<Arc<Balancer
 
 fn ask(key: &Key, balancers: &[Arc<Balancer>]) -> anyhow::Result<()> {
     let describe = |balancer: &Arc<Balancer>| {
-        let retained = balancer.mark().is_some_and(|mark| mark.retained);
-        let state = if retained { "retained" } else { "orphaned" };
+        let state = if balancer.is_retained() {
+            "retained"
+        } else {
+            "orphaned"
+        };
         let (id, addresses) = (&balancer.id, &balancer.addresses);
         format!("{key}: {state} balancer {id} {addresses:?}")
     };
@@ -101,7 +99,8 @@ async fn delete(context: &Context, balancer: Arc<Balancer>) -> anyhow::Result<()
         balancer,
         why: Removal::Unwanted,
     };
-    (context.cloud.write(&write).await).with_context(|| format!("cannot delete balancer {id}"))?;
+    (context.cloud.write(&write, Instant::now()).await)
+        .with_context(|| format!("cannot delete balancer {id}"))?;
     output::print(&[format!("The cloud is deleting balancer {id}.")])?;
     let deadline = Instant::now() + LONGEST_WAIT;
     while list(context).await?.get(&id).is_some() {

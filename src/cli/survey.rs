@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use kube::Client;
-
 use super::{connect::Connection, flags::Flags};
 use crate::{
     api::objects::{EndpointSlice, L4Balancer, Node, Service},
@@ -12,7 +10,7 @@ use crate::{
 };
 
 pub struct Survey {
-    pub client: Client,
+    pub default_namespace: String,
     pub context: Arc<Context>,
     pub has_crd: bool,
 }
@@ -32,7 +30,7 @@ impl Survey {
         load::<Service>(&client, cache).await?;
         cache.publish_members();
         Ok(Self {
-            client,
+            default_namespace: client.default_namespace().into(),
             context,
             has_crd,
         })

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     api::{
+        conditions::Reason,
         names,
         objects::{Key, Node},
     },
@@ -127,7 +128,7 @@ impl<'a> Controller<'a> {
         };
         match verdict.unwrap_or_else(|error| {
             let message = format!("cannot check the node's server: {error}");
-            Verdict::Warn(Notice::warning("CloudError", message))
+            Verdict::Warn(Notice::warning(Reason::CloudError, message))
         }) {
             Verdict::Leave => {}
             Verdict::Off => self.taint(node, true).await?,
@@ -187,7 +188,10 @@ impl<'a> Controller<'a> {
                 let message = format!(
                     "{id} is not listed, but nor is any other server of this cluster: are the credentials for another account?"
                 );
-                return Ok(Verdict::Warn(Notice::warning("AccountUnproven", message)));
+                return Ok(Verdict::Warn(Notice::warning(
+                    Reason::AccountUnproven,
+                    message,
+                )));
             }
             Finding::LooksOff(server) if self.may_ask(node) => servers
                 .is_shut_down(server)

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     api::{
+        conditions::Reason,
         names,
         objects::{Key, Node},
     },
@@ -93,7 +94,7 @@ impl<'a> Controller<'a> {
             Ok(list) => list,
             Err(Error::Throttled { retry_in }) => return Outcome::Again(Instant::now() + retry_in),
             Err(error) => {
-                self.warn(node, Notice::warning("CloudError", error.to_string()))
+                self.warn(node, Notice::warning(Reason::CloudError, error.to_string()))
                     .await;
                 return Outcome::Failed;
             }

@@ -60,7 +60,7 @@ async fn reconcile(
             destination,
             gateway,
         } = route;
-        context.cloud.require_leadership()?;
+
         match table.remove(cluster, &route).await {
             Ok(()) => tracing::info!("removed the route to {destination} through {gateway}"),
             Err(error) => tracing::warn!("cannot remove the route to {destination}: {error}"),
@@ -72,7 +72,6 @@ async fn reconcile(
             match route {
                 Ok(route) if existing.contains(&route) => {}
                 Ok(route) => {
-                    context.cloud.require_leadership()?;
                     faults.extend(
                         table
                             .add(cluster, &route)

@@ -34,28 +34,7 @@ async fn act(context: &Context, key: Key) -> cluster::Result<()> {
         )
     };
     for step in steps {
-        let written = match (step, &service, &mirror) {
-            (Step::DeleteMirror, _, Some(mirror)) => cluster.delete(&**mirror).await.map(|()| None),
-            (Step::UpdateMirror(fields), _, Some(mirror)) => {
-                let operations = fields
-                    .into_iter()
-                    .map(|(pointer, value)| set(pointer, value))
-                    .collect();
-                cluster
-                    .patch(&**mirror, Part::Main, operations)
-                    .await
-                    .map(|_| None)
-            }
-            (Step::CreateMirror(mirror), ..) => {
-                create_mirror(context, &key, mirror).await.map(|()| None)
-            }
-            (Step::TearDown, ..) => {
-                cluster.cache.triggers.balancers.now(key.clone());
-                Ok(None)
-            }
-            (step, Some(service), _) => act_on_service(context, service, step).await,
-            (_, None, _) => Ok(None),
-        };
+        let written = take(context, &key, step, service.as_deref(), mirror.as_deref()).await;
         match (written, &service) {
             (Ok(patched), _) => service = patched.map(Into::into).or(service),
             (Err(Error::Failed(why)), Some(service)) => {
@@ -86,31 +65,54 @@ async fn create_mirror(context: &Context, key: &Key, mirror: Value) -> cluster::
 
 /// Gives the Service if it was written. Finalizers go through the status subresource too, so that
 /// Mooring needs no right to change a Service's spec.
-async fn act_on_service(
+async fn take(
     context: &Context,
-    service: &Service,
+    key: &Key,
     step: Step,
+    service: Option<&Service>,
+    mirror: Option<&L4Balancer>,
 ) -> cluster::Result<Option<Service>> {
     let Context {
         policy, cluster, ..
     } = context;
-    let operations = match step {
-        Step::AddFinalizer => vec![add_finalizer(&service.metadata, policy.service_finalizer())],
-        Step::RemoveFinalizer => return release(context, service).await,
-        Step::SetStatus(ingress, conditions) => set_status(&ingress, &conditions),
-        Step::Withdraw(conditions) if cluster.crd_installed().await?.is_some() => {
-            set_status(&[], &conditions)
-        }
-        Step::Warn(notice) => {
-            cluster.record(service, &notice).await;
-            return Ok(None);
-        }
-        _ => return Ok(None),
+    let (service, mirror) = (
+        || service.ok_or(Error::Stale),
+        || mirror.ok_or(Error::Stale),
+    );
+    let write = async |operations| {
+        cluster
+            .patch(service()?, Part::Status, operations)
+            .await
+            .map(Some)
     };
-    cluster
-        .patch(service, Part::Status, operations)
-        .await
-        .map(Some)
+    match step {
+        Step::CreateMirror(mirror) => create_mirror(context, key, mirror).await?,
+        Step::UpdateMirror(fields) => {
+            let operations = fields
+                .into_iter()
+                .map(|(pointer, value)| set(pointer, value));
+            cluster
+                .patch(mirror()?, Part::Main, operations.collect())
+                .await?;
+        }
+        Step::DeleteMirror => cluster.delete(mirror()?).await?,
+        Step::TearDown => cluster.cache.triggers.balancers.now(key.clone()),
+        Step::Warn(notice) => cluster.record(service()?, &notice).await,
+        Step::AddFinalizer => {
+            let add = add_finalizer(&service()?.metadata, policy.service_finalizer());
+            return write(vec![add]).await;
+        }
+        Step::RemoveFinalizer => return release(context, service()?).await,
+        Step::SetStatus(ingress, conditions) => {
+            return write(set_status(&ingress, &conditions)).await;
+        }
+        Step::Withdraw(conditions) => {
+            if cluster.crd_installed().await?.is_some() {
+                return write(set_status(&[], &conditions)).await;
+            }
+        }
+    }
+    Ok(None)
 }
 
 fn set_status(ingress: &[Ingress], conditions: &[Value]) -> Vec<Value> {
@@ -132,13 +134,9 @@ pub async fn release(context: &Context, service: &Service) -> cluster::Result<Op
     } = context;
     let (finalizers, shows_another) = {
         let world = cluster.cache.world();
-        let shared =
-            service::shared_balancer(&world, service).filter(|_| service.is_load_balancer());
-        let shows_another = service::is_of_another_class(policy, service)
-            || shared.is_some_and(|shared| !shared.status.addresses.is_empty());
         (
             service::our_finalizers(policy, &world, service),
-            shows_another,
+            service::shows_another_balancer(policy, &world, service),
         )
     };
     if finalizers.is_empty() {

@@ -9,9 +9,9 @@ use super::{
     render::File,
     stats::{self, Worker},
 };
-use crate::{
-    model::{Balancer, Config, Detail},
-    providers::{Error, Result},
+use crate::model::{
+    Balancer, Config, Detail,
+    error::{Error, Result},
 };
 
 const RELOAD_DEADLINE: Duration = Duration::from_secs(15);

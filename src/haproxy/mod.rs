@@ -14,9 +14,9 @@ use async_trait::async_trait;
 pub use files::{files_needed, within_file_limit};
 pub use load::{Running, inspect, load};
 
-use crate::{
-    model::{Algorithm, Seconds, Tuning},
-    providers::{Result, one_line},
+use crate::model::{
+    Algorithm, Seconds, Tuning,
+    error::{Result, one_line},
 };
 
 pub const ALGORITHMS: &[Algorithm] = &[

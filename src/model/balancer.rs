@@ -66,6 +66,10 @@ impl Balancer {
             Owner::Nobody | Owner::Unreadable => None,
         }
     }
+
+    pub fn is_retained(&self) -> bool {
+        self.mark().is_some_and(|mark| mark.retained)
+    }
 }
 
 /// What a close look tells of a balancer.

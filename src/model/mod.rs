@@ -4,6 +4,7 @@
 mod balancer;
 mod capabilities;
 mod config;
+pub mod error;
 mod inventory;
 mod server;
 

@@ -75,6 +75,9 @@ impl Members {
                 });
             }
         }
+        // An excluded node may be one whose server has gone, and a cloud may refuse its address.
+        let eligible = members.eligible.first().map(|member| member.address);
+        members.parking_address = eligible.or(members.parking_address);
         members.region = regions
             .first()
             .filter(|_| regions.len() == 1)

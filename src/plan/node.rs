@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     api::{
+        conditions::Reason,
         names,
         objects::{Node, Taint},
         validate::quoted,
@@ -36,7 +37,7 @@ pub fn server_of<'a>(
     // Names recur between accounts, and one wrong ID would pass for proof of the account.
     if account() == Account::Wrong {
         return Err(Notice::warning(
-            "AccountUnproven",
+            Reason::AccountUnproven,
             "the account holds no server of this cluster's other nodes, so a name proves nothing: check the credentials, or delete the Nodes whose servers have gone",
         ));
     }
@@ -135,7 +136,7 @@ fn copy_beta_labels(labels: &mut BTreeMap<String, String>) {
     }
 }
 
-pub fn label_value(text: &str) -> String {
+fn label_value(text: &str) -> String {
     let is_edge = |c: char| !c.is_ascii_alphanumeric();
     let words: Vec<_> = text
         .split(|c: char| is_edge(c) && !"-_.".contains(c))

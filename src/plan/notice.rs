@@ -1,5 +1,7 @@
 //! Something to tell the user about an object.
 
+pub const ADDRESS_CHANGED: &str = "AddressChanged";
+
 /// An event to record.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
@@ -9,15 +11,15 @@ pub struct Notice {
 }
 
 impl Notice {
-    pub fn normal(reason: impl Into<String>, message: impl Into<String>) -> Self {
+    pub fn normal(reason: impl ToString, message: impl Into<String>) -> Self {
         Self {
             warning: false,
-            reason: reason.into(),
+            reason: reason.to_string(),
             message: message.into(),
         }
     }
 
-    pub fn warning(reason: impl Into<String>, message: impl Into<String>) -> Self {
+    pub fn warning(reason: impl ToString, message: impl Into<String>) -> Self {
         Self {
             warning: true,
             ..Self::normal(reason, message)

@@ -82,6 +82,13 @@ pub fn has_our_finalizer(policy: &Policy, world: &World, service: &Service) -> b
     !our_finalizers(policy, world, service).is_empty()
 }
 
+/// Whether its status is not that of its own balancer, and so outlasts it.
+pub fn shows_another_balancer(policy: &Policy, world: &World, service: &Service) -> bool {
+    let shared = shared_balancer(world, service).filter(|_| service.is_load_balancer());
+    is_of_another_class(policy, service)
+        || shared.is_some_and(|shared| !shared.status.addresses.is_empty())
+}
+
 pub fn is_of_another_class(policy: &Policy, service: &Service) -> bool {
     service.is_load_balancer() && service.spec.load_balancer_class != policy.class
 }

@@ -32,7 +32,7 @@ pub enum Goal {
     Delete,
     Retain,
     /// The deletion waits for a person, for this reason.
-    Hold(String),
+    Blocked(String),
     /// Only the object goes. The balancer will be taken up again.
     LetGo {
         at_once: bool,
@@ -82,7 +82,11 @@ impl Subject {
         let meta = self.service.as_deref().map(|service| &service.metadata);
         let meta = meta.or(self.object.as_ref().map(|object| &object.metadata));
         let annotations = meta.map_or(&none, |meta| &meta.annotations);
-        settings::resolve(&self.spec(), annotations, Some(policy.capabilities.name))
+        settings::resolve(
+            &self.spec(),
+            annotations,
+            Some(policy.capabilities.id_annotations),
+        )
     }
 
     /// Whether its object is being deleted only because the CRD is, or was. `installed` is when the
@@ -135,10 +139,10 @@ impl Subject {
             .iter()
             .find_map(|field| resolved.unreadable(field))
         {
-            return Goal::Hold(problem.message.clone());
+            return Goal::Blocked(problem.message.clone());
         }
         if resolved.settings.paused == Some(true) {
-            return Goal::Hold("the balancer is paused".into());
+            return Goal::Blocked("the balancer is paused".into());
         }
         // A declared balancer that takes over the Service and names an ID is after this address.
         let heir = self

@@ -8,7 +8,7 @@ use super::wish::{Pool, Source, Wish, is_within, ranges};
 use crate::{
     api::status::Status,
     digest,
-    model::{Config, Listener},
+    model::{Backend, Config, Listener},
 };
 
 impl Wish {
@@ -136,6 +136,16 @@ impl Wish {
             .served()
             .any(|pool| pool.source == Source::Targets && pool.listener.key() == listener.key());
         declared && !self.points_at_released_port(listener)
+    }
+
+    /// Takes out the backends that are no node's and no declared target, but empties no listener.
+    pub fn drop_former_nodes(&self, config: &mut Config) {
+        let is_node = |backend: &Backend| self.members.node_at(backend.address).is_some();
+        for listener in &mut config.listeners {
+            if !self.has_fixed_targets(listener) && listener.backends.iter().any(is_node) {
+                listener.backends.retain(is_node);
+            }
+        }
     }
 
     pub fn node_ports(&self, config: &Config) -> BTreeSet<u16> {

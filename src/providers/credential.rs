@@ -1,17 +1,31 @@
 //! Settings and secrets from the environment, or from files that can change under us.
 
-use std::{collections::BTreeMap, fs, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::{Context, bail};
 use http::HeaderValue;
 use url::Url;
 
-#[derive(Clone, Default)]
-pub struct Environment(BTreeMap<String, String>);
+type ReadFile = Arc<dyn Fn(&Path) -> io::Result<String> + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Environment {
+    variables: BTreeMap<String, String>,
+    /// Tests replace it, to change a file in virtual time.
+    pub read_file: ReadFile,
+}
 
 impl FromIterator<(String, String)> for Environment {
     fn from_iter<I: IntoIterator<Item = (String, String)>>(variables: I) -> Self {
-        Self(variables.into_iter().collect())
+        Self {
+            variables: variables.into_iter().collect(),
+            read_file: Arc::new(|path| fs::read_to_string(path)),
+        }
     }
 }
 
@@ -35,7 +49,7 @@ impl Environment {
     pub fn setting(&self, name: &'static str) -> anyhow::Result<Option<String>> {
         match self.source(name)? {
             Some(Credential {
-                source: Source::File(path),
+                source: Source::File(path, _),
                 ..
             }) if !path.exists() => Ok(None),
             Some(credential) => Ok(Some(credential.text()?).filter(|text| !text.is_empty())),
@@ -53,7 +67,7 @@ impl Environment {
 
     fn source(&self, name: &'static str) -> anyhow::Result<Option<Credential>> {
         let get = |name: &str| {
-            self.0
+            self.variables
                 .get(name)
                 .map(|text| text.trim())
                 .filter(|text| !text.is_empty())
@@ -61,7 +75,7 @@ impl Environment {
         let source = match (get(name), get(&format!("{name}_FILE"))) {
             (Some(_), Some(_)) => bail!("both {name} and {name}_FILE are set: keep one"),
             (Some(value), None) => Source::Value(value.into()),
-            (None, Some(path)) => Source::File(path.into()),
+            (None, Some(path)) => Source::File(path.into(), self.read_file.clone()),
             (None, None) => return Ok(None),
         };
         Ok(Some(Credential { name, source }))
@@ -78,7 +92,7 @@ pub struct Credential {
 #[derive(Clone)]
 enum Source {
     Value(String),
-    File(PathBuf),
+    File(PathBuf, ReadFile),
 }
 
 impl Credential {
@@ -107,7 +121,7 @@ impl Credential {
     fn text(&self) -> anyhow::Result<String> {
         let text = match &self.source {
             Source::Value(value) => value.clone(),
-            Source::File(path) => fs::read_to_string(path).map_err(|error| {
+            Source::File(path, read) => read(path).map_err(|error| {
                 anyhow::anyhow!(
                     "{}_FILE: cannot read {}: {error}",
                     self.name,

@@ -1,21 +1,35 @@
 //! The one way out to a cloud's API: deadline, size limit, leadership, trace and count.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use http::{HeaderName, Method, Request, Response, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, header};
 use serde_json::Value;
+use tokio::time::Instant;
 use tracing::{Instrument, field};
 use url::Url;
 
 use super::{Error, Result, Setup, credential::Credential, one_line};
-use crate::runtime::{fence::Fence, metrics::metrics};
+use crate::runtime::{fence::Fence, lock, metrics::metrics};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 16 << 20;
 /// A list with more pages is refused.
 pub const MAX_PAGES: u32 = 200;
+
+tokio::task_local! {
+    static READS_SINCE: Instant;
+}
+
+/// Runs a write that rests on what was read since that time. Its requests are not sent if the key
+/// has changed since, because the new one may be for an account of which nothing is known.
+pub async fn resting_on_reads<T>(since: Instant, write: impl Future<Output = T>) -> T {
+    READS_SINCE.scope(since, write).await
+}
 
 /// Carries one request. Tests replace it, to run providers in virtual time.
 #[async_trait]
@@ -57,6 +71,10 @@ impl Transport for Network {
     }
 }
 
+pub fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok().map(str::trim)
+}
+
 fn network_error(error: reqwest::Error) -> Error {
     let unsent = error.is_connect() || error.is_builder();
     let text = format!("{:#}", anyhow::Error::new(error.without_url()));
@@ -73,6 +91,8 @@ pub struct Api {
     fence: Fence,
     base: Url,
     key: Key,
+    /// The key of the last request, and when it took another's place.
+    last_key: Mutex<(HeaderValue, Option<Instant>)>,
 }
 
 pub struct Key {
@@ -83,8 +103,8 @@ pub struct Key {
 
 impl Api {
     pub fn new(setup: &Setup, base: Url, key: Key) -> anyhow::Result<Self> {
-        key.credential.header(key.prefix)?;
         Ok(Self {
+            last_key: Mutex::new((key.credential.header(key.prefix)?, None)),
             transport: setup.transport.clone(),
             fence: setup.fence.clone(),
             base,
@@ -101,8 +121,8 @@ impl Api {
         body: Option<&Value>,
     ) -> Result<Response<Bytes>> {
         let request = self.request(&method, path, query, body)?;
-        if method != Method::GET && !self.fence.is_open() {
-            return Err(Error::not_leader());
+        if method != Method::GET {
+            self.fence.check()?;
         }
         let span = tracing::info_span!(
             "cloud_request",
@@ -133,6 +153,23 @@ impl Api {
         }
     }
 
+    fn current_key(&self) -> Result<HeaderValue> {
+        let (last, changed) = &mut *lock(&self.last_key);
+        let key = self.key.credential.header(self.key.prefix);
+        let key = key.map_err(|error| Error::Denied(error.to_string()))?;
+        if key != *last {
+            (*last, *changed) = (key.clone(), Some(Instant::now()));
+        }
+        if READS_SINCE
+            .try_get()
+            .is_ok_and(|since| *changed >= Some(since))
+        {
+            let why = "the credentials have just changed, so the account is read again first";
+            return Err(Error::Busy(why.into()));
+        }
+        Ok(key)
+    }
+
     fn request(
         &self,
         method: &Method,
@@ -153,14 +190,11 @@ impl Api {
         if !query.is_empty() {
             url.query_pairs_mut().extend_pairs(query);
         }
-        let key = self.key.credential.header(self.key.prefix);
+
         Request::builder()
             .method(method)
             .uri(url.as_str())
-            .header(
-                &self.key.header,
-                key.map_err(|error| Error::Denied(error.to_string()))?,
-            )
+            .header(&self.key.header, self.current_key()?)
             .header(header::ACCEPT, "application/json")
             .header(header::CONTENT_TYPE, "application/json")
             .body(body.map(|body| body.to_string().into()).unwrap_or_default())

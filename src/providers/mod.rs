@@ -2,7 +2,7 @@
 
 mod clouddk;
 pub mod credential;
-mod error;
+
 pub mod http;
 mod local;
 mod serverscom;
@@ -14,10 +14,13 @@ use std::{path::PathBuf, sync::Arc};
 
 use ipnet::Ipv4Net;
 
-pub use error::{Error, Result, one_line};
+pub use crate::model::error::{Error, Result, one_line};
 pub use traits::{Balancers, Listing, Priority, Routes, Servers};
 
-use crate::{model::Capabilities, runtime::fence::Fence};
+use crate::{
+    model::Capabilities,
+    runtime::fence::{Fence, NotLeader},
+};
 
 pub const DRIVERS: &[Driver] = &[serverscom::DRIVER, clouddk::DRIVER, local::DRIVER];
 
@@ -54,4 +57,10 @@ pub struct Options {
     /// Where the local provider keeps its state [default: ~/.local/state/mooring]
     #[arg(long, value_name = "DIR")]
     pub local_state_dir: Option<PathBuf>,
+}
+
+impl From<NotLeader> for Error {
+    fn from(refusal: NotLeader) -> Self {
+        Self::Unsent(refusal.to_string())
+    }
 }

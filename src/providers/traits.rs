@@ -1,4 +1,5 @@
-//! What a provider implements. It caches no list and retries no write: controllers do both.
+//! What a provider implements. It caches no list of balancers or servers, and never repeats a
+//! write whose outcome is unknown: controllers see to both.
 
 use std::time::Duration;
 
@@ -13,6 +14,16 @@ pub enum Priority {
     Sweep,
     Poll,
     Change,
+}
+
+impl Priority {
+    /// For the rest of a list: the pages already paid for are worth nothing without it.
+    pub fn once_begun(self) -> Self {
+        match self {
+            Self::Poll => Self::Change,
+            other => other,
+        }
+    }
 }
 
 /// A whole list. One that may lack an entry is an error instead.

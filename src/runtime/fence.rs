@@ -9,6 +9,10 @@ use super::lock;
 #[derive(Clone)]
 pub struct Fence(Arc<Mutex<Gate>>);
 
+#[derive(Debug, thiserror::Error)]
+#[error("this process is not the leader")]
+pub struct NotLeader;
+
 enum Gate {
     Open,
     OpenUntil(Instant),
@@ -36,11 +40,11 @@ impl Fence {
         *lock(&self.0) = Gate::Closed;
     }
 
-    pub fn is_open(&self) -> bool {
+    pub fn check(&self) -> Result<(), NotLeader> {
         match *lock(&self.0) {
-            Gate::Open => true,
-            Gate::OpenUntil(deadline) => Instant::now() < deadline,
-            Gate::Closed => false,
+            Gate::Open => Ok(()),
+            Gate::OpenUntil(deadline) if Instant::now() < deadline => Ok(()),
+            Gate::OpenUntil(_) | Gate::Closed => Err(NotLeader),
         }
     }
 }

@@ -7,8 +7,8 @@ use std::{
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use http::{Method, Request, Response};
-use mooring_e2e::serverscom::{HostType, Outcome, Simulator, TOKEN};
+use http::{Method, Request, Response, header::AUTHORIZATION};
+use mooring_e2e::serverscom::{Config, HostType, Outcome, Simulator, TOKEN};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{
@@ -37,6 +37,8 @@ use crate::{
     runtime::{clock::Clock, fence::Fence, lock},
 };
 
+const WRONG_TOKEN: &str = "token-of-another-account";
+
 #[derive(Clone, Default)]
 pub struct Faults {
     /// For each request: the chance that the process dies just before it, or just after.
@@ -55,7 +57,7 @@ pub struct Links {
     pub referee: Option<Arc<Referee>>,
     pub inherit_from: Option<String>,
     pub clock: Clock,
-    wrong_account: Simulator,
+    pub wrong_account: Simulator,
     died: Notify,
     context: Mutex<std::sync::Weak<Context>>,
 }
@@ -66,7 +68,7 @@ pub struct Site {
 }
 
 pub fn clock() -> Clock {
-    Clock::starting_at(mooring_e2e::serverscom::Config::default().epoch)
+    Clock::starting_at(Config::default().epoch)
 }
 
 pub fn service(name: &str, annotations: &Value) -> Value {
@@ -88,7 +90,10 @@ impl Site {
             kube: Kube::new(id, clock),
             cloud: cloud.clone(),
             faults: Mutex::default(),
-            wrong_account: Simulator::default(),
+            wrong_account: Simulator::new(Config {
+                tokens: vec![WRONG_TOKEN.into()],
+                ..Config::default()
+            }),
             died: Notify::new(),
             context: Mutex::default(),
             referee,
@@ -161,11 +166,13 @@ async fn mooring(links: Arc<Links>) {
         .find(|driver| driver.capabilities.name == "serverscom")
         .unwrap();
     let variables = [
-        ("SERVERSCOM_TOKEN", TOKEN),
+        ("SERVERSCOM_TOKEN_FILE", "token"),
         ("SERVERSCOM_BASE_URL", "http://simulator.invalid/v1"),
         ("SERVERSCOM_DEFAULT_LOCATION_ID", "1"),
     ];
-    let setup = Setup::with_defaults(&variables, links.clone());
+    let mut setup = Setup::with_defaults(&variables, links.clone());
+    let secret = links.clone();
+    setup.environment.read_file = Arc::new(move |_| Ok(secret.token().into()));
     let policy = Policy {
         capabilities: driver.capabilities,
         cluster: links.kube.id.clone(),
@@ -236,6 +243,13 @@ fn deliver(cache: &Cache, (kind, key, object): Change) {
 }
 
 impl Links {
+    fn token(&self) -> &'static str {
+        match lock(&self.faults).wrong_account_until {
+            Some(until) if Instant::now() < until => WRONG_TOKEN,
+            _ => TOKEN,
+        }
+    }
+
     async fn maybe_die(&self) {
         if fastrand::f64() < lock(&self.faults).death {
             self.died.notify_waiters();
@@ -304,14 +318,15 @@ impl Transport for Links {
     async fn send(&self, request: Request<Bytes>) -> providers::Result<Response<Bytes>> {
         sleep(Duration::from_millis(fastrand::u64(20..80))).await;
         self.maybe_die().await;
-        let astray = lock(&self.faults)
-            .wrong_account_until
-            .is_some_and(|until| Instant::now() < until);
-        if request.method() != Method::GET {
-            self.referee
-                .iter()
-                .filter(|_| !astray)
-                .for_each(|referee| referee.see_write(self, &request));
+        let astray = request.headers()[AUTHORIZATION]
+            .as_bytes()
+            .ends_with(WRONG_TOKEN.as_bytes());
+        match &self.referee {
+            Some(referee) if astray => referee.require(request.method() != Method::POST, || {
+                "a balancer was ordered in another account".into()
+            }),
+            Some(referee) if request.method() != Method::GET => referee.see_write(self, &request),
+            _ => {}
         }
         let outcome = if astray {
             &self.wrong_account

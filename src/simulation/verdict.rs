@@ -53,9 +53,7 @@ pub fn converged(history: &History) -> Verdict {
                         of_cluster(site.links.inherit_from.as_ref()).is_empty(),
                         || format!("{name} did not take up its former balancer"),
                     )?;
-                    if !(own.is_empty() && name_is_taken(site, name, &balancers)) {
-                        served(site, &owner, &own, &addresses)?;
-                    }
+                    served(site, &owner, &own, &addresses)?;
                 }
                 None => {
                     let excused = &lock(&history.referee.book).never_seen;
@@ -66,25 +64,6 @@ pub fn converged(history: &History) -> Verdict {
         }
     }
     Ok(())
-}
-
-/// Another object adopted this one's former balancer, and retained it before it was renamed. The
-/// status must name that balancer, for a person to adopt or prune.
-fn name_is_taken(site: &Site, name: &str, balancers: &[Value]) -> bool {
-    let object = site.kube().get(Kind::L4Balancer, &Key::new("shop", name));
-    let accepted = object
-        .as_deref()
-        .map_or(&Value::Null, |object| condition(object, "Accepted"));
-    let message = accepted["message"].as_str().unwrap_or_default();
-    let is_named = |balancer: &Value| {
-        ["name", "id"]
-            .iter()
-            .all(|field| message.contains(balancer[field].as_str().unwrap()))
-    };
-    let mut retained = balancers
-        .iter()
-        .filter(|it| !label(it, "retained").is_empty() && label(it, "name") != name);
-    accepted["reason"] == "Conflict" && retained.any(is_named)
 }
 
 /// Gives the nodes' addresses.

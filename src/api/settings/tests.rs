@@ -7,7 +7,7 @@ fn read(spec: Value, pairs: &[(&str, &str)]) -> Resolved {
     let annotations = pairs
         .iter()
         .map(|(key, value)| (key.to_string(), value.to_string()));
-    resolve(&spec, &annotations.collect(), Some("local"))
+    resolve(&spec, &annotations.collect(), Some(&[]))
 }
 
 #[test]

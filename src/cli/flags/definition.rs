@@ -5,9 +5,9 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use clap::ArgAction;
 use ipnet::IpNet;
 
-use super::values::{self, Controllers, ObjectName};
+use super::values::{self, Controllers};
 use crate::{
-    api::spec::DeletionPolicy,
+    api::{objects::Key, spec::DeletionPolicy},
     providers::{self, Driver},
     runtime::{
         leader::{self, Election},
@@ -35,8 +35,8 @@ pub enum Command {
     /// Delete a balancer of this cluster that no object owns
     Prune {
         /// The object that it belonged to
-        #[arg(value_name = "NAMESPACE/NAME")]
-        balancer: ObjectName,
+        #[arg(value_name = "NAMESPACE/NAME", value_parser = values::key)]
+        balancer: Key,
         /// Do not ask first
         #[arg(long)]
         yes: bool,

@@ -17,7 +17,6 @@ use clap::{
 
 pub use definition::{Command, Flags, Output};
 pub use reference::markdown_table;
-pub use values::ObjectName;
 
 pub struct Invocation {
     /// Without one, the controllers run.

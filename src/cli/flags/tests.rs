@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::providers::DRIVERS;
+use crate::{api::objects::Key, providers::DRIVERS};
 
 fn attempt(line: &str, variables: &[(&str, &str)]) -> Result<Invocation, Stop> {
     parse_from(line.split(' ').map(Into::into).collect(), |name| {
@@ -174,10 +174,7 @@ fn commands_take_flags_on_either_side() {
     assert_eq!(plan.command, Some(Command::Plan { files, output }));
     assert_eq!(plan.flags.verbosity, 3);
     let prune = accepted_with(&format!("{provider} prune shop/edge --yes"), &[]);
-    let balancer = ObjectName {
-        namespace: "shop".into(),
-        name: "edge".into(),
-    };
+    let balancer = Key::new("shop", "edge");
     assert_eq!(
         prune.command,
         Some(Command::Prune {

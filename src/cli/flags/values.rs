@@ -3,14 +3,16 @@
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
-    str::FromStr,
     time::Duration,
 };
 
 use ipnet::IpNet;
 use url::Url;
 
-use crate::api::values::{is_label_key, is_object_name};
+use crate::api::{
+    objects::Key,
+    values::{is_label_key, is_object_name},
+};
 use crate::providers::{DRIVERS, Driver};
 
 type Parsed<T> = Result<T, String>;
@@ -63,24 +65,11 @@ pub fn controller(text: &str) -> Parsed<String> {
     ))
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ObjectName {
-    pub namespace: String,
-    pub name: String,
-}
-
-impl FromStr for ObjectName {
-    type Err = String;
-
-    fn from_str(text: &str) -> Parsed<Self> {
-        let (space, name) = text
-            .split_once('/')
-            .ok_or("give the namespace too, as in shop/edge")?;
-        Ok(Self {
-            namespace: namespace(space)?,
-            name: object_name(name)?,
-        })
-    }
+pub fn key(text: &str) -> Parsed<Key> {
+    let (space, name) = text
+        .split_once('/')
+        .ok_or("give the namespace too, as in shop/edge")?;
+    Ok(Key::new(&namespace(space)?, &object_name(name)?))
 }
 
 pub fn driver_names() -> String {

@@ -5,7 +5,7 @@ mod report;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 
 use self::{overlay::Placeholders, report::Report};
 use super::{
@@ -20,9 +20,7 @@ pub async fn run(flags: &Flags, files: &[PathBuf], format: Output) -> anyhow::Re
     let manifests = applicable(files)?;
     let survey = Survey::take(flags, Fence::closed()).await?;
     let placeholders = Placeholders::after_applying(&survey, &manifests).await?;
-    let preview = preview(&survey.context)
-        .await
-        .context("cannot list the balancers")?;
+    let preview = preview(&survey.context).await?;
     let report = Report::new(&survey, &preview, &placeholders);
     match format {
         Output::Text => output::print(&report.lines())?,

@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use crate::{
     api::objects::{Key, Kind, L4Balancer, Object, Port, Service},
     cli::{manifests::Manifest, survey::Survey},
-    controllers::cluster::{ApiServer, client::Remote},
     digest,
 };
 
@@ -26,7 +25,7 @@ pub struct Placeholders {
 
 impl Placeholders {
     pub async fn after_applying(survey: &Survey, manifests: &[Manifest]) -> anyhow::Result<Self> {
-        let (context, server) = (&survey.context, Remote::new(survey.client.clone()));
+        let context = &survey.context;
         let cache = &context.cluster.cache;
         let mut placeholders = Self {
             words: BTreeMap::new(),
@@ -40,11 +39,11 @@ impl Placeholders {
         for manifest in manifests {
             let mut key = manifest.key();
             if key.namespace.is_empty() {
-                key.namespace = survey.client.default_namespace().into();
+                key.namespace = survey.default_namespace.clone();
             }
             let live = match manifest.kind {
                 Kind::L4Balancer if !survey.has_crd => None,
-                kind => server.get(kind, &key).await?,
+                kind => context.cluster.read_whole(kind, &key).await?,
             };
             let is_new = live.is_none();
             let live = live.unwrap_or_else(|| {

@@ -10,7 +10,7 @@ use crate::{
     cli::{output::count, survey::Survey},
     controllers::balancer::preview::{Forecast, Hindrance, Obstacle, Preview},
     model::Balancer,
-    plan::balancer::{Remark, Write},
+    plan::balancer::{MarkReason, Write},
 };
 
 const ACTIONS: [&str; 5] = ["create", "adopt", "change", "retain", "delete"];
@@ -260,9 +260,11 @@ fn action(write: &Write) -> &'static str {
         Write::Configure { .. } => "change",
         Write::Delete { .. } => "delete",
         Write::Mark { why, .. } => match why {
-            Remark::TakeOver | Remark::Adopt | Remark::Inherit | Remark::Regain => "adopt",
-            Remark::RestoreMark | Remark::EndHold => "change",
-            Remark::Retain => "retain",
+            MarkReason::TakeOver | MarkReason::Adopt | MarkReason::Inherit | MarkReason::Regain => {
+                "adopt"
+            }
+            MarkReason::RestoreMark | MarkReason::EndHold => "change",
+            MarkReason::Retain => "retain",
         },
     }
 }

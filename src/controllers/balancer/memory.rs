@@ -5,11 +5,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::{
-    api::{conditions::Reason, status::Status},
+    api::status::Status,
     controllers::cloud::{Cloud, Need},
     model::Detail,
-    plan::balancer::{Halt, Hints, Then, Write},
-    providers::Priority,
+    plan::balancer::{Halt, Hints, Setback, Then, Write},
+    providers::{Error, Priority},
     runtime::queue::Outcome,
 };
 
@@ -33,17 +33,17 @@ pub struct Memory {
     pub has_next_round: bool,
     /// The last round ended at a write that waits for a person.
     pub paused: bool,
-    /// The last round ended at a delete that failed.
-    pub delete_failed: bool,
+    pub failed_at: Option<Setback>,
+    parking_rejected: bool,
     pub warnings: Vec<String>,
     pub created: Option<Instant>,
     /// A create has waited for one batch of node changes, and waits for no other.
     pub deferred: bool,
-    /// A digest of the last wish that had its turn.
+    /// The fingerprint of the last wish that had its turn.
     served: String,
     failed: bool,
     /// When a write was held back, and what had been read for it.
-    held_back: Option<(Instant, Vec<Detail>)>,
+    kept_reads: Option<(Instant, Vec<Detail>)>,
     waiting_since: Option<Instant>,
     absent_since: Option<Instant>,
     /// When its ration of writes is whole again.
@@ -58,13 +58,14 @@ impl Memory {
                 .absent_since
                 .is_some_and(|since| since.elapsed() >= SEARCH_TIME),
             failed: self.failed,
-            delete_failed: self.delete_failed,
+            failed_at: self.failed_at,
+            parking_rejected: self.parking_rejected,
             slowed: self.next_write() > Instant::now(),
         }
     }
 
-    pub fn need(&self, wish: &str, cloud: &Cloud) -> Need {
-        let priority = if self.served != wish {
+    pub fn need(&self, fingerprint: &str, cloud: &Cloud) -> Need {
+        let priority = if self.served != fingerprint {
             Priority::Change
         } else if self.waiting_since.is_some() {
             Priority::Poll
@@ -75,7 +76,7 @@ impl Memory {
         };
         Need {
             priority,
-            max_age: if self.held_back.is_some() {
+            max_age: if self.kept_reads.is_some() {
                 READ_AGE_WHEN_STARVED
             } else {
                 cloud.poll_period()
@@ -90,34 +91,44 @@ impl Memory {
         next.unwrap_or_else(Instant::now)
     }
 
-    pub fn hold_back(&mut self, details: Vec<Detail>) {
-        self.held_back = Some((Instant::now(), details));
+    pub fn keep_reads(&mut self, details: Vec<Detail>) {
+        self.kept_reads = Some((Instant::now(), details));
     }
 
     pub fn rests_on_old_reads(&self) -> bool {
-        self.held_back.is_some()
+        self.kept_reads.is_some()
     }
 
     pub fn drop_reads(&mut self) {
-        self.held_back = None;
+        self.kept_reads = None;
     }
 
     /// Another look would cost a request, and tell the same.
-    pub fn is_paused_on(&self, wish: &str) -> bool {
-        self.paused && self.served == wish && !self.check_drift
+    pub fn is_paused_on(&self, fingerprint: &str) -> bool {
+        self.paused && self.served == fingerprint && !self.check_drift
     }
 
     pub fn recent_details(&self) -> Vec<Detail> {
         let recent = self
-            .held_back
+            .kept_reads
             .clone()
             .filter(|(at, _)| at.elapsed() < READ_AGE_WHEN_STARVED);
         recent.map(|(_, details)| details).unwrap_or_default()
     }
 
-    pub fn note_write(&mut self, write: &Write, cloud: &Cloud) {
+    pub fn note_write(&mut self, write: &Write, error: Option<&Error>, cloud: &Cloud) {
         let now = Instant::now();
-        self.held_back = None;
+        self.failed_at = match write {
+            _ if error.is_none() => None,
+            Write::Delete { .. } => Some(Setback::Delete),
+            _ => write.is_parking().then_some(Setback::Parking),
+        };
+        match error {
+            None => self.parking_rejected = false,
+            Some(Error::Rejected(_)) => self.parking_rejected |= write.is_parking(),
+            Some(_) => {}
+        }
+        self.kept_reads = None;
         self.absent_since = None;
         self.waiting_since = Some(now);
         if write.is_rationed() && cloud.is_metered() {
@@ -130,10 +141,16 @@ impl Memory {
     }
 
     /// Ends a round, and says when the next is due.
-    pub fn conclude(&mut self, halt: &Halt, wish: String, need: Need, cloud: &Cloud) -> Outcome {
+    pub fn conclude(
+        &mut self,
+        halt: &Halt,
+        fingerprint: String,
+        need: Need,
+        cloud: &Cloud,
+    ) -> Outcome {
         let now = Instant::now();
-        self.served = wish;
-        self.held_back = None;
+        self.served = fingerprint;
+        self.kept_reads = None;
         self.failed = halt.then == Then::Retry;
         match halt.then {
             // The sweep comes back by itself, within its share of the budget.
@@ -146,11 +163,12 @@ impl Memory {
                 return Outcome::Failed;
             }
             Then::Search => drop(self.absent_since.get_or_insert(now)),
+            Then::AwaitRation => {
+                self.absent_since = None;
+                self.served.clear();
+                return Outcome::Again(self.next_write().max(now + cloud.poll_period()));
+            }
             Then::Poll | Then::Rest | Then::Release => self.absent_since = None,
-        }
-        if halt.reason == Reason::Slowed {
-            self.served.clear();
-            return Outcome::Again(self.next_write().max(now + cloud.poll_period()));
         }
         if matches!(halt.then, Then::Rest | Then::Release) {
             self.waiting_since = None;

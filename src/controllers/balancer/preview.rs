@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use anyhow::Context as _;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -20,6 +21,7 @@ use crate::{
     plan::{
         account::Account,
         balancer::{Fact, Halt, Hints, Planner, Read, Step, Then, Write},
+        notice::ADDRESS_CHANGED,
         service,
         subject::{Goal, Subject},
         unattached::{self, Unattached},
@@ -88,17 +90,14 @@ impl Forecast {
 }
 
 /// Call it once the cache holds the whole cluster and its members are published.
-pub async fn preview(context: &Context) -> providers::Result<Preview> {
-    let inventory = context.cloud.balancers(NEED).await?.value;
+pub async fn preview(context: &Context) -> anyhow::Result<Preview> {
+    let list = context.cloud.balancers(NEED).await;
+    let inventory = list.context("cannot list the balancers")?.value;
     let world = context.cluster.cache.world().clone();
     let keys: BTreeSet<_> = (world.services.keys().chain(world.balancers.keys()))
         .cloned()
         .collect();
-    let crd_installed = context
-        .cluster
-        .crd_installed()
-        .await
-        .map_err(|error| Error::Unsent(error.to_string()))?;
+    let crd_installed = context.cluster.crd_installed().await?;
     let mut run = DryRun {
         context,
         crd_installed,
@@ -143,12 +142,12 @@ struct DryRun<'a> {
 }
 
 impl DryRun<'_> {
-    fn follow_service(&mut self, key: &Key) -> providers::Result<()> {
+    fn follow_service(&mut self, key: &Key) -> anyhow::Result<()> {
         for step in service::plan(&self.context.policy, &self.world, key) {
             match step {
                 service::Step::CreateMirror(mirror) => {
                     let mirror = serde_json::from_value(mirror)
-                        .map_err(|error| Error::Unknown(format!("the mirror of {key}: {error}")))?;
+                        .with_context(|| format!("cannot read the mirror of {key}"))?;
                     self.world.balancers.insert(key.clone(), Arc::new(mirror));
                 }
                 service::Step::DeleteMirror => {
@@ -246,7 +245,7 @@ impl DryRun<'_> {
                 inventory: self.assumed.clone(),
                 fresh: true,
             }),
-            Read::NewList => planner.learn(Fact::NewList(self.assumed.clone())),
+            Read::ListBegunNow => planner.learn(Fact::ListBegunNow(self.assumed.clone())),
             Read::Account => {
                 let Context { cloud, cluster, .. } = self.context;
                 let account = match self.account {
@@ -316,7 +315,7 @@ impl DryRun<'_> {
 /// Says what the object's conditions and events would.
 fn describe(forecast: &mut Forecast, planner: &mut Planner<'_>, halt: &Halt) {
     let notices = planner.take_notices().into_iter();
-    let losses = notices.filter(|notice| notice.reason == "AddressChanged");
+    let losses = notices.filter(|notice| notice.reason == ADDRESS_CHANGED);
     forecast.warnings.extend(losses.map(|loss| loss.message));
     let status = planner.status_at(halt, 0);
     let holding = |kind| status.condition(kind).filter(|_| status.is(kind));
@@ -325,7 +324,7 @@ fn describe(forecast: &mut Forecast, planner: &mut Planner<'_>, halt: &Halt) {
     }
     if halt.reason != Reason::UpToDate {
         let kind = match halt.then {
-            Then::Poll | Then::Search => Hindrance::Waiting,
+            Then::Poll | Then::Search | Then::AwaitRation => Hindrance::Waiting,
             Then::Rest | Then::Retry | Then::Release => Hindrance::Blocked,
         };
         forecast.hinder(kind, halt.reason, &halt.message);

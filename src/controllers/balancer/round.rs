@@ -33,8 +33,9 @@ pub struct Round<'a> {
     memory: &'a mut Memory,
     planner: Planner<'a>,
     /// Tells a new wish from an old one that is still being worked on.
-    wish: String,
+    fingerprint: String,
     need: Need,
+    began: Instant,
     generation: i64,
     warnings: Vec<String>,
     members_lag: bool,
@@ -53,43 +54,36 @@ impl<'a> Round<'a> {
             .as_ref()
             .map_or(&memory.status, |object| &object.status)
             .clone();
-        let wanted = Wish::of(policy, &cluster.cache.world(), &subject, &status);
+        let wish = Wish::of(policy, &cluster.cache.world(), &subject, &status);
         let version = subject
             .object
             .as_ref()
             .map(|object| (&object.metadata.uid, object.metadata.generation));
-        let wish = digest::of(&(
+        let fingerprint = digest::of(&(
+            (format!("{goal:?}"), version, wish.digest(), &wish.edition),
+            (wish.is_paused(), wish.may_point_at_released_port(&status)),
             (
-                format!("{goal:?}"),
-                version,
-                wanted.digest(),
-                &wanted.edition,
-            ),
-            (
-                wanted.is_paused(),
-                wanted.may_point_at_released_port(&status),
-            ),
-            (
-                &wanted.notes,
-                &wanted.warnings,
-                wanted.refusal.as_ref().map(|(_, why)| why),
-                &wanted.accept_host_key,
+                &wish.notes,
+                &wish.warnings,
+                wish.refusal.as_ref().map(|(_, why)| why),
+                &wish.accept_host_key,
             ),
         ));
         if goal != Goal::Serve {
             memory.drop_reads();
         }
         Self {
-            need: memory.need(&wish, cloud),
+            need: memory.need(&fingerprint, cloud),
+            began: Instant::now(),
             generation: subject
                 .object
                 .as_ref()
                 .map_or(0, |object| object.metadata.generation),
-            warnings: wanted.warnings.clone(),
+            warnings: wish.warnings.clone(),
             members_lag: cluster.cache.members_lag(),
             planner: Planner::new(
                 policy,
-                wanted,
+                wish,
                 goal.clone(),
                 status,
                 memory.hints(),
@@ -99,16 +93,16 @@ impl<'a> Round<'a> {
             subject,
             goal,
             memory,
-            wish,
+            fingerprint,
         }
     }
 
     pub async fn run(mut self) -> cluster::Result<Outcome> {
-        if self.memory.is_paused_on(&self.wish) {
+        if self.memory.is_paused_on(&self.fingerprint) {
             return Ok(Outcome::Done);
         }
         self.memory.paused = false;
-        self.memory.delete_failed = false;
+        self.memory.failed_at = None;
         self.planner.recall(self.memory.recent_details());
         let ending = self.take_steps().await?;
         let halt = ending
@@ -140,7 +134,7 @@ impl<'a> Round<'a> {
             }
             _ => self.memory.conclude(
                 &halt,
-                std::mem::take(&mut self.wish),
+                std::mem::take(&mut self.fingerprint),
                 self.need,
                 &self.context.cloud,
             ),
@@ -162,6 +156,7 @@ impl<'a> Round<'a> {
                     if self.memory.rests_on_old_reads()
                         && matches!(*write, Write::Delete { .. }) =>
                 {
+                    // Nothing is deleted on old reads: the round begins again at once, without them.
                     self.memory.drop_reads();
                     return Ok(Err(Error::Throttled {
                         retry_in: Duration::ZERO,
@@ -198,17 +193,20 @@ impl<'a> Round<'a> {
     }
 
     async fn write(&mut self, write: &Write) -> providers::Result<()> {
-        let mut reply = self.context.cloud.write(write).await;
-        self.memory.delete_failed = matches!(write, Write::Delete { .. })
-            && !matches!(reply, Ok(_) | Err(Error::Throttled { .. }));
+        let reads_since = self.began - self.need.max_age;
+        let mut reply = self.context.cloud.write(write, reads_since).await;
+
         match (&mut reply, write) {
-            // These never rest on an old read, so they wait for enough requests to read again.
+            // Their owner must be read again first. A retry at the first free request would spend
+            // it on that read, and be throttled again.
             (Err(Error::Throttled { retry_in }), Write::Delete { .. } | Write::Mark { .. }) => {
                 self.memory.drop_reads();
                 *retry_in += TIME_TO_SAVE_UP;
             }
-            (Err(Error::Throttled { .. }), _) => self.memory.hold_back(self.planner.details()),
-            _ => self.memory.note_write(write, &self.context.cloud),
+            (Err(Error::Throttled { .. }), _) => self.memory.keep_reads(self.planner.details()),
+            (reply, _) => self
+                .memory
+                .note_write(write, reply.as_ref().err(), &self.context.cloud),
         }
         // Whatever led to it, a write that was held back goes first when requests return.
         self.need.priority = providers::Priority::Change;

@@ -20,7 +20,7 @@ use crate::{
         account::{Account, ServerIndex},
         balancer::{Fact, Read, Write},
     },
-    providers::{Error, Priority, Provider, Result, Servers},
+    providers::{Error, Priority, Provider, Result, Servers, http::resting_on_reads},
     runtime::{fence::Fence, lock},
 };
 
@@ -155,12 +155,12 @@ impl Cloud {
             Read::FreshList | Read::FreshEntry(_) => list().await,
             Read::Confirm(id) => entry(id).await,
             Read::Account => self.account(need, cache).await.map(Fact::Account),
-            Read::NewList => {
+            Read::ListBegunNow => {
                 let asked = Instant::now();
                 let list = self
                     .balancers_if(|begun| begun >= asked, need.priority)
                     .await?;
-                Ok(Fact::NewList(list.value))
+                Ok(Fact::ListBegunNow(list.value))
             }
 
             Read::HostKey(balancer) => Ok(Fact::HostKey {
@@ -176,29 +176,26 @@ impl Cloud {
         }
     }
 
-    pub fn require_leadership(&self) -> Result<()> {
-        if self.fence.is_open() {
-            Ok(())
-        } else {
-            Err(Error::not_leader())
-        }
-    }
-
     /// Waits for the writes under way. No other begins while this runs, or its result is kept.
     pub async fn finish_writes(&self) -> impl Sized {
         self.writing.write().await
     }
 
-    pub async fn write(&self, write: &Write) -> Result<Fact> {
+    /// `reads_since` is when the oldest read that led to the write was begun.
+    pub async fn write(&self, write: &Write, reads_since: Instant) -> Result<Fact> {
         let _under_way = self.writing.read().await;
         let _turn = match write {
             Write::Mark { .. } => Some(self.marking.lock().await),
             _ => None,
         };
-        self.require_leadership()?;
+        self.fence.check()?;
         let provider = &self.provider.balancers;
         match write {
-            Write::Create { order } => self.note_detail(None, provider.create(order).await),
+            // Every other write names a balancer, which the wrong account does not have.
+            Write::Create { order } => self.note_detail(
+                None,
+                resting_on_reads(reads_since, provider.create(order)).await,
+            ),
             Write::Configure {
                 balancer,
                 host_key,

@@ -109,7 +109,12 @@ impl Cluster {
 
     /// From the API server, not from the cache.
     pub async fn read<T: Object>(&self, key: &Key) -> Result<Option<T>> {
-        self.server.get(T::KIND, key).await?.map(decode).transpose()
+        self.read_whole(T::KIND, key).await?.map(decode).transpose()
+    }
+
+    /// With the fields that no controller uses.
+    pub async fn read_whole(&self, kind: Kind, key: &Key) -> Result<Option<Value>> {
+        self.server.get(kind, key).await
     }
 
     /// When the CRD was installed, unless it is absent or being deleted.
@@ -152,11 +157,10 @@ impl Cluster {
     }
 
     fn writer(&self) -> Result<&dyn ApiServer> {
-        if self.fence.is_open() {
-            Ok(&*self.server)
-        } else {
-            Err(Error::Failed("this process is not the leader".into()))
-        }
+        self.fence
+            .check()
+            .map_err(|refusal| Error::Failed(refusal.to_string()))?;
+        Ok(&*self.server)
     }
 }
 

@@ -47,7 +47,7 @@ impl Planner<'_> {
             );
             return Err(stop(Then::Retry, Reason::CloudError, message));
         }
-        if self.wish.is_paused() || self.hints.slowed || self.hints.failed {
+        if self.parks_first() {
             self.park_released(balancer)?;
         }
         if self.wish.is_paused() {
@@ -87,7 +87,7 @@ impl Planner<'_> {
         if !urgent {
             self.await_idle(balancer)?;
         }
-        if self.wish.is_paused() || urgent && (self.hints.slowed || self.hints.failed) {
+        if self.wish.is_paused() || urgent && self.parks_first() {
             return Ok(false);
         }
         if self.hints.slowed {
@@ -155,10 +155,14 @@ impl Planner<'_> {
         };
         let mut parked = running.clone();
         park(&mut parked, |listener| should_park(&self.wish, listener));
-        let changes = diff(Some(&running), &parked);
-        if changes.is_empty() {
+        if diff(Some(&running), &parked).is_empty() {
             return Ok(());
         }
+        // The other listeners are sent again, and a cloud may refuse a server that it no longer has.
+        if self.hints.parking_rejected {
+            self.wish.drop_former_nodes(&mut parked);
+        }
+        let changes = diff(Some(&running), &parked);
         if !self.unapplied.is_empty() {
             return Err(stop(
                 Then::Retry,
@@ -267,9 +271,8 @@ impl Planner<'_> {
 }
 
 pub(super) fn oddities(detail: &Detail) -> impl Iterator<Item = Change> {
-    detail.oddities.iter().map(|oddity| Change {
-        field: "other".into(),
-        old: oddity.clone(),
-        new: "none".into(),
-    })
+    detail
+        .oddities
+        .iter()
+        .map(|oddity| Change::removal_of(oddity))
 }

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Next, Notice, Planner, Read, Remark, Step, Then, stop};
+use super::{MarkReason, Next, Notice, Planner, Read, Step, Then, stop};
 use crate::{
     api::{conditions::Reason, status::Progress},
     model::{Balancer, Config, Owner},
-    plan::{account::Account, subject::Goal, wish::Source},
+    plan::{account::Account, notice::ADDRESS_CHANGED, subject::Goal, wish::Source},
 };
 
 const REPLACED_KEPT: usize = 8;
@@ -14,7 +14,7 @@ const REPLACED_KEPT: usize = 8;
 pub(super) enum Found {
     Ours(Arc<Balancer>),
     /// Provably meant for this object, and not marked as its yet.
-    Claim(Arc<Balancer>, Remark),
+    Claim(Arc<Balancer>, MarkReason),
     /// The recorded balancer has another owner now.
     Lost(String),
     Nothing,
@@ -24,9 +24,11 @@ pub(super) enum Found {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Proof {
     /// Another balancer of the cluster in its list, or else as `NotWrong`. That costs no request,
-    /// but does not serve to give a balancer up: a create may have strayed into the wrong account.
+    /// but does not serve to give a balancer up: one made before any node had an ID can be anywhere.
     Sibling,
+    /// Its servers do not speak against it. They cannot until a node has a provider ID.
     NotWrong,
+    /// It holds a server of the cluster or, while servers cannot tell, another of its balancers.
     Right,
 }
 
@@ -55,9 +57,9 @@ impl Planner<'_> {
             .entries()
             .filter(|balancer| self.is_inherited(balancer));
         match inherited.min_by_key(|twin| (!self.is_published(twin), twin.created)) {
-            Some(balancer) => Ok(Found::Claim(balancer.clone(), Remark::Inherit)),
+            Some(balancer) => Ok(Found::Claim(balancer.clone(), MarkReason::Inherit)),
             None => Ok(self.former()?.map_or(Found::Nothing, |balancer| {
-                Found::Claim(balancer, Remark::TakeOver)
+                Found::Claim(balancer, MarkReason::TakeOver)
             })),
         }
     }
@@ -81,9 +83,9 @@ impl Planner<'_> {
             // One that was never published may yet lose to a twin.
             Ok((!self.status.addresses.is_empty()).then_some(Found::Ours(balancer)))
         } else if balancer.owner == Owner::Nobody {
-            Ok(Some(Found::Claim(balancer, Remark::RestoreMark)))
+            Ok(Some(Found::Claim(balancer, MarkReason::RestoreMark)))
         } else if self.is_inherited(&balancer) {
-            Ok(Some(Found::Claim(balancer, Remark::Inherit)))
+            Ok(Some(Found::Claim(balancer, MarkReason::Inherit)))
         } else {
             self.fresh_entry(&balancer)?;
             let cluster = balancer.mark().map(|mark| &mark.identity.cluster);
@@ -105,7 +107,8 @@ impl Planner<'_> {
             Reason::Missing
         };
         self.search(reason, format!("balancer {id} is not in the cloud's list"))?;
-        // The proof's new list voids this answer, so it is asked for on both sides of the proof.
+        // A 404 may come from the wrong account. The proof's new list makes the planner forget it,
+        // so it is asked for twice: a change of credentials spoils one answer at most.
         if !self.fresh.contains(&id) {
             return Err(Step::Read(Read::Confirm(id)));
         }
@@ -115,8 +118,7 @@ impl Planner<'_> {
             let message = format!(
                 "balancer {id} was deleted outside Mooring: {addresses} is lost, and the new one will have another address"
             );
-            self.notices
-                .push(Notice::warning("AddressChanged", message));
+            self.notices.push(Notice::warning(ADDRESS_CHANGED, message));
         }
         let replaced = &mut self.status.progress.replaced;
         replaced.insert(0, id);
@@ -159,7 +161,7 @@ impl Planner<'_> {
         if self.listed_again {
             Ok(())
         } else {
-            Err(Step::Read(Read::NewList))
+            Err(Step::Read(Read::ListBegunNow))
         }
     }
 
@@ -265,7 +267,7 @@ impl Planner<'_> {
                 .parse()
                 .is_ok_and(|address| balancer.addresses.contains(&address))
         }) || self.status.progress.replaced.contains(&balancer.id)
-            || balancer.mark().is_some_and(|mark| mark.retained)
+            || balancer.is_retained()
     }
 
     /// The balancer that the provider's former CCM made for this Service. A name alone proves

@@ -21,7 +21,7 @@ use std::{
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-pub use steps::{Fact, Halt, Read, Remark, Removal, Step, Then, Update, Write};
+pub use steps::{Fact, Halt, MarkReason, Read, Removal, Step, Then, Update, Write};
 
 use super::{account::Account, diff, notice::Notice, subject::Goal, wish::Wish, world::Policy};
 use crate::{
@@ -44,10 +44,18 @@ pub struct Hints {
     pub waited: bool,
     /// The last round failed.
     pub failed: bool,
-    /// It failed at a delete.
-    pub delete_failed: bool,
+    /// The write that it failed at. A parking takes turns with the write that it stands in for.
+    pub failed_at: Option<Setback>,
+    /// The cloud has rejected a parking, and has accepted no write since.
+    pub parking_rejected: bool,
     /// The balancer has used up its share of writes.
     pub slowed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setback {
+    Delete,
+    Parking,
 }
 
 pub struct Planner<'a> {
@@ -125,7 +133,7 @@ impl<'a> Planner<'a> {
             )),
             _ if self.inventory.is_none() => Err(Step::Read(Read::AnyList)),
             Goal::Serve => self.serve(),
-            Goal::Delete | Goal::Retain | Goal::Hold(_) | Goal::LetGo { .. } => self.tear_down(),
+            Goal::Delete | Goal::Retain | Goal::Blocked(_) | Goal::LetGo { .. } => self.tear_down(),
         }
     }
 
@@ -135,7 +143,7 @@ impl<'a> Planner<'a> {
                 self.inventory = Some(inventory);
                 self.list_is_fresh = fresh;
             }
-            Fact::NewList(inventory) => {
+            Fact::ListBegunNow(inventory) => {
                 self.inventory = Some(inventory);
                 self.listed_again = true;
                 self.fresh.clear();
@@ -301,6 +309,13 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Whether a released node port is parked by itself, since the whole change has to wait or may
+    /// fail again.
+    fn parks_first(&self) -> bool {
+        let change_failed = self.hints.failed && self.hints.failed_at != Some(Setback::Parking);
+        self.wish.is_paused() || self.hints.slowed || change_failed
+    }
+
     fn mark(&self, hold: Option<String>) -> Mark {
         Mark {
             identity: self.wish.identity.clone(),
@@ -325,13 +340,7 @@ impl<'a> Planner<'a> {
             Some(balancer) => self.fresh_entry(balancer)?,
             None => self.fresh_list()?,
         }
-        let parking = matches!(
-            write,
-            Write::Configure {
-                why: Update::Park,
-                ..
-            }
-        );
+        let parking = write.is_parking();
         if self.wish.is_paused() && !parking {
             return Err(stop(
                 Then::Rest,

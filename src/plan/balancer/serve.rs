@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc};
 
 use super::{
-    Next, Notice, Planner, Remark, Removal, Then, Write,
+    MarkReason, Next, Notice, Planner, Removal, Then, Write,
     find::{Found, Proof},
     stop,
 };
@@ -31,15 +31,15 @@ impl Planner<'_> {
             && !self.wish.is_paused()
             && !self.may_point_at_released_port()
         {
-            let regained = balancer.mark().is_some_and(|mark| mark.retained);
+            let regained = balancer.is_retained();
             self.await_active(&balancer)?;
             return self.write(Write::Mark {
                 balancer,
                 mark,
                 why: if regained {
-                    Remark::Regain
+                    MarkReason::Regain
                 } else {
-                    Remark::EndHold
+                    MarkReason::EndHold
                 },
             });
         }
@@ -50,11 +50,11 @@ impl Planner<'_> {
         Err(stop(Then::Rest, Reason::UpToDate, ""))
     }
 
-    pub(super) fn claim(&mut self, balancer: Arc<Balancer>, why: Remark) -> Next<Infallible> {
+    pub(super) fn claim(&mut self, balancer: Arc<Balancer>, why: MarkReason) -> Next<Infallible> {
         self.await_active(&balancer)?;
         let hold = match why {
-            Remark::TakeOver => self.hold_for_take_over(&balancer)?,
-            Remark::Inherit => balancer.mark().and_then(|mark| mark.hold.clone()),
+            MarkReason::TakeOver => self.hold_for_take_over(&balancer)?,
+            MarkReason::Inherit => balancer.mark().and_then(|mark| mark.hold.clone()),
             _ => None,
         };
         self.write(Write::Mark {
@@ -85,8 +85,17 @@ impl Planner<'_> {
                 self.wish.notes.join("; "),
             ));
         };
+        // A neighbour that has this one's default name, by adoption or by choice, cannot block it.
+        let ours = &self.wish.identity;
+        let is_neighbours = |other: &Balancer| {
+            other
+                .mark()
+                .is_some_and(|mark| mark.identity.cluster == ours.cluster)
+        };
         let is_namesake = |other: &&Arc<Balancer>| {
-            other.name == config.name && !self.status.progress.deleting.contains(&other.id)
+            other.name == config.name
+                && !self.status.progress.deleting.contains(&other.id)
+                && (self.wish.settings.cloud_name.is_some() || !is_neighbours(other))
         };
         if let Some(other) = self.entries().find(is_namesake) {
             let message = format!(
@@ -128,7 +137,7 @@ impl Planner<'_> {
                 Reason::Conflict,
                 "it has an owner: another object of this namespace",
             ),
-            _ => self.claim(balancer, Remark::Adopt),
+            _ => self.claim(balancer, MarkReason::Adopt),
         }
     }
 

@@ -19,6 +19,7 @@ pub enum Step {
 pub enum Read {
     /// Any age will do.
     AnyList,
+    /// One that was begun a few seconds ago at most.
     FreshList,
     /// A fresh list will do too.
     FreshEntry(String),
@@ -26,8 +27,8 @@ pub enum Read {
     Confirm(String),
     /// From a list of servers that is begun now.
     Account,
-    /// One that is begun now.
-    NewList,
+
+    ListBegunNow,
     HostKey(Arc<Balancer>),
     Detail {
         balancer: Arc<Balancer>,
@@ -51,7 +52,7 @@ pub enum Write {
     Mark {
         balancer: Arc<Balancer>,
         mark: Mark,
-        why: Remark,
+        why: MarkReason,
     },
     Delete {
         balancer: Arc<Balancer>,
@@ -67,7 +68,7 @@ pub enum Update {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Remark {
+pub enum MarkReason {
     TakeOver,
     Adopt,
     Inherit,
@@ -90,7 +91,7 @@ pub enum Fact {
         inventory: Inventory,
         fresh: bool,
     },
-    NewList(Inventory),
+    ListBegunNow(Inventory),
     Entry {
         id: String,
         balancer: Option<Balancer>,
@@ -122,6 +123,8 @@ pub enum Then {
     Search,
     /// After a back-off.
     Retry,
+    /// Until the balancer has earned its next write.
+    AwaitRation,
     /// The cloud holds nothing more for this object.
     Release,
 }
@@ -141,7 +144,7 @@ impl Halt {
 
     pub fn slowed() -> Self {
         Self::new(
-            Then::Rest,
+            Then::AwaitRation,
             Reason::Slowed,
             "this balancer changes so often that its next write has to wait",
         )
@@ -170,6 +173,16 @@ impl Write {
             | Self::Mark { balancer, .. }
             | Self::Delete { balancer, .. } => Some(balancer),
         }
+    }
+
+    pub fn is_parking(&self) -> bool {
+        matches!(
+            self,
+            Self::Configure {
+                why: Update::Park,
+                ..
+            }
+        )
     }
 
     /// Whether it counts against the balancer's share of writes.
@@ -261,11 +274,11 @@ impl Write {
             } => "ParkedLoadBalancer",
             Self::Configure { .. } => "UpdatedLoadBalancer",
             Self::Mark {
-                why: Remark::Retain,
+                why: MarkReason::Retain,
                 ..
             } => "RetainedLoadBalancer",
             Self::Mark {
-                why: Remark::EndHold | Remark::RestoreMark,
+                why: MarkReason::EndHold | MarkReason::RestoreMark,
                 ..
             } => "MarkedLoadBalancer",
             Self::Mark { .. } => "AdoptedLoadBalancer",
@@ -292,30 +305,31 @@ impl fmt::Display for Write {
                 why: Update::Park, ..
             } => ("park listeners of", ""),
             Self::Mark {
-                why: Remark::TakeOver,
+                why: MarkReason::TakeOver,
                 ..
             } => ("adopt", ", which the former CCM made"),
             Self::Mark {
-                why: Remark::Adopt, ..
+                why: MarkReason::Adopt,
+                ..
             } => ("adopt", ", which adoptID names"),
             Self::Mark {
-                why: Remark::Inherit,
+                why: MarkReason::Inherit,
                 ..
             } => ("adopt", ", which the former cluster owned"),
             Self::Mark {
-                why: Remark::Regain,
+                why: MarkReason::Regain,
                 ..
             } => ("adopt", ", which was retained"),
             Self::Mark {
-                why: Remark::RestoreMark,
+                why: MarkReason::RestoreMark,
                 ..
             } => ("mark", ", whose mark was removed"),
             Self::Mark {
-                why: Remark::EndHold,
+                why: MarkReason::EndHold,
                 ..
             } => ("mark", " as edited since its take-over"),
             Self::Mark {
-                why: Remark::Retain,
+                why: MarkReason::Retain,
                 ..
             } => ("retain", ", which stays billed"),
             Self::Delete {

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc};
 
 use super::{
-    Halt, Next, Planner, Read, Remark, Removal, Step, Then, Write,
+    Halt, MarkReason, Next, Planner, Read, Removal, Setback, Step, Then, Write,
     find::{Found, Proof},
     stop,
 };
@@ -15,19 +15,21 @@ use crate::{
 
 impl Planner<'_> {
     pub(super) fn tear_down(&mut self) -> Next<Infallible> {
-        // Even to let go: the next object could not tell that a create or a delete is under way.
+        // Letting go waits for this too: only this object's status knows of a create or a delete
+        // that is under way, so its successor would make a twin, or take up a dying balancer.
         let found = self.find()?;
         let balancer = match found {
             _ if matches!(self.goal, Goal::LetGo { .. }) => return self.let_go(found),
             Found::Lost(_) => return Err(Halt::released().into()),
             // Only taking it up makes it this cluster's to end: the object may be half restored.
-            Found::Claim(_, Remark::Inherit) | Found::Nothing => return self.release(),
+            Found::Claim(_, MarkReason::Inherit) | Found::Nothing => return self.release(),
             Found::Ours(balancer) | Found::Claim(balancer, _) => balancer,
         };
-        if self.may_end(&balancer) {
+        // Once retained, a balancer is deleted only by a person.
+        if !balancer.is_retained() {
             self.end(&balancer)?;
         }
-        let twin = self.marked().find(|twin| self.may_end(twin)).cloned();
+        let twin = self.marked().find(|twin| !twin.is_retained()).cloned();
         if let Some(twin) = twin {
             self.end_twin(twin)?;
         }
@@ -37,7 +39,7 @@ impl Planner<'_> {
     /// The next object knows only the mark, and the list, which may not show a new balancer yet.
     fn let_go(&mut self, found: Found) -> Next<Infallible> {
         match found {
-            Found::Claim(balancer, why @ Remark::RestoreMark) => {
+            Found::Claim(balancer, why @ MarkReason::RestoreMark) => {
                 // A pause or a failure can hold the mark up for long.
                 if self.may_point_at_released_port() {
                     self.park_released(&balancer)?;
@@ -63,21 +65,17 @@ impl Planner<'_> {
         Err(Halt::released().into())
     }
 
-    /// Once retained, a balancer is deleted only by a person.
-    fn may_end(&self, balancer: &Balancer) -> bool {
-        !balancer.mark().is_some_and(|mark| mark.retained)
-    }
-
     fn end(&mut self, balancer: &Arc<Balancer>) -> Next<()> {
         self.take_up(balancer);
         // A parking that fails, as on a machine that is off, leads back to the delete.
         if self.may_point_at_released_port()
-            && (self.hints.delete_failed || matches!(self.goal, Goal::Hold(_)))
+            && (self.hints.failed_at == Some(Setback::Delete)
+                || matches!(self.goal, Goal::Blocked(_)))
         {
             self.park_released(balancer)?;
         }
         match &self.goal {
-            Goal::Hold(why) => Err(stop(
+            Goal::Blocked(why) => Err(stop(
                 Then::Rest,
                 Reason::DeletionHeld,
                 format!("the deletion is held: {why}"),
@@ -92,7 +90,7 @@ impl Planner<'_> {
 
     fn end_twin(&mut self, twin: Arc<Balancer>) -> Next<()> {
         match self.goal {
-            Goal::Hold(_) => Ok(()),
+            Goal::Blocked(_) => Ok(()),
             Goal::Retain if self.is_published(&twin) => self.retain(&twin),
             _ => self.write(Write::Delete {
                 balancer: twin,
@@ -119,7 +117,7 @@ impl Planner<'_> {
         self.write(Write::Mark {
             balancer: balancer.clone(),
             mark,
-            why: Remark::Retain,
+            why: MarkReason::Retain,
         })
     }
 

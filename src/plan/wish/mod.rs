@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use ipnet::IpNet;
 use jiff::Timestamp;
 
-pub use pools::{Pool, Source, idle_annotations, service_notes};
+pub use pools::{Pool, Source, idle_annotations, service_notes, unsupported};
 
 use super::{
     members::Members,
@@ -56,7 +56,7 @@ pub struct Wish {
     pub service: Option<ServiceFacts>,
     /// Moves with every edit of a setting that bears on traffic.
     pub settings_digest: String,
-    /// Moves with every edit of the spec or the annotations, and with nothing else.
+    /// Moves with those, and with the listeners.
     pub edition: String,
 }
 

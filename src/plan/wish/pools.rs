@@ -117,14 +117,13 @@ impl Builder<'_> {
             guarded: false,
             local: false,
         };
-        let mut note = |text: String| notes.push(format!("port {port}/{protocol} {text}"));
         if !self.policy.capabilities.protocols.contains(&protocol) {
             pool.source = Source::Unsupported;
-            note(format!(
-                "is not served: {} does not support {protocol}",
-                self.policy.capabilities.name
-            ));
-        } else if let Some(target) = &wanted.service {
+            notes.push(unsupported(wanted, self.policy.capabilities));
+            return pool;
+        }
+        let mut note = |text: String| notes.push(format!("port {port}/{protocol} {text}"));
+        if let Some(target) = &wanted.service {
             self.front(&mut pool, target, &mut note);
         } else if !self.policy.trusts(&self.identity.namespace) {
             pool.source = Source::Forbidden;
@@ -243,6 +242,11 @@ impl Builder<'_> {
             })
             .collect();
     }
+}
+
+pub fn unsupported(listener: &spec::Listener, capabilities: &Capabilities) -> String {
+    let (port, protocol, provider) = (listener.port, listener.protocol, capabilities.name);
+    format!("port {port}/{protocol} is not served: {provider} does not support {protocol}")
 }
 
 /// The fields of a Service that its balancer cannot honour.

@@ -84,11 +84,7 @@ impl Balancers for Machines {
         let parts = self
             .prepare(order, &hostname)
             .await
-            .map_err(|error| match error {
-                // Only reads have been sent so far.
-                Error::Unknown(text) => Error::Unsent(text),
-                other => other,
-            })?;
+            .map_err(Error::before_any_write)?;
         let label = Label::new(&order.mark, None);
         let new = NewServer {
             hostname: &hostname,
@@ -320,6 +316,26 @@ mod tests {
         assert_eq!(hostname("Shop-edge.example.com"), "Shop-edge.example.com");
         assert_eq!(hostname(" my shop..\n$(id)-"), "my-shop.id");
         assert_eq!(hostname("æøå"), "balancer");
-        assert_eq!(hostname(&"a".repeat(300)).len(), 63);
+        let alphabet: Vec<char> = "aZ0-.-._ \n\0é$".chars().collect();
+        let is_valid = |name: &str| {
+            name.len() <= 63
+                && name.split('.').all(|part| {
+                    !part.is_empty()
+                        && part.trim_matches('-') == part
+                        && part.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+                })
+        };
+        let mut rng = fastrand::Rng::with_seed(1);
+        for length in [3, 8, 120].repeat(3_000) {
+            let name: String = (0..rng.usize(..length))
+                .map(|_| alphabet[rng.usize(..alphabet.len())])
+                .collect();
+            let cleaned = hostname(&name);
+            assert!(is_valid(&cleaned), "{name:?} gave {cleaned:?}");
+            assert!(
+                !is_valid(&name) || cleaned == name,
+                "{name:?} gave {cleaned:?}"
+            );
+        }
     }
 }

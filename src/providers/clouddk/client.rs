@@ -11,7 +11,7 @@ use super::record::{self, Entry, Record};
 use crate::{
     providers::{
         Error, Listing, Result, Setup,
-        http::{Api, Key, MAX_PAGES},
+        http::{Api, Key, MAX_PAGES, header_text},
     },
     runtime::lock,
 };
@@ -230,14 +230,7 @@ fn json_of(reply: &Response<Bytes>) -> Result<Value> {
 }
 
 fn number_in(reply: &Response<Bytes>, header: &str) -> Option<u64> {
-    reply
-        .headers()
-        .get(header)?
-        .to_str()
-        .ok()?
-        .trim()
-        .parse()
-        .ok()
+    header_text(reply.headers(), header)?.parse().ok()
 }
 
 fn incomplete(why: &str) -> Error {

@@ -147,8 +147,8 @@ impl Machine {
         arguments: &[&str],
         input: &str,
     ) -> Result<Option<String>> {
-        if step.writes && !self.fence.is_open() {
-            return Err(Error::not_leader());
+        if step.writes {
+            self.fence.check()?;
         }
         let Step {
             purpose,

@@ -36,6 +36,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     },
     http_health_checks: true,
     dedicated_clusters: false,
+    id_annotations: &[],
     locations: true,
     host_keys: true,
     backend_addresses: &[AddressKind::ExternalIP, AddressKind::InternalIP],

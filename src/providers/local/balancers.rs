@@ -32,13 +32,6 @@ impl LocalBalancers {
         Instance::open(&self.program, &self.store.dir(id), id.address).await
     }
 
-    fn ensure_leader(&self) -> Result<()> {
-        self.fence
-            .is_open()
-            .then_some(())
-            .ok_or_else(Error::not_leader)
-    }
-
     /// Takes a balancer for one change, if it still has the owner that the caller saw.
     async fn claim(&self, balancer: &Balancer) -> Result<(Id, Record, Lock)> {
         let id = id_of(balancer)?;
@@ -49,7 +42,7 @@ impl LocalBalancers {
                 "the owner of balancer {id} has just changed"
             )));
         }
-        self.ensure_leader()?;
+        self.fence.check()?;
         Ok((id, record, lock))
     }
 }
@@ -84,7 +77,7 @@ impl Balancers for LocalBalancers {
     }
 
     async fn create(&self, order: &Order) -> Result<Detail> {
-        self.ensure_leader()?;
+        self.fence.check()?;
         let balancer = self.store.create(&order.config.name, &order.mark).await?;
         Ok(haproxy::Running::default().detail(balancer))
     }

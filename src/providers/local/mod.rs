@@ -33,6 +33,7 @@ pub const DRIVER: Driver = Driver {
         maximums: haproxy::MAXIMUMS,
         http_health_checks: true,
         dedicated_clusters: false,
+        id_annotations: &[],
         locations: false,
         host_keys: false,
         backend_addresses: &[AddressKind::InternalIP, AddressKind::ExternalIP],

@@ -31,9 +31,7 @@ pub struct KernelRoutes {
 
 impl KernelRoutes {
     fn change(&self, cluster: &str, route: &Route) -> Result<RouteMessage> {
-        if !self.fence.is_open() {
-            return Err(Error::not_leader());
-        }
+        self.fence.check()?;
         message(cluster, route)
     }
 }

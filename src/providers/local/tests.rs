@@ -97,7 +97,7 @@ async fn reads_and_a_deposed_leader_write_nothing() {
     bed.cloud.fence.close();
     assert_eq!(
         bed.cloud.create(&order(&[80])).await,
-        Err(Error::not_leader())
+        Err(crate::runtime::fence::NotLeader.into())
     );
     assert_eq!(fs::read_dir(bed.scratch.path()).unwrap().count(), 0);
 }

@@ -138,11 +138,7 @@ impl L4 {
                 Priority::Change,
             )
             .await;
-        // No create has been sent, whatever became of this.
-        let listing = listing.map_err(|error| match error {
-            Error::Unknown(why) => Error::Unsent(why),
-            error => error,
-        })?;
+        let listing = listing.map_err(Error::before_any_write)?;
         let usable = listing
             .items
             .into_iter()

@@ -7,7 +7,7 @@ use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use tokio::time::Instant;
 
 use crate::{
-    providers::{Error, Priority, Result},
+    providers::{Error, Priority, Result, http::header_text},
     runtime::{metrics::metrics, queue::backoff},
 };
 
@@ -85,12 +85,7 @@ impl Budget {
 
     pub fn observe(&mut self, headers: &HeaderMap, refused: bool) {
         let now = Instant::now();
-        let text = |name: &str| {
-            headers
-                .get(name)
-                .and_then(|value| value.to_str().ok())
-                .map(str::trim)
-        };
+        let text = |name: &str| header_text(headers, name);
         let number = |name: &str| text(name).and_then(|text| text.parse::<u32>().ok());
         // The cloud's own date, so that a wrong clock here does no harm.
         let date = text("date").and_then(|text| DateTimeParser::new().parse_timestamp(text).ok());

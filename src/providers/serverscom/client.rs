@@ -12,7 +12,7 @@ use super::budget::Budget;
 use crate::{
     providers::{
         Error, Listing, Priority, Result,
-        http::{Api, MAX_PAGES},
+        http::{Api, MAX_PAGES, header_text},
     },
     runtime::lock,
 };
@@ -80,11 +80,9 @@ impl Client {
             let number = page.to_string();
             let query = [filter, &[("page", &number), ("per_page", "100")]].concat();
             let reply = self.send(Method::GET, path, &query, None, priority).await?;
-            // Pages already paid for are worth nothing without the rest.
-            if priority == Priority::Poll {
-                priority = Priority::Change;
-            }
-            let total = header(&reply, "x-total").and_then(|total| total.parse::<usize>().ok());
+            priority = priority.once_begun();
+            let total = header_text(reply.headers(), "x-total")
+                .and_then(|total| total.parse::<usize>().ok());
             if total
                 .zip(last_total)
                 .is_some_and(|(total, last)| total < last)
@@ -183,7 +181,7 @@ impl Client {
     }
 
     fn correlation(&self, reply: &Response<Bytes>) -> String {
-        header(reply, "x-correlation-id")
+        header_text(reply.headers(), "x-correlation-id")
             .map(|id| format!(" (correlation ID {})", self.api.quote(id)))
             .unwrap_or_default()
     }
@@ -197,10 +195,6 @@ impl Client {
             ))
         })
     }
-}
-
-fn header<'a>(reply: &'a Response<Bytes>, name: &str) -> Option<&'a str> {
-    reply.headers().get(name)?.to_str().ok().map(str::trim)
 }
 
 /// The link itself is not followed: it could lead the token to another host.

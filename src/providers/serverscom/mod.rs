@@ -16,7 +16,10 @@ use super::{
     Driver, Provider, Setup,
     http::{Api, Key},
 };
-use crate::model::{AddressKind, Algorithm, Capabilities, Protocol, Seconds, Tuning};
+use crate::{
+    api::annotations::SERVERSCOM_IDS,
+    model::{AddressKind, Algorithm, Capabilities, Protocol, Seconds, Tuning},
+};
 
 pub const DRIVER: Driver = Driver {
     capabilities: &CAPABILITIES,
@@ -57,6 +60,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     locations: true,
     host_keys: false,
     backend_addresses: &[AddressKind::InternalIP],
+    id_annotations: &SERVERSCOM_IDS,
     former_name: Some(former_name),
     inspection_period: Duration::from_secs(10),
 };

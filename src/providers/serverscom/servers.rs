@@ -87,11 +87,7 @@ impl Servers for Machines {
     async fn list(&self, priority: Priority) -> Result<Listing<Server>> {
         let id = |machine: &Machine| format!("{}/{:?}", machine.id, machine.kind);
         let hosts = self.0.list(&["hosts"], &[], id, priority).await?;
-        let priority = if priority == Priority::Poll {
-            Priority::Change
-        } else {
-            priority
-        };
+        let priority = priority.once_begun();
         let instances = self
             .0
             .list(&["cloud_computing", "instances"], &[], id, priority)

@@ -292,3 +292,74 @@ fn an_unlisted_balancer_is_not_given_up_on_a_404_from_the_wrong_account() {
         });
     }
 }
+
+#[test]
+fn a_released_port_is_parked_though_another_listener_names_a_server_that_has_gone() {
+    for paused in ["false", "true"] {
+        in_virtual_time(1, async {
+            let fleet = Fleet::of(3, 1, json!({})).await;
+            let (kube, key) = (fleet.site.kube(), Key::new("shop", "web-0"));
+            let ports = kube.get(Kind::Service, &key).unwrap()["spec"]["ports"].clone();
+            kube.edit(Kind::Service, &key, |service| {
+                service["spec"]["ports"] = json!([ports[0], {"port": 53, "protocol": "UDP"}])
+            });
+            sleep(seconds(30)).await;
+            assert_eq!(open_ports(&fleet.balancer("web-0").unwrap()).len(), 2);
+            fleet.annotate("web-0", "mooring.dev/paused", paused);
+            fleet
+                .cloud
+                .configure(|config| config.unknowns.refuse_foreign_upstreams = true);
+            fleet.cloud.remove_server(&fleet.servers[1]);
+            kube.edit(Kind::Service, &key, |service| {
+                service["spec"]["ports"] = ports.clone()
+            });
+            until("the refusal", seconds(30), || {
+                fleet.reason("web-0", "Synced") == "CloudRejected"
+            })
+            .await;
+            kube.delete(Kind::Node, &Key::new("", "node-0002"));
+            until("the parking", seconds(60), || {
+                fleet.points_at("web-0", &ports[0]["nodePort"])
+            })
+            .await;
+        });
+    }
+}
+
+#[test]
+fn a_neighbour_with_a_balancers_default_name_does_not_block_it() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(3, 1, json!({})).await;
+        let (kube, key) = (fleet.site.kube(), Key::new("shop", "edge"));
+        let spec = json!({"listeners": [{"port": 80, "service": {"name": "web-0", "port": 80}}]});
+        let edge = json!({"metadata": {"namespace": "shop", "name": "edge"}, "spec": spec});
+        let serves = || fleet.reason("edge", "Ready") == "Serving";
+        kube.create(Kind::L4Balancer, edge.clone()).unwrap();
+        until("it serves", seconds(100), serves).await;
+        let name = fleet.balancer("edge").unwrap()["name"].take();
+        kube.delete(Kind::L4Balancer, &key);
+        fleet.annotate("web-0", "mooring.dev/cloud-name", name.as_str().unwrap());
+        until("the name has moved", seconds(60), || {
+            fleet.object("edge").is_null() && fleet.balancer("web-0").unwrap()["name"] == name
+        })
+        .await;
+        kube.create(Kind::L4Balancer, edge).unwrap();
+        until("it serves again", seconds(100), serves).await;
+    });
+}
+
+#[test]
+fn a_create_does_not_follow_the_token_into_another_account() {
+    for switch in (0..400).step_by(10) {
+        in_virtual_time(1, async {
+            let fleet = Fleet::of(1, 1, json!({})).await;
+            let (kube, links) = (fleet.site.kube(), &fleet.site.links);
+            kube.create(Kind::Service, site::service("api", &json!({})))
+                .unwrap();
+            sleep(Duration::from_millis(switch)).await;
+            lock(&links.faults).wrong_account_until = Some(Instant::now() + seconds(20));
+            until("the address", seconds(200), || fleet.published() == 2).await;
+            assert!(links.wrong_account.writes().is_empty(), "at {switch} ms");
+        });
+    }
+}

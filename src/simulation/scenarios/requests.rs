@@ -95,8 +95,15 @@ fn after_a_refusal_everything_pauses_and_a_change_takes_the_first_requests_that_
             fleet.reason("web-7", "Synced") == "Throttled"
         })
         .await;
+        fleet.site.add_node(4);
+        fleet.site.set_ready(&Key::new("", "node-0002"), false);
         sleep(seconds(400)).await;
         assert_eq!(fleet.cloud.take_requests().len(), 1, "only the refused one");
+        // A new node is a user's change too, and would share the first requests.
+        fleet
+            .site
+            .kube()
+            .delete(Kind::Node, &Key::new("", "node-0004"));
         until("the update", seconds(300), || {
             fleet.points_at("web-7", &port)
         })

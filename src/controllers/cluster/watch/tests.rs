@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use serde_json::json;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::*;
 use crate::{
@@ -71,6 +71,30 @@ async fn a_watch_that_stalls_in_silence_is_replaced_and_catches_up() {
         assert_eq!(cache.world().nodes.len(), nodes);
     }
     assert_eq!(health.liveness(), Ok(()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn minutes_of_refused_connections_fail_the_liveness_probe_until_the_watch_catches_up() {
+    let (cache, health) = (cache(), Health::default());
+    let (server, back) = (server(0), Instant::now() + Duration::from_secs(600));
+    let refusing = move |request| {
+        let server = server.clone();
+        async move {
+            if Instant::now() < back {
+                return Err(tower::BoxError::from("connection refused"));
+            }
+            Ok(server.send(request).await?)
+        }
+    };
+    let client = Client::new(tower::service_fn(refusing), "default");
+    let mut watch = pin!(follow::<Node>(&client, &cache, &health).count());
+    for (seconds, alive, nodes) in [(599, false, 0), (65, true, 1)] {
+        let _ = timeout(Duration::from_secs(seconds), &mut watch).await;
+        assert_eq!(
+            (health.liveness().is_ok(), cache.world().nodes.len()),
+            (alive, nodes)
+        );
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -33,8 +33,12 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn not_leader() -> Self {
-        Self::Unsent("this process is not the leader".into())
+    /// For a read that prepares a write: whatever became of it, the write was not sent.
+    pub fn before_any_write(self) -> Self {
+        match self {
+            Self::Unknown(why) => Self::Unsent(why),
+            other => other,
+        }
     }
 }
 

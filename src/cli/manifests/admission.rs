@@ -1,0 +1,74 @@
+//! What the API server would say to a manifest, told without asking it.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Manifest;
+use crate::api::{
+    objects::{Kind, Meta, Service},
+    schema,
+    validate::quoted,
+    values,
+};
+
+impl Manifest {
+    /// Why the API server would not take it. Each starts with the path of its field.
+    pub fn violations(&self) -> Vec<String> {
+        let mut found = Vec::new();
+        let name = self.kind.to_string();
+        for (field, wanted) in [("apiVersion", self.kind.api_version()), ("kind", &name)] {
+            if self.object[field] != wanted {
+                found.push(format!("{field} is not {wanted}"));
+            }
+        }
+        if self.object["metadata"]["name"].is_null() {
+            found.push("metadata.name is required".into());
+        }
+        for field in ["name", "namespace"] {
+            // They become segments of a URL.
+            let text = self.object["metadata"][field].as_str();
+            let odd = text.filter(|text| {
+                (field == "name" || !text.is_empty()) && !values::is_object_name(text)
+            });
+            found.extend(odd.map(|text| format!("metadata.{field}: {} is not a name of lower-case letters, digits, hyphens and dots", quoted(text))));
+        }
+        for (field, value) in self.fields("metadata") {
+            match value.as_object() {
+                Some(map) if field == "annotations" || field == "labels" => {
+                    let bare = map.iter().filter(|(_, value)| !value.is_string());
+                    found.extend(bare.map(|(key, _)| {
+                        format!(
+                            "metadata.{field}: the value of {} needs quotes",
+                            quoted(key)
+                        )
+                    }));
+                }
+                _ => found.extend(
+                    (Meta::deserialize(json!({field: value})).err())
+                        .map(|error| format!("metadata.{field}: {error}")),
+                ),
+            }
+        }
+        if self.kind == Kind::L4Balancer {
+            found.extend(schema::violations(&self.object));
+        } else {
+            // One field at a time, since an error does not say where it is.
+            found.extend(self.fields("spec").filter_map(|(field, value)| {
+                let error = Service::deserialize(json!({"spec": {field: value}})).err()?;
+                Some(format!("spec.{field}: {error}"))
+            }));
+            let spec = &self.object["spec"];
+            if !spec.is_object() {
+                found.push("spec is required, as a map".into());
+            }
+            let types = ["ClusterIP", "NodePort", "LoadBalancer", "ExternalName", ""];
+            let odd = spec["type"].as_str().filter(|kind| !types.contains(kind));
+            found.extend(odd.map(|kind| format!("spec.type: {} is unknown", quoted(kind))));
+        }
+        found
+    }
+
+    fn fields(&self, parent: &str) -> impl Iterator<Item = (&String, &Value)> {
+        self.object[parent].as_object().into_iter().flatten()
+    }
+}

@@ -1,0 +1,192 @@
+//! How each kind of object is stored, and which controllers its change wakes.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering},
+};
+
+use super::{Cache, Cached, ROUTE_TABLE};
+use crate::{
+    api::{
+        conditions::ACCEPTED,
+        objects::{EndpointSlice, Key, L4Balancer, Node, Service},
+    },
+    plan::{
+        members,
+        service::has_our_finalizer,
+        world::{World, in_namespace},
+    },
+};
+
+impl Cache {
+    fn wake_balancers(
+        &self,
+        world: &World,
+        namespace: &str,
+        concerned: impl Fn(&L4Balancer) -> bool,
+    ) {
+        for (key, _) in
+            in_namespace(&world.balancers, namespace).filter(|(_, balancer)| concerned(balancer))
+        {
+            self.triggers.balancers.now(key.clone());
+        }
+    }
+}
+
+fn swap<T>(
+    objects: &mut BTreeMap<Key, Arc<T>>,
+    key: &Key,
+    object: Option<T>,
+) -> [Option<Arc<T>>; 2] {
+    let new = object.map(Arc::new);
+    let old = match &new {
+        Some(new) => objects.insert(key.clone(), new.clone()),
+        None => objects.remove(key),
+    };
+    [old, new]
+}
+
+impl Cached for L4Balancer {
+    fn store(cache: &Cache, world: &mut World, key: &Key, object: Option<Self>) {
+        let [old, new] = swap(&mut world.balancers, key, object);
+        // Its own status does not wake the balancer controller.
+        if !matches!((&old, &new), (Some(old), Some(new)) if old.metadata.is_like(&new.metadata)) {
+            cache.triggers.balancers.now(key.clone());
+        }
+        if new.is_none() {
+            // Its name, or its retained balancer, may be what another was refused for.
+            cache.wake_balancers(world, &key.namespace, |other| !other.status.is(ACCEPTED));
+        }
+        cache.triggers.services.now(key.clone());
+        if [old, new]
+            .iter()
+            .flatten()
+            .any(|balancer| !balancer.is_mirror())
+        {
+            let sharing = in_namespace(&world.services, &key.namespace);
+            for (service, _) in
+                sharing.filter(|(_, service)| service.shared_balancer().as_ref() == Some(&key.name))
+            {
+                cache.triggers.services.now(service.clone());
+            }
+        }
+    }
+
+    fn keys(world: &World) -> Vec<Key> {
+        world.balancers.keys().cloned().collect()
+    }
+
+    fn cached<'a>(world: &'a World, key: &Key) -> Option<&'a Self> {
+        world.balancers.get(key).map(AsRef::as_ref)
+    }
+}
+
+impl Cached for Service {
+    fn store(cache: &Cache, world: &mut World, key: &Key, object: Option<Self>) {
+        let [old, new] = swap(&mut world.services, key, object.filter(Self::matters));
+        let ours = |service: &Arc<Self>| {
+            service.is_load_balancer() && service.spec.load_balancer_class == cache.policy.class
+                || has_our_finalizer(&cache.policy, world, service)
+                || service.shared_balancer().is_some()
+        };
+        let (same_wish, same_status) = match (&old, &new) {
+            (Some(old), Some(new)) => (
+                old.metadata.is_like(&new.metadata) && old.spec == new.spec,
+                old.status == new.status,
+            ),
+            (old, new) => (old.is_none() && new.is_none(), true),
+        };
+        let concerns_us = old.iter().chain(&new).any(ours) || world.balancers.contains_key(key);
+        if concerns_us && !(same_wish && same_status) {
+            cache.triggers.services.now(key.clone());
+        }
+        if same_wish {
+            return;
+        }
+        if concerns_us {
+            cache.triggers.balancers.now(key.clone());
+        }
+        let had_ports: Vec<_> = old.iter().flat_map(|old| old.node_ports()).collect();
+        cache.wake_balancers(world, &key.namespace, |balancer| {
+            balancer
+                .status
+                .progress
+                .node_ports
+                .iter()
+                .any(|port| had_ports.contains(port))
+                || !balancer.is_mirror() && balancer.fronts(&key.name)
+        });
+    }
+
+    fn keys(world: &World) -> Vec<Key> {
+        world.services.keys().cloned().collect()
+    }
+
+    fn cached<'a>(world: &'a World, key: &Key) -> Option<&'a Self> {
+        world.services.get(key).map(AsRef::as_ref)
+    }
+}
+
+impl Cached for Node {
+    fn store(cache: &Cache, world: &mut World, key: &Key, object: Option<Self>) {
+        // A heartbeat is not even stored, so a write to a Node starts from a live read.
+        if let (Some(old), Some(new)) = (world.nodes.get(key), &object)
+            && old.metadata.is_like(&new.metadata)
+            && (&old.spec, &old.status) == (&new.spec, &new.status)
+        {
+            return;
+        }
+        let [old, new] = swap(&mut world.nodes, key, object);
+        fn membership(node: &Option<Arc<Node>>) -> Option<impl PartialEq> {
+            node.as_ref().map(|node| {
+                (
+                    members::is_eligible(node),
+                    &node.metadata.labels,
+                    &node.status.addresses,
+                )
+            })
+        }
+        if membership(&old) != membership(&new) {
+            cache.members_lag.store(true, Ordering::Relaxed);
+            cache.nodes_changed.notify_one();
+        }
+        cache.triggers.nodes.now(key.clone());
+        cache.triggers.lifecycle.now(key.clone());
+        cache.triggers.routes.now(ROUTE_TABLE);
+    }
+
+    fn keys(world: &World) -> Vec<Key> {
+        world.nodes.keys().cloned().collect()
+    }
+
+    fn cached<'a>(world: &'a World, key: &Key) -> Option<&'a Self> {
+        world.nodes.get(key).map(AsRef::as_ref)
+    }
+}
+
+impl Cached for EndpointSlice {
+    fn store(cache: &Cache, world: &mut World, key: &Key, object: Option<Self>) {
+        let new = object.and_then(|slice| Some((slice.service()?, slice.ready_nodes())));
+        let new = new.filter(|(_, nodes)| !nodes.is_empty());
+        let old = match &new {
+            Some(new) => world.endpoints.insert(key.clone(), new.clone()),
+            None => world.endpoints.remove(key),
+        };
+        if old == new {
+            return;
+        }
+        for (name, _) in old.iter().chain(&new) {
+            if world
+                .services
+                .get(&key.sibling(name))
+                .is_some_and(|service| service.is_local())
+            {
+                cache.wake_balancers(world, &key.namespace, |balancer| balancer.fronts(name));
+            }
+        }
+    }
+
+    fn keys(world: &World) -> Vec<Key> {
+        world.endpoints.keys().cloned().collect()
+    }
+}
