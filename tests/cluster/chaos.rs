@@ -52,7 +52,7 @@ async fn leader(replicas: &mut [Replica]) -> usize {
     .await
 }
 
-/// Each turn adds a Service and a node, and removes the oldest beyond a few.
+/// Each turn adds a Service and a node, edits the anchor, and removes the oldest beyond a few.
 #[derive(Default)]
 struct Churn {
     turns: u8,
@@ -67,6 +67,10 @@ impl Churn {
         self.turns += 1;
         let name = format!("web-{}", self.turns);
         bed.admin.apply(&service(&name, json!({}))).await;
+        let new_name = format!("anchor-{}", self.turns);
+        bed.admin
+            .annotate("svc", "anchor", "mooring.dev/cloud-name", Some(&new_name))
+            .await;
         self.services.push_back(name);
         if self.services.len() > 3 {
             bed.admin
@@ -145,10 +149,13 @@ async fn no_address_changes_and_no_balancer_leaks_whatever_fails() {
     churn.await_create(&bed, replicas).await;
 
     // What a stalled watch held back is lost when it expires, so only a new list can show it.
+    let watcher = leader(replicas).await;
     replicas.iter().for_each(|it| it.proxy.stall_watches(true));
     churn.turn(&bed).await;
     replicas.iter().for_each(|it| it.proxy.expire_watches(true));
-    churn.await_create(&bed, replicas).await;
+    // Nothing is started again here: the leader must catch up by itself.
+    churn.await_create(&bed, &mut []).await;
+    replicas[watcher].mooring.process().assert_running();
     for Replica { proxy, .. } in replicas.iter() {
         proxy.stall_watches(false);
         proxy.expire_watches(false);
@@ -192,6 +199,9 @@ async fn assert_converges(bed: &Bed, churn: &mut Churn) {
             balancer["external_addresses"][0]
         );
     }
+    let last_name = format!("anchor-{}", churn.turns);
+    bed.cloud_shows("anchor", "its last edit", |it| it["name"] == last_name)
+        .await;
     eventually("the deleted Services to leave nothing", async || {
         for kind in ["svc", "l4b"] {
             let objects = bed.admin.list(kind, "default").await;

@@ -17,6 +17,17 @@ fn mooring() -> Mooring {
     Mooring::new(env!("CARGO_BIN_EXE_mooring")).flag("node-monitor-period", "200ms")
 }
 
+async fn surroundings() -> (ControlPlane, Objects, Cloud, SshKey) {
+    let plane = ControlPlane::start().await;
+    let admin = plane.admin().await;
+    (plane, admin, Cloud::start(), SshKey::ed25519().await)
+}
+
+async fn says(admin: &Objects, name: &str, text: &str) -> Value {
+    let said = |balancer: &Value| condition(balancer, "Synced").to_string().contains(text);
+    admin.wait_for("l4b", name, text, said).await
+}
+
 fn address(host: u8) -> Ipv4Addr {
     Ipv4Addr::new(192, 0, 2, host)
 }
@@ -140,12 +151,7 @@ async fn the_former_secret_and_arguments_start_it_and_nodes_are_found_however_li
 
 #[tokio::test]
 async fn a_node_is_tainted_while_its_server_is_off_and_deleted_only_once_it_is_gone() {
-    let (plane, cloud, key) = (
-        ControlPlane::start().await,
-        Cloud::start(),
-        SshKey::ed25519().await,
-    );
-    let admin = plane.admin().await;
+    let (plane, admin, cloud, key) = surroundings().await;
     let mooring = mooring()
         .kubeconfig(plane.mooring_kubeconfig())
         .flag("cluster-cidr", "10.32.0.0/12");
@@ -201,12 +207,7 @@ async fn a_node_is_tainted_while_its_server_is_off_and_deleted_only_once_it_is_g
 
 #[tokio::test]
 async fn orders_follow_the_settings_and_refusals_name_their_cause() {
-    let (plane, cloud, key) = (
-        ControlPlane::start().await,
-        Cloud::start(),
-        SshKey::ed25519().await,
-    );
-    let admin = plane.admin().await;
+    let (plane, admin, cloud, key) = surroundings().await;
     let mooring = mooring()
         .kubeconfig(plane.mooring_kubeconfig())
         .env("CLOUDDK_DEFAULT_LOCATION", " DK2 ")
@@ -215,10 +216,6 @@ async fn orders_follow_the_settings_and_refusals_name_their_cause() {
     let mooring = cloud.connect(mooring, &key).started().await;
     cloud.add_server("worker", address(1));
     initialised(&admin, "worker").await;
-    let says = async |name: &str, text: &str| {
-        let said = |balancer: &Value| condition(balancer, "Synced").to_string().contains(text);
-        admin.wait_for("l4b", name, text, said).await
-    };
     let service = |name: &str, location: &str| {
         let mut service = fixtures::service(name, &[80]);
         service["metadata"]["annotations"] = json!({"mooring.dev/location": location});
@@ -228,7 +225,7 @@ async fn orders_follow_the_settings_and_refusals_name_their_cause() {
     cloud.configure(|config| config.slow_builds = true);
     cloud.inject(Fault::Status(400), |request| request.method == Method::POST);
     admin.apply(&service("web", "")).await;
-    let refused = says("web", "Cannot process").await;
+    let refused = says(&admin, "web", "Cannot process").await;
     let said = json!([refused, admin.list("events", "").await, mooring.logs()]).to_string();
     for request in cloud.requests() {
         let password = request.body["initialRootPassword"].as_str();
@@ -236,11 +233,11 @@ async fn orders_follow_the_settings_and_refusals_name_their_cause() {
     }
     cloud.clear_faults();
     admin.apply(&service("lost", "Atlantis")).await;
-    says("lost", "dk2").await;
+    says(&admin, "lost", "dk2").await;
     admin
         .annotate("svc", "web", "mooring.dev/algorithm", Some("source"))
         .await;
-    says("web", "being built").await;
+    says(&admin, "web", "being built").await;
     let ordered = cloud.ordered();
     let [server] = ordered.as_slice() else {
         panic!("{} servers", ordered.len());
@@ -260,7 +257,7 @@ async fn orders_follow_the_settings_and_refusals_name_their_cause() {
     admin.wait_for_warning("l4b", "cut", "cut short").await;
     let setting = "mooring.dev/algorithm";
     admin.annotate("svc", "cut", setting, Some("source")).await;
-    says("cut", "Conflict").await;
+    says(&admin, "cut", "Conflict").await;
     assert_eq!(cloud.ordered().len(), 1);
 }
 
@@ -297,4 +294,84 @@ async fn a_malformed_credential_stops_the_start_with_one_line_that_names_it() {
         );
     }
     assert!(cloud.requests().is_empty());
+}
+
+#[tokio::test]
+async fn no_refusal_and_no_other_account_deletes_a_node() {
+    let (plane, admin, cloud, key) = surroundings().await;
+    let connected = |cloud: &Cloud| {
+        cloud.connect(
+            mooring()
+                .kubeconfig(plane.mooring_kubeconfig())
+                .flag("leader-elect", "false"),
+            &key,
+        )
+    };
+    cloud.add_server("worker", address(1));
+    let mut mooring = connected(&cloud).started().await;
+    initialised(&admin, "worker").await;
+    set_ready(&admin, "worker", "False").await;
+    for (fault, says) in [
+        (Fault::Status(401), "401"),
+        (Fault::Status(403), "403"),
+        (Fault::Status(429), "request limit"),
+        (Fault::Status(500), "500"),
+        (Fault::Status(404), "404"),
+        (Fault::EndlessBody, "larger than 16 MiB"),
+    ] {
+        mooring.stop().await;
+        cloud.inject(fault, |_| true);
+        mooring.start().await;
+        admin.wait_for_warning("node", "worker", says).await;
+    }
+    mooring.stop().await;
+    let empty_account = Cloud::start();
+    let _mooring = connected(&empty_account).started().await;
+    admin
+        .wait_for_warning("node", "worker", "AccountUnproven")
+        .await;
+    admin.get("node", "worker").await;
+}
+
+#[tokio::test]
+async fn a_machine_that_lists_hide_is_neither_ordered_twice_nor_let_go() {
+    let (plane, admin, cloud, key) = surroundings().await;
+    let mooring = mooring()
+        .kubeconfig(plane.mooring_kubeconfig())
+        .flag("leader-elect", "false");
+    let mut mooring = cloud.connect(mooring, &key).started().await;
+    cloud.add_server("worker", address(1));
+    initialised(&admin, "worker").await;
+
+    cloud.configure(|config| (config.slow_builds, config.hides_ordered) = (true, true));
+    cloud.inject(Fault::DropAfterActing, |request| {
+        request.method == Method::POST
+    });
+    admin.apply(&fixtures::service("web", &[80])).await;
+    says(&admin, "web", "no clear answer").await;
+    more_requests(&cloud, "/cloudservers", 5).await;
+    cloud.configure(|config| config.hides_ordered = false);
+    let id = cloud.ordered()[0].id.clone();
+    assert_eq!(says(&admin, "web", "being built").await["status"]["id"], id);
+
+    mooring.stop().await;
+    cloud.edit(&id, |server| server.job = "completed");
+    cloud.configure(|config| config.max_page_size = 1);
+    cloud.inject(Fault::Status(500), |request| request.page == 2);
+    admin.delete("svc", "web").await;
+    admin.apply(&fixtures::service("api", &[80])).await;
+    mooring.start().await;
+    for name in ["web", "api"] {
+        says(&admin, name, "CloudError").await;
+    }
+    more_requests(&cloud, "/cloudservers", 4).await;
+    assert_eq!(
+        [Method::POST, Method::DELETE].map(|it| cloud.count(it)),
+        [1, 0]
+    );
+    admin.get("svc", "web").await;
+
+    cloud.clear_faults();
+    admin.wait_until_gone("svc", "web").await;
+    assert!(cloud.server(&id).is_none());
 }

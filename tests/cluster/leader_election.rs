@@ -39,7 +39,7 @@ impl Bed {
             .serverscom(&self.cloud)
             .env("SERVERSCOM_DEFAULT_LOCATION_ID", "1")
             .kubeconfig(self.plane.mooring_kubeconfig())
-            .flag("leader-elect-lease-duration", "7s")
+            .flag("leader-elect-lease-duration", "8s")
             .flag("leader-elect-renew-deadline", "6s")
             .flag("leader-elect-retry-period", "300ms")
     }
@@ -169,7 +169,7 @@ async fn a_leader_that_is_frozen_and_wakes_up_deposed_writes_nothing() {
 async fn a_leader_cut_off_during_a_slow_create_leaves_one_balancer() {
     let bed = Bed::start().await;
     let proxy = bed.plane.fault_proxy().await;
-    let (mut leader, _standby) = bed.leader_and_standby(&proxy).await;
+    let (mut leader, standby) = bed.leader_and_standby(&proxy).await;
     // The successor will not find the balancer at its first look.
     bed.cloud
         .configure(|config| config.unknowns.list_lag = Duration::from_secs(12));
@@ -183,7 +183,12 @@ async fn a_leader_cut_off_during_a_slow_create_leaves_one_balancer() {
     .await;
 
     proxy.stall_requests(true);
-    assert_eq!(leader.process().wait().await.code(), Some(1));
+    wait_until_leading(&standby).await;
+    let ended = leader
+        .process()
+        .exit_status()
+        .expect("it ends before its Lease does");
+    assert_eq!(ended.code(), Some(1));
     let address = bed.admin.wait_for_address("web").await;
     let balancers = bed.cloud.balancers();
     assert_eq!(balancers.len(), 1);

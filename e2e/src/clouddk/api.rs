@@ -1,5 +1,8 @@
 //! The HTTP side: routes, validation, paging and faults.
 
+use std::convert::Infallible;
+
+use axum::body::Body;
 use axum::extract::{ConnectInfo, State};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -38,6 +41,10 @@ pub(super) async fn answer(
     let outcome = match fault {
         Some(Fault::Status(status)) => Err((status, format!("Cannot process {}", request.body))),
         Some(Fault::Html(status)) => return (code(status), "<html>Error</html>").into_response(),
+        Some(Fault::EndlessBody) => {
+            let chunk = Ok::<_, Infallible>(Bytes::from(" ".repeat(1 << 16)));
+            return Body::from_stream(futures::stream::repeat(chunk)).into_response();
+        }
         _ if headers.get("x-api-key").is_none_or(|key| key != API_KEY) => Err((
             401,
             "Your request was made with invalid credentials.".into(),
@@ -69,6 +76,7 @@ fn route(account: &mut Account, request: &LoggedRequest) -> Result<Value, Refusa
         ("GET", ["cloudservers"]) => Ok(account
             .servers
             .iter()
+            .filter(|server| !config.hides_ordered || server.password.is_none())
             .map(|server| server.to_json(&config))
             .collect()),
         ("POST", ["cloudservers"]) => create(account, &request.body),

@@ -28,6 +28,8 @@ pub struct Config {
     pub slow_builds: bool,
     /// `booted` stays false on a new server that is running.
     pub booted_lags: bool,
+    /// The servers that were ordered are missing from the list.
+    pub hides_ordered: bool,
     /// A shell script that a new machine runs before it boots.
     pub first_boot: String,
 }
@@ -41,6 +43,7 @@ impl Default for Config {
             max_label_length: 255,
             slow_builds: false,
             booted_lags: false,
+            hides_ordered: false,
             first_boot: String::new(),
         }
     }
@@ -63,6 +66,7 @@ pub enum Fault {
     /// This status from a proxy.
     Html(u16),
     DropAfterActing,
+    EndlessBody,
     /// A page lacks its first entry.
     SkipEntry,
 }

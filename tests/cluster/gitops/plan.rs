@@ -209,6 +209,12 @@ async fn unseen_specs_are_in_progress(bed: &Bed) {
         .apply(&fronting("edge", "new", json!({"connectionLimit": 500})))
         .await;
     let created = bed.apply(&fronting("second", "new", json!({}))).await;
+    assert_eq!(created["status"]["observedGeneration"], -1);
+    let generation = edited["metadata"]["generation"].as_i64().unwrap();
+    assert_eq!(
+        mooring_e2e::control_plane::condition(&edited, "Ready")["observedGeneration"],
+        generation - 1
+    );
     for unseen in [edited, created] {
         assert_eq!(verdicts(&unseen).await, "InProgress Progressing");
     }

@@ -126,6 +126,11 @@ async fn other_finalizers_stay_and_the_mirrors_own_suffices(bed: &Bed) {
     let mut contested = service("contested", json!({}));
     let mut held = false;
     let mut toggle = async || {
+        if held {
+            let finalizers =
+                bed.admin.get("svc", "contested").await["metadata"]["finalizers"].take();
+            assert!(items(&finalizers).contains(&THEIRS.into()), "{finalizers}");
+        }
         held = !held;
         contested["metadata"]["finalizers"] = if held { json!([THEIRS]) } else { json!([]) };
         bed.admin.apply(&contested).await;

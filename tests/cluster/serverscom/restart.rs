@@ -32,18 +32,19 @@ async fn a_restart_writes_nothing_unless_something_has_changed() {
         .await;
     mooring.stop().await;
 
-    // A process that went by the Services alone would see no mirror and no node.
+    // A process that did not wait for each list would see no node, or no mirror.
     for resource in ["nodes", "l4balancers"] {
         bed.proxy.delay_lists(resource, Duration::from_secs(3));
+        bed.proxy.clear_writes();
+        bed.cloud.take_requests();
+        mooring.start().await;
+        bed.await_inspection(&web).await;
+        bed.await_reads("/load_balancers", 1).await;
+        mooring.stop().await;
+        assert!(bed.cloud.writes().is_empty(), "{:#?}", bed.cloud.writes());
+        assert!(bed.proxy.writes().is_empty(), "{:#?}", bed.proxy.writes());
+        bed.proxy.delay_lists(resource, Duration::ZERO);
     }
-    bed.proxy.clear_writes();
-    bed.cloud.take_requests();
-    mooring.start().await;
-    bed.await_inspection(&web).await;
-    bed.await_reads("/load_balancers", 1).await;
-    mooring.stop().await;
-    assert!(bed.cloud.writes().is_empty(), "{:#?}", bed.cloud.writes());
-    assert!(bed.proxy.writes().is_empty(), "{:#?}", bed.proxy.writes());
 
     bed.cloud
         .rename_balancer(text(&web["id"]), "renamed in the console");

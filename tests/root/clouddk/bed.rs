@@ -19,7 +19,7 @@ pub struct Bed {
     pub admin: Objects,
     pub key: SshKey,
     pub node: Ipv4Addr,
-    _plane: ControlPlane,
+    pub plane: ControlPlane,
 }
 
 impl Bed {
@@ -43,7 +43,7 @@ impl Bed {
             admin,
             key,
             node,
-            _plane: plane,
+            plane,
         }
     }
 

@@ -26,6 +26,8 @@ chmod +x /usr/local/sbin/haproxy
 rm /usr/local/sbin/cat
 "#;
 
+const FLOOD_THE_CHECK: &str = r"printf '#!/bin/sh\nexec yes\n' >/usr/local/sbin/haproxy";
+
 fn reload_with(program: &str) -> String {
     format!(
         r"mkdir -p /etc/systemd/system/haproxy.service.d
@@ -51,6 +53,7 @@ async fn a_dropped_upload_a_failed_check_and_failed_reloads_are_shown_and_retrie
     for (fault, message) in [
         (DROP_UPLOADS, "cannot upload"),
         (SPOIL_CHECKED_FILES, "nonsense"),
+        (FLOOD_THE_CHECK, "more than 16 MiB"),
         (&reload_with("/bin/false"), "cannot reload"),
         (
             &reload_with("/bin/true"),

@@ -7,7 +7,7 @@ use http::Method;
 use mooring_e2e::clouddk::Fault;
 use mooring_e2e::control_plane::condition;
 use mooring_e2e::wait::{eventually, eventually_within};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::bed::{Bed, login_methods};
 
@@ -145,4 +145,56 @@ async fn refused_ssh_a_stalled_handshake_and_a_package_lock_delay_only_their_own
 
     assert_eq!(bed.serving("slow").await.id, server.id);
     assert_eq!(bed.cloud.count(Method::POST), 2);
+}
+
+#[tokio::test]
+async fn a_leader_cut_off_during_set_up_sends_no_command_once_another_leads() {
+    let bed = Bed::new().await;
+    bed.cloud
+        .configure(|config| config.first_boot = HOLD_NEW_COMMANDS.into());
+    let replica = || {
+        bed.mooring
+            .replica()
+            .flag("leader-elect", "true")
+            .flag("leader-elect-lease-duration", "8s")
+            .flag("leader-elect-renew-deadline", "6s")
+            .flag("leader-elect-retry-period", "300ms")
+    };
+    let proxy = bed.plane.fault_proxy().await;
+    let mut leader = replica().kubeconfig(proxy.kubeconfig()).started().await;
+    bed.add_service("web", json!({})).await;
+    let server = bed.only_server().await;
+    let machine = server.machine();
+    // It stops inside a write to the machine, which is one of several with no word to Kubernetes between.
+    let advance = "grep -q 'reload ssh' /seen/* || { rm -f /held; exit 1; }";
+    let advance = format!("test -e /held && {{ {advance}; }}");
+    eventually("the first write", async || {
+        ensure!(machine.run(&advance).await.code == Some(0));
+        Ok(())
+    })
+    .await;
+
+    // It runs no balancer controller, so whatever reaches the machine is the old leader's.
+    let _successor = replica().flag("controllers", "cloud-node").started().await;
+    let (lease, seen) = (
+        "kube-system/cloud-controller-manager",
+        machine.sh("ls /seen").await,
+    );
+    proxy.stall_requests(true);
+    let passed = |lease: &Value| lease["spec"]["leaseTransitions"] == 1;
+    bed.admin
+        .wait_for("lease", lease, "a new leader", passed)
+        .await;
+    assert!(
+        leader.process().exit_status().is_some(),
+        "it outlived its Lease"
+    );
+    machine
+        .sh("sed -i 's|touch /held|:|' /gate; rm /held")
+        .await;
+    assert_eq!(machine.sh("ls /seen").await, seen);
+
+    let _finisher = bed.mooring.replica().started().await;
+    assert_eq!(bed.serving("web").await.id, server.id);
+    assert_eq!(bed.cloud.count(Method::POST), 1);
 }
