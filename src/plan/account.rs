@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    api::{names, objects::Node},
+    api::objects::Node,
     model::{AddressKind, Server},
 };
 
@@ -12,10 +12,9 @@ use crate::{
 pub enum Account {
     /// It holds a server of this cluster.
     Proven,
-    /// Nodes have this provider's IDs, and it holds none of their servers.
+    /// Nodes have this provider's IDs, and it holds none of their servers. A mistyped ID looks the
+    /// same, and is cheaper to mend than what a wrong account leads to.
     Wrong,
-    /// The same, but only of nodes that await initialisation, whose IDs may be mistyped.
-    Doubtful,
     Unknown,
 }
 
@@ -32,8 +31,6 @@ pub fn judge<'a>(
     for node in nodes {
         match canonical_id(&node.spec.provider_id) {
             Some(id) if servers.contains_key(&id) => return Account::Proven,
-            Some(_) if verdict == Account::Wrong || !node.names_its_provider() => {}
-            Some(_) if node.has_taint(names::UNINITIALIZED_TAINT) => verdict = Account::Doubtful,
             Some(_) => verdict = Account::Wrong,
             // Names and private addresses each recur between accounts, so it takes both.
             None => unidentified.extend(
@@ -58,7 +55,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::plan::lifecycle::{Finding, assess};
+    use crate::{
+        api::names::UNINITIALIZED_TAINT,
+        plan::lifecycle::{Finding, assess},
+    };
 
     fn node(id: &str, taint: &str) -> Node {
         serde_json::from_value(json!({"spec": {"providerID": id, "taints": [{"key": taint}]}}))
@@ -66,16 +66,19 @@ mod tests {
     }
 
     #[test]
-    fn only_an_initialised_node_that_names_its_provider_shows_an_account_to_be_wrong() {
-        let verdict = |nodes: &[&Node]| {
-            judge(nodes.iter().copied(), &ServerIndex::new(), |id| {
-                Some(id.into())
-            })
-        };
-        let (working, new) = (node("x://a", ""), node("x://b", names::UNINITIALIZED_TAINT));
-        assert_eq!(verdict(&[&working, &new]), Account::Wrong);
-        assert_eq!(verdict(&[&new]), Account::Doubtful);
-        assert_eq!(verdict(&[&node("bare", "")]), Account::Unknown);
+    fn any_id_that_the_account_lacks_speaks_against_it() {
+        let canonical = |id: &str| (!id.is_empty()).then(|| id.to_owned());
+        for (node, verdict) in [
+            (node("x://a", ""), Account::Wrong),
+            (node("x://a", UNINITIALIZED_TAINT), Account::Wrong),
+            (node("bare", ""), Account::Wrong),
+            (node("", ""), Account::Unknown),
+        ] {
+            assert_eq!(
+                judge([&node].into_iter(), &ServerIndex::new(), canonical),
+                verdict
+            );
+        }
     }
 
     #[test]

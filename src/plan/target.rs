@@ -8,7 +8,7 @@ use super::wish::{Pool, Source, Wish, is_within, ranges};
 use crate::{
     api::status::Status,
     digest,
-    model::{Backend, Config, Listener},
+    model::{Config, Listener},
 };
 
 impl Wish {
@@ -138,12 +138,20 @@ impl Wish {
         declared && !self.points_at_released_port(listener)
     }
 
-    /// Takes out the backends that are no node's and no declared target, but empties no listener.
-    pub fn drop_former_nodes(&self, config: &mut Config) {
-        let is_node = |backend: &Backend| self.members.node_at(backend.address).is_some();
+    /// Gives each listener that is open on its node port the nodes that it should have now.
+    pub fn follow_nodes(&self, config: &mut Config) {
         for listener in &mut config.listeners {
-            if !self.has_fixed_targets(listener) && listener.backends.iter().any(is_node) {
-                listener.backends.retain(is_node);
+            let open_on = listener
+                .backends
+                .first()
+                .map(|open| Source::Nodes { port: open.port });
+            let pool = self
+                .served()
+                .find(|pool| pool.listener.key() == listener.key());
+            if let Some(pool) =
+                pool.filter(|pool| Some(pool.source) == open_on && !pool.keeps_backends())
+            {
+                listener.backends.clone_from(&pool.listener.backends);
             }
         }
     }

@@ -160,7 +160,7 @@ impl Planner<'_> {
         }
         // The other listeners are sent again, and a cloud may refuse a server that it no longer has.
         if self.hints.parking_rejected {
-            self.wish.drop_former_nodes(&mut parked);
+            self.wish.follow_nodes(&mut parked);
         }
         let changes = diff(Some(&running), &parked);
         if !self.unapplied.is_empty() {

@@ -148,7 +148,7 @@ impl Planner<'_> {
             None => return Err(Step::Read(Read::Account)),
             Some(Account::Proven) => true,
             Some(Account::Unknown) => has_sibling || proof != Proof::Right,
-            Some(Account::Wrong | Account::Doubtful) => false,
+            Some(Account::Wrong) => false,
         };
         if !suffices {
             return Err(stop(

@@ -51,6 +51,11 @@ impl Planner<'_> {
     }
 
     pub(super) fn claim(&mut self, balancer: Arc<Balancer>, why: MarkReason) -> Next<Infallible> {
+        // It is ours by its ID, and a pause or a failure can hold its mark up for long.
+        let must_wait = self.parks_first() || balancer.state != State::Active;
+        if why == MarkReason::RestoreMark && must_wait && self.may_point_at_released_port() {
+            self.park_released(&balancer)?;
+        }
         self.await_active(&balancer)?;
         let hold = match why {
             MarkReason::TakeOver => self.hold_for_take_over(&balancer)?,

@@ -40,10 +40,6 @@ impl Planner<'_> {
     fn let_go(&mut self, found: Found) -> Next<Infallible> {
         match found {
             Found::Claim(balancer, why @ MarkReason::RestoreMark) => {
-                // A pause or a failure can hold the mark up for long.
-                if self.may_point_at_released_port() {
-                    self.park_released(&balancer)?;
-                }
                 return self.claim(balancer, why);
             }
             Found::Ours(balancer) if !self.fresh.contains(&balancer.id) => {

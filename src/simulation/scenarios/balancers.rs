@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 use super::*;
 use crate::{
+    api::names::EXCLUDE_LABEL,
     controllers::balancer::preview::{Hindrance, preview},
     runtime::lock,
 };
@@ -295,7 +296,7 @@ fn an_unlisted_balancer_is_not_given_up_on_a_404_from_the_wrong_account() {
 
 #[test]
 fn a_released_port_is_parked_though_another_listener_names_a_server_that_has_gone() {
-    for paused in ["false", "true"] {
+    for (paused, lingers) in [("false", false), ("true", false), ("true", true)] {
         in_virtual_time(1, async {
             let fleet = Fleet::of(3, 1, json!({})).await;
             let (kube, key) = (fleet.site.kube(), Key::new("shop", "web-0"));
@@ -317,7 +318,14 @@ fn a_released_port_is_parked_though_another_listener_names_a_server_that_has_gon
                 fleet.reason("web-0", "Synced") == "CloudRejected"
             })
             .await;
-            kube.delete(Kind::Node, &Key::new("", "node-0002"));
+            let node = Key::new("", "node-0002");
+            if lingers {
+                kube.edit(Kind::Node, &node, |node| {
+                    node["metadata"]["labels"][EXCLUDE_LABEL] = "".into()
+                });
+            } else {
+                kube.delete(Kind::Node, &node);
+            }
             until("the parking", seconds(60), || {
                 fleet.points_at("web-0", &ports[0]["nodePort"])
             })
@@ -362,4 +370,22 @@ fn a_create_does_not_follow_the_token_into_another_account() {
             assert!(links.wrong_account.writes().is_empty(), "at {switch} ms");
         });
     }
+}
+
+#[test]
+fn a_released_port_is_parked_while_a_pause_holds_a_removed_mark_up() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(3, 1, json!({})).await;
+        let id = fleet.id("web-0");
+        fleet.annotate("web-0", "mooring.dev/paused", "true");
+        sleep(seconds(5)).await;
+        fleet
+            .cloud
+            .edit_balancer(&id, |balancer| balancer["labels"] = json!({}));
+        change_node_port(&fleet, "web-0");
+        until("the parking", seconds(30), || {
+            open_ports(&fleet.cloud.balancer(&id).unwrap()).is_empty()
+        })
+        .await;
+    });
 }
