@@ -22,8 +22,8 @@ async fn replica(bed: &Bed) -> Replica {
         .mooring()
         .kubeconfig(proxy.kubeconfig())
         .flag("leader-elect", "true")
-        .flag("leader-elect-lease-duration", "5s")
-        .flag("leader-elect-renew-deadline", "4s")
+        .flag("leader-elect-lease-duration", "7s")
+        .flag("leader-elect-renew-deadline", "6s")
         .flag("leader-elect-retry-period", "300ms");
     let mooring = mooring.started().await;
     Replica { mooring, proxy }

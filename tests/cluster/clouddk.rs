@@ -307,9 +307,12 @@ async fn no_refusal_and_no_other_account_deletes_a_node() {
             &key,
         )
     };
-    cloud.add_server("worker", address(1));
+    cloud.add_server("steady", address(1));
+    let id = cloud.add_server("worker", address(2));
     let mut mooring = connected(&cloud).started().await;
-    initialised(&admin, "worker").await;
+    for name in ["steady", "worker"] {
+        initialised(&admin, name).await;
+    }
     set_ready(&admin, "worker", "False").await;
     for (fault, says) in [
         (Fault::Status(401), "401"),
@@ -324,7 +327,19 @@ async fn no_refusal_and_no_other_account_deletes_a_node() {
         mooring.start().await;
         admin.wait_for_warning("node", "worker", says).await;
     }
+
+    // The list lacks it now, so only the answer for its ID stands between the Node and its deletion.
     mooring.stop().await;
+    cloud.remove_server(&id);
+    let own_path = format!("/cloudservers/{id}");
+    for fault in [Fault::Status(403), Fault::Status(500), Fault::Html(404)] {
+        cloud.clear_faults();
+        let path = own_path.clone();
+        cloud.inject(fault, move |request| request.path == path);
+        mooring.start().await;
+        more_requests(&cloud, &own_path, 2).await;
+        mooring.stop().await;
+    }
     let empty_account = Cloud::start();
     let _mooring = connected(&empty_account).started().await;
     admin
