@@ -17,7 +17,7 @@ test: tools-test
 # The tests that need root. ONLY=name picks some of them.
 e2e: images
 	cargo test --workspace --locked --test root \
-		--config 'target."cfg(unix)".runner="scripts/isolated.sh"' -- $(ONLY)
+		--config 'target."cfg(unix)".runner="scripts/isolated.sh"' -- --test-threads=4 $(ONLY)
 
 # The disk of the simulated Cloud.dk machines, and the containers for the whole-cluster tests.
 images: tools-e2e
