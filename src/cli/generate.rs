@@ -9,7 +9,9 @@ use crate::{
     api::{
         annotations::{HOST_KEY, PROXY_PORTS, TABLE},
         conditions::REASONS,
-        crd, names,
+        crd,
+        events::EVENTS,
+        names,
     },
     runtime::metrics::metrics,
 };
@@ -40,6 +42,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
             "docs/reference/reasons.md".into(),
             page("Condition reasons", reasons()?),
         ),
+        ("docs/reference/events.md".into(), page("Events", events()?)),
         (
             "docs/reference/flags.md".into(),
             page("Flags", flags::markdown_table()),
@@ -150,6 +153,19 @@ fn reasons() -> anyhow::Result<String> {
     );
     for (reason, advice) in REASONS {
         writeln!(page, "| `{reason}` | {advice} |")?;
+    }
+    Ok(page)
+}
+
+fn events() -> anyhow::Result<String> {
+    let mut page = String::from(
+        "A mirror's events are on its Service too. \
+        A condition that goes wrong is also a Warning, with its [reason](reasons.md).\n\n\
+        | Reason | On | Type | What it means, and what to do |\n|---|---|---|---|\n",
+    );
+    for (event, object, advice) in EVENTS {
+        let (reason, severity) = (event.reason(), event.severity());
+        writeln!(page, "| `{reason}` | {object} | {severity:?} | {advice} |")?;
     }
     Ok(page)
 }

@@ -19,7 +19,7 @@ use crate::{
         names,
         objects::{EndpointSlice, L4Balancer, Node, Service},
     },
-    controllers::{Manager, Options, census, cluster::watch::follow},
+    controllers::{Controllers, Manager, Options, census, cluster::watch::follow},
     runtime::{endpoints, fence::Fence, health::Health, leader, metrics::metrics},
 };
 
@@ -110,10 +110,10 @@ async fn wait_for_api_server(client: &Client) {
 /// Nothing is decided until every list is complete: a missing node would empty a pool.
 async fn control(client: &Client, manager: Manager, flags: &Flags, health: &Health) {
     let options = Options {
-        services: flags.controllers.service,
-        nodes: flags.controllers.node,
-        node_lifecycle: flags.controllers.node_lifecycle,
-        routes: flags.controllers.route && flags.configure_cloud_routes,
+        controllers: Controllers {
+            route: flags.controllers.route && flags.configure_cloud_routes,
+            ..flags.controllers
+        },
         cluster_cidrs: flags.cluster_cidr.clone(),
         route_period: flags.route_reconciliation_period,
         address_period: flags.node_status_update_frequency,
@@ -123,7 +123,7 @@ async fn control(client: &Client, manager: Manager, flags: &Flags, health: &Heal
     let context = manager.context.clone();
     let cache = &context.cluster.cache;
     let mut watches = vec![follow::<Node>(client, cache, health).boxed_local()];
-    if options.services {
+    if options.controllers.service {
         watches.push(follow::<Service>(client, cache, health).boxed_local());
         watches.push(follow::<L4Balancer>(client, cache, health).boxed_local());
         watches.push(follow::<EndpointSlice>(client, cache, health).boxed_local());

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{
-        conditions::Reason,
+        events::Event,
         names,
         objects::{Key, Node},
     },
@@ -128,7 +128,7 @@ impl<'a> Controller<'a> {
         };
         match verdict.unwrap_or_else(|error| {
             let message = format!("cannot check the node's server: {error}");
-            Verdict::Warn(Notice::warning(Reason::CloudError, message))
+            Verdict::Warn(Notice::of(Event::CloudError, message))
         }) {
             Verdict::Leave => {}
             Verdict::Off => self.taint(node, true).await?,
@@ -188,10 +188,7 @@ impl<'a> Controller<'a> {
                 let message = format!(
                     "{id} is not listed, but nor is any other server of this cluster: are the credentials for another account?"
                 );
-                return Ok(Verdict::Warn(Notice::warning(
-                    Reason::AccountUnproven,
-                    message,
-                )));
+                return Ok(Verdict::Warn(Notice::of(Event::AccountUnproven, message)));
             }
             Finding::LooksOff(server) if self.may_ask(node) => servers
                 .is_shut_down(server)
@@ -207,7 +204,7 @@ impl<'a> Controller<'a> {
                     let message = format!(
                         "{id} is not listed, and the node waits its turn under --max-node-deletions"
                     );
-                    return Ok(Verdict::Warn(Notice::warning("DeletionDeferred", message)));
+                    return Ok(Verdict::Warn(Notice::of(Event::DeletionDeferred, message)));
                 }
             },
             Finding::Nothing | Finding::LooksOff(_) => return Ok(Verdict::Leave),
@@ -236,7 +233,10 @@ impl<'a> Controller<'a> {
         let Some(node) = live.filter(|node| !node.metadata.is_deleting()) else {
             return Ok(());
         };
-        let notice = Notice::normal("DeletingNode", format!("its server {id} no longer exists"));
+        let notice = Notice::of(
+            Event::DeletingNode,
+            format!("its server {id} no longer exists"),
+        );
         cluster.record(&node, &notice).await;
         let deleted = cluster.delete(&node).await;
         // A delete whose reply was lost has used its turn too.

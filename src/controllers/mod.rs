@@ -29,12 +29,18 @@ use crate::{
     runtime::{clock::Clock, fence::Fence, queue::Queue},
 };
 
+/// Which of them run. The balancer controller goes with `service`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Controllers {
+    pub node: bool,
+    pub node_lifecycle: bool,
+    pub service: bool,
+    pub route: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct Options {
-    pub services: bool,
-    pub nodes: bool,
-    pub node_lifecycle: bool,
-    pub routes: bool,
+    pub controllers: Controllers,
     pub cluster_cidrs: Vec<IpNet>,
     pub route_period: Duration,
     pub address_period: Duration,
@@ -116,43 +122,44 @@ impl Manager {
         let node = node::Controller::new(context);
         let monitor = lifecycle::Controller::new(context, options);
         let mut tasks: Vec<LocalBoxFuture<'_, ()>> = vec![std::future::pending().boxed_local()];
+        let runs = options.controllers;
         let mut start = |on: bool, task| tasks.extend(on.then_some(task));
         start(
-            options.services,
+            runs.service,
             services
                 .run(|key| service::reconcile(context, key))
                 .boxed_local(),
         );
         start(
-            options.services,
+            runs.service,
             balancers.run(|key| balancer.reconcile(key)).boxed_local(),
         );
         start(
-            options.services,
+            runs.service,
             sweeps::batch_node_changes(context).boxed_local(),
         );
         start(
-            options.services,
+            runs.service,
             sweeps::check_drift(context, &balancer).boxed_local(),
         );
         start(
-            options.services,
+            runs.service,
             sweeps::list_balancers(context, &balancer).boxed_local(),
         );
         start(
-            options.nodes,
+            runs.node,
             nodes.run(|key| node.reconcile(key)).boxed_local(),
         );
         start(
-            options.nodes,
+            runs.node,
             sweeps::refresh_addresses(context, options.address_period).boxed_local(),
         );
         start(
-            options.node_lifecycle,
+            runs.node_lifecycle,
             lifecycle.run(|key| monitor.reconcile(key)).boxed_local(),
         );
         start(
-            options.routes,
+            runs.route,
             route::run(context, options, routes).boxed_local(),
         );
         join_all(tasks).await;

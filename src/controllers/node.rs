@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{
-        conditions::Reason,
+        events::Event,
         names,
         objects::{Key, Node},
     },
@@ -62,7 +62,7 @@ impl<'a> Controller<'a> {
                 "{} is another provider's ID, so the node is left to that one",
                 node.spec.provider_id
             );
-            self.warn(node, Notice::warning("ForeignProviderID", message))
+            self.warn(node, Notice::of(Event::ForeignProviderID, message))
                 .await;
             return Outcome::Done;
         }
@@ -94,7 +94,7 @@ impl<'a> Controller<'a> {
             Ok(list) => list,
             Err(Error::Throttled { retry_in }) => return Outcome::Again(Instant::now() + retry_in),
             Err(error) => {
-                self.warn(node, Notice::warning(Reason::CloudError, error.to_string()))
+                self.warn(node, Notice::of(Event::CloudError, error.to_string()))
                     .await;
                 return Outcome::Failed;
             }
@@ -172,7 +172,7 @@ impl<'a> Controller<'a> {
         }
         if known.has_taint(names::UNINITIALIZED_TAINT) {
             cluster
-                .record(known, &Notice::normal("Synced", "the node is initialised"))
+                .record(known, &Notice::of(Event::Synced, "the node is initialised"))
                 .await;
         }
         Ok(())

@@ -10,7 +10,7 @@ use super::{
     cluster::{self, Part, set},
 };
 use crate::{
-    api::objects::Node,
+    api::{events::Event, objects::Node},
     model::Route,
     plan::{notice::Notice, routes},
     providers::{self, Routes},
@@ -98,7 +98,7 @@ async fn report(context: &Context, known: &Node, fault: &str) -> cluster::Result
     };
     if !fault.is_empty() {
         cluster
-            .record(known, &Notice::warning("FailedToCreateRoute", fault))
+            .record(known, &Notice::of(Event::FailedToCreateRoute, fault))
             .await;
     }
     if known

@@ -7,7 +7,10 @@ use super::{
     cluster::{self, Error, Part, add_finalizer, remove_finalizers, set},
 };
 use crate::{
-    api::objects::{Ingress, Key, Kind, L4Balancer, Service},
+    api::{
+        events::Event,
+        objects::{Ingress, Key, Kind, L4Balancer, Service},
+    },
     plan::{
         notice::Notice,
         service::{self, Step},
@@ -39,7 +42,7 @@ async fn act(context: &Context, key: Key) -> cluster::Result<()> {
             (Ok(patched), _) => service = patched.map(Into::into).or(service),
             (Err(Error::Failed(why)), Some(service)) => {
                 cluster
-                    .record(&**service, &Notice::warning("SyncLoadBalancerFailed", &why))
+                    .record(&**service, &Notice::of(Event::SyncLoadBalancerFailed, &why))
                     .await;
                 return Err(Error::Failed(why));
             }
@@ -150,8 +153,8 @@ pub async fn release(context: &Context, service: &Service) -> cluster::Result<Op
     cluster
         .record(
             service,
-            &Notice::normal(
-                "DeletedLoadBalancer",
+            &Notice::of(
+                Event::DeletedLoadBalancer,
                 "the Service no longer has a balancer of its own",
             ),
         )

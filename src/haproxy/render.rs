@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ipnet::IpNet;
 
-use super::{DEFAULTS, Site};
+use super::Site;
 use crate::{
     digest,
     model::{Algorithm, Backend, Config, Listener, Tuning},
@@ -82,8 +82,11 @@ fn global(tuning: &Tuning, site: &Site) -> Vec<String> {
         // A new backend counts as up until its first check.
         "    max-spread-checks 1s".into(),
     ];
-    let limit = tuning.connection_limit.or(DEFAULTS.connection_limit);
-    lines.extend(limit.map(|limit| format!("    maxconn {limit}")));
+    lines.extend(
+        tuning
+            .connection_limit
+            .map(|limit| format!("    maxconn {limit}")),
+    );
     if let Some(jail) = site.jail {
         lines.push(format!("    user {}", jail.user));
         lines.push(format!("    group {}", jail.user));
@@ -100,7 +103,7 @@ fn defaults(tuning: &Tuning) -> Vec<String> {
         "    retries 3".into(),
         "    option redispatch 1".into(),
     ];
-    let balance = match tuning.algorithm.or(DEFAULTS.algorithm) {
+    let balance = match tuning.algorithm {
         Some(Algorithm::RoundRobin) | None => "roundrobin",
         Some(Algorithm::LeastConnections) => "leastconn",
         Some(Algorithm::SourceHash) => "source\n    hash-type consistent",
@@ -108,36 +111,20 @@ fn defaults(tuning: &Tuning) -> Vec<String> {
     };
     lines.push(format!("    balance {balance}"));
 
-    let check_timeout = tuning.check_timeout.or(DEFAULTS.check_timeout);
     let spans = [
-        (
-            "timeout client",
-            tuning.client_timeout.or(DEFAULTS.client_timeout),
-        ),
-        (
-            "timeout server",
-            tuning.server_timeout.or(DEFAULTS.server_timeout),
-        ),
+        ("timeout client", tuning.client_timeout),
+        ("timeout server", tuning.server_timeout),
         // `timeout check` covers only a check's reply; its connecting falls under this one.
-        ("timeout connect", check_timeout),
-        ("timeout check", check_timeout),
-        (
-            "default-server inter",
-            tuning.check_interval.or(DEFAULTS.check_interval),
-        ),
+        ("timeout connect", tuning.check_timeout),
+        ("timeout check", tuning.check_timeout),
+        ("default-server inter", tuning.check_interval),
     ];
     for (directive, span) in spans {
         lines.extend(span.map(|span| format!("    {directive} {}s", span.0)));
     }
     let thresholds = [
-        (
-            "rise",
-            tuning.healthy_threshold.or(DEFAULTS.healthy_threshold),
-        ),
-        (
-            "fall",
-            tuning.unhealthy_threshold.or(DEFAULTS.unhealthy_threshold),
-        ),
+        ("rise", tuning.healthy_threshold),
+        ("fall", tuning.unhealthy_threshold),
     ];
     for (option, count) in thresholds {
         lines.extend(count.map(|count| format!("    default-server {option} {count}")));

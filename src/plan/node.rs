@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     api::{
-        conditions::Reason,
+        events::Event,
         names,
         objects::{Node, Taint},
         validate::quoted,
@@ -31,13 +31,16 @@ pub fn server_of<'a>(
 ) -> Result<&'a Server, Notice> {
     if let Some(id) = id {
         return servers.get(id).ok_or_else(|| {
-            Notice::warning("ServerNotFound", format!("the account has no server {id}"))
+            Notice::of(
+                Event::ServerNotFound,
+                format!("the account has no server {id}"),
+            )
         });
     }
     // Names recur between accounts, and one wrong ID would pass for proof of the account.
     if account() == Account::Wrong {
-        return Err(Notice::warning(
-            Reason::AccountUnproven,
+        return Err(Notice::of(
+            Event::AccountUnproven,
             "the account holds no server of this cluster's other nodes, so a name proves nothing: check the credentials, or delete the Nodes whose provider IDs are mistyped or whose servers have gone",
         ));
     }
@@ -58,8 +61,8 @@ pub fn server_of<'a>(
     let advice = "rename it, or start the kubelet with --provider-id";
     match matches[..] {
         [server] => Ok(server),
-        [] => Err(Notice::warning(
-            "ServerNotFound",
+        [] => Err(Notice::of(
+            Event::ServerNotFound,
             format!("no server of the account has the name or address {name}: {advice}"),
         )),
         _ => {
@@ -68,8 +71,8 @@ pub fn server_of<'a>(
                 .take(5)
                 .map(|server| server.provider_id.as_str())
                 .collect();
-            Err(Notice::warning(
-                "ServerAmbiguous",
+            Err(Notice::of(
+                Event::ServerAmbiguous,
                 format!(
                     "several servers match {name} ({}): {advice}",
                     ids.join(", ")
@@ -186,7 +189,7 @@ fn addresses(node: &Node, server: &Server) -> Result<Vec<NodeAddress>, Notice> {
                 "the kubelet's --node-ip {ip} is not among the server's addresses: {}",
                 known.join(", ")
             );
-            return Err(Notice::warning("InvalidNodeIP", message));
+            return Err(Notice::of(Event::InvalidNodeIP, message));
         }
     }
     let provided = chosen.len();
@@ -227,8 +230,8 @@ fn provided_ips(node: &Node) -> Result<Vec<IpAddr>, Notice> {
             .into_iter()
             .collect()),
         Ok([first, second]) if first.is_ipv4() != second.is_ipv4() => Ok(vec![*first, *second]),
-        _ => Err(Notice::warning(
-            "InvalidNodeIP",
+        _ => Err(Notice::of(
+            Event::InvalidNodeIP,
             format!(
                 "annotation {}: {} is not one IP address, or two of different families",
                 names::PROVIDED_NODE_IP,

@@ -1,6 +1,9 @@
 //! Something to tell the user about an object.
 
-pub const ADDRESS_CHANGED: &str = "AddressChanged";
+use crate::api::{
+    conditions::Reason,
+    events::{Event, Severity},
+};
 
 /// An event to record.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,18 +14,19 @@ pub struct Notice {
 }
 
 impl Notice {
-    pub fn normal(reason: impl ToString, message: impl Into<String>) -> Self {
+    pub fn of(event: Event, message: impl Into<String>) -> Self {
         Self {
-            warning: false,
-            reason: reason.to_string(),
+            warning: event.severity() == Severity::Warning,
+            reason: event.reason().into(),
             message: message.into(),
         }
     }
 
-    pub fn warning(reason: impl ToString, message: impl Into<String>) -> Self {
+    pub fn of_condition(reason: Reason, message: impl Into<String>) -> Self {
         Self {
             warning: true,
-            ..Self::normal(reason, message)
+            reason: reason.to_string(),
+            message: message.into(),
         }
     }
 }

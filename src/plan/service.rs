@@ -10,7 +10,9 @@ use super::{
     world::{Policy, World},
 };
 use crate::api::{
-    annotations, conditions, names,
+    annotations, conditions,
+    events::Event,
+    names,
     objects::{Ingress, IngressPort, Key, L4Balancer, Port, Service},
     spec::{Listener, ServicePort, Settings, Spec},
     validate,
@@ -140,8 +142,8 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
                 "rename one, or annotate the Service with {}",
                 names::BALANCER_ANNOTATION
             );
-            steps.push(Step::Warn(Notice::warning(
-                "NameTaken",
+            steps.push(Step::Warn(Notice::of(
+                Event::NameTaken,
                 format!("a declared L4Balancer has this Service's name: {advice}"),
             )));
         }
@@ -158,7 +160,7 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
             let message = format!(
                 "no declared L4Balancer {name} in this namespace has a listener for this Service"
             );
-            steps.push(Step::Warn(Notice::warning("BalancerNotFound", message)));
+            steps.push(Step::Warn(Notice::of(Event::BalancerNotFound, message)));
             steps.extend(
                 (finalized && namesake.is_none()).then(|| Step::CreateMirror(new_mirror(service))),
             );
@@ -184,7 +186,7 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
         });
         steps.extend(set_by_hand.map(|field| {
             let message = format!("spec.{field} is removed from the mirror, which follows this Service: annotate the Service instead");
-            Step::Warn(Notice::warning("MirrorEdited", message))
+            Step::Warn(Notice::of(Event::MirrorEdited, message))
         }));
         let repairs = live_mirror.map(|mirror| mirror_repairs(service, mirror));
         steps.extend(

@@ -112,7 +112,7 @@ impl Leadership {
         }
         step_down(&self.fence);
         if let Some(Term { elector, .. }) = self.term
-            && let Err(error) = elector.in_time(elector.vacate()).await
+            && let Err(error) = within(elector.request_limit(), elector.vacate()).await
         {
             warn!("cannot release the Lease, so a standby will wait for its end: {error:#}");
         }
@@ -205,16 +205,14 @@ impl Elector {
     }
 
     async fn round(&mut self) -> anyhow::Result<Round> {
-        let limit = self.request_limit();
-        let round = timeout(limit, self.claim()).await;
-        round.with_context(|| format!("no reply within {limit:?}"))?
+        within(self.request_limit(), self.claim()).await
     }
 
-    async fn claim(&mut self) -> anyhow::Result<Round> {
+    async fn claim(&mut self) -> kube::Result<Round> {
         if let Some(lease) = self.held.take() {
             match self.write(lease).await {
                 Err(error) if is_lost_race(&error) => {}
-                outcome => return Ok(outcome?),
+                outcome => return outcome,
             }
         }
         let lease = self.leases.get_opt(&self.election.name).await?;
@@ -227,7 +225,7 @@ impl Elector {
         });
         match lease.spec.as_ref().and_then(|spec| self.live_rival(spec)) {
             Some(rival) => Ok(Round::HeldBy(rival)),
-            None => Ok(self.write(lease).await?),
+            None => self.write(lease).await,
         }
     }
 
@@ -317,21 +315,23 @@ impl Elector {
         };
         let events = Api::namespaced(self.client.clone(), &self.election.namespace);
         let options = PostParams::default();
-        if let Err(error) = self.in_time(events.create(&options, &event)).await {
+        if let Err(error) = within(self.request_limit(), events.create(&options, &event)).await {
             warn!("cannot record the election as an event: {error:#}");
         }
-    }
-
-    async fn in_time<T>(&self, call: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
-        let limit = self.request_limit();
-        let reply = timeout(limit, call).await;
-        Ok(reply.with_context(|| format!("no reply within {limit:?}"))??)
     }
 
     /// One request that hangs must leave time for another.
     fn request_limit(&self) -> Duration {
         self.election.renew_deadline / 2
     }
+}
+
+async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = kube::Result<T>>,
+) -> anyhow::Result<T> {
+    let reply = timeout(limit, call).await;
+    Ok(reply.with_context(|| format!("no reply within {limit:?}"))??)
 }
 
 fn is_lost_race(error: &kube::Error) -> bool {

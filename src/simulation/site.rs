@@ -29,7 +29,7 @@ use crate::{
         spec::DeletionPolicy,
     },
     controllers::{
-        Context, Manager, Options,
+        Context, Controllers, Manager, Options,
         cluster::{self, ApiServer, Cache, Cached, Part},
     },
     plan::world::Policy,
@@ -183,10 +183,12 @@ async fn mooring(links: Arc<Links>) {
         deletion_policy: DeletionPolicy::Delete,
     };
     let options = Options {
-        services: true,
-        nodes: true,
-        node_lifecycle: true,
-        routes: false,
+        controllers: Controllers {
+            service: true,
+            node: true,
+            node_lifecycle: true,
+            route: false,
+        },
         cluster_cidrs: Vec::new(),
         route_period: seconds(10),
         address_period: seconds(300),

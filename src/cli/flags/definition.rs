@@ -5,9 +5,10 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use clap::ArgAction;
 use ipnet::IpNet;
 
-use super::values::{self, Controllers};
+use super::values;
 use crate::{
     api::{objects::Key, spec::DeletionPolicy},
+    controllers::Controllers,
     providers::{self, Driver},
     runtime::{
         leader::{self, Election},
@@ -193,7 +194,7 @@ impl Flags {
             let default = if class.is_some() { "service" } else { "*" };
             self.controller_list.push(default.into());
         }
-        self.controllers = Controllers::chosen_by(&self.controller_list);
+        self.controllers = values::controllers(&self.controller_list);
         self.cluster_cidr = self.cluster_cidr_list.take().unwrap_or_default().0;
         self.election = self.leader.election(class)?;
         Ok(())

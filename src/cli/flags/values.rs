@@ -9,11 +9,14 @@ use std::{
 use ipnet::IpNet;
 use url::Url;
 
-use crate::api::{
-    objects::Key,
-    values::{is_label_key, is_object_name},
+use crate::{
+    api::{
+        objects::Key,
+        values::{is_label_key, is_object_name},
+    },
+    controllers::Controllers,
+    providers::{DRIVERS, Driver},
 };
-use crate::providers::{DRIVERS, Driver};
 
 type Parsed<T> = Result<T, String>;
 
@@ -25,31 +28,21 @@ const CONTROLLER_NAMES: [[&str; 2]; 4] = [
     ["route", "node-route-controller"],
 ];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Controllers {
-    pub node: bool,
-    pub node_lifecycle: bool,
-    pub service: bool,
-    pub route: bool,
-}
-
-impl Controllers {
-    /// The first mention of a controller decides; one that is not mentioned runs only with `*`.
-    pub(super) fn chosen_by(list: &[String]) -> Self {
-        let [node, node_lifecycle, service, route] = CONTROLLER_NAMES.map(|names| {
-            list.iter()
-                .find(|entry| names.contains(&entry.strip_prefix('-').unwrap_or(entry)))
-                .map_or_else(
-                    || list.iter().any(|entry| entry == "*"),
-                    |entry| !entry.starts_with('-'),
-                )
-        });
-        Self {
-            node,
-            node_lifecycle,
-            service,
-            route,
-        }
+/// The first mention of a controller decides; one that is not mentioned runs only with `*`.
+pub(super) fn controllers(list: &[String]) -> Controllers {
+    let [node, node_lifecycle, service, route] = CONTROLLER_NAMES.map(|names| {
+        list.iter()
+            .find(|entry| names.contains(&entry.strip_prefix('-').unwrap_or(entry)))
+            .map_or_else(
+                || list.iter().any(|entry| entry == "*"),
+                |entry| !entry.starts_with('-'),
+            )
+    });
+    Controllers {
+        node,
+        node_lifecycle,
+        service,
+        route,
     }
 }
 

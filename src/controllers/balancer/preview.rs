@@ -14,6 +14,7 @@ use super::{MAX_STEPS, halt_for};
 use crate::{
     api::{
         conditions::{DEGRADED, Reason, STALLED},
+        events::Event,
         objects::Key,
     },
     controllers::{Context, cloud::Need},
@@ -21,7 +22,6 @@ use crate::{
     plan::{
         account::Account,
         balancer::{Fact, Halt, Hints, Planner, Read, Step, Then, Write},
-        notice::ADDRESS_CHANGED,
         service,
         subject::{Goal, Subject},
         unattached::{self, Unattached},
@@ -315,7 +315,7 @@ impl DryRun<'_> {
 /// Says what the object's conditions and events would.
 fn describe(forecast: &mut Forecast, planner: &mut Planner<'_>, halt: &Halt) {
     let notices = planner.take_notices().into_iter();
-    let losses = notices.filter(|notice| notice.reason == ADDRESS_CHANGED);
+    let losses = notices.filter(|notice| notice.reason == Event::AddressChanged.reason());
     forecast.warnings.extend(losses.map(|loss| loss.message));
     let status = planner.status_at(halt, 0);
     let holding = |kind| status.condition(kind).filter(|_| status.is(kind));

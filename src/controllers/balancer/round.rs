@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{MAX_STEPS, accepted_host_key, halt_for, memory::Memory};
 use crate::{
-    api::{conditions::Reason, names, objects::L4Balancer, status::Status},
+    api::{conditions::Reason, events::Event, names, objects::L4Balancer, status::Status},
     controllers::{
         Context,
         cloud::Need,
@@ -263,7 +263,7 @@ impl<'a> Round<'a> {
             .warnings
             .iter()
             .filter(|warning| !self.memory.warnings.contains(warning));
-        notices.extend(new_warnings.map(|warning| Notice::warning("IgnoredAnnotation", warning)));
+        notices.extend(new_warnings.map(|warning| Notice::of(Event::IgnoredAnnotation, warning)));
         self.memory.warnings = std::mem::take(&mut self.warnings);
         for notice in &notices {
             if let Some(object) = &self.subject.object {

@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{MarkReason, Next, Notice, Planner, Read, Step, Then, stop};
 use crate::{
-    api::{conditions::Reason, status::Progress},
+    api::{conditions::Reason, events::Event, status::Progress},
     model::{Balancer, Config, Owner},
-    plan::{account::Account, notice::ADDRESS_CHANGED, subject::Goal, wish::Source},
+    plan::{account::Account, subject::Goal, wish::Source},
 };
 
 const REPLACED_KEPT: usize = 8;
@@ -118,7 +118,8 @@ impl Planner<'_> {
             let message = format!(
                 "balancer {id} was deleted outside Mooring: {addresses} is lost, and the new one will have another address"
             );
-            self.notices.push(Notice::warning(ADDRESS_CHANGED, message));
+            self.notices
+                .push(Notice::of(Event::AddressChanged, message));
         }
         let replaced = &mut self.status.progress.replaced;
         replaced.insert(0, id);

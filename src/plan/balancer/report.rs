@@ -242,7 +242,7 @@ impl Planner<'_> {
                 (&old.reason, &old.message) != (&condition.reason, &condition.message)
             })
         {
-            let notice = Notice::warning(&condition.reason, &condition.message);
+            let notice = Notice::of_condition(reason, &condition.message);
             if !self.notices.contains(&notice) {
                 self.notices.push(notice);
             }

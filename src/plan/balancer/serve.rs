@@ -8,7 +8,7 @@ use super::{
     stop,
 };
 use crate::{
-    api::{conditions::Reason, spec::Settings, validate::quoted},
+    api::{conditions::Reason, events::Event, spec::Settings, validate::quoted},
     model::{Balancer, Owner, State},
     plan::wish::Source,
 };
@@ -207,7 +207,7 @@ impl Planner<'_> {
                 addresses.join(", ")
             );
             self.notices
-                .push(Notice::normal("EnsuredLoadBalancer", message));
+                .push(Notice::of(Event::EnsuredLoadBalancer, message));
             self.status.addresses = addresses;
         }
     }

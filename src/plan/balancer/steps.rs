@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, net::Ipv4Addr, sync::Arc};
 
 use crate::{
-    api::{conditions::Reason, status::Change},
+    api::{conditions::Reason, events::Event, status::Change},
     model::{Balancer, Detail, Inventory, Mark, Order, Owner, State},
     plan::{account::Account, diff::diff, notice::Notice},
 };
@@ -256,8 +256,8 @@ impl Write {
         else {
             return None;
         };
-        Some(Notice::warning(
-            "Drifted",
+        Some(Notice::of(
+            Event::Drifted,
             format!(
                 "the balancer was changed outside Mooring, and is put back: {}",
                 join(changes)
@@ -267,24 +267,24 @@ impl Write {
 
     /// Said after it.
     pub(super) fn notice(&self) -> Notice {
-        let reason = match self {
-            Self::Create { .. } => "CreatingLoadBalancer",
+        let event = match self {
+            Self::Create { .. } => Event::CreatingLoadBalancer,
             Self::Configure {
                 why: Update::Park, ..
-            } => "ParkedLoadBalancer",
-            Self::Configure { .. } => "UpdatedLoadBalancer",
+            } => Event::ParkedLoadBalancer,
+            Self::Configure { .. } => Event::UpdatedLoadBalancer,
             Self::Mark {
                 why: MarkReason::Retain,
                 ..
-            } => "RetainedLoadBalancer",
+            } => Event::RetainedLoadBalancer,
             Self::Mark {
                 why: MarkReason::EndHold | MarkReason::RestoreMark,
                 ..
-            } => "MarkedLoadBalancer",
-            Self::Mark { .. } => "AdoptedLoadBalancer",
-            Self::Delete { .. } => "DeletingLoadBalancer",
+            } => Event::MarkedLoadBalancer,
+            Self::Mark { .. } => Event::AdoptedLoadBalancer,
+            Self::Delete { .. } => Event::DeletingLoadBalancer,
         };
-        Notice::normal(reason, format!("the cloud accepted a request to {self}"))
+        Notice::of(event, format!("the cloud accepted a request to {self}"))
     }
 }
 

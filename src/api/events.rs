@@ -1,0 +1,64 @@
+//! The events that no condition stands behind.
+
+macro_rules! events {
+    ($($kind:ident $name:ident on $object:ident: $advice:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Event {
+            $($name,)*
+        }
+
+        impl Event {
+            pub fn severity(self) -> Severity {
+                match self {
+                    $(Self::$name => Severity::$kind,)*
+                }
+            }
+
+            pub fn reason(self) -> &'static str {
+                match self {
+                    $(Self::$name => stringify!($name),)*
+                }
+            }
+        }
+
+        /// Each event with the kind of object that gets it and what it means, for the reference page.
+        pub const EVENTS: &[(Event, &str, &str)] = &[$((Event::$name, stringify!($object), $advice),)*];
+    };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Normal,
+    Warning,
+}
+
+events! {
+    Warning MirrorEdited on Service: "A setting was written on the mirror, and removed. Annotate the Service instead.",
+    Warning NameTaken on Service: "A declared L4Balancer has the Service's name. Rename one, or use `mooring.dev/balancer`.",
+    Warning BalancerNotFound on Service: "The L4Balancer that `mooring.dev/balancer` names is missing, or has no listener for this Service. A balancer of the Service's own stays until it has.",
+    Warning SyncLoadBalancerFailed on Service: "Kubernetes refused a write, for example under a ResourceQuota. The message has its reason.",
+    Normal DeletedLoadBalancer on Service: "The Service no longer has a balancer of its own.",
+
+    Warning IgnoredAnnotation on L4Balancer: "The key is unknown, holds another provider's ID, or is a setting on a Service that shares a balancer. The message says which.",
+    Warning Drifted on L4Balancer: "Someone edited the balancer in the cloud, and it is put back. To edit by hand, pause it first.",
+    Warning AddressChanged on L4Balancer: "The balancer was deleted in the cloud, and is made again. Update DNS.",
+    Normal CreatingLoadBalancer on L4Balancer: "The cloud accepted a create.",
+    Normal EnsuredLoadBalancer on L4Balancer: "The balancer's address is published.",
+    Normal UpdatedLoadBalancer on L4Balancer: "The cloud accepted a change of listeners, backends or settings.",
+    Normal ParkedLoadBalancer on L4Balancer: "Listeners were pointed at a closed port, because their node port was released or the balancer is being retained.",
+    Normal AdoptedLoadBalancer on L4Balancer: "An existing balancer was taken over, adopted, inherited or regained.",
+    Normal MarkedLoadBalancer on L4Balancer: "A removed mark was put back, or a take-over's hold was ended.",
+    Normal RetainedLoadBalancer on L4Balancer: "The balancer outlives its object, and stays billed.",
+    Normal DeletingLoadBalancer on L4Balancer: "The cloud accepted a delete.",
+
+    Warning ServerNotFound on Node: "The node keeps its taint. Give a server its name, or start the kubelet with that server's `--provider-id`.",
+    Warning ServerAmbiguous on Node: "The node keeps its taint. Leave its name to one server, or start the kubelet with `--provider-id`.",
+    Warning InvalidNodeIP on Node: "Set the kubelet's `--node-ip` to one of the addresses in the message.",
+    Warning ForeignProviderID on Node: "The node belongs to another provider, and is left to it.",
+    Warning AccountUnproven on Node: "The account holds none of the cluster's servers, so no Node is deleted, and none is matched by its name. Check the credentials. If they are right, delete the Nodes whose servers have gone or whose provider IDs are mistyped.",
+    Warning DeletionDeferred on Node: "`--max-node-deletions` is reached. The node goes when the cap has room again.",
+    Warning CloudError on Node: "The cloud could not be asked. Nothing is concluded from that.",
+    Warning FailedToCreateRoute on Node: "The message says why: most often a pod CIDR outside `--cluster-cidr`.",
+    Normal Synced on Node: "The node is initialised.",
+    Normal DeletingNode on Node: "Its server no longer exists.",
+}
