@@ -236,3 +236,32 @@ async fn with_a_class_it_fits_a_restricted_namespace_and_has_few_rights() {
         .wait_for("lease", &lease, "a renewal", renewed)
         .await;
 }
+
+#[tokio::test]
+async fn a_crd_that_was_applied_by_hand_is_left_alone_or_taken_over() {
+    let plane = ControlPlane::start_bare().await;
+    plane.install_crd().await;
+    let helm = async |option: &str| {
+        let mut helm = Command::new("helm");
+        helm.args(["upgrade", "--install", "mooring", "--namespace=kube-system"])
+            .arg(repository_path("charts/mooring"))
+            .args(["--set=provider=serverscom,existingSecret=keys", option])
+            .env("KUBECONFIG", plane.admin_kubeconfig());
+        run(helm, b"").await
+    };
+    let owner = async || {
+        let crd = ["get", "crd", "l4balancers.mooring.dev", "-o"];
+        let release = r"jsonpath={.metadata.annotations.meta\.helm\.sh/release-name}";
+        plane
+            .kubectl(&[&crd[..], &[release]].concat())
+            .await
+            .success()
+    };
+
+    let refused = helm("--set=crd.install=true").await;
+    assert!(refused.stderr.contains("ownership"), "{refused:?}");
+    helm("--set=crd.install=false").await.success();
+    assert_eq!(owner().await, "");
+    helm("--take-ownership").await.success();
+    assert_eq!(owner().await, "mooring");
+}
