@@ -190,7 +190,6 @@ impl Api {
         if !query.is_empty() {
             url.query_pairs_mut().extend_pairs(query);
         }
-
         Request::builder()
             .method(method)
             .uri(url.as_str())

@@ -195,7 +195,6 @@ impl<'a> Round<'a> {
     async fn write(&mut self, write: &Write) -> providers::Result<()> {
         let reads_since = self.began - self.need.max_age;
         let mut reply = self.context.cloud.write(write, reads_since).await;
-
         match (&mut reply, write) {
             // Their owner must be read again first. A retry at the first free request would spend
             // it on that read, and be throttled again.

@@ -27,7 +27,6 @@ pub enum Read {
     Confirm(String),
     /// From a list of servers that is begun now.
     Account,
-
     ListBegunNow,
     HostKey(Arc<Balancer>),
     Detail {
