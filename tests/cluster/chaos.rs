@@ -119,6 +119,8 @@ async fn no_address_changes_and_no_balancer_leaks_whatever_fails() {
     let replicas = &mut [replica(&bed).await, replica(&bed).await];
     let mut churn = Churn::default();
     bed.admin.apply(&service("anchor", json!({}))).await;
+    // A first address waits for the balancer to be in step, which the churn could put off to the end.
+    bed.admin.wait_for_address("anchor").await;
     churn.turn(&bed).await;
     churn.await_create(&bed, replicas).await;
 
