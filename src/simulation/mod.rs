@@ -2,6 +2,7 @@
 //! the API server and the cloud's simulator. A seed fixes everything that happens.
 
 mod budget;
+mod golden;
 mod history;
 mod kube;
 mod referee;

@@ -25,7 +25,7 @@ use super::{
 use crate::{
     api::{
         names,
-        objects::{Key, Kind, L4Balancer, Meta, Node, Service},
+        objects::{EndpointSlice, Key, Kind, L4Balancer, Meta, Node, Service},
         spec::DeletionPolicy,
     },
     controllers::{
@@ -37,6 +37,7 @@ use crate::{
     runtime::{clock::Clock, fence::Fence, lock},
 };
 
+pub const TRUSTED_NAMESPACE: &str = "infra";
 const WRONG_TOKEN: &str = "token-of-another-account";
 
 #[derive(Clone, Default)]
@@ -179,7 +180,7 @@ async fn mooring(links: Arc<Links>) {
         cluster_name: "kubernetes".into(),
         inherit_from: links.inherit_from.clone(),
         class: None,
-        trusted_namespaces: Vec::new(),
+        trusted_namespaces: vec![TRUSTED_NAMESPACE.into()],
         deletion_policy: DeletionPolicy::Delete,
     };
     let options = Options {
@@ -240,6 +241,7 @@ fn deliver(cache: &Cache, (kind, key, object): Change) {
         Kind::L4Balancer => typed::<L4Balancer>(cache, &key, object),
         Kind::Service => typed::<Service>(cache, &key, object),
         Kind::Node => typed::<Node>(cache, &key, object),
+        Kind::EndpointSlice => typed::<EndpointSlice>(cache, &key, object),
         _ => {}
     }
 }

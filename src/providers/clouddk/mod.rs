@@ -4,6 +4,8 @@ mod balancers;
 mod catalogue;
 mod client;
 mod former;
+#[cfg(test)]
+mod golden;
 mod keys;
 mod label;
 mod machine;

@@ -1,6 +1,8 @@
 //! Balancers as HAProxy processes on this machine, and routes in its kernel's table.
 
 mod balancers;
+#[cfg(test)]
+mod golden;
 mod instance;
 mod processes;
 mod routes;
