@@ -152,7 +152,7 @@ pub fn fields() -> Vec<(String, Value)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::annotations::{HOST_KEY, PROXY_PORTS, TABLE};
+    use crate::api::annotations::{PROXY_PORTS, SETTINGS};
 
     #[test]
     fn every_field_has_a_description() {
@@ -174,9 +174,9 @@ mod tests {
             .filter(|(path, schema)| path == "nodeSelector" || schema["type"] != "object")
             .map(|(path, _)| path)
             .collect();
-        settings.extend([HOST_KEY.into(), PROXY_PORTS.into()]);
+        settings.push(PROXY_PORTS.into());
         settings.sort();
-        let mut table: Vec<_> = TABLE.iter().map(|annotation| annotation.field).collect();
+        let mut table: Vec<_> = SETTINGS.iter().map(|annotation| annotation.field).collect();
         table.sort_unstable();
         assert_eq!(settings, table);
     }

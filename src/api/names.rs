@@ -9,7 +9,6 @@ pub const UPSTREAM_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanu
 
 pub const MIRROR_LABEL: &str = "mooring.dev/service";
 pub const BALANCER_ANNOTATION: &str = "mooring.dev/balancer";
-pub const ACCEPT_HOST_KEY: &str = "mooring.dev/accept-host-key";
 
 pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";

@@ -6,9 +6,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    annotations::{self, Annotation, HOST_KEY, PROXY_PORTS, TABLE},
+    annotations::{PROXY_PORTS, SETTINGS, Table},
     spec::{Protocol, Settings},
     validate::{self, Problem, quoted},
+    values::Parsed,
 };
 
 /// What could be read. A field that could not is unset, and has a problem.
@@ -18,7 +19,9 @@ pub struct Resolved {
     #[serde(flatten)]
     pub settings: Settings,
     pub proxy_protocol_ports: Option<Vec<(u16, Option<Protocol>)>>,
-    pub accept_host_key: Option<String>,
+    /// The values of the annotations that the provider declares for itself, by key.
+    #[serde(skip)]
+    pub provider_annotations: BTreeMap<String, String>,
     #[serde(skip)]
     pub problems: Vec<Problem>,
     #[serde(skip)]
@@ -41,15 +44,17 @@ impl Resolved {
 }
 
 /// `spec` is the spec as stored, so that one bad field does not hide the others. Without
-/// the `id_annotations` of a provider, every annotation counts.
+/// the name of a `provider`, every annotation counts.
 pub fn resolve(
     spec: &Value,
     annotations: &BTreeMap<String, String>,
-    id_annotations: Option<&[&str]>,
+    table: &Table,
+    provider: Option<&str>,
 ) -> Resolved {
+    let is_foreign = |key: &str| provider.is_some_and(|name| table.is_foreign_id(key, name));
     let mut problems = Vec::new();
     let mut merged = Value::Object(serde_json::Map::new());
-    for annotation in TABLE {
+    for annotation in SETTINGS {
         let outcome = match declared(spec, annotation.field) {
             Some(value) => validate::setting(annotation, value).map(Some),
             None if annotation.field == PROXY_PORTS
@@ -57,7 +62,10 @@ pub fn resolve(
             {
                 Ok(None)
             }
-            None => annotated(annotation, annotations, id_annotations),
+            None => {
+                let keys = table.keys_of(annotation).filter(|key| !is_foreign(key));
+                annotated(keys, annotation.parse, annotations)
+            }
         };
         match outcome {
             Ok(Some(value)) => {
@@ -69,6 +77,19 @@ pub fn resolve(
             Ok(None) => {}
             Err(message) => problems.push(Problem {
                 field: annotation.field,
+                message,
+            }),
+        }
+    }
+    let mut provider_annotations = BTreeMap::new();
+    for (owner, own) in table.provider_annotations() {
+        match annotated([own.key], own.parse, annotations) {
+            Ok(Some(value)) if provider.is_none_or(|name| name == owner) => {
+                provider_annotations.insert(own.key.into(), value);
+            }
+            Ok(_) => {}
+            Err(message) => problems.push(Problem {
+                field: own.key,
                 message,
             }),
         }
@@ -90,9 +111,10 @@ pub fn resolve(
     });
     let warnings = annotations
         .keys()
-        .filter_map(|key| warning(key, id_annotations))
+        .filter_map(|key| warning(key, table, is_foreign(key)))
         .collect();
     Resolved {
+        provider_annotations,
         problems,
         warnings,
         ..resolved
@@ -104,28 +126,24 @@ fn declared<'a>(spec: &'a Value, field: &str) -> Option<&'a Value> {
         .split('.')
         .try_fold(spec, |parent, key| parent.get(key))?;
     let unset = value.is_null() || value.as_array().is_some_and(Vec::is_empty);
-    (!unset && field != PROXY_PORTS && field != HOST_KEY).then_some(value)
+    (!unset && field != PROXY_PORTS).then_some(value)
 }
 
-fn annotated(
-    annotation: &Annotation,
+fn annotated<T: PartialEq>(
+    keys: impl IntoIterator<Item = &'static str>,
+    parse: fn(&str) -> Parsed<T>,
     annotations: &BTreeMap<String, String>,
-    id_annotations: Option<&[&str]>,
-) -> Result<Option<Value>, String> {
-    let mut found: Option<(&str, &str, Value)> = None;
-    for key in annotation
-        .keys
-        .iter()
-        .filter(|key| applies(key, id_annotations))
-    {
+) -> Result<Option<T>, String> {
+    let mut found: Option<(&str, &str, T)> = None;
+    for key in keys {
         let Some(text) = annotations
-            .get(*key)
+            .get(key)
             .map(|text| text.trim())
             .filter(|text| !text.is_empty())
         else {
             continue;
         };
-        let value = (annotation.parse)(text)
+        let value = parse(text)
             .map_err(|allowed| format!("annotation {key}: {} is not {allowed}", quoted(text)))?;
         match &found {
             Some((first, first_text, first_value)) if *first_value != value => {
@@ -140,18 +158,14 @@ fn annotated(
     Ok(found.map(|(_, _, value)| value))
 }
 
-fn applies(key: &str, id_annotations: Option<&[&str]>) -> bool {
-    !annotations::SERVERSCOM_IDS.contains(&key)
-        || id_annotations.is_none_or(|own| own.contains(&key))
-}
-
-fn warning(key: &str, id_annotations: Option<&[&str]>) -> Option<String> {
-    if !applies(key, id_annotations) {
+fn warning(key: &str, table: &Table, is_foreign: bool) -> Option<String> {
+    if is_foreign {
         return Some(format!(
             "annotation {key} holds another provider's ID, and is ignored"
         ));
     }
-    annotations::suggestion(key)
+    table
+        .suggestion(key)
         .map(|known| format!("annotation {key} is unknown: did you mean {known}?"))
 }
 

@@ -35,8 +35,9 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backends: Option<Backends>,
     /// The pinned fingerprint of the machine's SSH host key.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub host_key: Option<String>,
+    // The stored name is that of its first use. Only the provider reads the value.
+    #[serde(rename = "hostKey", skip_serializing_if = "Option::is_none")]
+    pub provider_state: Option<String>,
     /// What Mooring needs in order to resume its work after a restart.
     #[serde(default, skip_serializing_if = "is_default")]
     pub progress: Progress,

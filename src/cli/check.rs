@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{
-        annotations, names,
+        names,
         objects::{Key, Kind, L4Balancer, Meta, Service},
         settings,
         spec::Listener,
@@ -24,7 +24,7 @@ use crate::{
         wish::{idle_annotations, service_notes, tuning, unsupported},
         world::is_trusted,
     },
-    providers::DRIVERS,
+    providers::{self, DRIVERS},
 };
 
 pub fn run(flags: &Flags, paths: &[PathBuf]) -> anyhow::Result<ExitCode> {
@@ -115,7 +115,7 @@ impl Review<'_> {
             let idle = meta
                 .annotations
                 .keys()
-                .find(|key| annotations::concerns_us(key));
+                .find(|key| providers::annotations().concerns_us(key));
             return self
                 .warnings
                 .extend(idle.map(|key| format!("annotation {key} has no effect: {why}")));
@@ -139,7 +139,8 @@ impl Review<'_> {
             }
             None => {}
             Some(name) => {
-                self.warnings.extend(idle_annotations(service));
+                self.warnings
+                    .extend(idle_annotations(providers::annotations(), service));
                 let shared = self.declared.get(&meta.key().sibling(&name));
                 if shared.is_some_and(|shared| !shared.fronts(&meta.name)) {
                     self.warnings.push(format!(
@@ -151,11 +152,9 @@ impl Review<'_> {
     }
 
     fn balancer(&mut self, meta: &Meta, spec: &Value) {
-        let provider = self
-            .flags
-            .cloud_provider
-            .map(|it| it.capabilities.id_annotations);
-        let resolved = settings::resolve(spec, &meta.annotations, provider);
+        let provider = self.flags.cloud_provider.map(|it| it.capabilities.name);
+        let resolved =
+            settings::resolve(spec, &meta.annotations, providers::annotations(), provider);
         let listeners = validate::listeners(spec);
         let problems = resolved.problems.into_iter().map(|problem| problem.message);
         for problem in problems

@@ -20,7 +20,7 @@ use crate::{
         cluster::{ApiServer, client::Remote},
     },
     plan::world::Policy,
-    providers::{Driver, Provider, Setup, credential::Environment, http::Network},
+    providers::{self, Driver, Provider, Setup, credential::Environment, http::Network},
     runtime::{clock::Clock, fence::Fence},
 };
 
@@ -103,6 +103,7 @@ pub const CRD_CURE: &str = "run helm upgrade --install, or kubectl apply --serve
 fn policy(flags: &Flags, driver: &Driver, cluster: &str) -> Policy {
     Policy {
         capabilities: driver.capabilities,
+        annotations: providers::annotations(),
         cluster: cluster.into(),
         cluster_name: flags.cluster_name.clone(),
         inherit_from: flags

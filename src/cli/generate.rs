@@ -7,12 +7,14 @@ use anyhow::Context;
 use super::flags;
 use crate::{
     api::{
-        annotations::{HOST_KEY, PROXY_PORTS, TABLE},
+        annotations::{PROXY_PORTS, SETTINGS},
         conditions::REASONS,
         crd,
         events::EVENTS,
         names,
+        values::Parsed,
     },
+    providers::{self, DRIVERS},
     runtime::metrics::metrics,
 };
 
@@ -67,30 +69,36 @@ fn annotations() -> anyhow::Result<String> {
         - A spec field beats an annotation. Two annotations that disagree are an error.\n\
         - Letter case and spaces around a value do not matter, and an empty value is unset.\n\
         - With a bad value, no balancer is created; a live one keeps its last good settings.\n\
-        - A setting that the provider lacks is reported as `Degraded`.\n\
-        - `servers.com/load-balancer-location-id` and `servers.com/cluster-id` count only on servers.com.\n\n\
-        | Annotation, then its aliases | Spec field | Value | Meaning |\n|---|---|---|---|\n",
+        - A setting that the provider lacks is reported as `Degraded`.\n",
     );
-    for annotation in TABLE {
-        let keys: Vec<_> = annotation
-            .keys
-            .iter()
-            .map(|key| format!("`{key}`"))
-            .collect();
+    for driver in DRIVERS {
+        let ids = driver.annotations.id_aliases.iter();
+        let ids: Vec<_> = ids.map(|(_, key)| format!("`{key}`")).collect();
+        if !ids.is_empty() {
+            writeln!(
+                page,
+                "- {} count only on {}.",
+                ids.join(" and "),
+                driver.title
+            )?;
+        }
+    }
+    page +=
+        "\n| Annotation, then its aliases | Spec field | Value | Meaning |\n|---|---|---|---|\n";
+    let table = providers::annotations();
+    for annotation in SETTINGS {
+        let keys = table.keys_of(annotation).map(|key| format!("`{key}`"));
+        let keys = keys.collect::<Vec<_>>().join("<br>");
         let field = match annotation.field {
-            HOST_KEY | PROXY_PORTS => String::new(),
+            PROXY_PORTS => String::new(),
             field => format!("`{field}`"),
         };
-        // A parser's error is the list of what it allows.
-        let allowed = (annotation.parse)("\0")
-            .err()
-            .context("a parser takes anything")?;
-        writeln!(
-            page,
-            "| {} | {field} | {allowed} | {} |",
-            keys.join("<br>"),
-            annotation.meaning
-        )?;
+        let (allowed, meaning) = (allowed(annotation.parse)?, annotation.meaning);
+        writeln!(page, "| {keys} | {field} | {allowed} | {meaning} |")?;
+    }
+    for (_, own) in table.provider_annotations() {
+        let (key, allowed, meaning) = (own.key, allowed(own.parse)?, own.meaning);
+        writeln!(page, "| `{key}` |  | {allowed} | {meaning} |")?;
     }
     let meaning = "On a Service: be served by this declared L4Balancer, and get no mirror.";
     writeln!(
@@ -99,6 +107,11 @@ fn annotations() -> anyhow::Result<String> {
         names::BALANCER_ANNOTATION
     )?;
     Ok(page)
+}
+
+/// A parser's error is the list of what it allows.
+fn allowed<T>(parse: fn(&str) -> Parsed<T>) -> anyhow::Result<String> {
+    parse("\0").err().context("a parser takes anything")
 }
 
 fn fields() -> anyhow::Result<String> {

@@ -84,6 +84,15 @@ pub struct Detail {
     pub health: BTreeMap<SocketAddr, bool>,
 }
 
+/// What the core carries for a provider without reading it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ProviderData {
+    /// The last `Error::NewState` for this balancer. Users can read it, so it holds no secret.
+    pub state: Option<String>,
+    /// The parsed values of the annotations that the provider declares for itself, by key.
+    pub annotations: BTreeMap<String, String>,
+}
+
 /// What a write asks for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Order {

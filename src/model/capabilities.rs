@@ -18,12 +18,8 @@ pub struct Capabilities {
     pub http_health_checks: bool,
     pub dedicated_clusters: bool,
     pub locations: bool,
-    /// It is reached over SSH, so its host key is pinned.
-    pub host_keys: bool,
     /// The kinds of node address that a balancer can reach, best first.
     pub backend_addresses: &'static [AddressKind],
-    /// The annotations that hold this provider's IDs, and mean nothing on another.
-    pub id_annotations: &'static [&'static str],
     /// The name that the provider's former CCM gives a balancer.
     pub former_name: Option<fn(cluster_name: &str, service_uid: &str) -> String>,
     /// The shortest time between two looks at one balancer's health.

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::api::conditions::Reason;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// The text goes into statuses and events, so it never holds a credential.
@@ -28,8 +30,12 @@ pub enum Error {
     /// It may or may not have been done.
     #[error("{0}")]
     Unknown(String),
-    #[error("the machine presents the host key {presented}, which is not the pinned one")]
-    HostKeyChanged { presented: String },
+    /// Nothing was done: keep this as the balancer's `ProviderData::state`, and call again.
+    #[error("the provider has new state to keep")]
+    NewState(String),
+    /// Nothing was done, and nothing will be until a person acts. The message says how.
+    #[error("{message}")]
+    NeedsUser { reason: Reason, message: String },
 }
 
 impl Error {

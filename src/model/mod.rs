@@ -8,7 +8,7 @@ pub mod error;
 mod inventory;
 mod server;
 
-pub use balancer::{Balancer, Detail, Identity, Mark, Order, Owner, State};
+pub use balancer::{Balancer, Detail, Identity, Mark, Order, Owner, ProviderData, State};
 pub use capabilities::Capabilities;
 pub use config::{Backend, Config, Listener, Tuning};
 pub use inventory::Inventory;

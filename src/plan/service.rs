@@ -10,7 +10,7 @@ use super::{
     world::{Policy, World},
 };
 use crate::api::{
-    annotations, conditions,
+    conditions,
     events::Event,
     names,
     objects::{Ingress, IngressPort, Key, L4Balancer, Port, Service},
@@ -152,7 +152,7 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
             steps.extend(
                 mirror
                     .is_none()
-                    .then(|| Step::CreateMirror(new_mirror(service))),
+                    .then(|| Step::CreateMirror(new_mirror(policy, service))),
             );
         }
         Stance::Moving => {
@@ -162,7 +162,8 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
             );
             steps.push(Step::Warn(Notice::of(Event::BalancerNotFound, message)));
             steps.extend(
-                (finalized && namesake.is_none()).then(|| Step::CreateMirror(new_mirror(service))),
+                (finalized && namesake.is_none())
+                    .then(|| Step::CreateMirror(new_mirror(policy, service))),
             );
             if mirror.is_none() && !finalized && !service.status.load_balancer.ingress.is_empty() {
                 steps.push(Step::Withdraw(others_conditions(service)));
@@ -188,7 +189,7 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
             let message = format!("spec.{field} is removed from the mirror, which follows this Service: annotate the Service instead");
             Step::Warn(Notice::of(Event::MirrorEdited, message))
         }));
-        let repairs = live_mirror.map(|mirror| mirror_repairs(service, mirror));
+        let repairs = live_mirror.map(|mirror| mirror_repairs(policy, service, mirror));
         steps.extend(
             repairs
                 .filter(|repairs| !repairs.is_empty())
@@ -240,9 +241,9 @@ pub fn mirror_spec(service: &Service) -> Value {
     })
 }
 
-fn mirror_annotations(service: &Service) -> BTreeMap<String, String> {
+fn mirror_annotations(policy: &Policy, service: &Service) -> BTreeMap<String, String> {
     let mut copied = service.metadata.annotations.clone();
-    copied.retain(|key, _| annotations::is_setting(key));
+    copied.retain(|key, _| policy.annotations.is_setting(key));
     copied
 }
 
@@ -251,7 +252,7 @@ fn owner_reference(service: &Service) -> Value {
     json!({"apiVersion": "v1", "kind": "Service", "name": meta.name, "uid": meta.uid, "controller": true})
 }
 
-fn new_mirror(service: &Service) -> Value {
+fn new_mirror(policy: &Policy, service: &Service) -> Value {
     json!({
         "apiVersion": names::API_VERSION,
         "kind": "L4Balancer",
@@ -259,7 +260,7 @@ fn new_mirror(service: &Service) -> Value {
             "name": service.metadata.name,
             "namespace": service.metadata.namespace,
             "labels": {names::MIRROR_LABEL: service.metadata.name},
-            "annotations": mirror_annotations(service),
+            "annotations": mirror_annotations(policy, service),
             "finalizers": [names::FINALIZER],
             "ownerReferences": [owner_reference(service)],
         },
@@ -267,10 +268,14 @@ fn new_mirror(service: &Service) -> Value {
     })
 }
 
-fn mirror_repairs(service: &Service, mirror: &L4Balancer) -> Vec<(&'static str, Value)> {
+fn mirror_repairs(
+    policy: &Policy,
+    service: &Service,
+    mirror: &L4Balancer,
+) -> Vec<(&'static str, Value)> {
     let mut annotations = mirror.metadata.annotations.clone();
-    annotations.retain(|key, _| !annotations::is_setting(key));
-    annotations.extend(mirror_annotations(service));
+    annotations.retain(|key, _| !policy.annotations.is_setting(key));
+    annotations.extend(mirror_annotations(policy, service));
     let mut owners = mirror.metadata.owner_references.clone();
     if !owners
         .iter()

@@ -12,7 +12,7 @@ use super::{
 use crate::api::{
     names,
     objects::{Key, L4Balancer, Service},
-    settings::{self, Resolved},
+    settings::Resolved,
     spec::DeletionPolicy,
 };
 
@@ -82,11 +82,7 @@ impl Subject {
         let meta = self.service.as_deref().map(|service| &service.metadata);
         let meta = meta.or(self.object.as_ref().map(|object| &object.metadata));
         let annotations = meta.map_or(&none, |meta| &meta.annotations);
-        settings::resolve(
-            &self.spec(),
-            annotations,
-            Some(policy.capabilities.id_annotations),
-        )
+        policy.resolve(&self.spec(), annotations)
     }
 
     /// Whether its object is being deleted only because the CRD is, or was. `installed` is when the

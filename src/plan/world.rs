@@ -2,11 +2,15 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use serde_json::Value;
+
 use super::members::Members;
 use crate::{
     api::{
+        annotations::Table,
         names,
         objects::{Key, L4Balancer, Node, Service},
+        settings::{self, Resolved},
         spec::DeletionPolicy,
     },
     model::{Capabilities, Identity},
@@ -15,6 +19,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub capabilities: &'static Capabilities,
+    pub annotations: &'static Table,
     /// The UID of `kube-system`.
     pub cluster: String,
     pub cluster_name: String,
@@ -31,6 +36,15 @@ impl Policy {
             namespace: key.namespace.clone(),
             name: key.name.clone(),
         }
+    }
+
+    pub fn resolve(&self, spec: &Value, annotations: &BTreeMap<String, String>) -> Resolved {
+        settings::resolve(
+            spec,
+            annotations,
+            self.annotations,
+            Some(self.capabilities.name),
+        )
     }
 
     pub fn trusts(&self, namespace: &str) -> bool {

@@ -2,30 +2,44 @@
 
 mod clouddk;
 pub mod credential;
-
 pub mod http;
 mod local;
+mod options;
 mod serverscom;
 #[cfg(test)]
 mod tests;
 mod traits;
 
-use std::{path::PathBuf, sync::Arc};
-
-use ipnet::Ipv4Net;
+use std::sync::{Arc, LazyLock};
 
 pub use crate::model::error::{Error, Result, one_line};
+pub use options::Options;
 pub use traits::{Balancers, Listing, Priority, Routes, Servers};
 
 use crate::{
+    api::annotations::{Extension, Table},
     model::Capabilities,
     runtime::fence::{Fence, NotLeader},
 };
 
 pub const DRIVERS: &[Driver] = &[serverscom::DRIVER, clouddk::DRIVER, local::DRIVER];
 
+/// The annotations of all providers, whichever is in use.
+pub fn annotations() -> &'static Table {
+    static TABLE: LazyLock<Table> = LazyLock::new(|| {
+        let extension = |driver: &Driver| (driver.capabilities.name, driver.annotations);
+        DRIVERS.iter().map(extension).collect()
+    });
+    &TABLE
+}
+
 pub struct Driver {
+    /// The provider's name in prose.
+    pub title: &'static str,
     pub capabilities: &'static Capabilities,
+    pub annotations: &'static Extension,
+    /// Adds the provider's own flags, which `Options::own` gives back.
+    pub flags: fn(clap::Command) -> clap::Command,
     /// Checks the provider's settings and sends nothing. The error is one line that names the
     /// setting at fault.
     pub connect: fn(&Setup) -> anyhow::Result<Provider>,
@@ -44,19 +58,6 @@ pub struct Setup {
     pub environment: credential::Environment,
     pub transport: Arc<dyn http::Transport>,
     pub fence: Fence,
-}
-
-#[derive(Clone, Debug, clap::Args)]
-pub struct Options {
-    /// The percentage of a metered API's request limit that background checks may use
-    #[arg(long, value_name = "PERCENT", default_value_t = 10, value_parser = clap::value_parser!(u8).range(1..=50))]
-    pub sweep_share: u8,
-    /// Where the local provider takes balancers' addresses from
-    #[arg(long, value_name = "CIDR", default_value = "127.80.0.0/16")]
-    pub local_address_pool: Ipv4Net,
-    /// Where the local provider keeps its state [default: ~/.local/state/mooring]
-    #[arg(long, value_name = "DIR")]
-    pub local_state_dir: Option<PathBuf>,
 }
 
 impl From<NotLeader> for Error {

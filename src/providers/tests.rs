@@ -50,11 +50,7 @@ impl Setup {
     pub fn with_defaults(variables: &[(&str, &str)], transport: Arc<dyn Transport>) -> Self {
         let owned = |&(name, value): &(&str, &str)| (name.into(), value.into());
         Self {
-            options: Options {
-                sweep_share: 10,
-                local_address_pool: Ipv4Net::default(),
-                local_state_dir: None,
-            },
+            options: Options::parse(&[]),
             environment: variables.iter().map(owned).collect(),
             transport,
             fence: Fence::open(),
@@ -94,4 +90,15 @@ async fn after_a_429_nothing_is_sent_until_the_time_that_it_names() {
             assert_eq!(script.requests.load(Ordering::Relaxed), requests);
         }
     }
+}
+
+#[test]
+fn every_alias_names_a_setting_and_no_key_is_declared_twice() {
+    for extension in DRIVERS.iter().map(|driver| driver.annotations) {
+        for (field, key) in extension.aliases.iter().chain(extension.id_aliases) {
+            assert_eq!(annotations().field_of(key), Some(*field), "{key}");
+        }
+    }
+    let mut seen = std::collections::BTreeSet::new();
+    assert_eq!(annotations().keys().find(|key| !seen.insert(*key)), None);
 }

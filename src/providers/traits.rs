@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::Result;
-use crate::model::{Balancer, Detail, Mark, Order, Route, Server};
+use crate::model::{Balancer, Detail, Mark, Order, ProviderData, Route, Server};
 
 /// Who is waiting for a read. Writes always count as `Change`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,7 +34,7 @@ pub struct Listing<T> {
     pub cost: u32,
 }
 
-/// `host_key` is the pinned fingerprint; providers without host keys get `None`.
+/// Only `inspect` and `configure`, which are given the state, may answer `Error::NewState`.
 #[async_trait]
 pub trait Balancers: Send + Sync {
     /// Every balancer of the account, whoever owns it, and nothing that is not a balancer.
@@ -47,7 +47,7 @@ pub trait Balancers: Send + Sync {
     async fn inspect(
         &self,
         balancer: &Balancer,
-        host_key: Option<&str>,
+        data: &ProviderData,
         priority: Priority,
     ) -> Result<Detail>;
 
@@ -58,7 +58,7 @@ pub trait Balancers: Send + Sync {
     async fn configure(
         &self,
         balancer: &Balancer,
-        host_key: Option<&str>,
+        data: &ProviderData,
         order: &Order,
     ) -> Result<Detail>;
 
@@ -68,11 +68,6 @@ pub trait Balancers: Send + Sync {
 
     /// Succeeds once the cloud has accepted the deletion. The list may lag.
     async fn delete(&self, balancer: &Balancer) -> Result<()>;
-
-    /// The fingerprint that the machine presents, learnt without logging in.
-    async fn host_key(&self, _balancer: &Balancer) -> Result<Option<String>> {
-        Ok(None)
-    }
 
     /// The time that background work must leave between its requests. Zero if they are free.
     fn pace(&self) -> Duration {

@@ -176,6 +176,7 @@ async fn mooring(links: Arc<Links>) {
     setup.environment.read_file = Arc::new(move |_| Ok(secret.token().into()));
     let policy = Policy {
         capabilities: driver.capabilities,
+        annotations: providers::annotations(),
         cluster: links.kube.id.clone(),
         cluster_name: "kubernetes".into(),
         inherit_from: links.inherit_from.clone(),
@@ -231,7 +232,7 @@ fn deliver(cache: &Cache, (kind, key, object): Change) {
         match object {
             Some(object) => {
                 let mut object = <T as Deserialize>::deserialize(&*object).unwrap();
-                object.trim();
+                object.trim(providers::annotations());
                 cache.apply(object);
             }
             None => cache.remove::<T>(key),

@@ -19,7 +19,7 @@ fn salvage<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Status, D::Erro
     let raw = Value::deserialize(deserializer)?;
     Ok(Status::deserialize(&raw).unwrap_or_else(|_| Status {
         id: raw["id"].as_str().map(Into::into),
-        host_key: raw["hostKey"].as_str().map(Into::into),
+        provider_state: raw["hostKey"].as_str().map(Into::into),
         ..Status::default()
     }))
 }

@@ -16,6 +16,8 @@ pub use endpoints::EndpointSlice;
 pub use node::{AddressKind, Node, NodeAddress, Taint};
 pub use service::{Ingress, IngressPort, Port, Service};
 
+use super::annotations::Table;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     L4Balancer,
@@ -62,7 +64,7 @@ pub trait Object: DeserializeOwned + Clone + fmt::Debug + Send + Sync + 'static 
     fn meta(&self) -> &Meta;
 
     /// Drops what decoding could not skip and nothing reads.
-    fn trim(&mut self) {}
+    fn trim(&mut self, _annotations: &Table) {}
 }
 
 /// The namespace is empty for a cluster-wide object.

@@ -3,7 +3,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::{Kind, Meta, Object};
-use crate::api::names;
+use crate::api::{annotations::Table, names};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -80,7 +80,7 @@ impl Object for Node {
         &self.metadata
     }
 
-    fn trim(&mut self) {
+    fn trim(&mut self, _: &Table) {
         let provided = self
             .metadata
             .annotations

@@ -3,7 +3,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use super::{Kind, Meta, Object};
-use crate::api::{annotations, names, spec::Protocol};
+use crate::api::{annotations::Table, names, spec::Protocol};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -92,7 +92,7 @@ impl Object for Service {
         &self.metadata
     }
 
-    fn trim(&mut self) {
+    fn trim(&mut self, annotations: &Table) {
         // Only these types are allotted their node ports. Any other may name a stranger's.
         if !self.is_load_balancer() && self.spec.kind != "NodePort" {
             self.spec
@@ -104,7 +104,7 @@ impl Object for Service {
         self.metadata.owner_references = Vec::new();
         self.metadata
             .annotations
-            .retain(|key, _| annotations::concerns_us(key));
+            .retain(|key, _| annotations.concerns_us(key));
     }
 }
 

@@ -1,13 +1,40 @@
 use serde_json::json;
 
 use super::*;
-use crate::api::{seconds::Seconds, spec::Algorithm};
+use crate::api::{
+    annotations::{Extension, ProviderAnnotation},
+    seconds::Seconds,
+    spec::Algorithm,
+    values,
+};
+
+const ACME: Extension = Extension {
+    prefixes: &["acme.example/"],
+    aliases: &[
+        ("algorithm", "acme.example/algorithm"),
+        ("proxyProtocol", "acme.example/proxy-protocol"),
+    ],
+    id_aliases: &[("dedicatedCluster", "acme.example/cluster-id")],
+    own: &[ProviderAnnotation {
+        key: "acme.example/rack",
+        parse: values::identifier,
+        meaning: "",
+    }],
+};
+
+fn table() -> Table {
+    Table::from_iter([("acme", &ACME)])
+}
 
 fn read(spec: Value, pairs: &[(&str, &str)]) -> Resolved {
+    read_on("another", spec, pairs)
+}
+
+fn read_on(provider: &str, spec: Value, pairs: &[(&str, &str)]) -> Resolved {
     let annotations = pairs
         .iter()
         .map(|(key, value)| (key.to_string(), value.to_string()));
-    resolve(&spec, &annotations.collect(), Some(&[]))
+    resolve(&spec, &annotations.collect(), &table(), Some(provider))
 }
 
 #[test]
@@ -21,10 +48,7 @@ fn values_are_read_as_people_type_them() {
         );
     }
     for text in ["leastconn", "Least-Connections", "LEAST_CONN"] {
-        let resolved = read(
-            json!({}),
-            &[("kubernetes.cloud.dk/load-balancer-algorithm", text)],
-        );
+        let resolved = read(json!({}), &[("acme.example/algorithm", text)]);
         assert_eq!(
             resolved.settings.algorithm,
             Some(Algorithm::LeastConnections),
@@ -90,7 +114,7 @@ fn a_doubtful_source_range_is_an_error_and_never_allows_all() {
 fn a_spec_field_beats_annotations_and_annotations_must_agree() {
     let pairs = [
         ("mooring.dev/proxy-protocol", "true"),
-        ("servers.com/proxy-protocol", "false"),
+        ("acme.example/proxy-protocol", "false"),
     ];
     assert!(
         read(json!({}), &pairs).problems[0]
@@ -101,7 +125,7 @@ fn a_spec_field_beats_annotations_and_annotations_must_agree() {
     assert!(declared.problems.is_empty() && !declared.proxy_protocol(80, Protocol::Tcp));
     let agreeing = [
         ("mooring.dev/proxy-protocol", "true"),
-        ("servers.com/proxy-protocol", "True"),
+        ("acme.example/proxy-protocol", "True"),
     ];
     assert!(read(json!({}), &agreeing).proxy_protocol(80, Protocol::Tcp));
 }
@@ -121,13 +145,34 @@ fn proxy_protocol_ports_limit_the_header_to_those_ports() {
 fn unknown_and_foreign_annotations_only_warn() {
     let pairs = [
         ("mooring.dev/algoritm", "x"),
-        ("servers.com/cluster-id", "abc"),
+        ("acme.example/cluster-id", "abc"),
         ("example.com/a", "b"),
     ];
     let resolved = read(json!({}), &pairs);
     assert!(resolved.problems.is_empty() && resolved.settings == Settings::default());
     assert_eq!(resolved.warnings.len(), 2);
-    assert!(resolved.warnings[0].ends_with("did you mean mooring.dev/algorithm?"));
+    assert!(resolved.warnings[1].ends_with("did you mean mooring.dev/algorithm?"));
+}
+
+#[test]
+fn an_id_counts_on_its_own_provider() {
+    let resolved = read_on("acme", json!({}), &[("acme.example/cluster-id", "abc")]);
+    assert_eq!(resolved.settings.dedicated_cluster.as_deref(), Some("abc"));
+    assert_eq!(resolved.warnings, [""; 0]);
+}
+
+#[test]
+fn a_providers_own_annotation_reaches_it_alone() {
+    let pairs = [("acme.example/rack", " r7 ")];
+    let own = read_on("acme", json!({}), &pairs).provider_annotations;
+    assert_eq!(own, [("acme.example/rack".into(), "r7".into())].into());
+    assert!(read(json!({}), &pairs).provider_annotations.is_empty());
+}
+
+#[test]
+fn a_providers_own_annotation_is_checked_on_every_provider() {
+    let resolved = read(json!({}), &[("acme.example/rack", "r 7")]);
+    assert!(resolved.unreadable("acme.example/rack").is_some());
 }
 
 #[test]
@@ -184,11 +229,12 @@ fn any_text_gives_a_problem_or_a_value_that_reads_back_as_a_spec_field() {
     ];
     let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..5_000 {
-        let annotation = &TABLE[rng.usize(..TABLE.len())];
+        let annotation = &SETTINGS[rng.usize(..SETTINGS.len())];
+        let key = table().keys_of(annotation).next().unwrap();
         let text: String = (0..rng.usize(..6))
             .map(|_| pieces[rng.usize(..pieces.len())])
             .collect();
-        let resolved = read(json!({}), &[(annotation.keys[0], &text)]);
+        let resolved = read_on("acme", json!({}), &[(key, &text)]);
         assert!(
             resolved
                 .problems

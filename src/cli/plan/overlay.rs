@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     api::objects::{Key, Kind, L4Balancer, Object, Port, Service},
     cli::{manifests::Manifest, survey::Survey},
-    digest,
+    digest, providers,
 };
 
 /// What these field managers set, an apply leaves alone unless the manifest sets it too.
@@ -57,7 +57,7 @@ impl Placeholders {
                 continue;
             }
             let mut service = Service::deserialize(object).with_context(failed)?;
-            service.trim();
+            service.trim(providers::annotations());
             placeholders.allocate(&mut service, &Service::deserialize(live)?);
             if let Some(name) = context.policy.capabilities.former_name.filter(|_| is_new) {
                 let name = name(&context.policy.cluster_name, &service.metadata.uid);

@@ -141,24 +141,13 @@ pub async fn read(
         read,
     ) {
         (Ok(fact), _) => planner.learn(fact),
-        (Err(error), Read::Detail { balancer, .. }) => {
-            planner.learn(accepted_host_key(planner, &balancer.id, error)?)
+        (Err(Error::NewState(state)), Read::Detail { balancer, .. }) => {
+            let id = balancer.id.clone();
+            planner.learn(Fact::ProviderState { id, state });
         }
         (Err(error), _) => return Err(error),
     }
     Ok(())
-}
-
-fn accepted_host_key(planner: &Planner<'_>, id: &str, error: Error) -> providers::Result<Fact> {
-    match error {
-        Error::HostKeyChanged { presented } if planner.accepts_host_key(&presented) => {
-            Ok(Fact::HostKey {
-                id: id.into(),
-                key: Some(presented),
-            })
-        }
-        error => Err(error),
-    }
 }
 
 fn halt_for(error: &Error, busy: Reason) -> Halt {
@@ -167,16 +156,10 @@ fn halt_for(error: &Error, busy: Reason) -> Halt {
         Error::Busy(_) => (busy, error.to_string()),
         Error::Rejected(_) => (Reason::CloudRejected, error.to_string()),
         Error::Denied(_) => (Reason::Unauthorized, error.to_string()),
-        Error::NotFound(_) | Error::Unsent(_) | Error::Unknown(_) => {
+        Error::NotFound(_) | Error::Unsent(_) | Error::Unknown(_) | Error::NewState(_) => {
             (Reason::CloudError, error.to_string())
         }
-        Error::HostKeyChanged { presented } => (
-            Reason::HostKeyChanged,
-            format!(
-                "{error}; if that is right, set the annotation {}={presented}",
-                names::ACCEPT_HOST_KEY
-            ),
-        ),
+        Error::NeedsUser { reason, message } => (*reason, message.clone()),
     };
     Halt::new(Then::Retry, reason, message)
 }

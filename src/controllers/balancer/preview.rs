@@ -224,12 +224,11 @@ impl DryRun<'_> {
                     // The controller would save this read. A person wants the old values.
                     Write::Configure {
                         balancer,
-                        host_key,
+                        data,
                         changes,
                         ..
                     } if changes.is_empty() => {
-                        self.read(planner, Read::Detail { balancer, host_key })
-                            .await?;
+                        self.read(planner, Read::Detail { balancer, data }).await?;
                     }
                     write => self.assume(key, planner, write),
                 },
@@ -254,11 +253,7 @@ impl DryRun<'_> {
                 };
                 planner.learn(Fact::Account(*self.account.insert(account)));
             }
-            Read::HostKey(balancer) if self.inventory.get(&balancer.id).is_none() => {
-                let id = balancer.id.clone();
-                planner.learn(Fact::HostKey { id, key: None });
-            }
-            Read::Detail { balancer, host_key } => {
+            Read::Detail { balancer, data } => {
                 let id = balancer.id.clone();
                 let real = self.inventory.get(&id).unwrap_or_else(|| balancer.clone());
                 let remarked = real.owner != balancer.owner;
@@ -267,7 +262,7 @@ impl DryRun<'_> {
                 } else {
                     let read = Read::Detail {
                         balancer: real,
-                        host_key,
+                        data,
                     };
                     match super::read(self.context, planner, &read, NEED).await {
                         // The cluster goes on working, and has deleted it since the list.

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{MAX_STEPS, accepted_host_key, halt_for, memory::Memory};
+use super::{MAX_STEPS, halt_for, memory::Memory};
 use crate::{
     api::{conditions::Reason, events::Event, names, objects::L4Balancer, status::Status},
     controllers::{
@@ -15,7 +15,7 @@ use crate::{
     },
     digest,
     plan::{
-        balancer::{Halt, Planner, Step, Then, Write},
+        balancer::{Fact, Halt, Planner, Step, Then, Write},
         notice::Notice,
         subject::{Goal, Subject},
         wish::Wish,
@@ -66,7 +66,7 @@ impl<'a> Round<'a> {
                 &wish.notes,
                 &wish.warnings,
                 wish.refusal.as_ref().map(|(_, why)| why),
-                &wish.accept_host_key,
+                &wish.provider_annotations,
             ),
         ));
         if goal != Goal::Serve {
@@ -203,6 +203,8 @@ impl<'a> Round<'a> {
                 *retry_in += TIME_TO_SAVE_UP;
             }
             (Err(Error::Throttled { .. }), _) => self.memory.keep_reads(self.planner.details()),
+            // It is sent again at once, and counts then.
+            (Err(Error::NewState(_)), _) => {}
             (reply, _) => self
                 .memory
                 .note_write(write, reply.as_ref().err(), &self.context.cloud),
@@ -212,11 +214,14 @@ impl<'a> Round<'a> {
         match (reply, write.balancer()) {
             (Ok(reply), _) => self.planner.wrote(write, reply),
             (Err(error @ Error::Unknown(_)), _) => return Err(error),
-            (Err(error), balancer) => {
+            (Err(Error::NewState(state)), Some(balancer)) => {
                 self.planner.refused(write);
-                let id = balancer.map_or("", |balancer| &balancer.id);
-                self.planner
-                    .learn(accepted_host_key(&self.planner, id, error)?);
+                let id = balancer.id.clone();
+                self.planner.learn(Fact::ProviderState { id, state });
+            }
+            (Err(error), _) => {
+                self.planner.refused(write);
+                return Err(error);
             }
         }
         Ok(())

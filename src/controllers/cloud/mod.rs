@@ -162,16 +162,9 @@ impl Cloud {
                     .await?;
                 Ok(Fact::ListBegunNow(list.value))
             }
-
-            Read::HostKey(balancer) => Ok(Fact::HostKey {
-                id: balancer.id.clone(),
-                key: provider.host_key(balancer).await?,
-            }),
-            Read::Detail { balancer, host_key } => self.note_detail(
+            Read::Detail { balancer, data } => self.note_detail(
                 Some(balancer),
-                provider
-                    .inspect(balancer, host_key.as_deref(), need.priority)
-                    .await,
+                provider.inspect(balancer, data, need.priority).await,
             ),
         }
     }
@@ -198,14 +191,12 @@ impl Cloud {
             ),
             Write::Configure {
                 balancer,
-                host_key,
+                data,
                 order,
                 ..
             } => self.note_detail(
                 Some(balancer),
-                provider
-                    .configure(balancer, host_key.as_deref(), order)
-                    .await,
+                provider.configure(balancer, data, order).await,
             ),
             Write::Mark { balancer, mark, .. } => {
                 let marked = provider.mark(balancer, mark).await.inspect_err(|error| {

@@ -18,6 +18,7 @@ use crate::{
         names,
         objects::{Key, Kind, Meta, Object},
     },
+    providers,
     runtime::{clock::Clock, fence::Fence, queue::Outcome},
 };
 
@@ -168,6 +169,6 @@ fn decode<T: Object>(value: Value) -> Result<T> {
     let decoded = serde_json::from_value::<T>(value);
     let mut object =
         decoded.map_err(|error| Error::Failed(format!("cannot read a {}: {error}", T::KIND)))?;
-    object.trim();
+    object.trim(providers::annotations());
     Ok(object)
 }

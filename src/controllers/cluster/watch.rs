@@ -16,7 +16,7 @@ use kube::{
 use serde::{Deserialize, Deserializer};
 
 use super::{Cache, Cached};
-use crate::{api::objects::Object, runtime::health::Health};
+use crate::{api::objects::Object, providers, runtime::health::Health};
 
 /// The server ends each watch after this long, so a longer silence means a dead connection.
 const WATCH_SECONDS: u32 = 50;
@@ -134,7 +134,7 @@ struct Watched<T> {
 impl<'de, T: Object> Deserialize<'de> for Watched<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut object = T::deserialize(deserializer)?;
-        object.trim();
+        object.trim(providers::annotations());
         let resource_version = Some(object.meta().resource_version.clone());
         Ok(Self {
             metadata: ObjectMeta {

@@ -180,14 +180,13 @@ impl Planner<'_> {
         changes: Vec<Change>,
         why: Update,
     ) -> Next<T> {
-        let host_key = self.host_key(balancer)?;
         let order = self.order(
             balancer.mark().cloned().unwrap_or_else(|| self.mark(None)),
             config,
         );
         self.write(Write::Configure {
             balancer: balancer.clone(),
-            host_key,
+            data: self.provider_data(balancer),
             order,
             changes,
             why,

@@ -201,7 +201,12 @@ impl Planner<'_> {
 
     fn forget_balancer(&mut self) {
         let status = &mut self.status;
-        (status.id, status.location, status.host_key, status.backends) = (None, None, None, None);
+        (
+            status.id,
+            status.location,
+            status.provider_state,
+            status.backends,
+        ) = (None, None, None, None);
         status.addresses.clear();
         let Progress {
             deleting,
@@ -224,7 +229,7 @@ impl Planner<'_> {
             self.forget_balancer();
             self.status.progress.node_ports = node_ports;
             self.status.id = Some(balancer.id.clone());
-            self.status.host_key = self.pins.get(&balancer.id).cloned().flatten();
+            self.status.provider_state = self.provider_states.get(&balancer.id).cloned();
         }
         self.status.progress.creating_since = None;
         self.status.progress.owned_elsewhere = false;

@@ -29,7 +29,7 @@ use crate::{
         conditions::Reason,
         status::{Applied, Change, Status},
     },
-    model::{Balancer, Config, Detail, Inventory, Mark, Order, State},
+    model::{Balancer, Config, Detail, Inventory, Mark, Order, ProviderData, State},
 };
 
 /// A value, or the step that must be taken before it can be had.
@@ -75,8 +75,8 @@ pub struct Planner<'a> {
     /// The list is newer than the verdict on the account.
     listed_again: bool,
     details: BTreeMap<String, Detail>,
-    /// Host keys met in this round, by balancer.
-    pins: BTreeMap<String, Option<String>>,
+    /// Provider states learnt in this round, by balancer.
+    provider_states: BTreeMap<String, String>,
     /// What the last write sent and the cloud does not show.
     unapplied: Vec<Change>,
     /// What the digests said before the write that is under way.
@@ -110,7 +110,7 @@ impl<'a> Planner<'a> {
             account: None,
             listed_again: false,
             details: BTreeMap::new(),
-            pins: BTreeMap::new(),
+            provider_states: BTreeMap::new(),
             unapplied: Vec::new(),
             applied_before: None,
             deleted: false,
@@ -153,11 +153,11 @@ impl<'a> Planner<'a> {
                 self.fresh.insert(id);
             }
             Fact::Account(account) => self.account = Some(account),
-            Fact::HostKey { id, key } => {
+            Fact::ProviderState { id, state } => {
                 if self.status.id.as_ref() == Some(&id) {
-                    self.status.host_key.clone_from(&key);
+                    self.status.provider_state = Some(state.clone());
                 }
-                self.pins.insert(id, key);
+                self.provider_states.insert(id, state);
             }
             Fact::Detail(detail) => {
                 self.set_entry(&detail.balancer.id, Some(&detail.balancer));
@@ -217,11 +217,6 @@ impl<'a> Planner<'a> {
         );
     }
 
-    /// Whether the user has said that this key may replace the pinned one.
-    pub fn accepts_host_key(&self, key: &str) -> bool {
-        self.wish.accept_host_key.as_deref() == Some(key)
-    }
-
     pub fn take_notices(&mut self) -> Vec<Notice> {
         std::mem::take(&mut self.notices)
     }
@@ -263,17 +258,12 @@ impl<'a> Planner<'a> {
         Err(Step::Read(Read::FreshEntry(balancer.id.clone())))
     }
 
-    fn host_key(&self, balancer: &Arc<Balancer>) -> Next<Option<String>> {
-        let pinned = self
-            .status
-            .host_key
-            .as_ref()
-            .filter(|_| self.status.id.as_ref() == Some(&balancer.id));
-        match (pinned, self.pins.get(&balancer.id)) {
-            _ if !self.policy.capabilities.host_keys => Ok(None),
-            (Some(key), _) => Ok(Some(key.clone())),
-            (None, Some(key)) => Ok(key.clone()),
-            (None, None) => Err(Step::Read(Read::HostKey(balancer.clone()))),
+    fn provider_data(&self, balancer: &Balancer) -> ProviderData {
+        let is_recorded = self.status.id.as_ref() == Some(&balancer.id);
+        let stored = self.status.provider_state.as_ref().filter(|_| is_recorded);
+        ProviderData {
+            state: stored.or(self.provider_states.get(&balancer.id)).cloned(),
+            annotations: self.wish.provider_annotations.clone(),
         }
     }
 
@@ -281,7 +271,7 @@ impl<'a> Planner<'a> {
         match self.details.get(&balancer.id) {
             Some(detail) => Ok(detail.clone()),
             None => Err(Step::Read(Read::Detail {
-                host_key: self.host_key(balancer)?,
+                data: self.provider_data(balancer),
                 balancer: balancer.clone(),
             })),
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, net::Ipv4Addr, sync::Arc};
 
 use crate::{
     api::{conditions::Reason, events::Event, status::Change},
-    model::{Balancer, Detail, Inventory, Mark, Order, Owner, State},
+    model::{Balancer, Detail, Inventory, Mark, Order, Owner, ProviderData, State},
     plan::{account::Account, diff::diff, notice::Notice},
 };
 
@@ -28,10 +28,9 @@ pub enum Read {
     /// From a list of servers that is begun now.
     Account,
     ListBegunNow,
-    HostKey(Arc<Balancer>),
     Detail {
         balancer: Arc<Balancer>,
-        host_key: Option<String>,
+        data: ProviderData,
     },
 }
 
@@ -43,7 +42,7 @@ pub enum Write {
     /// `changes` is empty if the running configuration was not read.
     Configure {
         balancer: Arc<Balancer>,
-        host_key: Option<String>,
+        data: ProviderData,
         order: Order,
         changes: Vec<Change>,
         why: Update,
@@ -96,9 +95,9 @@ pub enum Fact {
         balancer: Option<Balancer>,
     },
     Account(Account),
-    HostKey {
+    ProviderState {
         id: String,
-        key: Option<String>,
+        state: String,
     },
     Detail(Detail),
     /// A delete was accepted.

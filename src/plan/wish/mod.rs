@@ -3,7 +3,10 @@
 mod pools;
 pub mod tuning;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use ipnet::IpNet;
 use jiff::Timestamp;
@@ -49,7 +52,7 @@ pub struct Wish {
     /// The ports that this namespace may reach on nodes. `None` stands for all.
     pub held_ports: Option<BTreeSet<u16>>,
     pub members: Arc<Members>,
-    pub accept_host_key: Option<String>,
+    pub provider_annotations: BTreeMap<String, String>,
     /// Another object of the namespace has the balancer that `adoptID` names.
     pub adopt_id_is_held: bool,
     /// Set for a mirror whose Service exists.
@@ -117,7 +120,9 @@ impl Wish {
         if subject.is_declared() {
             let sharing = in_namespace(&world.services, &identity.namespace)
                 .filter(|(_, it)| it.shared_balancer().as_ref() == Some(&identity.name));
-            warnings.extend(sharing.flat_map(|(_, service)| idle_annotations(service)));
+            warnings.extend(
+                sharing.flat_map(|(_, service)| idle_annotations(policy.annotations, service)),
+            );
         }
         let traffic = Settings {
             paused: None,
@@ -139,7 +144,7 @@ impl Wish {
                     *key != subject.key && other.status.id == settings.adopt_id
                 }),
             members: world.members.clone(),
-            accept_host_key: resolved.accept_host_key,
+            provider_annotations: resolved.provider_annotations,
             warnings,
             identity,
             refusal,

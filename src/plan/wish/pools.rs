@@ -9,9 +9,9 @@ use serde::Serialize;
 use super::{is_within, ranges};
 use crate::{
     api::{
-        annotations,
+        annotations::Table,
         objects::{Key, Service},
-        settings::{self, Resolved},
+        settings::Resolved,
         spec::{self, Protocol, ServicePort, Settings},
         status::Status,
     },
@@ -209,7 +209,7 @@ impl Builder<'_> {
 
     fn enforces_ranges_of(&self, service: &Service) -> bool {
         let spec = serde_json::json!({"sourceRanges": service.spec.load_balancer_source_ranges});
-        let resolved = settings::resolve(&spec, &service.metadata.annotations, None);
+        let resolved = self.policy.resolve(&spec, &service.metadata.annotations);
         let asked = ranges(&resolved.settings.source_ranges);
         resolved.unreadable("sourceRanges").is_none() && is_within(self.source_ranges, &asked)
     }
@@ -276,16 +276,11 @@ pub fn service_notes(service: &Service, capabilities: &Capabilities) -> Vec<Stri
 }
 
 /// The settings on a Service that the declared balancer which serves it does not read.
-pub fn idle_annotations(service: &Service) -> impl Iterator<Item = String> {
+pub fn idle_annotations(table: &Table, service: &Service) -> impl Iterator<Item = String> {
     // Its ranges guard its listener, and its policy decides the fate of a balancer that it had.
-    let counts = |key: &str| {
-        let mut table = annotations::TABLE.iter();
-        table.any(|it| {
-            ["sourceRanges", "deletionPolicy"].contains(&it.field) && it.keys.contains(&key)
-        })
-    };
+    let counts = |key: &str| matches!(table.field_of(key), Some("sourceRanges" | "deletionPolicy"));
     let keys = service.metadata.annotations.keys();
-    keys.filter(move |key| annotations::is_setting(key) && !counts(key))
+    keys.filter(move |key| table.is_setting(key) && !counts(key))
         .map(|key| {
             let name = &service.metadata.name;
             format!("annotation {key} of Service {name} does not apply to the shared balancer, whose settings are on its L4Balancer")

@@ -18,6 +18,7 @@ use tokio::{
 use super::{
     catalogue::{self, Choices, Parts},
     client::{Client, NewServer},
+    host_key::HostKey,
     keys::{self, Keys},
     label::{self, Label},
     machine::Access,
@@ -26,7 +27,7 @@ use super::{
 };
 use crate::{
     haproxy::Running,
-    model::{Balancer, Detail, Mark, Order, Owner, State},
+    model::{Balancer, Detail, Mark, Order, Owner, ProviderData, State},
     providers::{Balancers, Error, Listing, Priority, Result},
     runtime::{fence::Fence, lock},
 };
@@ -71,11 +72,11 @@ impl Balancers for Machines {
     async fn inspect(
         &self,
         balancer: &Balancer,
-        host_key: Option<&str>,
+        data: &ProviderData,
         _: Priority,
     ) -> Result<Detail> {
         let record = self.reread(balancer).await?;
-        let running = setup::inspect(&self.access(&record, host_key)?).await?;
+        let running = setup::inspect(&self.access(&record, data)?).await?;
         Ok(detail(running, &record, balancer))
     }
 
@@ -105,11 +106,11 @@ impl Balancers for Machines {
     async fn configure(
         &self,
         balancer: &Balancer,
-        host_key: Option<&str>,
+        data: &ProviderData,
         order: &Order,
     ) -> Result<Detail> {
         let mut record = self.reread(balancer).await?;
-        let access = self.access(&record, host_key)?;
+        let access = self.access(&record, data)?;
         let running =
             setup::configure(&access, &order.config, catalogue::capacity(&record)).await?;
         let hostname = hostname(&order.config.name);
@@ -156,13 +157,6 @@ impl Balancers for Machines {
             Ok(record) => self.client.delete(&record.id).await,
             Err(Error::NotFound(_)) => Ok(()),
             Err(error) => Err(error),
-        }
-    }
-
-    async fn host_key(&self, balancer: &Balancer) -> Result<Option<String>> {
-        match balancer.addresses.first() {
-            Some(IpAddr::V4(address)) => ssh::fingerprint(*address).await.map(Some),
-            _ => Err(no_address()),
         }
     }
 }
@@ -216,11 +210,10 @@ impl Machines {
         }
     }
 
-    fn access<'a>(&'a self, record: &Record, host_key: Option<&'a str>) -> Result<Access<'a>> {
-        let unpinned = || Error::Unsent("the machine's host key is not pinned yet".into());
+    fn access<'a>(&'a self, record: &Record, data: &'a ProviderData) -> Result<Access<'a>> {
         Ok(Access {
             address: record.ipv4_addresses().next().ok_or_else(no_address)?,
-            host_key: host_key.ok_or_else(unpinned)?,
+            host_key: HostKey::of(data),
             keys: self.keys()?,
             salt: label::salt(record),
             fence: &self.fence,

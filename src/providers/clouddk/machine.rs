@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use tokio::time::timeout;
 
 use super::{
+    host_key::HostKey,
     keys::Keys,
     ssh::{Connection, Output},
 };
@@ -77,7 +78,7 @@ const QUERY: Step = Step::reading("query HAProxy", include_str!("scripts/query.s
 /// All that it takes to log in.
 pub struct Access<'a> {
     pub address: Ipv4Addr,
-    pub host_key: &'a str,
+    pub host_key: HostKey<'a>,
     pub keys: Keys,
     pub salt: Option<String>,
     pub fence: &'a Fence,

@@ -1,11 +1,13 @@
 //! Cloud.dk. It sells no balancers, so each is a cloud server with HAProxy, set up over SSH.
 
+mod annotations;
 mod balancers;
 mod catalogue;
 mod client;
 mod former;
 #[cfg(test)]
 mod golden;
+mod host_key;
 mod keys;
 mod label;
 mod machine;
@@ -23,7 +25,10 @@ use crate::{
 };
 
 pub const DRIVER: Driver = Driver {
+    title: "Cloud.dk",
     capabilities: &CAPABILITIES,
+    annotations: &annotations::ANNOTATIONS,
+    flags: |none| none,
     connect,
 };
 
@@ -38,9 +43,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     },
     http_health_checks: true,
     dedicated_clusters: false,
-    id_annotations: &[],
     locations: true,
-    host_keys: true,
     backend_addresses: &[AddressKind::ExternalIP, AddressKind::InternalIP],
     former_name: Some(former::hostname),
     inspection_period: Duration::from_secs(30),

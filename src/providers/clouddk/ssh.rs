@@ -13,7 +13,7 @@ use russh::{
 };
 use tokio::time::timeout;
 
-use super::keys::Key;
+use super::{host_key::HostKey, keys::Key};
 use crate::providers::{Error, Result};
 
 pub const PORT: u16 = 22;
@@ -52,19 +52,11 @@ impl client::Handler for Pin {
     }
 }
 
-/// The fingerprint of the host key. The connection ends before any login.
-pub async fn fingerprint(address: Ipv4Addr) -> Result<String> {
-    match handshake(address, None).await {
-        Err(Error::HostKeyChanged { presented }) => Ok(presented),
-        Err(error) => Err(error),
-        Ok(_) => Err(Error::Unknown(format!("{address} presented no host key"))),
-    }
-}
-
-async fn handshake(address: Ipv4Addr, expected: Option<&str>) -> Result<Handle<Pin>> {
+/// With any key but the pinned one, the connection ends before a login.
+async fn handshake(address: Ipv4Addr, host_key: HostKey<'_>) -> Result<Handle<Pin>> {
     let presented = Arc::new(OnceLock::new());
     let pin = Pin {
-        expected: expected.map(String::from),
+        expected: host_key.pinned.map(String::from),
         presented: presented.clone(),
     };
     let config = Arc::new(client::Config {
@@ -76,16 +68,17 @@ async fn handshake(address: Ipv4Addr, expected: Option<&str>) -> Result<Handle<P
     let connecting = client::connect(config, (address, PORT), pin);
     let outcome = patiently(HANDSHAKE_DEADLINE, &format!("SSH to {address}"), connecting).await;
     match presented.get() {
-        Some(presented) if Some(presented.as_str()) != expected => Err(Error::HostKeyChanged {
-            presented: presented.clone(),
-        }),
+        Some(presented) if Some(presented.as_str()) != host_key.pinned => {
+            Err(host_key.unpinned(presented))
+        }
+        None if outcome.is_ok() => Err(Error::Unknown(format!("{address} presented no host key"))),
         _ => outcome,
     }
 }
 
 impl Connection {
-    pub async fn open(address: Ipv4Addr, host_key: &str) -> Result<Self> {
-        handshake(address, Some(host_key)).await.map(Self)
+    pub async fn open(address: Ipv4Addr, host_key: HostKey<'_>) -> Result<Self> {
+        handshake(address, host_key).await.map(Self)
     }
 
     /// What the running sshd offers, whatever its files say.

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     haproxy,
-    model::{Balancer, Config, Detail, Mark, Order},
+    model::{Balancer, Config, Detail, Mark, Order, ProviderData},
     providers::{Balancers, Error, Listing, Priority, Result},
     runtime::fence::Fence,
 };
@@ -67,7 +67,7 @@ impl Balancers for LocalBalancers {
         }
     }
 
-    async fn inspect(&self, balancer: &Balancer, _: Option<&str>, _: Priority) -> Result<Detail> {
+    async fn inspect(&self, balancer: &Balancer, _: &ProviderData, _: Priority) -> Result<Detail> {
         let id = id_of(balancer)?;
         let instance = self.instance(id).await?;
         let balancer = self.store.record(id).await?.balancer(id);
@@ -85,7 +85,7 @@ impl Balancers for LocalBalancers {
     async fn configure(
         &self,
         balancer: &Balancer,
-        _: Option<&str>,
+        _: &ProviderData,
         order: &Order,
     ) -> Result<Detail> {
         let (id, mut record, _lock) = self.claim(balancer).await?;

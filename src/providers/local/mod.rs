@@ -18,15 +18,18 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, ensure};
+use ipnet::Ipv4Net;
 use rustix::fs::{Access, access};
 
 use super::{Driver, Provider, Setup};
 use crate::{
+    api::annotations::Extension,
     haproxy,
     model::{AddressKind, Capabilities, Protocol},
 };
 
 pub const DRIVER: Driver = Driver {
+    title: "local",
     capabilities: &Capabilities {
         name: "local",
         protocols: &[Protocol::Tcp],
@@ -35,19 +38,31 @@ pub const DRIVER: Driver = Driver {
         maximums: haproxy::MAXIMUMS,
         http_health_checks: true,
         dedicated_clusters: false,
-        id_annotations: &[],
         locations: false,
-        host_keys: false,
         backend_addresses: &[AddressKind::InternalIP, AddressKind::ExternalIP],
         former_name: None,
         inspection_period: Duration::from_secs(5),
     },
+    annotations: &Extension::NONE,
+    flags: <Flags as clap::Args>::augment_args,
     connect,
 };
 
+#[derive(clap::Args)]
+#[group(skip)]
+struct Flags {
+    /// Where the local provider takes balancers' addresses from
+    #[arg(long, value_name = "CIDR", default_value = "127.80.0.0/16")]
+    local_address_pool: Ipv4Net,
+    /// Where the local provider keeps its state [default: ~/.local/state/mooring]
+    #[arg(long, value_name = "DIR")]
+    local_state_dir: Option<PathBuf>,
+}
+
 fn connect(setup: &Setup) -> anyhow::Result<Provider> {
-    let state_dir = match &setup.options.local_state_dir {
-        Some(dir) => dir.clone(),
+    let flags: Flags = setup.options.own()?;
+    let state_dir = match flags.local_state_dir {
+        Some(dir) => dir,
         None => env::home_dir()
             .context("there is no home directory: set --local-state-dir")?
             .join(".local/state/mooring"),
@@ -55,7 +70,7 @@ fn connect(setup: &Setup) -> anyhow::Result<Provider> {
     let state_dir = usable(&state_dir)
         .map_err(|error| anyhow!("--local-state-dir: cannot use {state_dir:?}: {error}"))?;
     let balancers = balancers::LocalBalancers {
-        store: store::Store::new(state_dir, setup.options.local_address_pool),
+        store: store::Store::new(state_dir, flags.local_address_pool),
         program: find_haproxy()?,
         fence: setup.fence.clone(),
     };

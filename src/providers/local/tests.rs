@@ -174,16 +174,23 @@ async fn a_port_that_cannot_be_bound_is_named_and_changes_nothing() {
     let bed = Bed::new();
     let balancer = bed.create().await;
     let (good, taken) = (order(&[free_port()]), free_port());
-    bed.cloud.configure(&balancer, None, &good).await.unwrap();
+    bed.cloud
+        .configure(&balancer, &ProviderData::default(), &good)
+        .await
+        .unwrap();
     let address = SocketAddr::new(balancer.addresses[0], taken);
     let _other_program = TcpListener::bind(address).unwrap();
     let error = bed
         .cloud
-        .configure(&balancer, None, &order(&[taken]))
+        .configure(&balancer, &ProviderData::default(), &order(&[taken]))
         .await
         .unwrap_err();
     assert_eq!(error, unbindable(address, &ErrorKind::AddrInUse.into()));
-    let detail = bed.cloud.inspect(&balancer, None, Change).await.unwrap();
+    let detail = bed
+        .cloud
+        .inspect(&balancer, &ProviderData::default(), Change)
+        .await
+        .unwrap();
     assert_eq!(
         (detail.config, detail.oddities),
         (Some(good.config), vec![])
@@ -198,7 +205,11 @@ async fn a_limit_beyond_the_open_files_is_lowered_to_one_that_starts() {
     order.config.tuning.connection_limit = haproxy::MAXIMUMS.connection_limit;
     let lowered = haproxy::within_file_limit(&order.config, Some(4096));
     assert_eq!(lowered.tuning.connection_limit, Some(1800));
-    let detail = bed.cloud.configure(&balancer, None, &order).await.unwrap();
+    let detail = bed
+        .cloud
+        .configure(&balancer, &ProviderData::default(), &order)
+        .await
+        .unwrap();
     assert!(detail.config.is_some());
 }
 
@@ -216,7 +227,10 @@ async fn deleting_ends_draining_processes_and_spares_a_stranger_in_the_pid_file(
         port: server.local_addr().unwrap().port(),
         weight: 1,
     }];
-    bed.cloud.configure(&balancer, None, &order).await.unwrap();
+    bed.cloud
+        .configure(&balancer, &ProviderData::default(), &order)
+        .await
+        .unwrap();
     let mut client = TcpStream::connect(address).unwrap();
     client
         .set_read_timeout(Some(mooring_e2e::wait::DEADLINE))
@@ -232,7 +246,11 @@ async fn deleting_ends_draining_processes_and_spares_a_stranger_in_the_pid_file(
     let pid_file = bed.file(&balancer, "haproxy.pid");
     fs::write(&pid_file, stranger.id().to_string()).unwrap();
     order.config.name = "renamed".into();
-    let detail = bed.cloud.configure(&balancer, None, &order).await.unwrap();
+    let detail = bed
+        .cloud
+        .configure(&balancer, &ProviderData::default(), &order)
+        .await
+        .unwrap();
     assert_eq!(detail.balancer.name, "renamed");
     let config_file = bed.file(&balancer, "haproxy.cfg").canonicalize().unwrap();
     assert_eq!(processes::find(&config_file).await.unwrap().len(), 2);

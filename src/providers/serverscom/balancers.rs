@@ -19,7 +19,7 @@ use super::{
     wire::{self, Reply},
 };
 use crate::{
-    model::{Balancer, Config, Detail, Mark, Order},
+    model::{Balancer, Config, Detail, Mark, Order, ProviderData},
     providers::{Balancers, Error, Listing, Priority, Result},
     runtime::lock,
 };
@@ -205,7 +205,7 @@ impl Balancers for L4 {
     async fn inspect(
         &self,
         balancer: &Balancer,
-        _: Option<&str>,
+        _: &ProviderData,
         priority: Priority,
     ) -> Result<Detail> {
         Ok(self
@@ -235,7 +235,7 @@ impl Balancers for L4 {
     async fn configure(
         &self,
         balancer: &Balancer,
-        _: Option<&str>,
+        data: &ProviderData,
         order: &Order,
     ) -> Result<Detail> {
         let (id, wanted) = (&balancer.id, Doubtful::of(&order.config));
@@ -248,7 +248,7 @@ impl Balancers for L4 {
         let (reply, passed) = match self.offer(&fields, put).await {
             // An open balancer must still follow its nodes. One that has ranges never loses them so.
             Err(refusal @ Error::Rejected(_)) if !fields.source_ranges.is_empty() => {
-                let running = self.inspect(balancer, None, Priority::Change).await?;
+                let running = self.inspect(balancer, data, Priority::Change).await?;
                 if !running.oddities.is_empty()
                     || running
                         .config

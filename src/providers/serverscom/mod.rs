@@ -17,13 +17,31 @@ use super::{
     http::{Api, Key},
 };
 use crate::{
-    api::annotations::SERVERSCOM_IDS,
+    api::annotations::Extension,
     model::{AddressKind, Algorithm, Capabilities, Protocol, Seconds, Tuning},
 };
 
 pub const DRIVER: Driver = Driver {
+    title: "servers.com",
     capabilities: &CAPABILITIES,
+    annotations: &ANNOTATIONS,
+    flags: |none| none,
     connect,
+};
+
+/// Those of the vendor's CCM.
+const ANNOTATIONS: Extension = Extension {
+    prefixes: &["servers.com/"],
+    aliases: &[
+        ("proxyProtocol", "servers.com/proxy-protocol"),
+        ("cloudName", "servers.com/load-balancer-name"),
+        ("hostname", "servers.com/load-balancer-hostname"),
+    ],
+    id_aliases: &[
+        ("location", "servers.com/load-balancer-location-id"),
+        ("dedicatedCluster", "servers.com/cluster-id"),
+    ],
+    own: &[],
 };
 
 /// The API's own, so that a balancer of the vendor's CCM needs no change.
@@ -58,9 +76,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     http_health_checks: false,
     dedicated_clusters: true,
     locations: true,
-    host_keys: false,
     backend_addresses: &[AddressKind::InternalIP],
-    id_annotations: &SERVERSCOM_IDS,
     former_name: Some(former_name),
     inspection_period: Duration::from_secs(10),
 };

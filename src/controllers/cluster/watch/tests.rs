@@ -17,13 +17,14 @@ use crate::{
     api::{objects::Node, spec::DeletionPolicy},
     controllers::cluster::Triggers,
     plan::world::Policy,
-    providers::DRIVERS,
+    providers::{self, DRIVERS},
     runtime::queue::Queue,
 };
 
 fn cache() -> Cache {
     let policy = Policy {
         capabilities: DRIVERS[0].capabilities,
+        annotations: providers::annotations(),
         cluster: "one".into(),
         cluster_name: "kubernetes".into(),
         inherit_from: None,

@@ -1,0 +1,79 @@
+//! Every annotation key, the providers' included. It drives parsing, mirroring and the reference page.
+
+use std::fmt;
+
+use super::{Annotation, Extension, ProviderAnnotation, SETTINGS};
+use crate::api::names;
+
+const PREFIX: &str = "mooring.dev/";
+
+/// Each extension, with the name of its provider.
+pub struct Table(Vec<(&'static str, &'static Extension)>);
+
+impl FromIterator<(&'static str, &'static Extension)> for Table {
+    fn from_iter<I: IntoIterator<Item = (&'static str, &'static Extension)>>(all: I) -> Self {
+        Self(all.into_iter().collect())
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.keys()).finish()
+    }
+}
+
+impl Table {
+    /// The preferred key, then its aliases.
+    pub fn keys_of(&self, setting: &Annotation) -> impl Iterator<Item = &'static str> {
+        let aliases = (self.0.iter()).flat_map(|(_, it)| it.aliases.iter().chain(it.id_aliases));
+        let aliases = aliases.filter(|(field, _)| *field == setting.field);
+        setting.key.into_iter().chain(aliases.map(|(_, key)| *key))
+    }
+
+    /// Each with the name of the provider that reads it.
+    pub fn provider_annotations(
+        &self,
+    ) -> impl Iterator<Item = (&'static str, &'static ProviderAnnotation)> {
+        (self.0.iter()).flat_map(|(name, it)| it.own.iter().map(|own| (*name, own)))
+    }
+
+    /// The spec field that a key sets.
+    pub fn field_of(&self, key: &str) -> Option<&'static str> {
+        let has_key = |setting: &&Annotation| self.keys_of(setting).any(|known| known == key);
+        SETTINGS.iter().find(has_key).map(|setting| setting.field)
+    }
+
+    /// Whether the key holds an ID of a provider other than this one.
+    pub fn is_foreign_id(&self, key: &str, provider: &str) -> bool {
+        let others = self.0.iter().filter(|(name, _)| *name != provider);
+        (others.flat_map(|(_, it)| it.id_aliases)).any(|(_, id)| *id == key)
+    }
+
+    pub fn is_setting(&self, key: &str) -> bool {
+        self.keys().any(|known| known == key)
+    }
+
+    /// A setting, or something that was probably meant as one.
+    pub fn concerns_us(&self, key: &str) -> bool {
+        let mut prefixes = self.0.iter().flat_map(|(_, it)| it.prefixes);
+        key.starts_with(PREFIX)
+            || prefixes.any(|prefix| key.starts_with(prefix))
+            || self.is_setting(key)
+    }
+
+    /// For an unknown key under one of our prefixes, the known one that is most like it.
+    pub fn suggestion(&self, key: &str) -> Option<&'static str> {
+        if !self.concerns_us(key) || self.is_setting(key) || key == names::BALANCER_ANNOTATION {
+            return None;
+        }
+        let key = key.to_ascii_lowercase();
+        self.keys()
+            .chain([names::BALANCER_ANNOTATION])
+            .min_by_key(|known| strsim::damerau_levenshtein(&key, known))
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &'static str> {
+        let shared = SETTINGS.iter().flat_map(|setting| self.keys_of(setting));
+        shared.chain(self.provider_annotations().map(|(_, own)| own.key))
+    }
+}
