@@ -24,13 +24,13 @@ find "$1" -name haproxy.pid -exec cat {} + | while read -r pid; do
     grep -qx haproxy "/proc/$pid/comm" && kill "$pid"
 done"#;
 
-struct Bed {
+struct StateDir {
     cloud: LocalBalancers,
     root: PathBuf,
     scratch: Scratch,
 }
 
-impl Bed {
+impl StateDir {
     /// Its state directory is too deep for a socket's path, and its pool has six addresses.
     fn new() -> Self {
         let scratch = Scratch::with_cleanup("local", END_BALANCERS);
@@ -90,21 +90,21 @@ fn order(ports: &[u16]) -> Order {
 
 #[tokio::test]
 async fn reads_and_a_deposed_leader_write_nothing() {
-    let bed = Bed::new();
-    usable(&bed.root).unwrap();
-    assert!(bed.cloud.list(Change).await.unwrap().items.is_empty());
-    assert_eq!(bed.cloud.get("../..", Change).await.unwrap(), None);
-    bed.cloud.fence.close();
+    let state = StateDir::new();
+    usable(&state.root).unwrap();
+    assert!(state.cloud.list(Change).await.unwrap().items.is_empty());
+    assert_eq!(state.cloud.get("../..", Change).await.unwrap(), None);
+    state.cloud.fence.close();
     assert_eq!(
-        bed.cloud.create(&order(&[80])).await,
+        state.cloud.create(&order(&[80])).await,
         Err(crate::runtime::fence::NotLeader.into())
     );
-    assert_eq!(fs::read_dir(bed.scratch.path()).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(state.scratch.path()).unwrap().count(), 0);
 }
 
 #[tokio::test]
 async fn no_balancer_is_called_gone_by_a_state_directory_that_never_held_one() {
-    let (right, wrong) = (Bed::new(), Bed::new());
+    let (right, wrong) = (StateDir::new(), StateDir::new());
     let id = right.create().await.id;
     let error = wrong.cloud.get(&id, Change).await.unwrap_err();
     assert!(error.to_string().contains("--local-state-dir"), "{error}");
@@ -119,16 +119,16 @@ fn a_state_directory_under_a_file_is_refused() {
 
 #[tokio::test]
 async fn each_address_is_given_once_and_a_released_one_last() {
-    let bed = Bed::new();
-    let first = bed.create().await;
-    bed.cloud.delete(&first).await.unwrap();
-    let others = futures::future::join_all((0..5).map(|_| bed.create())).await;
+    let state = StateDir::new();
+    let first = state.create().await;
+    state.cloud.delete(&first).await.unwrap();
+    let others = futures::future::join_all((0..5).map(|_| state.create())).await;
     let mut addresses: std::collections::BTreeSet<_> =
         others.iter().map(|b| b.addresses[0]).collect();
     addresses.insert(first.addresses[0]);
     assert_eq!(addresses.len(), 6);
-    assert_eq!(bed.create().await.addresses, first.addresses);
-    let error = bed.cloud.create(&order(&[80])).await.unwrap_err();
+    assert_eq!(state.create().await.addresses, first.addresses);
+    let error = state.cloud.create(&order(&[80])).await.unwrap_err();
     assert!(
         error.to_string().contains("--local-address-pool"),
         "{error}"
@@ -137,56 +137,62 @@ async fn each_address_is_given_once_and_a_released_one_last() {
 
 #[tokio::test]
 async fn an_unreadable_record_is_listed_as_such_and_left_alone() {
-    let bed = Bed::new();
-    let (broken, sound) = (bed.create().await, bed.create().await);
-    let path = bed.file(&broken, "balancer.json");
+    let state = StateDir::new();
+    let (broken, sound) = (state.create().await, state.create().await);
+    let path = state.file(&broken, "balancer.json");
     let newer = fs::read_to_string(&path)
         .unwrap()
         .replace("\"version\": 1", "\"version\": 2");
     for text in ["{", &newer] {
         fs::write(&path, text).unwrap();
-        let listed = bed.cloud.list(Change).await.unwrap().items;
+        let listed = state.cloud.list(Change).await.unwrap().items;
         assert_eq!(listed[0].owner, Owner::Unreadable);
         assert_eq!(listed[0].addresses, broken.addresses);
         assert_eq!(listed[1], sound);
-        bed.cloud.delete(&broken).await.unwrap_err();
+        state.cloud.delete(&broken).await.unwrap_err();
     }
 }
 
 #[tokio::test]
 async fn a_mark_is_replaced_only_by_one_who_saw_it() {
-    let bed = Bed::new();
-    let balancer = bed.create().await;
+    let state = StateDir::new();
+    let balancer = state.create().await;
     let mark = Mark {
         retained: true,
         hold: Some("x".into()),
         ..order(&[80]).mark
     };
-    bed.cloud.mark(&balancer, &mark).await.unwrap();
-    let stale = bed.cloud.mark(&balancer, &order(&[80]).mark).await;
+    state.cloud.mark(&balancer, &mark).await.unwrap();
+    let stale = state.cloud.mark(&balancer, &order(&[80]).mark).await;
     assert!(matches!(stale, Err(Error::Busy(_))));
-    let read = bed.cloud.get(&balancer.id, Change).await.unwrap().unwrap();
+    let read = state
+        .cloud
+        .get(&balancer.id, Change)
+        .await
+        .unwrap()
+        .unwrap();
     assert_eq!(read.mark(), Some(&mark));
 }
 
 #[tokio::test]
 async fn a_port_that_cannot_be_bound_is_named_and_changes_nothing() {
-    let bed = Bed::new();
-    let balancer = bed.create().await;
+    let state = StateDir::new();
+    let balancer = state.create().await;
     let (good, taken) = (order(&[free_port()]), free_port());
-    bed.cloud
+    state
+        .cloud
         .configure(&balancer, &ProviderData::default(), &good)
         .await
         .unwrap();
     let address = SocketAddr::new(balancer.addresses[0], taken);
     let _other_program = TcpListener::bind(address).unwrap();
-    let error = bed
+    let error = state
         .cloud
         .configure(&balancer, &ProviderData::default(), &order(&[taken]))
         .await
         .unwrap_err();
     assert_eq!(error, unbindable(address, &ErrorKind::AddrInUse.into()));
-    let detail = bed
+    let detail = state
         .cloud
         .inspect(&balancer, &ProviderData::default(), Change)
         .await
@@ -199,13 +205,13 @@ async fn a_port_that_cannot_be_bound_is_named_and_changes_nothing() {
 
 #[tokio::test]
 async fn a_limit_beyond_the_open_files_is_lowered_to_one_that_starts() {
-    let bed = Bed::new();
-    let balancer = bed.create().await;
+    let state = StateDir::new();
+    let balancer = state.create().await;
     let mut order = order(&[free_port()]);
     order.config.tuning.connection_limit = haproxy::MAXIMUMS.connection_limit;
     let lowered = haproxy::within_file_limit(&order.config, Some(4096));
     assert_eq!(lowered.tuning.connection_limit, Some(1800));
-    let detail = bed
+    let detail = state
         .cloud
         .configure(&balancer, &ProviderData::default(), &order)
         .await
@@ -215,8 +221,8 @@ async fn a_limit_beyond_the_open_files_is_lowered_to_one_that_starts() {
 
 #[tokio::test]
 async fn deleting_ends_draining_processes_and_spares_a_stranger_in_the_pid_file() {
-    let bed = Bed::new();
-    let balancer = bed.create().await;
+    let state = StateDir::new();
+    let balancer = state.create().await;
     let server = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let address = SocketAddr::new(balancer.addresses[0], free_port());
     let mut order = order(&[address.port()]);
@@ -227,7 +233,8 @@ async fn deleting_ends_draining_processes_and_spares_a_stranger_in_the_pid_file(
         port: server.local_addr().unwrap().port(),
         weight: 1,
     }];
-    bed.cloud
+    state
+        .cloud
         .configure(&balancer, &ProviderData::default(), &order)
         .await
         .unwrap();
@@ -241,25 +248,25 @@ async fn deleting_ends_draining_processes_and_spares_a_stranger_in_the_pid_file(
     let _held = connections
         .find(|mut connection: &TcpStream| connection.read(&mut [0]).is_ok_and(|n| n == 1));
 
-    let log = bed.scratch.join("stranger.log");
+    let log = state.scratch.join("stranger.log");
     let mut stranger = Process::spawn(Command::new("sleep").arg("600"), &log);
-    let pid_file = bed.file(&balancer, "haproxy.pid");
+    let pid_file = state.file(&balancer, "haproxy.pid");
     fs::write(&pid_file, stranger.id().to_string()).unwrap();
     order.config.name = "renamed".into();
-    let detail = bed
+    let detail = state
         .cloud
         .configure(&balancer, &ProviderData::default(), &order)
         .await
         .unwrap();
     assert_eq!(detail.balancer.name, "renamed");
-    let config_file = bed.file(&balancer, "haproxy.cfg").canonicalize().unwrap();
+    let config_file = state.file(&balancer, "haproxy.cfg").canonicalize().unwrap();
     assert_eq!(processes::find(&config_file).await.unwrap().len(), 2);
 
     fs::write(&pid_file, stranger.id().to_string()).unwrap();
-    bed.cloud.delete(&balancer).await.unwrap();
+    state.cloud.delete(&balancer).await.unwrap();
     assert_eq!(client.read(&mut [0]).unwrap(), 0);
     stranger.assert_running();
-    assert_eq!(bed.cloud.get(&balancer.id, Change).await.unwrap(), None);
+    assert_eq!(state.cloud.get(&balancer.id, Change).await.unwrap(), None);
 }
 
 #[test]
