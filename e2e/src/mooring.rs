@@ -66,6 +66,11 @@ impl Mooring {
         self
     }
 
+    pub fn without_flag(mut self, name: &str) -> Self {
+        self.flags.remove(name);
+        self
+    }
+
     /// Appends arguments exactly as given.
     pub fn args(mut self, args: &[&str]) -> Self {
         self.args.extend(args.iter().map(OsString::from));

@@ -97,6 +97,10 @@ impl Cloud {
         server.id.clone()
     }
 
+    pub fn has_machines(&self) -> bool {
+        self.account.lock().network.is_some()
+    }
+
     /// An address on the machines' network where this process can listen, as a node would.
     pub fn node_address(&self) -> Ipv4Addr {
         let account = self.account.lock();

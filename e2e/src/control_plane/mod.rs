@@ -1,8 +1,10 @@
 //! A real etcd and kube-apiserver on loopback. It needs no root; Nodes are plain objects.
 
+pub mod fields;
 pub mod fixtures;
 mod kubeconfig;
 mod objects;
+mod pool;
 mod proxy;
 #[cfg(test)]
 mod tests;
@@ -11,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub use objects::{Objects, condition};
+pub use pool::Plane;
 pub use proxy::{FaultProxy, Write};
 
 use crate::net::free_port;

@@ -9,6 +9,7 @@ use anyhow::{Context, ensure};
 use http::Method;
 use serde_json::{Value, json};
 
+use super::fields::text;
 use super::kubeconfig;
 use crate::wait::eventually;
 
@@ -202,8 +203,21 @@ impl Objects {
 
     /// Asks for the deletion, and does not wait for finalizers.
     pub async fn delete(&self, kind: &str, key: &str) {
-        let deleted = self.send_empty(Method::DELETE, &path(kind, key)).await;
+        let deleted = self.try_delete(kind, key).await;
         deleted.unwrap_or_else(|error| panic!("delete {kind} {key}: {error}"));
+    }
+
+    pub async fn try_delete(&self, kind: &str, key: &str) -> kube::Result<Value> {
+        self.send_empty(Method::DELETE, &path(kind, key)).await
+    }
+
+    /// Ends a namespace's deletion, as its controller does once it is empty.
+    pub(super) async fn try_finalize_namespace(&self, name: &str) -> kube::Result<Value> {
+        let mut namespace = self.send_empty(Method::GET, &path("ns", name)).await?;
+        namespace["spec"] = json!({});
+        let path = path("ns", name) + "/finalize";
+        self.send(Method::PUT, &path, "application/json", &namespace)
+            .await
     }
 
     /// The events about one object, with `type`, `reason` and `message`.
@@ -250,6 +264,17 @@ impl Objects {
                 .zip(object["metadata"]["generation"].as_i64());
             condition["status"] == status
                 && generations.is_none_or(|(seen, current)| seen == current)
+        })
+        .await
+    }
+
+    /// Waits until a condition has these words in its reason or its message.
+    pub async fn wait_for_words(&self, kind: &str, key: &str, name: &str, words: &str) -> Value {
+        self.wait_for(kind, key, &format!("{name} to say {words:?}"), |object| {
+            let condition = condition(object, name);
+            ["reason", "message"]
+                .iter()
+                .any(|field| text(&condition[field]).contains(words))
         })
         .await
     }

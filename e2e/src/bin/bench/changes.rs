@@ -12,17 +12,17 @@ use mooring_e2e::serverscom::LoggedRequest;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::bed::{
-    BALANCERS, Bed, DEADLINE, MAX_NODES, NODES, PROVISIONING, SERVICE_PATH, breakdown,
-};
 use crate::objects;
 use crate::report::{Figure, Row, load};
+use crate::workload::{
+    BALANCERS, DEADLINE, MAX_NODES, NODES, PROVISIONING, SERVICE_PATH, Workload, breakdown,
+};
 
 /// The most entries that a page of a list holds.
 const PAGE: usize = 100;
 
 pub async fn register(binary: &str) -> Row {
-    let mut bed = Bed::empty(binary).await;
+    let mut bed = Workload::empty(binary).await;
     bed.bring_up(0).await;
     let untainted = |node: &Node| {
         let spec = node.spec.as_ref();
@@ -49,7 +49,7 @@ pub async fn register(binary: &str) -> Row {
 }
 
 pub async fn create(binary: &str) -> Row {
-    let mut bed = Bed::empty(binary).await;
+    let mut bed = Workload::empty(binary).await;
     bed.add_working_nodes(NODES).await;
     bed.bring_up(0).await;
     let has_address = |service: &Service| {
@@ -82,7 +82,7 @@ pub async fn create(binary: &str) -> Row {
 }
 
 pub async fn join_fifty(binary: &str) -> Row {
-    let bed = Bed::at_rest(binary, NODES, None).await;
+    let bed = Workload::at_rest(binary, NODES, None).await;
     let nodes = NODES + 50;
     bed.register(NODES..nodes, Duration::from_secs(10)).await;
     let requests = bed.settle(BALANCERS).await;
@@ -96,7 +96,7 @@ pub async fn join_fifty(binary: &str) -> Row {
 }
 
 pub async fn join_one(binary: &str) -> Row {
-    let bed = Bed::at_rest(binary, NODES, Some(MAX_NODES)).await;
+    let bed = Workload::at_rest(binary, NODES, Some(MAX_NODES)).await;
     bed.register(NODES..NODES + 1, Duration::ZERO).await;
     let requests = bed.settle(BALANCERS).await;
     bed.assert_serving(BALANCERS, MAX_NODES);
@@ -116,7 +116,7 @@ pub async fn join_one(binary: &str) -> Row {
 }
 
 pub async fn restart(binary: &str) -> Row {
-    let mut bed = Bed::at_rest(binary, NODES, None).await;
+    let mut bed = Workload::at_rest(binary, NODES, None).await;
     bed.mooring.stop().await;
     bed.forget_requests();
     bed.mooring.start().await;
@@ -136,7 +136,7 @@ pub async fn restart(binary: &str) -> Row {
 }
 
 pub async fn delete(binary: &str) -> Row {
-    let bed = Bed::at_rest(binary, NODES, None).await;
+    let bed = Workload::at_rest(binary, NODES, None).await;
     bed.delete_services(BALANCERS).await;
     let requests = bed.settle(0).await;
     assert_eq!(bed.cloud.balancers().len(), 0, "balancers are left");
@@ -159,7 +159,11 @@ fn longest(waits: impl Iterator<Item = Duration>) -> f64 {
 }
 
 /// Watches until this many objects have passed the test, and says when each first did.
-async fn first_passes<T>(bed: &Bed, count: usize, test: fn(&T) -> bool) -> BTreeMap<String, Instant>
+async fn first_passes<T>(
+    bed: &Workload,
+    count: usize,
+    test: fn(&T) -> bool,
+) -> BTreeMap<String, Instant>
 where
     T: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {

@@ -7,9 +7,9 @@ use http::Method;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::bed::{BALANCERS, Bed, CONCURRENCY, MAX_NODES, NODE_PATH, SERVICE_PATH};
 use crate::objects;
 use crate::report::{Figure, Row, field, load, progress, read};
+use crate::workload::{BALANCERS, CONCURRENCY, MAX_NODES, NODE_PATH, SERVICE_PATH, Workload};
 
 const NODES: usize = 5_000;
 const SERVICES: usize = 10_000;
@@ -21,7 +21,7 @@ const SLICE_PATH: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpoints
 const TICKS_A_SECOND: f64 = 100.0;
 
 pub async fn small(binary: &str) -> Row {
-    let mut bed = Bed::at_rest(binary, 10, None).await;
+    let mut bed = Workload::at_rest(binary, 10, None).await;
     sleep(Duration::from_secs(10)).await;
     bed.assert_serving(BALANCERS, 10);
     let [resident, code] = ["VmRSS", "RssFile"].map(|name| mebibytes(&mut bed, name));
@@ -33,7 +33,7 @@ pub async fn small(binary: &str) -> Row {
 }
 
 pub async fn large(binary: &str) -> Row {
-    let mut bed = Bed::empty(binary).await;
+    let mut bed = Workload::empty(binary).await;
     progress("  loading the nodes");
     bed.add_working_nodes(NODES).await;
     progress("  loading the Services");
@@ -82,7 +82,7 @@ pub async fn large(binary: &str) -> Row {
 }
 
 /// Sends heartbeats as kubelets do, and returns how many.
-async fn update_nodes(bed: &Bed) -> usize {
+async fn update_nodes(bed: &Workload) -> usize {
     let (began, gap) = (Instant::now(), Duration::from_secs(1) / UPDATES_A_SECOND);
     let update = async |turn: u32| {
         sleep_until(began + gap * turn).await;
@@ -99,14 +99,14 @@ async fn update_nodes(bed: &Bed) -> usize {
     updates.count().await
 }
 
-fn mebibytes(bed: &mut Bed, name: &str) -> f64 {
+fn mebibytes(bed: &mut Workload, name: &str) -> f64 {
     let path = format!("/proc/{}/status", bed.mooring.process().id());
     let kibibytes = field(&path, name).and_then(|it| it.strip_suffix(" kB")?.parse::<f64>().ok());
     kibibytes.expect("Mooring is running") / 1024.0
 }
 
 /// User and system time, of all threads.
-fn cpu_seconds(bed: &mut Bed) -> f64 {
+fn cpu_seconds(bed: &mut Workload) -> f64 {
     let stat = read(&format!("/proc/{}/stat", bed.mooring.process().id()));
     let (_, fields) = stat.rsplit_once(") ").expect("a process's name");
     let ticks = fields.split(' ').skip(11).take(2);

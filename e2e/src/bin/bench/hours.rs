@@ -9,8 +9,8 @@ use tokio::process::Command;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep_until};
 
-use crate::bed::{BALANCERS, Bed, NODES, breakdown};
 use crate::report::{Figure, Row};
+use crate::workload::{BALANCERS, NODES, Workload, breakdown};
 
 const TESTS: &str =
     "test --workspace --locked --profile fast --lib simulation::budget -- --nocapture";
@@ -25,12 +25,12 @@ const AGREEMENT: usize = 5;
 pub struct Simulation(OnceCell<String>);
 
 pub struct Idling {
-    bed: Bed,
+    bed: Workload,
     until: Instant,
 }
 
 pub async fn start_idling(binary: &str) -> Idling {
-    let bed = Bed::at_rest(binary, NODES, None).await;
+    let bed = Workload::at_rest(binary, NODES, None).await;
     let until = Instant::now() + TEN_MINUTES;
     Idling { bed, until }
 }

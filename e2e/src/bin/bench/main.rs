@@ -1,11 +1,11 @@
 //! `make bench`: what Mooring costs in cloud requests, time, memory and CPU, against its targets.
 
-mod bed;
 mod changes;
 mod footprint;
 mod hours;
 mod objects;
 mod report;
+mod workload;
 
 use std::process::ExitCode;
 

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use crate::bed;
+use crate::workload;
 
 pub struct Row {
     pub work: &'static str,
@@ -128,7 +128,10 @@ pub fn print(rows: &[(&str, Row)]) {
     for (name, row) in rows {
         println!("- {name}: {}. {}", row.work, row.note);
     }
-    println!("\nSimulator, in the real-time rows: {}.", bed::describe());
+    println!(
+        "\nSimulator, in the real-time rows: {}.",
+        workload::describe()
+    );
     println!(
         "Machine: {} cores, {}.",
         std::thread::available_parallelism().map_or(1, usize::from),

@@ -1,14 +1,14 @@
-//! A real control plane, a simulated account, and Mooring between them.
+//! A bed with a realistic account, and the work that the rows put on it.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{Deref, DerefMut, Range};
 use std::time::Duration;
 
 use anyhow::ensure;
 use futures::{StreamExt, stream};
 use http::{Method, header::CONTENT_TYPE};
-use mooring_e2e::control_plane::{ControlPlane, Objects, condition};
-use mooring_e2e::mooring::Mooring;
+use mooring_e2e::bed::{Bed, Builder};
+use mooring_e2e::control_plane::condition;
 use mooring_e2e::serverscom::{Config, HostType, LoggedRequest, Server, Simulator};
 use mooring_e2e::wait::eventually_within;
 use serde_json::Value;
@@ -48,26 +48,31 @@ pub fn describe() -> String {
 }
 
 /// Dropping it ends every process, and removes their files.
-pub struct Bed {
-    pub mooring: Mooring,
-    pub cloud: Server,
-    pub admin: Objects,
-    _plane: ControlPlane,
+pub struct Workload(Bed<Server>);
+
+impl Deref for Workload {
+    type Target = Bed<Server>;
+
+    fn deref(&self) -> &Bed<Server> {
+        &self.0
+    }
 }
 
-impl Bed {
-    /// With no nodes, and Mooring not yet started.
+impl DerefMut for Workload {
+    fn deref_mut(&mut self) -> &mut Bed<Server> {
+        &mut self.0
+    }
+}
+
+impl Workload {
+    /// With no nodes, and Mooring not yet started. It has its defaults, and so finds the location itself.
     pub async fn empty(binary: &str) -> Self {
-        let plane = ControlPlane::start().await;
-        let cloud = Simulator::new(realistic()).serve();
-        Self {
-            mooring: Mooring::new(binary)
-                .kubeconfig(plane.mooring_kubeconfig())
-                .serverscom(&cloud),
-            cloud,
-            admin: plane.admin().await,
-            _plane: plane,
-        }
+        let bed = Builder::new(binary, Simulator::new(realistic()).serve())
+            .fresh_plane()
+            .nodes(&[])
+            .leader_election()
+            .mooring(|it| it.without_env("SERVERSCOM_DEFAULT_LOCATION_ID"));
+        Self(bed.build().await)
     }
 
     /// With every balancer up, and nothing left to do.
