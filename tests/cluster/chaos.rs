@@ -9,7 +9,7 @@ use mooring_e2e::process::Signal;
 use mooring_e2e::wait::eventually;
 use serde_json::{Value, json};
 
-use crate::serverscom::bed::{Bed, NODE_IP, ingress, service, text};
+use crate::serverscom::support::{Bed, MOORING, NODE_IP, ingress, service, text};
 
 struct Replica {
     mooring: Mooring,
@@ -19,7 +19,8 @@ struct Replica {
 async fn replica(bed: &Bed) -> Replica {
     let proxy = bed.plane.fault_proxy().await;
     let mooring = bed
-        .mooring()
+        .mooring
+        .replica()
         .kubeconfig(proxy.kubeconfig())
         .flag("leader-elect", "true")
         .flag("leader-elect-lease-duration", "7s")
@@ -114,8 +115,7 @@ impl Churn {
 
 #[tokio::test]
 async fn no_address_changes_and_no_balancer_leaks_whatever_fails() {
-    let mut bed = Bed::start().await;
-    bed.plane.alter().start_controller_manager();
+    let mut bed = Bed::serverscom(MOORING).controller_manager().build().await;
     let replicas = &mut [replica(&bed).await, replica(&bed).await];
     let mut churn = Churn::default();
     bed.admin.apply(&service("anchor", json!({}))).await;

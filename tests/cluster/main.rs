@@ -13,3 +13,5 @@ mod local_traffic;
 mod operation;
 mod serverscom;
 mod start_errors;
+
+const MOORING: &str = env!("CARGO_BIN_EXE_mooring");

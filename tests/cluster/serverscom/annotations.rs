@@ -4,25 +4,13 @@ use mooring_e2e::control_plane::{condition, fixtures};
 use mooring_e2e::serverscom::DFW1;
 use serde_json::{Value, json};
 
-use super::bed::*;
+use super::support::*;
+
+const LOCATION: &str = "mooring.dev/location";
 
 #[tokio::test]
-async fn each_annotation_takes_effect_or_says_why_not() {
-    let bed = Bed::start().await;
-    let _mooring = bed.mooring().started().await;
-    tokio::join!(
-        values_as_people_type_them_reach_the_apis_fields(&bed),
-        what_the_provider_lacks_is_degraded(&bed),
-        a_hostname_is_shown_instead_of_the_address(&bed),
-        a_bad_value_stops_a_new_balancer_until_it_is_mended(&bed),
-        a_live_balancer_keeps_its_last_good_settings_and_follows_the_nodes(&bed),
-        an_unknown_key_gets_a_warning_with_the_nearest_known_one(&bed),
-        a_location_counts_at_creation_only(&bed),
-        a_refused_create_quotes_the_apis_reason_and_correlation_id(&bed),
-    );
-}
-
-async fn values_as_people_type_them_reach_the_apis_fields(bed: &Bed) {
+async fn values_as_people_type_them_reach_the_apis_fields() {
+    let bed = Bed::serverscom(MOORING).start().await;
     let mut service = fixtures::service("tuned", &[80, 443]);
     service["metadata"]["annotations"] = json!({
         "kubernetes.cloud.dk/load-balancer-algorithm": " LeastConn ",
@@ -63,7 +51,9 @@ async fn values_as_people_type_them_reach_the_apis_fields(bed: &Bed) {
     );
 }
 
-async fn what_the_provider_lacks_is_degraded(bed: &Bed) {
+#[tokio::test]
+async fn what_the_provider_lacks_is_degraded() {
+    let bed = Bed::serverscom(MOORING).start().await;
     let annotations = json!({
         "mooring.dev/algorithm": "SourceHash",
         "mooring.dev/client-timeout": "30",
@@ -76,7 +66,9 @@ async fn what_the_provider_lacks_is_degraded(bed: &Bed) {
     }
 }
 
-async fn a_hostname_is_shown_instead_of_the_address(bed: &Bed) {
+#[tokio::test]
+async fn a_hostname_is_shown_instead_of_the_address() {
+    let bed = Bed::serverscom(MOORING).start().await;
     let annotations = json!({"servers.com/load-balancer-hostname": "edge.example.com"});
     bed.serve(&service("named", annotations)).await;
     let shows_it = |service: &Value| *ingress(service) == json!([{"hostname": "edge.example.com"}]);
@@ -85,37 +77,23 @@ async fn a_hostname_is_shown_instead_of_the_address(bed: &Bed) {
         .await;
 }
 
-async fn a_bad_value_stops_a_new_balancer_until_it_is_mended(bed: &Bed) {
-    const RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
-    let cases = [
-        (
-            "fastest",
-            json!({"mooring.dev/algorithm": "fastest"}),
-            "mooring.dev/algorithm: \"fastest\" is not RoundRobin",
-        ),
-        (
-            "torn",
-            json!({"mooring.dev/proxy-protocol": "true", "servers.com/proxy-protocol": "false"}),
-            "disagree",
-        ),
-    ];
-    for (name, annotations, says) in cases {
-        bed.admin.apply(&service(name, annotations)).await;
-        let mirror = bed.reports(name, "Accepted", "InvalidSetting", says).await;
-        assert!(is(&mirror, "Stalled") && !is(&mirror, "Ready"));
-        bed.admin.wait_for_warning("svc", name, says).await;
-        bed.admin
-            .wait_for_condition("svc", name, "Accepted", false)
-            .await;
-        assert_eq!(bed.creates_for(name), 0);
-    }
-    // The API server checks this annotation on a Service, so only an L4Balancer can have it wrong.
-    let listeners = json!({"listeners": [{"port": 80, "service": {"name": "torn", "port": 80}}]});
-    let mut declared = fixtures::l4balancer("ranged", listeners);
-    declared["metadata"]["annotations"] = json!({RANGES: "203.0.113.0/24,office"});
-    bed.admin.apply(&declared).await;
-    bed.reports("ranged", "Accepted", "InvalidSetting", RANGES)
+async fn assert_invalid(bed: &Bed, name: &str, annotations: Value, says: &str) {
+    bed.admin.apply(&service(name, annotations)).await;
+    let mirror = bed.reports(name, "Accepted", "InvalidSetting", says).await;
+    assert!(is(&mirror, "Stalled") && !is(&mirror, "Ready"));
+    bed.admin.wait_for_warning("svc", name, says).await;
+    bed.admin
+        .wait_for_condition("svc", name, "Accepted", false)
         .await;
+    assert_eq!(bed.creates_for(name), 0);
+}
+
+#[tokio::test]
+async fn a_bad_value_stops_a_new_balancer_until_it_is_mended() {
+    let bed = Bed::serverscom(MOORING).start().await;
+    let annotations = json!({"mooring.dev/algorithm": "fastest"});
+    let says = "mooring.dev/algorithm: \"fastest\" is not RoundRobin";
+    assert_invalid(&bed, "fastest", annotations, says).await;
 
     bed.admin
         .annotate(
@@ -131,11 +109,39 @@ async fn a_bad_value_stops_a_new_balancer_until_it_is_mended(bed: &Bed) {
     );
     let mirror = bed.admin.get("l4b", "fastest").await;
     assert!(condition(&mirror, "Stalled").is_null());
-    bed.remove("svc", "torn").await;
-    assert_eq!(bed.creates_for("torn") + bed.creates_for("ranged"), 0);
 }
 
-async fn a_live_balancer_keeps_its_last_good_settings_and_follows_the_nodes(bed: &Bed) {
+#[tokio::test]
+async fn two_spellings_that_disagree_stop_a_new_balancer() {
+    let bed = Bed::serverscom(MOORING).start().await;
+    let annotations =
+        json!({"mooring.dev/proxy-protocol": "true", "servers.com/proxy-protocol": "false"});
+    assert_invalid(&bed, "torn", annotations, "disagree").await;
+    bed.remove_with_balancer("svc", "torn").await;
+    assert_eq!(bed.creates_for("torn"), 0);
+}
+
+#[tokio::test]
+async fn a_malformed_range_annotation_stops_a_new_balancer() {
+    const RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+    let bed = Bed::serverscom(MOORING).start().await;
+    bed.admin
+        .apply(&service_with("web", json!({"type": "NodePort"})))
+        .await;
+    // The API server checks this annotation on a Service, so only an L4Balancer can have it wrong.
+    let listeners = json!({"listeners": [{"port": 80, "service": {"name": "web", "port": 80}}]});
+    let mut declared = fixtures::l4balancer("ranged", listeners);
+    declared["metadata"]["annotations"] = json!({RANGES: "203.0.113.0/24,office"});
+    bed.admin.apply(&declared).await;
+    bed.reports("ranged", "Accepted", "InvalidSetting", RANGES)
+        .await;
+    bed.remove_with_balancer("l4b", "ranged").await;
+    assert_eq!(bed.creates_for("ranged"), 0);
+}
+
+#[tokio::test]
+async fn a_live_balancer_keeps_its_last_good_settings_and_follows_the_nodes() {
+    let bed = Bed::serverscom(MOORING).start().await;
     const LIMIT: &str = "mooring.dev/connection-limit";
     let annotations = json!({LIMIT: "500", "mooring.dev/proxy-protocol": "true"});
     let before = bed.serve(&service("live", annotations)).await;
@@ -157,7 +163,9 @@ async fn a_live_balancer_keeps_its_last_good_settings_and_follows_the_nodes(bed:
     );
 }
 
-async fn an_unknown_key_gets_a_warning_with_the_nearest_known_one(bed: &Bed) {
+#[tokio::test]
+async fn an_unknown_key_gets_a_warning_with_the_nearest_known_one() {
+    let bed = Bed::serverscom(MOORING).start().await;
     let typo = service("typo", json!({"servers.com/proxy-protocl": "true"}));
     let balancer = bed.serve(&typo).await;
     assert_eq!(balancer["vhost_zones"][0]["proxy_protocol"], false);
@@ -173,8 +181,9 @@ async fn an_unknown_key_gets_a_warning_with_the_nearest_known_one(bed: &Bed) {
     assert!(is(&bed.admin.get("l4b", "typo").await, "Ready"));
 }
 
-async fn a_location_counts_at_creation_only(bed: &Bed) {
-    const LOCATION: &str = "mooring.dev/location";
+#[tokio::test]
+async fn a_location_is_chosen_by_code_by_id_or_by_default() {
+    let bed = Bed::serverscom(MOORING).start().await;
     let by_code = service("by-code", json!({LOCATION: "dfw1"}));
     let by_id = service(
         "by-id",
@@ -188,14 +197,25 @@ async fn a_location_counts_at_creation_only(bed: &Bed) {
     );
     let codes = [&placed.0, &placed.1, &placed.2].map(|it| text(&it["location_code"]));
     assert_eq!(codes, ["DFW1", "DFW1", "AMS1"]);
+}
 
+#[tokio::test]
+async fn a_location_counts_at_creation_only() {
+    let bed = Bed::serverscom(MOORING).start().await;
+    let before = bed
+        .serve(&service("by-code", json!({LOCATION: "dfw1"})))
+        .await;
     bed.admin
         .annotate("svc", "by-code", LOCATION, Some("AMS1"))
         .await;
     bed.reports("by-code", "Degraded", "NotApplied", "cannot move")
         .await;
-    assert_same(&placed.0, &bed.settled("by-code").await);
+    assert_same(&before, &bed.settled("by-code").await);
+}
 
+#[tokio::test]
+async fn a_location_without_balancers_is_refused_with_those_that_have_them() {
+    let bed = Bed::serverscom(MOORING).start().await;
     bed.admin
         .apply(&service("nowhere", json!({LOCATION: "SIN1"})))
         .await;
@@ -204,7 +224,9 @@ async fn a_location_counts_at_creation_only(bed: &Bed) {
     assert_eq!(bed.creates_for("nowhere"), 0);
 }
 
-async fn a_refused_create_quotes_the_apis_reason_and_correlation_id(bed: &Bed) {
+#[tokio::test]
+async fn a_refused_create_quotes_the_apis_reason_and_correlation_id() {
+    let bed = Bed::serverscom(MOORING).start().await;
     bed.admin
         .apply(&service("refused", json!({"mooring.dev/location": "999"})))
         .await;

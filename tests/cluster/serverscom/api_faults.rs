@@ -2,44 +2,52 @@
 
 use std::time::Duration;
 
+use mooring_e2e::cases;
 use mooring_e2e::control_plane::fixtures;
 use mooring_e2e::serverscom::{Fault, OldCcmPort, When};
 use serde_json::json;
 
-use super::bed::*;
+use super::support::*;
 
-#[tokio::test]
-async fn a_create_with_an_unknown_outcome_ends_in_exactly_one_balancer() {
-    let bed = Bed::start().await;
-    let mut mooring = bed.mooring().started().await;
-    let runs = [
-        ("dropped", Some(Fault::DropAfterActing), 0),
-        ("errored", Some(Fault::StatusAfterActing(500)), 0),
-        ("invisible", None, 10),
-        ("dropped-and-invisible", Some(Fault::DropAfterActing), 10),
-        ("killed", Some(Fault::HangAfterActing), 10),
-    ];
-    for (name, fault, lag) in runs {
-        bed.cloud
-            .configure(|config| config.unknowns.list_lag = Duration::from_secs(lag));
-        if let Some(fault) = fault {
-            bed.cloud.inject(When::create().once(), fault);
-        }
-        bed.admin.apply(&service(name, json!({}))).await;
-        bed.cloud_shows(name, "made", |_| true).await;
-    }
-    mooring.kill();
-    assert!(bed.admin.get("l4b", "killed").await["status"]["id"].is_null());
-    mooring.start().await;
-    for (name, ..) in runs {
-        bed.settled(name).await;
-    }
-    assert_eq!(bed.cloud.writes().len(), runs.len());
+cases!(a_create_with_an_unknown_outcome_ends_in_one_balancer:
+    reply_dropped(Fault::DropAfterActing),
+    error_after_acting(Fault::StatusAfterActing(500)),
+);
+
+async fn a_create_with_an_unknown_outcome_ends_in_one_balancer(fault: Fault) {
+    let bed = Bed::serverscom(MOORING).start().await;
+    bed.cloud.inject(When::create().once(), fault);
+    bed.serve(&service("web", json!({}))).await;
+    assert_eq!(bed.cloud.writes().len(), 1);
 }
 
-#[tokio::test]
-async fn a_list_is_read_to_its_end_and_a_broken_one_causes_no_write() {
-    let bed = Bed::start().await;
+cases!(a_restart_before_the_list_shows_a_new_balancer_makes_no_second:
+    reply_sent(None),
+    reply_dropped(Some(Fault::DropAfterActing)),
+    reply_awaited(Some(Fault::HangAfterActing)),
+);
+
+async fn a_restart_before_the_list_shows_a_new_balancer_makes_no_second(fault: Option<Fault>) {
+    let mut bed = Bed::serverscom(MOORING).start().await;
+    bed.cloud
+        .configure(|config| config.unknowns.list_lag = Duration::from_secs(10));
+    if let Some(fault) = fault {
+        bed.cloud.inject(When::create().once(), fault);
+    }
+    bed.admin.apply(&service("web", json!({}))).await;
+    bed.cloud_shows("web", "made", |_| true).await;
+    bed.mooring.kill();
+    if fault.is_some() {
+        assert!(bed.admin.get("l4b", "web").await["status"]["id"].is_null());
+    }
+    bed.mooring.start().await;
+    bed.settled("web").await;
+    assert_eq!(bed.cloud.writes().len(), 1);
+}
+
+/// The lists have three pages, and the server of `node-2` is on the last.
+async fn crowded_account() -> Bed {
+    let mut bed = Bed::serverscom(MOORING).build().await;
     for index in 0..210 {
         bed.cloud
             .add_instance(&format!("other-{index}"), format!("10.9.0.{index}"));
@@ -51,12 +59,26 @@ async fn a_list_is_read_to_its_end_and_a_broken_one_causes_no_write() {
     bed.admin
         .apply(&fixtures::uninitialized_node("node-2"))
         .await;
-    let mut mooring = bed.mooring().started().await;
+    bed.mooring.start().await;
+    bed
+}
+
+#[tokio::test]
+async fn a_list_is_read_to_its_end() {
+    let bed = crowded_account().await;
+    bed.serve(&service("web", json!({}))).await;
+    bed.has_backends("web", &[NODE_IP, "10.0.0.2"]).await;
+    assert_eq!(bed.cloud.balancers().len(), 211);
+}
+
+#[tokio::test]
+async fn a_broken_list_causes_no_write() {
+    let mut bed = crowded_account().await;
     let (kept, ended) = (service("kept", json!({})), service("ended", json!({})));
     let (kept, _) = tokio::join!(bed.serve(&kept), bed.serve(&ended));
     bed.has_backends("kept", &[NODE_IP, "10.0.0.2"]).await;
     let address = bed.admin.wait_for_address("kept").await;
-    mooring.stop().await;
+    bed.mooring.stop().await;
 
     bed.admin.delete("svc", "ended").await;
     bed.admin.apply(&service("new", json!({}))).await;
@@ -86,11 +108,11 @@ async fn a_list_is_read_to_its_end_and_a_broken_one_causes_no_write() {
         bed.cloud.clear_faults();
         bed.cloud.inject(when, fault);
         // Each time anew, so that no fault waits out the back-off of those before it.
-        mooring.start().await;
+        bed.mooring.start().await;
         for name in ["kept", "ended", "new"] {
             bed.reports(name, "Synced", "CloudError", says).await;
         }
-        mooring.stop().await;
+        bed.mooring.stop().await;
     }
     assert!(bed.cloud.writes().is_empty(), "{:#?}", bed.cloud.writes());
     assert_eq!(
@@ -100,7 +122,7 @@ async fn a_list_is_read_to_its_end_and_a_broken_one_causes_no_write() {
     assert!(bed.admin.find("svc", "ended").await.is_some());
 
     bed.cloud.clear_faults();
-    mooring.start().await;
+    bed.mooring.start().await;
     assert_same(&kept, &bed.settled("kept").await);
     bed.settled("new").await;
     bed.admin.wait_until_gone("svc", "ended").await;

@@ -4,26 +4,19 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use mooring_e2e::serverscom::{ReplyOnlyFields, Unknowns};
+use mooring_e2e::cases;
+use mooring_e2e::serverscom::ReplyOnlyFields::{self, Dropped, Refused};
+use mooring_e2e::serverscom::Unknowns;
 use mooring_e2e::wait::eventually;
 use serde_json::{Value, json};
 
-use super::bed::*;
+use super::support::*;
 
 const LIMIT: usize = 36_000;
 
-#[tokio::test]
-async fn it_copes_with_a_harsh_api_that_drops_doubtful_fields() {
-    cope(ReplyOnlyFields::Dropped).await;
-}
-
-#[tokio::test]
-async fn it_copes_with_a_harsh_api_that_refuses_doubtful_fields() {
-    cope(ReplyOnlyFields::Refused).await;
-}
-
-async fn cope(reply_only_fields: ReplyOnlyFields) {
-    let bed = Bed::start().await;
+/// With Mooring not yet started.
+async fn harsh(reply_only_fields: ReplyOnlyFields) -> Bed {
+    let bed = Bed::serverscom(MOORING).build().await;
     bed.cloud.configure(|config| {
         config.rate_limit = LIMIT;
         config.rate_window = Duration::from_secs(4);
@@ -41,9 +34,14 @@ async fn cope(reply_only_fields: ReplyOnlyFields) {
             reset_in_milliseconds: true,
         };
     });
+    bed
+}
+
+#[tokio::test]
+async fn a_throttled_create_is_reported_and_made_later() {
+    let mut bed = harsh(Dropped).await;
     bed.admin.apply(&service("first", json!({}))).await;
-    let mut mooring = bed.mooring();
-    mooring.spawn();
+    bed.mooring.spawn();
     eventually(
         "another client's requests to throttle Mooring",
         async || {
@@ -57,15 +55,18 @@ async fn cope(reply_only_fields: ReplyOnlyFields) {
         },
     )
     .await;
-    tokio::join!(
-        a_balancer_is_changed_and_deleted_while_it_is_busy(&bed),
-        thresholds_that_are_not_taken_are_reported_and_not_sent_again(&bed),
-        a_new_balancer_is_not_left_open_without_its_ranges(&bed, reply_only_fields),
-        an_open_balancer_keeps_serving_but_is_not_ready(&bed),
-    );
+    bed.cloud_shows("first", "made", |_| true).await;
 }
 
-async fn a_balancer_is_changed_and_deleted_while_it_is_busy(bed: &Bed) {
+cases!(a_balancer_is_changed_and_deleted_while_it_is_busy:
+    doubtful_fields_dropped(Dropped),
+    doubtful_fields_refused(Refused),
+);
+
+async fn a_balancer_is_changed_and_deleted_while_it_is_busy(fields: ReplyOnlyFields) {
+    let mut bed = harsh(fields).await;
+    bed.mooring.start().await;
+    bed.admin.apply(&service("first", json!({}))).await;
     let created = bed.cloud_shows("first", "made", |_| true).await;
     bed.admin
         .annotate("svc", "first", "mooring.dev/algorithm", Some("roundrobin"))
@@ -75,7 +76,7 @@ async fn a_balancer_is_changed_and_deleted_while_it_is_busy(bed: &Bed) {
         bed.cloud_shows("first", "changed", is_changed).await["id"],
         created["id"]
     );
-    bed.remove("svc", "first").await;
+    bed.remove_with_balancer("svc", "first").await;
     let done = bed
         .writes_to(&created)
         .into_iter()
@@ -86,7 +87,14 @@ async fn a_balancer_is_changed_and_deleted_while_it_is_busy(bed: &Bed) {
     );
 }
 
-async fn thresholds_that_are_not_taken_are_reported_and_not_sent_again(bed: &Bed) {
+cases!(thresholds_that_are_not_taken_are_reported_and_not_sent_again:
+    doubtful_fields_dropped(Dropped),
+    doubtful_fields_refused(Refused),
+);
+
+async fn thresholds_that_are_not_taken_are_reported_and_not_sent_again(fields: ReplyOnlyFields) {
+    let mut bed = harsh(fields).await;
+    bed.mooring.start().await;
     let annotations = json!({"mooring.dev/health-check-threshold-healthy": "7"});
     let balancer = bed.serve(&service("picky", annotations)).await;
     bed.reports("picky", "Degraded", "NotApplied", "healthyThreshold is 3")
@@ -96,10 +104,17 @@ async fn thresholds_that_are_not_taken_are_reported_and_not_sent_again(bed: &Bed
     assert!(bed.writes_to(&balancer).is_empty());
 }
 
-async fn a_new_balancer_is_not_left_open_without_its_ranges(bed: &Bed, fields: ReplyOnlyFields) {
+cases!(a_new_balancer_is_not_left_open_without_its_ranges:
+    doubtful_fields_dropped(Dropped),
+    doubtful_fields_refused(Refused),
+);
+
+async fn a_new_balancer_is_not_left_open_without_its_ranges(fields: ReplyOnlyFields) {
+    let mut bed = harsh(fields).await;
+    bed.mooring.start().await;
     let ranges = json!({"loadBalancerSourceRanges": ["203.0.113.0/24"]});
     bed.admin.apply(&service_with("closed", ranges)).await;
-    if fields == ReplyOnlyFields::Dropped {
+    if fields == Dropped {
         bed.reports("closed", "Ready", "SourceRangesNotEnforced", "")
             .await;
         assert!(is_parked(&bed.balancers_of("closed")[0]));
@@ -113,10 +128,17 @@ async fn a_new_balancer_is_not_left_open_without_its_ranges(bed: &Bed, fields: R
         .wait_for_condition("svc", "closed", "Stalled", true)
         .await;
     assert!(ingress(&service).is_null(), "{service:#}");
-    bed.remove("svc", "closed").await;
+    bed.remove_with_balancer("svc", "closed").await;
 }
 
-async fn an_open_balancer_keeps_serving_but_is_not_ready(bed: &Bed) {
+cases!(an_open_balancer_keeps_serving_but_is_not_ready:
+    doubtful_fields_dropped(Dropped),
+    doubtful_fields_refused(Refused),
+);
+
+async fn an_open_balancer_keeps_serving_but_is_not_ready(fields: ReplyOnlyFields) {
+    let mut bed = harsh(fields).await;
+    bed.mooring.start().await;
     let before = bed.serve(&service("open", json!({}))).await;
     let ranges = json!({"spec": {"loadBalancerSourceRanges": ["203.0.113.0/24"]}});
     bed.admin.patch("svc", "open", &ranges).await;

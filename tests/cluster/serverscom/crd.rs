@@ -5,7 +5,7 @@ use mooring_e2e::repository_path;
 use mooring_e2e::wait::eventually;
 use serde_json::{Value, json};
 
-use super::bed::*;
+use super::support::*;
 
 const CRD: &str = "l4balancers.mooring.dev";
 const FIELDS: &str = "/spec/versions/0/schema/openAPIV3Schema/properties";
@@ -22,13 +22,18 @@ async fn install_edited(bed: &Bed, edit: impl FnOnce(&mut Value)) {
 }
 
 async fn assert_no_start(bed: &Bed, says: &str) {
-    let output = bed.mooring().flag("listen", "127.0.0.1:0").run(&[]).await;
+    let output = bed
+        .mooring
+        .replica()
+        .flag("listen", "127.0.0.1:0")
+        .run(&[])
+        .await;
     let last = output.stderr.lines().last().unwrap_or_default();
     assert!(
         output.code == Some(1) && last.contains(says) && last.contains("kubectl apply"),
         "{output:?}"
     );
-    assert!(bed.cloud.writes().is_empty() && bed.proxy.writes().is_empty());
+    assert!(bed.cloud.writes().is_empty() && bed.proxy().writes().is_empty());
 }
 
 fn declared(name: &str) -> Value {
@@ -38,7 +43,7 @@ fn declared(name: &str) -> Value {
 
 #[tokio::test]
 async fn a_missing_or_old_crd_stops_the_start_and_an_undecodable_object_stops_no_other() {
-    let bed = Bed::start().await;
+    let mut bed = Bed::serverscom(MOORING).behind_proxy().build().await;
     bed.admin.delete("crd", CRD).await;
     bed.admin.wait_until_gone("crd", CRD).await;
     bed.admin.apply(&service("web", json!({}))).await;
@@ -65,15 +70,15 @@ async fn a_missing_or_old_crd_stops_the_start_and_an_undecodable_object_stops_no
         Ok(bed.admin.try_list("l4b", "").await?)
     })
     .await;
-    let mut mooring = bed.mooring().started().await;
+    bed.mooring.start().await;
     let before = bed.serve(&declared("odd")).await;
-    mooring.stop().await;
+    bed.mooring.stop().await;
     let mut odd = declared("odd");
     odd["spec"]["algorithm"] = json!("Fastest");
     odd["spec"]["listeners"][0]["port"] = json!(70_000);
     bed.admin.apply(&odd).await;
 
-    mooring.start().await;
+    bed.mooring.start().await;
     bed.serve(&declared("valid")).await;
     for fault in ["Fastest", "70000"] {
         bed.reports("odd", "Accepted", "InvalidSetting", fault)
@@ -81,7 +86,7 @@ async fn a_missing_or_old_crd_stops_the_start_and_an_undecodable_object_stops_no
     }
     assert_same(&before, &bed.balancers_of("odd")[0]);
     assert!(bed.writes_to(&before).is_empty());
-    bed.remove("l4b", "odd").await;
+    bed.remove_with_balancer("l4b", "odd").await;
 
     // For the next test on this control plane.
     install_edited(&bed, |_| ()).await;
@@ -89,8 +94,7 @@ async fn a_missing_or_old_crd_stops_the_start_and_an_undecodable_object_stops_no
 
 #[tokio::test]
 async fn deleting_the_crd_deletes_no_balancer_whether_mooring_runs_or_not() {
-    let bed = Bed::start().await;
-    let mut mooring = bed.mooring().started().await;
+    let mut bed = Bed::serverscom(MOORING).start().await;
     let (web, edge) = (service("web", json!({})), declared("edge"));
     bed.admin.apply(&web).await;
     let before = tokio::join!(bed.settled("web"), bed.serve(&edge));
@@ -98,7 +102,7 @@ async fn deleting_the_crd_deletes_no_balancer_whether_mooring_runs_or_not() {
 
     for stopped in [false, true] {
         if stopped {
-            mooring.stop().await;
+            bed.mooring.stop().await;
         }
         bed.admin.delete("crd", CRD).await;
         if stopped {
@@ -106,12 +110,12 @@ async fn deleting_the_crd_deletes_no_balancer_whether_mooring_runs_or_not() {
             bed.admin
                 .wait_for("l4b", "edge", "to be deleted", is_going)
                 .await;
-            let plan = mooring.run(&["plan"]).await;
+            let plan = bed.mooring.run(&["plan"]).await;
             assert!(
                 plan.code != Some(1) && !plan.stdout.contains("delete"),
                 "{plan:?}"
             );
-            mooring.start().await;
+            bed.mooring.start().await;
         }
         bed.admin.wait_until_gone("crd", CRD).await;
         assert_eq!(
@@ -128,7 +132,7 @@ async fn deleting_the_crd_deletes_no_balancer_whether_mooring_runs_or_not() {
 
 #[tokio::test]
 async fn the_crd_reads_back_as_shipped_and_a_second_apply_changes_nothing() {
-    let bed = Bed::without_nodes().await;
+    let bed = Bed::serverscom(MOORING).nodes(&[]).build().await;
     let installed = bed.admin.get("crd", CRD).await;
     for field in ["group", "scope", "versions"] {
         assert_eq!(installed["spec"][field], shipped()["spec"][field]);

@@ -1,26 +1,15 @@
 //! Declared L4Balancers: what the schema takes, and where each kind of listener may reach.
 
-use mooring_e2e::control_plane::fixtures::{l4balancer, namespace};
+use mooring_e2e::control_plane::fixtures::l4balancer;
 use serde_json::{Value, json};
 
-use super::bed::*;
+use super::support::*;
 
-#[tokio::test]
-async fn declared_listeners_are_validated_and_reach_only_what_their_namespace_may() {
-    let bed = Bed::start().await;
-    bed.admin.apply(&namespace("infra")).await;
-    let _mooring = bed
-        .mooring()
+async fn trusting_infra() -> Bed {
+    Bed::serverscom(MOORING)
         .flag("trusted-namespaces", "infra")
-        .started()
-        .await;
-    tokio::join!(
-        the_schema_takes_good_specs_and_names_the_fault_in_bad_ones(&bed),
-        a_trusted_namespace_has_all_three_kinds(&bed),
-        another_namespace_has_no_node_port_or_target_listener(&bed),
-        a_listener_is_parked_while_its_service_is_away(&bed),
-        a_malformed_range_never_opens_a_balancer(&bed),
-    );
+        .start()
+        .await
 }
 
 fn fronting(name: &str) -> Value {
@@ -30,28 +19,44 @@ fn fronting(name: &str) -> Value {
 /// Returns its node port.
 async fn add_backend_service(bed: &Bed, key: &str) -> Value {
     let service = service_with(key, json!({"type": "NodePort"}));
-    bed.admin.apply(&service).await["spec"]["ports"][0]["nodePort"].take()
+    bed.apply(&service).await["spec"]["ports"][0]["nodePort"].take()
 }
 
-async fn the_schema_takes_good_specs_and_names_the_fault_in_bad_ones(bed: &Bed) {
-    // These are in an untrusted namespace, so none of them is ever created.
-    let plain = json!({"port": 80, "nodePort": 30080});
-    let listeners = |listeners: Value| json!({"listeners": listeners});
-    let with = |field: &str, value: Value| json!({"listeners": [plain], field: value});
-    let target = |address: &str, weight: u32| {
-        listeners(
-            json!([{"port": 80, "targets": [{"address": address, "port": 80, "weight": weight}]}]),
-        )
-    };
+fn plain() -> Value {
+    json!({"port": 80, "nodePort": 30080})
+}
+
+fn listeners(listeners: Value) -> Value {
+    json!({"listeners": listeners})
+}
+
+fn with(field: &str, value: Value) -> Value {
+    json!({"listeners": [plain()], field: value})
+}
+
+fn target(address: &str, weight: u32) -> Value {
+    let target = json!({"address": address, "port": 80, "weight": weight});
+    listeners(json!([{"port": 80, "targets": [target]}]))
+}
+
+#[tokio::test]
+async fn the_schema_takes_good_specs() {
+    let bed = Bed::serverscom(MOORING).build().await;
     for spec in [
-        listeners(json!([plain, {"port": 80, "protocol": "UDP", "nodePort": 30080}])),
+        listeners(json!([plain(), {"port": 80, "protocol": "UDP", "nodePort": 30080}])),
         target("10.0.0.7", 256),
         with("timeouts", json!({"client": "1h30m", "server": "24h"})),
         with("sourceRanges", json!(["203.0.113.0/24", "2001:db8::/32"])),
         with("nodeSelector", json!({"matchLabels": {"role": "edge"}})),
     ] {
-        bed.admin.apply(&l4balancer("good", spec)).await;
+        let applied = bed.admin.try_apply(&l4balancer("good", spec.clone())).await;
+        assert!(applied.is_ok(), "{spec}: {applied:?}");
     }
+}
+
+#[tokio::test]
+async fn the_schema_names_the_fault_in_a_bad_spec() {
+    let bed = Bed::serverscom(MOORING).build().await;
     for (spec, says) in [
         (json!({}), "spec.listeners: Required"),
         (listeners(json!([])), "at least 1"),
@@ -62,7 +67,7 @@ async fn the_schema_takes_good_specs_and_names_the_fault_in_bad_ones(bed: &Bed) 
             ),
             "exactly one of",
         ),
-        (listeners(json!([plain, plain])), "uplicate"),
+        (listeners(json!([plain(), plain()])), "uplicate"),
         (
             listeners(json!([{"port": 0, "nodePort": 30080}])),
             "listeners[0].port",
@@ -92,13 +97,20 @@ async fn the_schema_takes_good_specs_and_names_the_fault_in_bad_ones(bed: &Bed) 
         let refusal = refusal.expect_err(&spec.to_string()).to_string();
         assert!(refusal.contains(says), "{spec}: {refusal}");
     }
-    let long = l4balancer(&"a".repeat(64), listeners(json!([plain])));
+}
+
+#[tokio::test]
+async fn the_schema_refuses_a_name_too_long_for_a_label() {
+    let bed = Bed::serverscom(MOORING).build().await;
+    let long = l4balancer(&"a".repeat(64), listeners(json!([plain()])));
     let refusal = bed.admin.try_apply(&long).await.unwrap_err().to_string();
     assert!(refusal.contains("63 characters"), "{refusal}");
 }
 
-async fn a_trusted_namespace_has_all_three_kinds(bed: &Bed) {
-    let node_port = add_backend_service(bed, "infra/ingress").await;
+#[tokio::test]
+async fn a_trusted_namespace_has_all_three_kinds() {
+    let bed = trusting_infra().await;
+    let node_port = add_backend_service(&bed, "infra/ingress").await;
     let spec = json!({"listeners": [
         {"port": 443, "service": {"name": "ingress", "port": 80}, "proxyProtocol": true},
         {"port": 53, "protocol": "UDP", "nodePort": 30053},
@@ -126,10 +138,12 @@ async fn a_trusted_namespace_has_all_three_kinds(bed: &Bed) {
             ["k8s-nodes-5432-tcp", false, "10.0.7.7", 5433, 2],
         ])
     );
-    bed.remove("l4b", "infra/edge").await;
+    bed.remove_with_balancer("l4b", "infra/edge").await;
 }
 
-async fn another_namespace_has_no_node_port_or_target_listener(bed: &Bed) {
+#[tokio::test]
+async fn another_namespace_has_no_node_port_or_target_listener() {
+    let bed = trusting_infra().await;
     for (name, listener) in [
         ("by-port", json!({"port": 80, "nodePort": 30053})),
         (
@@ -147,13 +161,15 @@ async fn another_namespace_has_no_node_port_or_target_listener(bed: &Bed) {
             "--trusted-namespaces",
         )
         .await;
-        bed.remove("l4b", name).await;
+        bed.remove_with_balancer("l4b", name).await;
         assert_eq!(bed.creates_for(name), 0);
     }
 }
 
-async fn a_listener_is_parked_while_its_service_is_away(bed: &Bed) {
-    let node_port = add_backend_service(bed, "shop").await;
+#[tokio::test]
+async fn a_listener_is_parked_while_its_service_is_away() {
+    let bed = trusting_infra().await;
+    let node_port = add_backend_service(&bed, "shop").await;
     let before = bed.serve(&l4balancer("front", fronting("shop"))).await;
     assert_eq!(first_upstream(&before)["port"], node_port);
 
@@ -162,14 +178,16 @@ async fn a_listener_is_parked_while_its_service_is_away(bed: &Bed) {
     bed.reports("front", "Degraded", "NotApplied", "is parked")
         .await;
 
-    let node_port = add_backend_service(bed, "shop").await;
+    let node_port = add_backend_service(&bed, "shop").await;
     let is_open = |balancer: &Value| first_upstream(balancer)["port"] == node_port;
     assert_same(&before, &bed.cloud_shows("front", "open", is_open).await);
 }
 
 /// The schema's pattern lets this one through.
-async fn a_malformed_range_never_opens_a_balancer(bed: &Bed) {
-    add_backend_service(bed, "admin").await;
+#[tokio::test]
+async fn a_malformed_range_never_opens_a_balancer() {
+    let bed = trusting_infra().await;
+    add_backend_service(&bed, "admin").await;
     let ranged = |range: &str| {
         let mut spec = fronting("admin");
         spec["sourceRanges"] = json!([range]);
@@ -195,7 +213,7 @@ async fn a_malformed_range_never_opens_a_balancer(bed: &Bed) {
 
 #[tokio::test]
 async fn what_the_api_server_leaves_unchecked_in_a_service_stops_nothing_and_reaches_nothing() {
-    let bed = Bed::start().await;
+    let mut bed = Bed::serverscom(MOORING).build().await;
     let foreign = service_with("foreign", json!({"loadBalancerClass": "example.com/other"}));
     let victim = &bed.admin.apply(&foreign).await["spec"]["ports"][0]["nodePort"];
     let ports = json!([{"port": -1, "protocol": ""}]);
@@ -212,7 +230,7 @@ async fn what_the_api_server_leaves_unchecked_in_a_service_stops_nothing_and_rea
     let alias = bed.admin.apply(&service_with("alias", spec)).await;
     assert_eq!(alias["spec"]["ports"][0]["nodePort"], *victim);
 
-    let _mooring = bed.mooring().started().await;
+    bed.mooring.start().await;
     let listener = json!({"port": 80, "service": {"name": "alias", "port": 80}});
     let edge = l4balancer("edge", json!({"listeners": [listener]}));
     assert!(is_parked(&bed.serve(&edge).await));

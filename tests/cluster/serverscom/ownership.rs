@@ -5,26 +5,13 @@ use mooring_e2e::control_plane::fixtures;
 use mooring_e2e::wait::eventually;
 use serde_json::{Value, json};
 
-use super::bed::*;
+use super::support::*;
 
 const NAME: &str = "servers.com/load-balancer-name";
 
 #[tokio::test]
-async fn a_balancer_stays_with_its_object_and_goes_only_with_it() {
-    let mut bed = Bed::start().await;
-    bed.plane.alter().start_controller_manager();
-    let _mooring = bed.mooring().started().await;
-    tokio::join!(
-        a_new_name_renames_the_balancer(&bed),
-        newcomers_that_ask_for_it_get_a_conflict(&bed),
-        a_deleted_mirror_comes_back_to_the_same_balancer(&bed),
-        a_service_deleted_in_the_foreground_outlasts_its_balancer(&bed),
-        other_finalizers_stay_and_the_mirrors_own_suffices(&bed),
-        a_deleted_namespace_takes_its_balancers_along(&bed),
-    );
-}
-
-async fn a_new_name_renames_the_balancer(bed: &Bed) {
+async fn a_new_name_renames_the_balancer() {
+    let bed = Bed::serverscom(MOORING).start().await;
     let before = bed.serve(&service("renamed", json!({NAME: "old"}))).await;
     bed.admin
         .annotate("svc", "renamed", NAME, Some("new"))
@@ -35,7 +22,9 @@ async fn a_new_name_renames_the_balancer(bed: &Bed) {
     assert_eq!(bed.creates_for("renamed"), 1);
 }
 
-async fn newcomers_that_ask_for_it_get_a_conflict(bed: &Bed) {
+#[tokio::test]
+async fn newcomers_that_ask_for_an_owned_balancer_get_a_conflict() {
+    let bed = Bed::serverscom(MOORING).start().await;
     let owned = bed.serve(&service("owner", json!({NAME: "prized"}))).await;
     bed.admin.apply(&fixtures::namespace("other")).await;
     let declared = |key, field: &str, value: &Value| {
@@ -60,24 +49,33 @@ async fn newcomers_that_ask_for_it_get_a_conflict(bed: &Bed) {
     for (key, object) in &newcomers {
         bed.admin.apply(object).await;
         bed.reports(key, "Accepted", "Conflict", "").await;
-        bed.remove(text(&object["kind"]), key).await;
+        bed.remove_with_balancer(text(&object["kind"]), key).await;
         assert_eq!(bed.creates_for(key), 0);
     }
     assert!(bed.writes_to(&owned).is_empty());
     assert_same(&owned, &bed.settled("owner").await);
 }
 
-async fn a_deleted_mirror_comes_back_to_the_same_balancer(bed: &Bed) {
+#[tokio::test]
+async fn a_deleted_mirror_comes_back_to_the_same_balancer() {
+    let bed = Bed::serverscom(MOORING).controller_manager().start().await;
     let before = bed.serve(&service("mirrored", json!({}))).await;
     let uid = bed.admin.get("l4b", "mirrored").await["metadata"]["uid"].take();
     bed.admin.delete("l4b", "mirrored").await;
     let is_new = |mirror: &Value| mirror["metadata"]["uid"] != uid;
-    let mirror = bed
-        .admin
+    bed.admin
         .wait_for("l4b", "mirrored", "a new one", is_new)
         .await;
     assert_same(&before, &bed.settled("mirrored").await);
+    assert!(bed.writes_to(&before).is_empty());
+    assert_eq!(bed.creates_for("mirrored"), 1);
+}
 
+#[tokio::test]
+async fn an_edited_mirror_is_put_back_with_no_write_to_the_cloud() {
+    let bed = Bed::serverscom(MOORING).controller_manager().start().await;
+    let before = bed.serve(&service("mirrored", json!({}))).await;
+    let mirror = bed.admin.get("l4b", "mirrored").await;
     let listeners = json!([{"port": 81, "service": {"name": "mirrored", "port": 80}}]);
     let edit = json!({"metadata": {"ownerReferences": null}, "spec": {"listeners": listeners}});
     bed.admin.patch("l4b", "mirrored", &edit).await;
@@ -93,7 +91,13 @@ async fn a_deleted_mirror_comes_back_to_the_same_balancer(bed: &Bed) {
     assert_eq!(bed.creates_for("mirrored"), 1);
 }
 
-async fn a_service_deleted_in_the_foreground_outlasts_its_balancer(bed: &Bed) {
+#[tokio::test]
+async fn a_service_deleted_in_the_foreground_outlasts_its_balancer() {
+    let bed = Bed::serverscom(MOORING)
+        .controller_manager()
+        .behind_proxy()
+        .start()
+        .await;
     let balancer = bed.serve(&service("slow", json!({}))).await;
     bed.cloud.hold_balancer(text(&balancer["id"]), true);
     let delete = ["delete", "svc/slow", "--cascade=foreground", "--wait=false"];
@@ -112,7 +116,7 @@ async fn a_service_deleted_in_the_foreground_outlasts_its_balancer(bed: &Bed) {
     bed.admin.wait_until_gone("svc", "slow").await;
     assert!(bed.balancers_of("slow").is_empty());
     bed.admin.wait_until_gone("l4b", "slow").await;
-    let mirrors_made = bed.proxy.writes().into_iter().filter(|write| {
+    let mirrors_made = bed.proxy().writes().into_iter().filter(|write| {
         write.status == 201
             && write.body["kind"] == "L4Balancer"
             && write.body["metadata"]["name"] == "slow"
@@ -121,7 +125,9 @@ async fn a_service_deleted_in_the_foreground_outlasts_its_balancer(bed: &Bed) {
     assert_eq!(bed.writes_to(&balancer).len(), 1);
 }
 
-async fn other_finalizers_stay_and_the_mirrors_own_suffices(bed: &Bed) {
+#[tokio::test]
+async fn finalizers_that_others_add_and_remove_are_left_to_them() {
+    let bed = Bed::serverscom(MOORING).controller_manager().start().await;
     const THEIRS: &str = "example.com/theirs";
     let mut contested = service("contested", json!({}));
     let mut held = false;
@@ -150,7 +156,13 @@ async fn other_finalizers_stay_and_the_mirrors_own_suffices(bed: &Bed) {
         Ok(())
     };
     eventually("an address, while the finalizers change", &mut toggle).await;
+}
 
+#[tokio::test]
+async fn a_service_stripped_of_its_finalizers_still_takes_its_balancer_along() {
+    let bed = Bed::serverscom(MOORING).controller_manager().start().await;
+    bed.serve(&service("contested", json!({}))).await;
+    bed.admin.wait_for_address("contested").await;
     // Once the Service is being deleted, Mooring cannot put its finalizer back.
     bed.admin.delete("svc", "contested").await;
     let strip = json!({"metadata": {"finalizers": null}});
@@ -160,7 +172,9 @@ async fn other_finalizers_stay_and_the_mirrors_own_suffices(bed: &Bed) {
     assert!(bed.balancers_of("contested").is_empty());
 }
 
-async fn a_deleted_namespace_takes_its_balancers_along(bed: &Bed) {
+#[tokio::test]
+async fn a_deleted_namespace_takes_its_balancers_along() {
+    let bed = Bed::serverscom(MOORING).controller_manager().start().await;
     bed.admin.apply(&fixtures::namespace("doomed")).await;
     bed.serve(&service("doomed/web", json!({}))).await;
     bed.admin.delete("ns", "doomed").await;

@@ -2,18 +2,20 @@
 
 use std::time::Duration;
 
+use mooring_e2e::cases;
 use mooring_e2e::control_plane::{condition, fixtures};
 use serde_json::{Value, json};
 
-use super::bed::*;
+use super::support::*;
 
-#[tokio::test]
-async fn a_restart_writes_nothing_unless_something_has_changed() {
-    let bed = Bed::start().await;
-    bed.cloud
-        .configure(|config| config.unknowns.shuffle_zones = true);
-    bed.add_node("node-2", "10.0.0.2", json!({})).await;
-    let mut mooring = bed.mooring().started().await;
+/// Stopped, with `pending` being made. Returns the balancer of `web`, which is settled.
+async fn interrupted() -> (Bed, Value) {
+    let mut bed = Bed::serverscom(MOORING)
+        .nodes(&["node-1", "node-2"])
+        .behind_proxy()
+        .cloud(|cloud| cloud.configure(|config| config.unknowns.shuffle_zones = true))
+        .start()
+        .await;
     let mut web = fixtures::service("web", &[80, 443]);
     web["metadata"]["annotations"] = json!({"servers.com/proxy-protocol": "true"});
     let web = bed.serve(&web).await;
@@ -30,26 +32,38 @@ async fn a_restart_writes_nothing_unless_something_has_changed() {
     bed.admin
         .wait_for("svc", "pending", "to be pending", is_pending)
         .await;
-    mooring.stop().await;
+    bed.mooring.stop().await;
+    bed.proxy().clear_writes();
+    bed.cloud.take_requests();
+    (bed, web)
+}
 
-    // A process that did not wait for each list would see no node, or no mirror.
-    for resource in ["nodes", "l4balancers"] {
-        bed.proxy.delay_lists(resource, Duration::from_secs(3));
-        bed.proxy.clear_writes();
-        bed.cloud.take_requests();
-        mooring.start().await;
-        bed.await_inspection(&web).await;
-        bed.await_reads("/load_balancers", 1).await;
-        mooring.stop().await;
-        assert!(bed.cloud.writes().is_empty(), "{:#?}", bed.cloud.writes());
-        assert!(bed.proxy.writes().is_empty(), "{:#?}", bed.proxy.writes());
-        bed.proxy.delay_lists(resource, Duration::ZERO);
-    }
+cases!(a_restart_writes_nothing: with_late_nodes("nodes"), with_late_mirrors("l4balancers"));
 
+/// A process that did not wait for each list would see no node, or no mirror.
+async fn a_restart_writes_nothing(late: &str) {
+    let (mut bed, web) = interrupted().await;
+    bed.proxy().delay_lists(late, Duration::from_secs(3));
+
+    bed.mooring.start().await;
+    bed.await_inspection(&web).await;
+    bed.await_reads("/load_balancers", 1).await;
+    bed.mooring.stop().await;
+    assert!(bed.cloud.writes().is_empty(), "{:#?}", bed.cloud.writes());
+    assert!(
+        bed.proxy().writes().is_empty(),
+        "{:#?}",
+        bed.proxy().writes()
+    );
+}
+
+#[tokio::test]
+async fn a_restart_catches_up_with_what_changed_meanwhile() {
+    let (mut bed, web) = interrupted().await;
     bed.cloud
         .rename_balancer(text(&web["id"]), "renamed in the console");
     bed.cloud.release_balancers();
-    mooring.start().await;
+    bed.mooring.start().await;
     bed.settled("pending").await;
     let after = bed
         .cloud_shows("web", "its name back", |it| it["name"] == web["name"])

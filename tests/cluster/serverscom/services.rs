@@ -4,23 +4,25 @@ use mooring_e2e::control_plane::fixtures;
 use mooring_e2e::serverscom::old_ccm_default_name;
 use serde_json::{Value, json};
 
-use super::bed::*;
+use super::support::*;
 
+const NAME: &str = "hello-world-svc";
 const CLASS: &str = "mooring.dev/l4";
 
-#[tokio::test]
-async fn the_vendors_example_gets_a_balancer_follows_the_nodes_and_leaves_nothing() {
-    const NAME: &str = "hello-world-svc";
-    let bed = Bed::start().await;
-    let _mooring = bed.mooring().started().await;
+fn vendors_example() -> Value {
     let mut example = service(
         NAME,
         json!({"servers.com/proxy-protocol": "true", "example.com/team": "shop"}),
     );
     example["spec"]["selector"] = json!({"app": "hello-world-app"});
     example["metadata"]["labels"] = json!({"app.kubernetes.io/instance": "shop"});
+    example
+}
 
-    let balancer = bed.serve(&example).await;
+#[tokio::test]
+async fn the_vendors_example_gets_a_balancer_and_shows_its_address() {
+    let bed = Bed::serverscom(MOORING).start().await;
+    let balancer = bed.serve(&vendors_example()).await;
     let address = bed.admin.wait_for_address(NAME).await;
     let service = bed.admin.wait_for_condition("svc", NAME, "Ready", true);
     let service = service.await;
@@ -39,7 +41,13 @@ async fn the_vendors_example_gets_a_balancer_follows_the_nodes_and_leaves_nothin
         balancer["labels"]["mooring.dev/cluster"],
         cluster["metadata"]["uid"]
     );
+}
 
+#[tokio::test]
+async fn a_mirror_has_the_services_ports_and_settings_and_nothing_else() {
+    let bed = Bed::serverscom(MOORING).start().await;
+    bed.serve(&vendors_example()).await;
+    let service = bed.admin.get("svc", NAME).await;
     let mirror = bed.admin.get("l4b", NAME).await;
     let listener = json!({"port": 80, "protocol": "TCP", "service": {"name": NAME, "port": 80}});
     assert_eq!(mirror["spec"], json!({"listeners": [listener]}));
@@ -54,6 +62,13 @@ async fn the_vendors_example_gets_a_balancer_follows_the_nodes_and_leaves_nothin
         metadata["ownerReferences"][0]["uid"],
         service["metadata"]["uid"]
     );
+}
+
+#[tokio::test]
+async fn kubectl_lists_a_balancer_with_its_address_and_its_service() {
+    let bed = Bed::serverscom(MOORING).start().await;
+    let balancer = bed.serve(&vendors_example()).await;
+    let address = bed.admin.wait_for_address(NAME).await;
     let table = bed
         .plane
         .kubectl(&["get", "l4b", "-o=wide"])
@@ -65,13 +80,19 @@ async fn the_vendors_example_gets_a_balancer_follows_the_nodes_and_leaves_nothin
         [NAME, &address, "80", "True"]
     );
     assert_eq!(row[7..], [text(&balancer["id"]), "AMS1", NAME]);
+}
 
+#[tokio::test]
+async fn a_balancer_follows_the_nodes_and_leaves_nothing_but_normal_events() {
+    let bed = Bed::serverscom(MOORING).start().await;
+    let balancer = bed.serve(&vendors_example()).await;
+    bed.admin.wait_for_address(NAME).await;
     bed.add_node("node-2", "10.0.0.2", json!({})).await;
     bed.has_backends(NAME, &[NODE_IP, "10.0.0.2"]).await;
     bed.admin.delete("node", "node-1").await;
     assert_same(&balancer, &bed.has_backends(NAME, &["10.0.0.2"]).await);
 
-    bed.remove("svc", NAME).await;
+    bed.remove_with_balancer("svc", NAME).await;
     assert!(bed.cloud.balancers().is_empty());
     let methods: Vec<_> = bed.cloud.writes().into_iter().map(|it| it.method).collect();
     assert_eq!(methods, ["POST", "PUT", "PUT", "DELETE"]);
@@ -108,35 +129,38 @@ fn assert_shaped_for(service: &Value, balancer: &Value) {
     );
 }
 
-#[tokio::test]
-async fn each_field_of_a_service_is_honoured_or_reported() {
-    let bed = Bed::start().await;
-    bed.add_node("node-2", "10.0.0.2", json!({})).await;
-    let mut mooring = bed.mooring().started().await;
-    let classed = service_with("classed", json!({"loadBalancerClass": CLASS}));
-    let classed = bed.admin.apply(&classed).await;
-    tokio::join!(
-        a_change_of_type_ends_the_balancer_and_another_makes_one(&bed),
-        the_local_policy_is_reported_and_keeps_the_address(&bed),
-        local_udp_goes_only_to_nodes_with_ready_endpoints(&bed),
-        tcp_and_udp_share_a_port_and_sctp_is_named(&bed),
-        a_service_with_no_node_port_gets_no_balancer(&bed),
-        source_ranges_are_in_place_before_the_port_opens(&bed),
-        fields_that_cannot_be_honoured_are_named(&bed),
-    );
-    let refused = bed.cloud.writes().into_iter().find(|write| !write.acted);
-    assert!(refused.is_none(), "{refused:?}");
-    assert_eq!(bed.admin.get("svc", "classed").await, classed);
-    assert_eq!(bed.admin.find("l4b", "classed").await, None);
-
-    mooring.stop().await;
-    let _mooring = mooring.flag("load-balancer-class", CLASS).started().await;
-    with_a_class_only_its_services_are_served(&bed).await;
+async fn two_nodes() -> Bed {
+    Bed::serverscom(MOORING)
+        .nodes(&["node-1", "node-2"])
+        .start()
+        .await
 }
 
-async fn with_a_class_only_its_services_are_served(bed: &Bed) {
+#[track_caller]
+fn assert_no_write_was_refused(bed: &Bed) {
+    let refused = bed.cloud.writes().into_iter().find(|write| !write.acted);
+    assert!(refused.is_none(), "{refused:?}");
+}
+
+#[tokio::test]
+async fn without_a_class_a_service_that_has_one_is_left_alone() {
+    let bed = Bed::serverscom(MOORING).start().await;
+    let classed = service_with("classed", json!({"loadBalancerClass": CLASS}));
+    let classed = bed.admin.apply(&classed).await;
+    bed.serve(&service("classless", json!({}))).await;
+    assert_eq!(bed.admin.get("svc", "classed").await, classed);
+    assert_eq!(bed.admin.find("l4b", "classed").await, None);
+}
+
+#[tokio::test]
+async fn with_a_class_only_its_services_are_served() {
+    let bed = Bed::serverscom(MOORING)
+        .flag("load-balancer-class", CLASS)
+        .start()
+        .await;
     let classless = bed.admin.apply(&service("classless", json!({}))).await;
-    let balancer = bed.settled("classed").await;
+    let classed = service_with("classed", json!({"loadBalancerClass": CLASS}));
+    let balancer = bed.serve(&classed).await;
     bed.admin.wait_for_address("classed").await;
     assert!(text(&balancer["name"]).starts_with("mooring-kubernetes-default-classed-"));
     let classed = bed.admin.get("svc", "classed").await;
@@ -145,7 +169,9 @@ async fn with_a_class_only_its_services_are_served(bed: &Bed) {
     assert_eq!(bed.admin.find("l4b", "classless").await, None);
 }
 
-async fn a_change_of_type_ends_the_balancer_and_another_makes_one(bed: &Bed) {
+#[tokio::test]
+async fn a_change_of_type_ends_the_balancer_and_another_makes_one() {
+    let bed = two_nodes().await;
     let set_type = async |kind: &str| {
         let patch = json!({"spec": {"type": kind}});
         bed.admin.patch("svc", "retyped", &patch).await;
@@ -165,9 +191,12 @@ async fn a_change_of_type_ends_the_balancer_and_another_makes_one(bed: &Bed) {
 
     set_type("LoadBalancer").await;
     assert_ne!(bed.settled("retyped").await["id"], first["id"]);
+    assert_no_write_was_refused(&bed);
 }
 
-async fn the_local_policy_is_reported_and_keeps_the_address(bed: &Bed) {
+#[tokio::test]
+async fn the_local_policy_is_reported_and_keeps_the_address() {
+    let bed = two_nodes().await;
     let before = bed.serve(&service("policy", json!({}))).await;
     for (policy, reason, says) in [
         (
@@ -183,9 +212,12 @@ async fn the_local_policy_is_reported_and_keeps_the_address(bed: &Bed) {
         assert_same(&before, &bed.settled("policy").await);
     }
     assert!(bed.writes_to(&before).is_empty());
+    assert_no_write_was_refused(&bed);
 }
 
-async fn local_udp_goes_only_to_nodes_with_ready_endpoints(bed: &Bed) {
+#[tokio::test]
+async fn local_udp_goes_only_to_nodes_with_ready_endpoints() {
+    let bed = two_nodes().await;
     let ready_on = async |ready: &str| {
         let endpoint = |(node, ip): (&str, &str)| json!({"addresses": [ip], "nodeName": node, "conditions": {"ready": node == ready}});
         let endpoints = [("node-1", "10.32.0.1"), ("node-2", "10.32.0.2")].map(endpoint);
@@ -205,9 +237,12 @@ async fn local_udp_goes_only_to_nodes_with_ready_endpoints(bed: &Bed) {
     assert_eq!(backends(&balancer), ["10.0.0.2"]);
     ready_on("node-1").await;
     bed.has_backends("game", &[NODE_IP]).await;
+    assert_no_write_was_refused(&bed);
 }
 
-async fn tcp_and_udp_share_a_port_and_sctp_is_named(bed: &Bed) {
+#[tokio::test]
+async fn tcp_and_udp_share_a_port_and_sctp_is_named() {
+    let bed = two_nodes().await;
     let port =
         |protocol: &str| json!({"name": protocol.to_lowercase(), "port": 53, "protocol": protocol});
     let ports = ["TCP", "UDP", "SCTP"].map(port);
@@ -233,9 +268,12 @@ async fn tcp_and_udp_share_a_port_and_sctp_is_named(bed: &Bed) {
     let ports = items(&ingress(&service)[0]["ports"]).iter();
     let errors: Vec<_> = ports.map(|port| text(&port["error"])).collect();
     assert_eq!(errors, ["", "", "mooring.dev/UnsupportedProtocol"]);
+    assert_no_write_was_refused(&bed);
 }
 
-async fn a_service_with_no_node_port_gets_no_balancer(bed: &Bed) {
+#[tokio::test]
+async fn a_service_with_no_node_port_gets_no_balancer() {
+    let bed = two_nodes().await;
     let service = service_with("direct", json!({"allocateLoadBalancerNodePorts": false}));
     bed.admin.apply(&service).await;
     bed.reports("direct", "Ready", "NothingToServe", "80/TCP")
@@ -243,11 +281,14 @@ async fn a_service_with_no_node_port_gets_no_balancer(bed: &Bed) {
     bed.admin
         .wait_for_warning("svc", "direct", "no node port")
         .await;
-    bed.remove("svc", "direct").await;
+    bed.remove_with_balancer("svc", "direct").await;
     assert_eq!(bed.creates_for("direct"), 0);
+    assert_no_write_was_refused(&bed);
 }
 
-async fn source_ranges_are_in_place_before_the_port_opens(bed: &Bed) {
+#[tokio::test]
+async fn source_ranges_are_in_place_before_the_port_opens() {
+    let bed = two_nodes().await;
     let ranges = json!(["203.0.113.0/24"]);
     let service = service_with("private", json!({"loadBalancerSourceRanges": ranges}));
     let balancer = bed.serve(&service).await;
@@ -262,9 +303,12 @@ async fn source_ranges_are_in_place_before_the_port_opens(bed: &Bed) {
         assert_eq!(body["vhost_zones"][0]["acl_allow"], true);
         assert_eq!(body["vhost_zones"][0]["acl_list"], ranges);
     }
+    assert_no_write_was_refused(&bed);
 }
 
-async fn fields_that_cannot_be_honoured_are_named(bed: &Bed) {
+#[tokio::test]
+async fn fields_that_cannot_be_honoured_are_named() {
+    let bed = two_nodes().await;
     let mut service = fixtures::service("wishful", &[80]);
     service["spec"]["loadBalancerIP"] = json!("198.51.100.7");
     service["spec"]["sessionAffinity"] = json!("ClientIP");
@@ -274,4 +318,5 @@ async fn fields_that_cannot_be_honoured_are_named(bed: &Bed) {
         bed.reports("wishful", "Degraded", "NotApplied", field)
             .await;
     }
+    assert_no_write_was_refused(&bed);
 }

@@ -1,10 +1,11 @@
 //! From the vendor's CCM to Mooring, with balancers and Services as that CCM leaves them.
 
 use jiff::{SignedDuration, Timestamp};
+use mooring_e2e::cases;
 use mooring_e2e::serverscom::{OldCcmPort, old_ccm_default_name};
 use serde_json::{Value, json};
 
-use super::bed::*;
+use super::support::*;
 
 const NAME: &str = "servers.com/load-balancer-name";
 const PROXY: &str = "servers.com/proxy-protocol";
@@ -47,82 +48,115 @@ async fn publish(bed: &Bed, name: &str, balancer: &Value) {
         .await;
 }
 
+/// With the vendor's arguments, and not yet started.
+async fn prod() -> Bed {
+    Bed::serverscom(MOORING)
+        .flag("cluster-name", "prod")
+        .mooring(|it| it.args(&["--allow-untagged-cloud"]))
+        .build()
+        .await
+}
+
 #[tokio::test]
-async fn balancers_of_the_vendors_ccm_are_adopted_on_proof_and_no_traffic_changes() {
-    let bed = Bed::start().await;
-    let edit = |balancer: &Value, edit: fn(&mut Value)| {
-        bed.cloud.edit_balancer(text(&balancer["id"]), edit)
+async fn a_name_made_from_the_services_uid_is_proof() {
+    let mut bed = prod().await;
+    let before = left_behind(&bed, service("storefront", json!({PROXY: "true"}))).await;
+    shift_creation(&bed, text(&before["id"]), -60);
+    assert_adopted_in_place(&mut bed, "storefront", &before).await;
+}
+
+#[tokio::test]
+async fn a_published_address_is_proof() {
+    let mut bed = prod().await;
+    let before = named(&bed, "storefront").await;
+    publish(&bed, "storefront", &before).await;
+    shift_creation(&bed, text(&before["id"]), -60);
+    assert_adopted_in_place(&mut bed, "storefront", &before).await;
+}
+
+#[tokio::test]
+async fn a_younger_balancer_with_the_services_ports_and_nodes_is_proof() {
+    let mut bed = prod().await;
+    let before = named(&bed, "storefront").await;
+    assert_adopted_in_place(&mut bed, "storefront", &before).await;
+}
+
+#[tokio::test]
+async fn a_namesake_that_is_older_than_the_service_is_left_alone() {
+    let mut bed = prod().await;
+    let balancer = named(&bed, "storefront").await;
+    shift_creation(&bed, text(&balancer["id"]), -60);
+    assert_left_alone(&mut bed, "storefront", &balancer).await;
+}
+
+#[tokio::test]
+async fn a_namesake_with_another_node_port_is_left_alone() {
+    let mut bed = prod().await;
+    let balancer = named(&bed, "storefront").await;
+    bed.cloud.edit_balancer(text(&balancer["id"]), |it| {
+        it["upstream_zones"][0]["upstreams"][0]["port"] = json!(8080);
+    });
+    assert_left_alone(&mut bed, "storefront", &balancer).await;
+}
+
+#[tokio::test]
+async fn a_namesake_with_other_nodes_is_left_alone() {
+    let mut bed = prod().await;
+    let balancer = named(&bed, "storefront").await;
+    bed.cloud.edit_balancer(text(&balancer["id"]), |it| {
+        it["upstream_zones"][0]["upstreams"][0]["ip"] = json!("10.7.0.1");
+    });
+    assert_left_alone(&mut bed, "storefront", &balancer).await;
+}
+
+#[tokio::test]
+async fn another_clusters_mark_beats_every_proof() {
+    let mut bed = prod().await;
+    let balancer = named(&bed, "storefront").await;
+    publish(&bed, "storefront", &balancer).await;
+    bed.cloud.edit_balancer(text(&balancer["id"]), |it| {
+it["labels"] = json!({"mooring.dev/cluster": "other", "mooring.dev/namespace": "a", "mooring.dev/name": "b"});
+});
+    assert_left_alone(&mut bed, "storefront", &balancer).await;
+}
+
+cases!(a_service_deleted_before_the_take_over_takes_its_balancer_along:
+    known_by_its_uid(false),
+    known_by_its_address(true),
+);
+
+async fn a_service_deleted_before_the_take_over_takes_its_balancer_along(is_named: bool) {
+    let mut bed = prod().await;
+    let balancer = if is_named {
+        let balancer = named(&bed, "storefront").await;
+        publish(&bed, "storefront", &balancer).await;
+        balancer
+    } else {
+        left_behind(&bed, service("storefront", json!({}))).await
     };
+    bed.admin.delete("svc", "storefront").await;
+    bed.mooring.start().await;
+    bed.admin.wait_until_gone("svc", "storefront").await;
+    assert_eq!(bed.cloud.balancer(text(&balancer["id"])), None);
+    assert_nothing_was_created(&bed);
+}
 
-    let by_uid = left_behind(&bed, service("by-uid", json!({PROXY: "true"}))).await;
-    let by_address = named(&bed, "by-address").await;
-    publish(&bed, "by-address", &by_address).await;
-    for balancer in [&by_uid, &by_address] {
-        shift_creation(&bed, text(&balancer["id"]), -60);
-    }
-    let by_ports = named(&bed, "by-ports").await;
-    let shouting = left_behind(&bed, service("shouting", json!({PROXY: "TRUE"}))).await;
-    let ranged = left_behind(
-        &bed,
-        service_with("ranged", json!({"loadBalancerSourceRanges": RANGES})),
-    )
-    .await;
+#[tokio::test]
+async fn a_proxy_setting_that_the_vendors_ccm_ignored_stays_off_until_an_edit() {
+    let is_proxied = |balancer: &Value| balancer["vhost_zones"][0]["proxy_protocol"] == true;
+    let shouting = service("storefront", json!({PROXY: "TRUE"}));
+    assert_held(shouting, "PROXY protocol", is_proxied).await;
+}
 
-    // Each lacks one part of the third proof.
-    let younger = named(&bed, "younger").await;
-    shift_creation(&bed, text(&younger["id"]), -60);
-    let other_port = named(&bed, "other-port").await;
-    edit(&other_port, |it| {
-        it["upstream_zones"][0]["upstreams"][0]["port"] = json!(8080)
-    });
-    let other_nodes = named(&bed, "other-nodes").await;
-    edit(&other_nodes, |it| {
-        it["upstream_zones"][0]["upstreams"][0]["ip"] = json!("10.7.0.1")
-    });
-    // Another cluster's mark beats every proof.
-    let marked = named(&bed, "marked").await;
-    publish(&bed, "marked", &marked).await;
-    edit(
-        &marked,
-        |it| it["labels"] = json!({"mooring.dev/cluster": "other", "mooring.dev/namespace": "a", "mooring.dev/name": "b"}),
-    );
+#[tokio::test]
+async fn source_ranges_that_the_vendors_ccm_ignored_stay_off_until_an_edit() {
+    let is_restricted = |balancer: &Value| balancer["vhost_zones"][0]["acl_list"] == json!(RANGES);
+    let ranged = service_with("storefront", json!({"loadBalancerSourceRanges": RANGES}));
+    assert_held(ranged, "source ranges", is_restricted).await;
+}
 
-    let deleted = left_behind(&bed, service("deleted", json!({}))).await;
-    let deleted_named = named(&bed, "deleted-named").await;
-    publish(&bed, "deleted-named", &deleted_named).await;
-    for name in ["deleted", "deleted-named"] {
-        bed.admin.delete("svc", name).await;
-    }
-
-    let mooring = bed.mooring().flag("cluster-name", "prod");
-    let mut mooring = mooring.args(&["--allow-untagged-cloud"]).started().await;
-    let adopted = [
-        ("by-uid", &by_uid),
-        ("by-address", &by_address),
-        ("by-ports", &by_ports),
-        ("shouting", &shouting),
-        ("ranged", &ranged),
-    ];
-    for (name, before) in adopted {
-        assert_adopted_in_place(&bed, name, before).await;
-    }
-    for (name, balancer) in [
-        ("younger", &younger),
-        ("other-port", &other_port),
-        ("other-nodes", &other_nodes),
-        ("marked", &marked),
-    ] {
-        bed.reports(name, "Accepted", "Conflict", name).await;
-        bed.remove("svc", name).await;
-        assert!(bed.writes_to(balancer).is_empty(), "{name}");
-    }
-    for (name, balancer) in [("deleted", &deleted), ("deleted-named", &deleted_named)] {
-        bed.admin.wait_until_gone("svc", name).await;
-        assert_eq!(bed.cloud.balancer(text(&balancer["id"])), None);
-    }
-
-    mooring.restart().await;
-    what_the_vendors_ccm_ignored_stays_off_until_an_edit(&bed).await;
+#[track_caller]
+fn assert_nothing_was_created(bed: &Bed) {
     assert!(
         bed.cloud
             .writes()
@@ -131,7 +165,18 @@ async fn balancers_of_the_vendors_ccm_are_adopted_on_proof_and_no_traffic_change
     );
 }
 
-async fn assert_adopted_in_place(bed: &Bed, name: &str, before: &Value) {
+/// Starts Mooring.
+async fn assert_left_alone(bed: &mut Bed, name: &str, balancer: &Value) {
+    bed.mooring.start().await;
+    bed.reports(name, "Accepted", "Conflict", name).await;
+    bed.remove_with_balancer("svc", name).await;
+    assert!(bed.writes_to(balancer).is_empty());
+    assert_nothing_was_created(bed);
+}
+
+/// Starts Mooring.
+async fn assert_adopted_in_place(bed: &mut Bed, name: &str, before: &Value) {
+    bed.mooring.start().await;
     let after = bed.settled(name).await;
     for field in [
         "id",
@@ -151,34 +196,33 @@ async fn assert_adopted_in_place(bed: &Bed, name: &str, before: &Value) {
         panic!("{name}: {:#?}", bed.writes_to(before));
     };
     assert_eq!(write.json(), json!({"labels": after["labels"]}));
+    assert_nothing_was_created(bed);
 }
 
-async fn what_the_vendors_ccm_ignored_stays_off_until_an_edit(bed: &Bed) {
-    let is_proxied = |balancer: &Value| balancer["vhost_zones"][0]["proxy_protocol"] == true;
-    let is_restricted = |balancer: &Value| balancer["vhost_zones"][0]["acl_list"] == json!(RANGES);
-    let held = async |name: &str, what: &str, is_on: fn(&Value) -> bool| {
-        let balancer = bed.has_backends(name, &[NODE_IP, "10.0.0.2"]).await;
-        assert!(!is_on(&balancer), "{balancer:#}");
-        assert!(is(
-            &bed.reports(name, "Degraded", "NotApplied", what).await,
-            "Ready"
-        ));
-        assert_eq!(
-            ingress(&bed.admin.get("svc", name).await)[0]["ipMode"],
-            "VIP"
-        );
+async fn assert_held(service: Value, what: &str, is_on: fn(&Value) -> bool) {
+    let (mut bed, name) = (prod().await, "storefront");
+    let before = left_behind(&bed, service).await;
+    assert_adopted_in_place(&mut bed, name, &before).await;
 
-        bed.admin
-            .annotate("svc", name, "mooring.dev/algorithm", Some("roundrobin"))
-            .await;
-        let balancer = bed.cloud_shows(name, what, is_on).await;
-        assert_eq!(balancer["labels"]["team"], "shop");
-        bed.reports(name, "Degraded", "AsRequested", "").await;
-    };
-    // A change of nodes is no edit.
+    // Neither a restart nor a change of nodes is an edit.
+    bed.mooring.restart().await;
     bed.add_node("node-2", "10.0.0.2", json!({})).await;
-    tokio::join!(
-        held("shouting", "PROXY protocol", is_proxied),
-        held("ranged", "source ranges", is_restricted),
+    let balancer = bed.has_backends(name, &[NODE_IP, "10.0.0.2"]).await;
+    assert!(!is_on(&balancer), "{balancer:#}");
+    assert!(is(
+        &bed.reports(name, "Degraded", "NotApplied", what).await,
+        "Ready"
+    ));
+    assert_eq!(
+        ingress(&bed.admin.get("svc", name).await)[0]["ipMode"],
+        "VIP"
     );
+
+    bed.admin
+        .annotate("svc", name, "mooring.dev/algorithm", Some("roundrobin"))
+        .await;
+    let balancer = bed.cloud_shows(name, what, is_on).await;
+    assert_eq!(balancer["labels"]["team"], "shop");
+    bed.reports(name, "Degraded", "AsRequested", "").await;
+    assert_nothing_was_created(&bed);
 }
