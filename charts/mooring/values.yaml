@@ -32,7 +32,7 @@ defaultDeletionPolicy: Delete
 controllers: []
 # The most Nodes that are deleted in 10 minutes.
 maxNodeDeletions: 5
-# The percentage of servers.com's request limit that background checks may use.
+# The percentage of a metered API's request limit that background checks may use.
 sweepShare: 10
 
 serverscom:

@@ -119,6 +119,28 @@ async fn the_old_secrets_are_read_as_files_unless_a_value_overrides_them() {
 }
 
 #[tokio::test]
+async fn each_provider_gets_its_own_variables_from_its_own_file() {
+    let read = |path: &str| std::fs::read_to_string(repository_path(path)).unwrap();
+    let schema: Value = serde_json::from_str(&read("charts/mooring/values.schema.json")).unwrap();
+    let providers = items(&schema["properties"]["provider"]["enum"]);
+    assert!(providers.len() > 1);
+    for provider in providers.iter().flat_map(Value::as_str) {
+        let file = read(&format!(
+            "charts/mooring/templates/providers/_{provider}.tpl"
+        ));
+        let objects = render(&format!("provider={provider}")).await;
+        let variables = items(&container(&objects, "DaemonSet")["env"]);
+        assert!(!variables.is_empty(), "{provider}");
+        for name in variables.iter().flat_map(|it| it["name"].as_str()) {
+            assert!(
+                file.contains(name.trim_end_matches("_FILE")),
+                "{provider}: {name}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
 async fn the_roles_have_no_wildcard_and_no_secrets() {
     let objects = render("provider=serverscom").await;
     let rules: Vec<_> = objects.iter().flat_map(|it| items(&it["rules"])).collect();

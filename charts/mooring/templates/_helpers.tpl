@@ -98,25 +98,14 @@ labels:
 {{- end }}
 {{- end }}
 
+{{/*
+Each provider's file in providers/ defines mooring.env.NAME, which adds its variables to `.env`.
+It gets its own `.values`, and the folder of the mounted Secret as `.secret`.
+*/}}
 {{- define "mooring.env" -}}
-{{- $secret := "/etc/mooring/secret/" }}
 {{- $env := dict "OTEL_EXPORTER_OTLP_ENDPOINT" .Values.tracing.endpoint }}
-{{- if eq .Values.provider "serverscom" }}
-  {{- with .Values.serverscom }}
-  {{- $_ := set $env "SERVERSCOM_TOKEN_FILE" (print $secret .tokenKey) }}
-  {{- $_ := set $env "SERVERSCOM_BASE_URL" .baseURL }}
-  {{- $_ := set $env "SERVERSCOM_DEFAULT_LOCATION_ID" (include "mooring.text" .defaultLocationID) }}
-  {{- end }}
-{{- else }}
-  {{- with .Values.clouddk }}
-  {{- $settings := dict "CLOUDDK_API_KEY" "" "CLOUDDK_SSH_PRIVATE_KEY" "" "CLOUDDK_SSH_PUBLIC_KEY" ""
-    "CLOUDDK_SSH_PREVIOUS_PRIVATE_KEY" ""
-    "CLOUDDK_API_ENDPOINT" .apiEndpoint "CLOUDDK_DEFAULT_LOCATION" .defaultLocation
-    "CLOUDDK_TEMPLATE" .template "CLOUDDK_PACKAGE" .package }}
-  {{- range $name, $value := $settings }}
-  {{- $_ := set $env (ternary (print $name "_FILE") $name (not $value)) ($value | default (print $secret $name)) }}
-  {{- end }}
-  {{- end }}
+{{- with get .Values .Values.provider }}
+  {{- $_ := include (print "mooring.env." $.Values.provider) (dict "env" $env "values" . "secret" "/etc/mooring/secret/") }}
 {{- end }}
 {{- if .Values.apiServer.host }}
   {{- $_ := set $env "KUBERNETES_SERVICE_HOST" .Values.apiServer.host }}
