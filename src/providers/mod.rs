@@ -1,5 +1,6 @@
 //! The clouds, and the traits through which controllers reach them.
 
+mod budget;
 mod clouddk;
 pub mod credential;
 pub mod http;

@@ -8,10 +8,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use super::budget::Budget;
 use crate::{
     providers::{
         Error, Listing, Priority, Result,
+        budget::{Budget, Quota, Report},
         http::{Api, MAX_PAGES, header_text},
     },
     runtime::lock,
@@ -20,6 +20,10 @@ use crate::{
 /// Few, so that the budget's count stays close to the cloud's. Reads have their own, so that a
 /// burst of writes does not delay a list.
 const CONCURRENCY: usize = 8;
+const QUOTA: Quota = Quota {
+    requests: 2_000,
+    window: Duration::from_secs(3600),
+};
 
 pub struct Client {
     api: Api,
@@ -32,7 +36,7 @@ impl Client {
     pub fn new(api: Api, sweep_percent: u8) -> Self {
         Self {
             api,
-            budget: Mutex::new(Budget::new(sweep_percent)),
+            budget: Mutex::new(Budget::new(QUOTA, sweep_percent)),
             reads: Semaphore::new(CONCURRENCY),
             writes: Semaphore::new(CONCURRENCY),
         }
@@ -135,7 +139,7 @@ impl Client {
         let reply = self.api.send(method.clone(), path, query, body).await?;
         let mut budget = lock(&self.budget);
         budget.observe(
-            reply.headers(),
+            &Report::from_headers(reply.headers()),
             reply.status() == StatusCode::TOO_MANY_REQUESTS,
         );
         let describe = || format!("{method} /{}: {}", path.join("/"), self.explain(&reply));

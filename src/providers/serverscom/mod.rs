@@ -1,7 +1,6 @@
 //! servers.com: its managed L4 balancers, and its hosts and cloud instances as nodes.
 
 mod balancers;
-mod budget;
 mod client;
 mod labels;
 mod servers;

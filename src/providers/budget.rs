@@ -1,4 +1,4 @@
-//! The account's request budget. Other clients draw on it too, so only reply headers can tell it.
+//! A metered account's request budget. Other clients draw on it too, so only replies can tell it.
 
 use std::time::Duration;
 
@@ -11,11 +11,43 @@ use crate::{
     runtime::{metrics::metrics, queue::backoff},
 };
 
-const WINDOW: Duration = Duration::from_secs(3600);
-const USUAL_LIMIT: u32 = 2_000;
+/// How many requests an API allows in how long, until a reply names another number.
+#[derive(Clone, Copy)]
+pub struct Quota {
+    pub requests: u32,
+    pub window: Duration,
+}
+
+/// What one reply says of the budget.
+pub struct Report {
+    pub limit: Option<u32>,
+    pub remaining: Option<u32>,
+    /// Until the window next frees a request.
+    pub reset_in: Option<Duration>,
+    pub retry_after: Option<Duration>,
+}
+
+impl Report {
+    /// From the usual `X-RateLimit-*` and `Retry-After` headers.
+    pub fn from_headers(headers: &HeaderMap) -> Self {
+        let text = |name: &str| header_text(headers, name);
+        let number = |name: &str| text(name).and_then(|text| text.parse::<u32>().ok());
+        // The cloud's own date, so that a wrong clock here does no harm.
+        let date = text("date").and_then(|text| DateTimeParser::new().parse_timestamp(text).ok());
+        Self {
+            limit: number("x-ratelimit-limit"),
+            remaining: number("x-ratelimit-remaining"),
+            reset_in: text("x-ratelimit-reset").and_then(|text| {
+                time_until(text.parse().ok()?, date.unwrap_or_else(Timestamp::now))
+            }),
+            retry_after: number("retry-after").map(|seconds| Duration::from_secs(seconds.into())),
+        }
+    }
+}
 
 pub struct Budget {
     sweep_percent: u8,
+    window: Duration,
     limit: u32,
     /// As last reported, less what was sent since.
     remaining: Option<u32>,
@@ -28,11 +60,12 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(sweep_percent: u8) -> Self {
+    pub fn new(quota: Quota, sweep_percent: u8) -> Self {
         let now = Instant::now();
         Self {
             sweep_percent,
-            limit: USUAL_LIMIT,
+            window: quota.window,
+            limit: quota.requests.max(1),
             remaining: None,
             reset: now,
             last_contact: now,
@@ -42,7 +75,7 @@ impl Budget {
     }
 
     pub fn pace(&self) -> Duration {
-        (WINDOW * 100 / u32::from(self.sweep_percent.max(1)) / self.limit)
+        (self.window * 100 / u32::from(self.sweep_percent.max(1)) / self.limit)
             .max(Duration::from_millis(1))
     }
 
@@ -83,19 +116,16 @@ impl Budget {
         ready.max(self.paused_until)
     }
 
-    pub fn observe(&mut self, headers: &HeaderMap, refused: bool) {
+    /// `refused` is whether the request was refused for being one too many.
+    pub fn observe(&mut self, report: &Report, refused: bool) {
         let now = Instant::now();
-        let text = |name: &str| header_text(headers, name);
-        let number = |name: &str| text(name).and_then(|text| text.parse::<u32>().ok());
-        // The cloud's own date, so that a wrong clock here does no harm.
-        let date = text("date").and_then(|text| DateTimeParser::new().parse_timestamp(text).ok());
-        let reset_in = text("x-ratelimit-reset")
-            .and_then(|text| time_until(text.parse().ok()?, date.unwrap_or_else(Timestamp::now)));
+        let reset_in = report.reset_in.map(|time| time.min(self.window));
         self.last_contact = now;
-        self.limit = number("x-ratelimit-limit")
+        self.limit = report
+            .limit
             .filter(|limit| *limit > 0)
             .unwrap_or(self.limit);
-        if let Some(remaining) = number("x-ratelimit-remaining") {
+        if let Some(remaining) = report.remaining {
             self.remaining = Some(remaining);
             self.reset = now + reset_in.unwrap_or_default();
             metrics().set_budget(self.limit, remaining);
@@ -108,19 +138,17 @@ impl Budget {
         }
         // A refused request may count too, so each refusal in a row waits longer.
         // With requests left, another limit was hit, and the window's reset says nothing of it.
-        let reset_in = reset_in.filter(|_| number("x-ratelimit-remaining").unwrap_or(0) == 0);
-        let told = number("retry-after")
-            .map(|seconds| Duration::from_secs(seconds.into()))
-            .or(reset_in);
+        let reset_in = reset_in.filter(|_| report.remaining.unwrap_or(0) == 0);
+        let told = report.retry_after.or(reset_in);
         if now >= self.paused_until {
             self.paused_until = now
                 + told
                     .unwrap_or_default()
                     .max(backoff(self.refusals))
-                    .min(WINDOW);
+                    .min(self.window);
             self.refusals = self.refusals.saturating_add(1);
         }
-        self.remaining = number("x-ratelimit-remaining").or(Some(0));
+        self.remaining = report.remaining.or(Some(0));
         self.reset = self.paused_until;
     }
 }
@@ -132,11 +160,7 @@ fn time_until(reset: i64, now: Timestamp) -> Option<Duration> {
     } else {
         Timestamp::from_second(reset)
     };
-    Some(
-        Duration::try_from(now.duration_until(reset.ok()?))
-            .unwrap_or_default()
-            .min(WINDOW),
-    )
+    Some(Duration::try_from(now.duration_until(reset.ok()?)).unwrap_or_default())
 }
 
 #[cfg(test)]
@@ -146,18 +170,23 @@ mod tests {
     use super::*;
 
     const NOON: i64 = 1_767_268_800;
+    const QUOTA: Quota = Quota {
+        requests: 2_000,
+        window: Duration::from_secs(3600),
+    };
 
-    fn reply(remaining: u32, reset: i64) -> HeaderMap {
+    fn reply(remaining: u32, reset: i64) -> Report {
         let pairs = [
             ("date", "Thu, 01 Jan 2026 12:00:00 GMT".to_owned()),
             ("x-ratelimit-limit", "2000".to_owned()),
             ("x-ratelimit-remaining", remaining.to_string()),
             ("x-ratelimit-reset", reset.to_string()),
         ];
-        pairs
+        let headers = pairs
             .into_iter()
             .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
-            .collect()
+            .collect();
+        Report::from_headers(&headers)
     }
 
     fn admitted(budget: &mut Budget) -> [bool; 3] {
@@ -167,7 +196,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_last_requests_are_kept_for_the_most_urgent_work() {
-        let mut budget = Budget::new(10);
+        let mut budget = Budget::new(QUOTA, 10);
         assert_eq!(budget.pace(), Duration::from_secs(18));
         for (remaining, expected) in [
             (500, [true; 3]),
@@ -181,8 +210,24 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn the_pace_and_the_longest_pause_follow_the_quota() {
+        let window = Duration::from_secs(60);
+        let mut budget = Budget::new(
+            Quota {
+                requests: 100,
+                window,
+            },
+            10,
+        );
+        assert_eq!(budget.pace(), Duration::from_secs(6));
+        budget.observe(&reply(0, NOON + 600), true);
+        advance(window).await;
+        assert_eq!(budget.admit(Priority::Change), Ok(()));
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn those_who_wait_out_a_refusal_return_at_different_times() {
-        let mut budget = Budget::new(10);
+        let mut budget = Budget::new(QUOTA, 10);
         budget.observe(&reply(0, NOON + 90), true);
         let wait = |_| match budget.admit(Priority::Change) {
             Err(Error::Throttled { retry_in }) => retry_in,
@@ -197,7 +242,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_refusal_with_requests_left_pauses_only_briefly() {
-        let mut budget = Budget::new(10);
+        let mut budget = Budget::new(QUOTA, 10);
         budget.observe(&reply(1_500, NOON + 3_000), true);
         assert_eq!(admitted(&mut budget), [false; 3]);
         advance(Duration::from_secs(2)).await;
@@ -207,7 +252,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_refusal_pauses_everything_until_the_reset_and_a_change_resumes_first() {
         for reset in [NOON + 90, (NOON + 90) * 1_000] {
-            let mut budget = Budget::new(10);
+            let mut budget = Budget::new(QUOTA, 10);
             budget.observe(&reply(0, reset), true);
             advance(Duration::from_secs(89)).await;
             assert_eq!(admitted(&mut budget), [false; 3]);
