@@ -3,6 +3,7 @@ export PATH := $(CURDIR)/.tools/conda/bin:$(PATH):/usr/sbin:/sbin
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 BIN := $(TARGET)/debug
 GENERATED := crds charts/mooring/files docs/reference
+ISOLATED := --config 'target."cfg(unix)".runner="scripts/isolated.sh"'
 
 .PHONY: demo test e2e images soak bench lint generate check-generated build
 
@@ -14,10 +15,11 @@ demo: tools-demo build
 test: tools-test
 	cargo test --workspace --locked --no-fail-fast -- --test-threads=4
 
-# The tests that need root. ONLY=name picks some of them.
+# The tests that need root: tests/root, and those in src that `make test` shows as ignored.
+# ONLY=name picks some of them.
 e2e: images
-	cargo test --workspace --locked --test root \
-		--config 'target."cfg(unix)".runner="scripts/isolated.sh"' -- --test-threads=4 $(ONLY)
+	cargo test --workspace --locked --test root $(ISOLATED) -- --test-threads=4 $(ONLY)
+	cargo test --workspace --locked --lib $(ISOLATED) -- --ignored --test-threads=4 $(ONLY)
 
 # The disk of the simulated Cloud.dk machines, and the containers for the whole-cluster tests.
 images: tools-e2e

@@ -41,14 +41,33 @@ pub struct Network(reqwest::Client);
 
 impl Network {
     pub fn new() -> anyhow::Result<Self> {
-        let client = reqwest::Client::builder()
+        Ok(Self(Self::builder().build()?))
+    }
+
+    /// For simulators on loopback, whatever proxy the environment names.
+    #[cfg(test)]
+    pub fn without_proxy() -> Self {
+        #[expect(
+            deprecated,
+            reason = "reqwest wants a TLS provider even for plain HTTP"
+        )]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        Self(
+            Self::builder()
+                .no_proxy()
+                .tls_certs_only([])
+                .build()
+                .unwrap(),
+        )
+    }
+
+    fn builder() -> reqwest::ClientBuilder {
+        reqwest::Client::builder()
             .user_agent(concat!("mooring/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(Duration::from_secs(10))
             // A redirect would carry the key to another host, and a retry could create twice.
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
-            .build()?;
-        Ok(Self(client))
     }
 }
 

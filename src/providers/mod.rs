@@ -2,6 +2,8 @@
 
 mod budget;
 mod clouddk;
+#[cfg(test)]
+mod contract;
 pub mod credential;
 pub mod http;
 mod local;

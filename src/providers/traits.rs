@@ -34,6 +34,8 @@ pub struct Listing<T> {
     pub cost: u32,
 }
 
+/// `contract/promises.rs` states what each call promises, as tests that every provider runs.
+///
 /// Only `inspect` and `configure`, which are given the state, may answer `Error::NewState`.
 #[async_trait]
 pub trait Balancers: Send + Sync {
@@ -66,7 +68,8 @@ pub trait Balancers: Send + Sync {
     /// than `balancer.owner`.
     async fn mark(&self, balancer: &Balancer, mark: &Mark) -> Result<Balancer>;
 
-    /// Succeeds once the cloud has accepted the deletion. The list may lag.
+    /// Succeeds once the cloud has accepted the deletion. The list may lag. For a balancer that is
+    /// gone already, `NotFound` will do too.
     async fn delete(&self, balancer: &Balancer) -> Result<()>;
 
     /// The time that background work must leave between its requests. Zero if they are free.

@@ -82,7 +82,8 @@ impl Account {
         let address = machine.as_ref().map_or(unused, |machine| machine.address());
         let server = self.add(hostname, address.into());
         server.password = Some(password.into());
-        server.booted = machine.is_some() && !config.slow_builds && !config.booted_lags;
+        let boots = machine.is_some() || config.boots_without_machine;
+        server.booted = boots && !config.slow_builds && !config.booted_lags;
         if config.slow_builds {
             server.job = "pending";
         }

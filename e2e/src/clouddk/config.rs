@@ -28,6 +28,8 @@ pub struct Config {
     pub slow_builds: bool,
     /// `booted` stays false on a new server that is running.
     pub booted_lags: bool,
+    /// A new server counts as booted although no machine is behind it.
+    pub boots_without_machine: bool,
     /// The servers that were ordered are missing from the list.
     pub hides_ordered: bool,
     /// A shell script that a new machine runs before it boots.
@@ -43,6 +45,7 @@ impl Default for Config {
             max_label_length: 255,
             slow_builds: false,
             booted_lags: false,
+            boots_without_machine: false,
             hides_ordered: false,
             first_boot: String::new(),
         }

@@ -4,6 +4,8 @@ mod annotations;
 mod balancers;
 mod catalogue;
 mod client;
+#[cfg(test)]
+mod contract;
 mod former;
 #[cfg(test)]
 mod golden;

@@ -2,6 +2,8 @@
 
 mod balancers;
 #[cfg(test)]
+mod contract;
+#[cfg(test)]
 mod golden;
 mod instance;
 mod processes;

@@ -2,6 +2,8 @@
 
 mod balancers;
 mod client;
+#[cfg(test)]
+mod contract;
 mod labels;
 mod servers;
 mod wire;
