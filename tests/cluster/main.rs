@@ -11,6 +11,7 @@ mod local_health;
 mod local_lifecycle;
 mod local_traffic;
 mod operation;
+mod release;
 mod serverscom;
 mod start_errors;
 

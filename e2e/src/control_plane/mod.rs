@@ -6,6 +6,7 @@ mod kubeconfig;
 mod objects;
 mod pool;
 mod proxy;
+mod restore;
 #[cfg(test)]
 mod tests;
 

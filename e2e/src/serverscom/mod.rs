@@ -16,6 +16,7 @@ mod rate_limit;
 mod reply;
 mod server;
 mod servers;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 mod validation;
@@ -35,6 +36,7 @@ pub use data_plane::DataPlane;
 pub use faults::{Fault, When};
 pub use server::Server;
 pub use servers::{AMS1, DFW1, HostType, WITHOUT_BALANCERS};
+pub use snapshot::Snapshot;
 
 /// What the client experiences. Whether the API acted is in the request log.
 #[derive(Debug)]
