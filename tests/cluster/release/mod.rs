@@ -1,5 +1,6 @@
 //! This build against what each release stored and offered, as `tests/releases` has it.
 
+mod interface;
 mod restored;
 mod upgrade_local;
 mod upgrade_serverscom;
