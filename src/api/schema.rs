@@ -1,5 +1,5 @@
 //! What the API server would refuse in an L4Balancer, found by walking the CRD's own schema.
-//! Patterns and rules between fields are left to `validate`, which is as strict.
+//! Patterns and rules between fields are left to `validate`.
 
 use std::sync::LazyLock;
 
@@ -7,8 +7,20 @@ use serde_json::Value;
 
 use super::{crd, validate::quoted};
 
-static SCHEMA: LazyLock<Value> =
-    LazyLock::new(|| crd::definition()["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take());
+static SCHEMA: LazyLock<Value> = LazyLock::new(schema);
+/// Apart from the rest, which the controllers need not keep in memory.
+static LISTENERS: LazyLock<Value> =
+    LazyLock::new(|| schema()["properties"]["spec"]["properties"]["listeners"].take());
+
+fn schema() -> Value {
+    crd::definition()["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take()
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum UnknownFields {
+    Refuse,
+    Ignore,
+}
 
 /// Each starts with the path of its field.
 pub fn violations(object: &Value) -> Vec<String> {
@@ -18,11 +30,30 @@ pub fn violations(object: &Value) -> Vec<String> {
         let elsewhere = ["apiVersion", "kind", "metadata", "status"];
         fields.retain(|name, _| !elsewhere.contains(&name.as_str()));
     }
-    walk(&declared, &SCHEMA, "", &mut found);
+    walk(&declared, &SCHEMA, "", UnknownFields::Refuse, &mut found);
     found
 }
 
-fn walk(value: &Value, schema: &Value, path: &str, found: &mut Vec<String>) {
+/// The first one in `spec.listeners` as stored, where a newer CRD may have let more fields in.
+pub fn violation_in_listeners(listeners: &Value) -> Option<String> {
+    let (path, mut found) = ("spec.listeners", Vec::new());
+    walk(
+        listeners,
+        &LISTENERS,
+        path,
+        UnknownFields::Ignore,
+        &mut found,
+    );
+    found.into_iter().next()
+}
+
+fn walk(
+    value: &Value,
+    schema: &Value,
+    path: &str,
+    unknown: UnknownFields,
+    found: &mut Vec<String>,
+) {
     if let Some(allowed) = mismatch(value, schema) {
         let shown = match value {
             Value::String(text) => quoted(text),
@@ -33,7 +64,13 @@ fn walk(value: &Value, schema: &Value, path: &str, found: &mut Vec<String>) {
         return found.push(format!("{path}: {shown} is not {allowed}"));
     }
     for (index, item) in value.as_array().into_iter().flatten().enumerate() {
-        walk(item, &schema["items"], &format!("{path}[{index}]"), found);
+        walk(
+            item,
+            &schema["items"],
+            &format!("{path}[{index}]"),
+            unknown,
+            found,
+        );
     }
     let Some(fields) = value.as_object() else {
         return;
@@ -44,7 +81,8 @@ fn walk(value: &Value, schema: &Value, path: &str, found: &mut Vec<String>) {
     found.extend(missing.map(|name| format!("{} is required", child(name))));
     for (name, field) in fields {
         match (schema["properties"].get(name)).or(schema.get("additionalProperties")) {
-            Some(schema) => walk(field, schema, &child(name), found),
+            Some(schema) => walk(field, schema, &child(name), unknown, found),
+            None if unknown == UnknownFields::Ignore => {}
             None => found.push(format!("{} is unknown{}", child(name), hint(name, schema))),
         }
     }

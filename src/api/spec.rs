@@ -1,4 +1,5 @@
-//! The L4Balancer's spec. Doc comments here become the CRD's descriptions.
+//! The L4Balancer's spec. Doc comments here become the CRD's descriptions. The limits of
+//! listeners are stated only here: the controllers and `mooring check` read them from the schema.
 
 use std::{fmt, str::FromStr};
 
@@ -9,13 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{seconds::Seconds, status::Status};
 
-pub const MAX_LISTENERS: usize = 256;
-pub const MAX_TARGETS: usize = 256;
+const MAX_LISTENERS: usize = 256;
+const MAX_TARGETS: usize = 256;
 pub const MAX_SOURCE_RANGES: usize = 256;
 pub const MAX_CONNECTIONS: u32 = 1_000_000;
 pub const MAX_THRESHOLD: u32 = 100;
 pub const MAX_NODES: u32 = 10_000;
-pub const MAX_WEIGHT: u16 = 256;
+const MAX_WEIGHT: u16 = 256;
+pub const ONE_DESTINATION: &str = "a listener needs exactly one of service, nodePort and targets";
 
 /// The balancer that is wanted. A setting left out takes the provider's default.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -46,7 +48,7 @@ pub struct Spec {
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "[has(self.service), has(self.nodePort), has(self.targets)].exists_one(set, set)",
-    "message": "a listener needs exactly one of service, nodePort and targets",
+    "message": ONE_DESTINATION,
 }]))]
 pub struct Listener {
     /// The port that clients connect to.

@@ -1,4 +1,5 @@
-//! The rules of the spec. The CRD has most of them too, but a file or an older CRD does not.
+//! Checks a spec that may not have passed the CRD, as in a file or under a looser one. The limits
+//! of listeners come from the CRD's schema, and the rules of settings from their annotations.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
@@ -8,7 +9,8 @@ use serde_json::Value;
 
 use super::{
     annotations::Annotation,
-    spec::{Listener, MAX_LISTENERS, MAX_SOURCE_RANGES, MAX_TARGETS, MAX_WEIGHT},
+    schema,
+    spec::{Listener, MAX_SOURCE_RANGES, ONE_DESTINATION},
     values,
 };
 
@@ -64,11 +66,10 @@ fn source_ranges(value: &Value) -> Result<Value, String> {
 }
 
 pub fn listeners(spec: &Value) -> Result<Vec<Listener>, String> {
-    let entries = spec["listeners"]
-        .as_array()
-        .filter(|entries| (1..=MAX_LISTENERS).contains(&entries.len()));
-    let entries = entries
-        .ok_or_else(|| format!("spec.listeners is not a list of 1 to {MAX_LISTENERS} listeners"))?;
+    let entries = &spec["listeners"];
+    if let Some(violation) = schema::violation_in_listeners(entries) {
+        return Err(violation);
+    }
     let mut seen = BTreeSet::new();
     let check = |(index, entry): (usize, &Value)| {
         let checked = Listener::deserialize(entry)
@@ -85,9 +86,11 @@ pub fn listeners(spec: &Value) -> Result<Vec<Listener>, String> {
             });
         checked.map_err(|why| format!("spec.listeners[{index}]: {why}"))
     };
-    entries.iter().enumerate().map(check).collect()
+    let entries = entries.as_array().into_iter().flatten();
+    entries.enumerate().map(check).collect()
 }
 
+/// What a walk of the schema cannot tell.
 fn check_listener(listener: &Listener) -> Result<(), String> {
     let kinds = [
         listener.service.is_some(),
@@ -95,22 +98,10 @@ fn check_listener(listener: &Listener) -> Result<(), String> {
         listener.targets.is_some(),
     ];
     if kinds.into_iter().filter(|set| *set).count() != 1 {
-        return Err("needs exactly one of service, nodePort and targets".into());
-    }
-    let targets = listener.targets.as_deref().unwrap_or_default();
-    if listener.port == 0
-        || listener.node_port == Some(0)
-        || targets.iter().any(|target| target.port == 0)
-    {
-        return Err("0 is not a port from 1 to 65535".into());
-    }
-    if listener.targets.is_some() && !(1..=MAX_TARGETS).contains(&targets.len()) {
-        return Err(format!(
-            "targets is not a list of 1 to {MAX_TARGETS} targets"
-        ));
+        return Err(ONE_DESTINATION.into());
     }
     let mut seen = BTreeSet::new();
-    for target in targets {
+    for target in listener.targets.iter().flatten() {
         let address = target
             .address
             .parse::<IpAddr>()
@@ -122,14 +113,6 @@ fn check_listener(listener: &Listener) -> Result<(), String> {
             return Err(format!(
                 "target {address} port {} is listed twice",
                 target.port
-            ));
-        }
-        if target
-            .weight
-            .is_some_and(|weight| !(1..=MAX_WEIGHT).contains(&weight))
-        {
-            return Err(format!(
-                "the weight of target {address} is not from 1 to {MAX_WEIGHT}"
             ));
         }
     }

@@ -1,8 +1,8 @@
-//! `mooring check`. Only the comparison with the API server needs a cluster.
+//! `mooring check`. Its verdicts on specs are in `validation`.
 
 use std::process::Stdio;
 
-use mooring_e2e::control_plane::{ControlPlane, fixtures};
+use mooring_e2e::control_plane::fixtures;
 use mooring_e2e::mooring::Mooring;
 use mooring_e2e::process::Output;
 use mooring_e2e::repository_path;
@@ -217,57 +217,6 @@ fn a_closed_pipe_changes_no_verdict() {
         output.status.success() && output.stderr.is_empty(),
         "{output:?}"
     );
-}
-
-#[tokio::test]
-async fn it_refuses_the_specs_that_the_api_server_refuses() {
-    let plane = ControlPlane::start_bare().await;
-    plane.install_crd().await;
-    let admin = plane.admin().await;
-    let timeouts = json!([
-        "30s", "1h30m", "24h", "30", 30, "30S", "30 s", "0s", "25h", "1.5m", ""
-    ]);
-    let timeouts = timeouts.as_array().unwrap().iter();
-    let listener = |listener| json!({"listeners": [listener]});
-    let specs = [
-        json!({"algorithm": "RoundRobin", "paused": true, "maxNodes": 3}),
-        json!({"nodeSelector": {"matchLabels": {"role": "edge"}}}),
-        json!({"nodeSelector": {"role": "edge"}}),
-        json!({"algorithm": "roundrobin"}),
-        json!({"paused": "true"}),
-        json!({"maxNodes": "3"}),
-        json!({"maxNodes": 0}),
-        json!({"location": 1}),
-        json!({"cloudName": ""}),
-        json!({"sourceRanges": ["10.0.0.0/8"]}),
-        json!({"sourceRanges": "10.0.0.0/8"}),
-        json!({"sourceRanges": ["office"]}),
-        json!({"listeners": []}),
-        listener(json!({"port": 80})),
-        listener(json!({"port": 65536, "nodePort": 30080})),
-        listener(json!({"port": 80, "protocol": "tcp", "nodePort": 30080})),
-        listener(json!({"port": 80, "service": {"name": "web"}})),
-        listener(json!({"port": 80, "service": {"name": "web", "port": "http"}})),
-        listener(json!({"port": 80, "targets": [{"address": "db.example", "port": 1}]})),
-        listener(
-            json!({"port": 80, "targets": [{"address": "192.0.2.1", "port": 1, "wieght": 2}]}),
-        ),
-    ];
-    for spec in timeouts
-        .map(|it| json!({"timeouts": {"client": it}}))
-        .chain(specs)
-    {
-        let object = balancer(spec);
-        let (applied, output) = (
-            admin.try_apply(&object).await,
-            check(object.to_string(), &[]).await,
-        );
-        assert_eq!(
-            output.code,
-            Some(applied.is_err().into()),
-            "{object}: {applied:?} {output:?}"
-        );
-    }
 }
 
 #[tokio::test]

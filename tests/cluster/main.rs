@@ -14,5 +14,6 @@ mod operation;
 mod release;
 mod serverscom;
 mod start_errors;
+mod validation;
 
 const MOORING: &str = env!("CARGO_BIN_EXE_mooring");

@@ -42,13 +42,26 @@ fn declared(name: &str) -> Value {
 }
 
 #[tokio::test]
-async fn a_missing_or_old_crd_stops_the_start_and_an_undecodable_object_stops_no_other() {
-    let mut bed = Bed::serverscom(MOORING).behind_proxy().build().await;
+async fn a_missing_crd_stops_the_start() {
+    let bed = Bed::serverscom(MOORING)
+        .fresh_plane()
+        .behind_proxy()
+        .build()
+        .await;
     bed.admin.delete("crd", CRD).await;
     bed.admin.wait_until_gone("crd", CRD).await;
     bed.admin.apply(&service("web", json!({}))).await;
     assert_no_start(&bed, "is not installed").await;
+}
 
+#[tokio::test]
+async fn a_crd_that_lacks_a_field_stops_the_start() {
+    let bed = Bed::serverscom(MOORING)
+        .fresh_plane()
+        .behind_proxy()
+        .build()
+        .await;
+    bed.admin.apply(&service("web", json!({}))).await;
     install_edited(&bed, |fields| {
         for (parent, field) in [("spec", "sourceRanges"), ("status", "id")] {
             fields[parent]["properties"]
@@ -59,15 +72,15 @@ async fn a_missing_or_old_crd_stops_the_start_and_an_undecodable_object_stops_no
     })
     .await;
     assert_no_start(&bed, "lacks spec.sourceRanges, status.id").await;
+}
 
+#[tokio::test]
+async fn an_object_that_cannot_be_decoded_keeps_its_balancer_and_stops_no_other() {
+    let mut bed = Bed::serverscom(MOORING).fresh_plane().build().await;
     install_edited(&bed, |fields| {
         let spec = &mut fields["spec"]["properties"];
         spec["algorithm"] = json!({"type": "string"});
         spec["listeners"]["items"]["properties"]["port"] = json!({"type": "integer"});
-    })
-    .await;
-    eventually("L4Balancers to be served", async || {
-        Ok(bed.admin.try_list("l4b", "").await?)
     })
     .await;
     bed.mooring.start().await;
@@ -76,20 +89,17 @@ async fn a_missing_or_old_crd_stops_the_start_and_an_undecodable_object_stops_no
     let mut odd = declared("odd");
     odd["spec"]["algorithm"] = json!("Fastest");
     odd["spec"]["listeners"][0]["port"] = json!(70_000);
-    bed.admin.apply(&odd).await;
+    eventually("the looser CRD to count", async || {
+        Ok(bed.admin.try_apply(&odd).await?)
+    })
+    .await;
 
     bed.mooring.start().await;
     bed.serve(&declared("valid")).await;
-    for fault in ["Fastest", "70000"] {
-        bed.reports("odd", "Accepted", "InvalidSetting", fault)
-            .await;
-    }
+    bed.says("odd", "Accepted", "InvalidSetting").await;
     assert_same(&before, &bed.balancers_of("odd")[0]);
     assert!(bed.writes_to(&before).is_empty());
     bed.remove_with_balancer("l4b", "odd").await;
-
-    // For the next test on this control plane.
-    install_edited(&bed, |_| ()).await;
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! Declared L4Balancers: what the schema takes, and where each kind of listener may reach.
+//! Declared L4Balancers: where each kind of listener may reach.
 
 use mooring_e2e::control_plane::fixtures::l4balancer;
 use serde_json::{Value, json};
@@ -20,91 +20,6 @@ fn fronting(name: &str) -> Value {
 async fn add_backend_service(bed: &Bed, key: &str) -> Value {
     let service = service_with(key, json!({"type": "NodePort"}));
     bed.apply(&service).await["spec"]["ports"][0]["nodePort"].take()
-}
-
-fn plain() -> Value {
-    json!({"port": 80, "nodePort": 30080})
-}
-
-fn listeners(listeners: Value) -> Value {
-    json!({"listeners": listeners})
-}
-
-fn with(field: &str, value: Value) -> Value {
-    json!({"listeners": [plain()], field: value})
-}
-
-fn target(address: &str, weight: u32) -> Value {
-    let target = json!({"address": address, "port": 80, "weight": weight});
-    listeners(json!([{"port": 80, "targets": [target]}]))
-}
-
-#[tokio::test]
-async fn the_schema_takes_good_specs() {
-    let bed = Bed::serverscom(MOORING).build().await;
-    for spec in [
-        listeners(json!([plain(), {"port": 80, "protocol": "UDP", "nodePort": 30080}])),
-        target("10.0.0.7", 256),
-        with("timeouts", json!({"client": "1h30m", "server": "24h"})),
-        with("sourceRanges", json!(["203.0.113.0/24", "2001:db8::/32"])),
-        with("nodeSelector", json!({"matchLabels": {"role": "edge"}})),
-    ] {
-        let applied = bed.admin.try_apply(&l4balancer("good", spec.clone())).await;
-        assert!(applied.is_ok(), "{spec}: {applied:?}");
-    }
-}
-
-#[tokio::test]
-async fn the_schema_names_the_fault_in_a_bad_spec() {
-    let bed = Bed::serverscom(MOORING).build().await;
-    for (spec, says) in [
-        (json!({}), "spec.listeners: Required"),
-        (listeners(json!([])), "at least 1"),
-        (listeners(json!([{"port": 80}])), "exactly one of"),
-        (
-            listeners(
-                json!([{"port": 80, "nodePort": 30080, "service": {"name": "a", "port": 80}}]),
-            ),
-            "exactly one of",
-        ),
-        (listeners(json!([plain(), plain()])), "uplicate"),
-        (
-            listeners(json!([{"port": 0, "nodePort": 30080}])),
-            "listeners[0].port",
-        ),
-        (
-            listeners(json!([{"port": 65536, "nodePort": 30080}])),
-            "listeners[0].port",
-        ),
-        (
-            listeners(json!([{"port": 80, "protocol": "HTTP", "nodePort": 30080}])),
-            "protocol",
-        ),
-        (target("db.example.com", 1), "address"),
-        (target("10.0.0.7", 257), "weight"),
-        (with("algorithm", json!("Fastest")), "algorithm"),
-        (with("connectionLimit", json!(0)), "connectionLimit"),
-        (
-            with("timeouts", json!({"client": "500ms"})),
-            "whole seconds",
-        ),
-        (with("timeouts", json!({"server": "25h"})), "whole seconds"),
-        (with("sourceRanges", json!(["office"])), "sourceRanges[0]"),
-        (with("deletionPolicy", json!("Keep")), "deletionPolicy"),
-        (with("sourceRange", json!([])), "sourceRange"),
-    ] {
-        let refusal = bed.admin.try_apply(&l4balancer("bad", spec.clone())).await;
-        let refusal = refusal.expect_err(&spec.to_string()).to_string();
-        assert!(refusal.contains(says), "{spec}: {refusal}");
-    }
-}
-
-#[tokio::test]
-async fn the_schema_refuses_a_name_too_long_for_a_label() {
-    let bed = Bed::serverscom(MOORING).build().await;
-    let long = l4balancer(&"a".repeat(64), listeners(json!([plain()])));
-    let refusal = bed.admin.try_apply(&long).await.unwrap_err().to_string();
-    assert!(refusal.contains("63 characters"), "{refusal}");
 }
 
 #[tokio::test]
