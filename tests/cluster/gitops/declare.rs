@@ -1,18 +1,26 @@
 //! Declared balancers, and the shipped examples.
 
 use std::fs;
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::process::Command;
 
+use mooring_e2e::cases;
 use mooring_e2e::control_plane::{condition, fixtures};
 use mooring_e2e::scratch::Scratch;
 use mooring_e2e::{process, repository_path};
 use serde_json::{Value, json};
 
-use super::bed::*;
 use super::health::verdicts;
+use super::support::*;
 
-pub async fn a_repository_is_applied_changed_and_pruned(bed: &Bed) {
+cases!(a_repository_is_applied_changed_and_pruned:
+    on_serverscom(serverscom()),
+    on_local(local()),
+);
+
+async fn a_repository_is_applied_changed_and_pruned(builder: Builder<impl Inspect>) {
+    let bed = builder.start().await;
     let checkout = Scratch::new("repository");
     for file in fs::read_dir(repository_path("examples/shop")).unwrap() {
         let file = file.unwrap();
@@ -29,9 +37,9 @@ pub async fn a_repository_is_applied_changed_and_pruned(bed: &Bed) {
     assert_eq!(outline(&planned, "shop/edge"), ["create"]);
     assert_eq!(outline(&planned, "shop/reports"), ["create"]);
     assert_eq!(outline(&planned, "shop/storefront"), [""; 0]);
-    sync(bed, "", &first).await;
-    let edge = serving(&bed.admin, "shop/edge").await;
-    let reports = serving(&bed.admin, "shop/reports").await;
+    sync(&bed, "", &first).await;
+    let edge = bed.serving("shop/edge").await;
+    let reports = bed.serving("shop/reports").await;
     assert_eq!(
         bed.admin.wait_for_address("shop/storefront").await,
         edge.address
@@ -46,24 +54,25 @@ pub async fn a_repository_is_applied_changed_and_pruned(bed: &Bed) {
         json!([{"field": "algorithm", "old": "LeastConnections", "new": "RoundRobin"}])
     );
     assert_eq!(outline(&planned, "shop/reports"), [""; 0]);
-    sync(bed, &first, &second).await;
+    sync(&bed, &first, &second).await;
     let changed = bed.admin.get("l4b", "shop/edge").await;
     assert_eq!(changed["status"]["settings"]["algorithm"], "RoundRobin");
     assert_eq!(changed["metadata"]["generation"], 2);
-    assert_eq!(serving(&bed.admin, "shop/edge").await, edge);
+    assert_eq!(bed.serving("shop/edge").await, edge);
 
     for file in ["edge", "services", "reports"] {
         edit("kustomization.yaml", &format!("  - {file}.yaml\n"), "");
     }
-    sync(bed, &second, &build(checkout.path()).await).await;
-    assert_eq!(bed.running(&reports.id), None);
+    sync(&bed, &second, &build(checkout.path()).await).await;
+    assert_eq!(running(&bed, &reports.id), None);
     let (_, planned) = plan(&bed.mooring, "").await;
     assert_eq!(entry(&planned["retained"], "shop/edge")["id"], edge.id);
     bed.mooring
         .run(&["prune", "shop/edge", "--yes"])
         .await
         .success();
-    assert_eq!(bed.running(&edge.id), None);
+    assert_eq!(running(&bed, &edge.id), None);
+    settle(&bed).await;
 }
 
 async fn build(folder: &Path) -> String {
@@ -73,7 +82,7 @@ async fn build(folder: &Path) -> String {
 }
 
 /// As a GitOps tool does it: apply on the server, delete what has left the repository, and wait.
-async fn sync(bed: &Bed, before: &str, now: &str) {
+async fn sync<P>(bed: &Bed<P>, before: &str, now: &str) {
     let parse = |text| serde_saphyr::from_multiple::<Value>(text).unwrap();
     let name = |object: &Value| {
         let key = format!("shop/{}", text(&object["metadata"]["name"]));
@@ -117,7 +126,24 @@ async fn sync(bed: &Bed, before: &str, now: &str) {
     }
 }
 
-pub async fn listeners_follow_their_services(bed: &Bed) {
+fn every_kind(target: Ipv4Addr) -> Value {
+    let listeners = json!([
+        {"port": 8080, "service": {"name": "web", "port": PORT}},
+        {"port": 8081, "service": {"name": "late", "port": "tcp-8080"}},
+        {"port": 8082, "service": {"name": "inner", "port": PORT}},
+        {"port": 8083, "nodePort": 29001},
+        {"port": 8084, "targets": [{"address": target, "port": 29002}]},
+    ]);
+    json!({"listeners": listeners})
+}
+
+cases!(listeners_follow_their_services:
+    on_serverscom(serverscom()),
+    on_local(local()),
+);
+
+async fn listeners_follow_their_services(builder: Builder<impl Inspect>) {
+    let bed = builder.start().await;
     let key = "sharing/edge";
     let web = bed
         .apply(&service("sharing/web", &[("balancer", "edge")]))
@@ -125,15 +151,9 @@ pub async fn listeners_follow_their_services(bed: &Bed) {
     let mut inner = service("sharing/inner", &[]);
     inner["spec"]["type"] = json!("ClusterIP");
     bed.apply(&inner).await;
-    let listeners = json!([
-        {"port": 8080, "service": {"name": "web", "port": PORT}},
-        {"port": 8081, "service": {"name": "late", "port": "tcp-8080"}},
-        {"port": 8082, "service": {"name": "inner", "port": PORT}},
-        {"port": 8083, "nodePort": 29001},
-        {"port": 8084, "targets": [{"address": bed.node, "port": 29002}]},
-    ]);
-    let spec = json!({"listeners": listeners});
-    let edge = bed.serve(&fixtures::l4balancer(key, spec.clone())).await;
+    let edge = bed
+        .provision(&fixtures::l4balancer(key, every_kind(bed.node(NODE))))
+        .await;
     assert_eq!(
         bed.admin.wait_for_address("sharing/web").await,
         edge.address
@@ -146,31 +166,46 @@ pub async fn listeners_follow_their_services(bed: &Bed) {
     bed.admin
         .wait_for("l4b", key, "the late Service", is_served)
         .await;
-    assert!(bed.points_at(&edge.id, node_port(&late)));
-    assert!(bed.points_at(&edge.id, node_port(&web)));
+    assert!(points_at(&bed, &edge.id, node_port(&late)));
+    assert!(points_at(&bed, &edge.id, node_port(&web)));
 
     bed.remove("svc", "sharing/web").await;
-    bed.wait_until_parked(&edge.id, node_port(&web)).await;
+    wait_until_parked(&bed, &edge.id, node_port(&web)).await;
     let parked = bed.says(key, "Degraded", "port 8080/TCP is parked").await;
     assert_eq!(condition(&parked, "Ready")["status"], "True");
     for port in [node_port(&late), &json!(29001), &json!(29002)] {
-        assert!(bed.points_at(&edge.id, port), "{port}");
+        assert!(points_at(&bed, &edge.id, port), "{port}");
     }
-
-    bed.apply(&fixtures::l4balancer("untrusted/edge", spec))
-        .await;
-    let refused = bed
-        .says("untrusted/edge", "Stalled", "UntrustedNamespace")
-        .await;
-    assert_eq!(refused["status"]["id"], Value::Null);
-    assert_eq!(verdicts(&refused).await, "Failed Degraded");
-    bed.remove("l4b", "untrusted/edge").await;
+    settle(&bed).await;
 }
 
-pub async fn a_mirror_leaves_a_declared_namesake_alone(bed: &Bed) {
+cases!(an_untrusted_listener_is_a_failure_to_gitops_tools:
+    on_serverscom(serverscom()),
+    on_local(local()),
+);
+
+async fn an_untrusted_listener_is_a_failure_to_gitops_tools(builder: Builder<impl Inspect>) {
+    let bed = builder.start().await;
+    let key = "untrusted/edge";
+    bed.apply(&fixtures::l4balancer(key, every_kind(bed.node(NODE))))
+        .await;
+    let refused = bed.says(key, "Stalled", "UntrustedNamespace").await;
+    assert_eq!(refused["status"]["id"], Value::Null);
+    assert_eq!(verdicts(&refused).await, "Failed Degraded");
+    bed.remove("l4b", key).await;
+    settle(&bed).await;
+}
+
+cases!(a_mirror_leaves_a_declared_namesake_alone:
+    on_serverscom(serverscom()),
+    on_local(local()),
+);
+
+async fn a_mirror_leaves_a_declared_namesake_alone(builder: Builder<impl Inspect>) {
+    let bed = builder.start().await;
     let key = "namesake/web";
     let backend = bed.apply(&node_port_service("namesake/backend")).await;
-    let declared = bed.serve(&fronting(key, "backend", json!({}))).await;
+    let declared = bed.provision(&fronting(key, "backend", json!({}))).await;
     let before = bed.admin.get("l4b", key).await;
     bed.apply(&service(key, &[("algorithm", "RoundRobin")]))
         .await;
@@ -187,10 +222,13 @@ pub async fn a_mirror_leaves_a_declared_namesake_alone(bed: &Bed) {
     ] {
         assert_eq!(after.pointer(field), before.pointer(field));
     }
-    assert!(bed.points_at(&declared.id, node_port(&backend)));
+    assert!(points_at(&bed, &declared.id, node_port(&backend)));
+    settle(&bed).await;
 }
 
-pub async fn a_quota_caps_a_namespace(bed: &Bed) {
+#[tokio::test]
+async fn a_quota_caps_a_namespace() {
+    let bed = serverscom().start().await;
     let example = fs::read_to_string(repository_path("examples/quota.yaml")).unwrap();
     let mut quota: Value = serde_saphyr::from_str(&example).unwrap();
     quota["metadata"]["namespace"] = json!("capped");
@@ -201,8 +239,8 @@ pub async fn a_quota_caps_a_namespace(bed: &Bed) {
     bed.admin
         .patch_status("quota", "capped/balancers", &status)
         .await;
-    bed.serve(&service("capped/first", &[])).await;
-    bed.serve(&fronting("capped/second", "first", json!({})))
+    bed.provision(&service("capped/first", &[])).await;
+    bed.provision(&fronting("capped/second", "first", json!({})))
         .await;
 
     let declared = fronting("capped/third", "first", json!({}));
@@ -213,7 +251,8 @@ pub async fn a_quota_caps_a_namespace(bed: &Bed) {
         .wait_for_warning("svc", "capped/third", "exceeded quota")
         .await;
     bed.remove("svc", "capped/third").await;
-    let balancers = bed.cloud().balancers().into_iter();
+    let balancers = bed.cloud.balancers().into_iter();
     let capped = balancers.filter(|it| it["labels"]["mooring.dev/namespace"] == "capped");
     assert_eq!(capped.count(), 2);
+    settle(&bed).await;
 }

@@ -6,7 +6,7 @@ use mooring_e2e::control_plane::condition;
 use mooring_e2e::{process, repository_path};
 use serde_json::Value;
 
-use super::bed::text;
+use super::support::text;
 
 /// The verdicts of Flux and of Argo CD.
 pub async fn verdicts(balancer: &Value) -> String {
