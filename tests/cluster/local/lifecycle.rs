@@ -7,11 +7,11 @@ use std::time::SystemTime;
 
 use anyhow::ensure;
 use mooring_e2e::control_plane::condition;
-use mooring_e2e::mooring::Mooring;
 use mooring_e2e::process::{Signal, run};
 use mooring_e2e::wait::eventually;
 
-use crate::local_bed::{Client, Cluster, NODES, ask, service};
+use super::connections::{Client, ask};
+use super::served::{NODES, Served, serve, service, three_nodes};
 
 fn modification_times(dir: &Path) -> std::collections::BTreeMap<String, SystemTime> {
     let entries = fs::read_dir(dir).unwrap().map(Result::unwrap);
@@ -27,19 +27,18 @@ fn modification_times(dir: &Path) -> std::collections::BTreeMap<String, SystemTi
 
 #[tokio::test]
 async fn traffic_goes_on_without_mooring_and_its_return_changes_nothing() {
-    let mut cluster = Cluster::new().await;
-    cluster.mooring.start().await;
-    let served = cluster.serve(&service("steady", &[])).await;
-    let mut witness = cluster.serve(&service("witness", &[])).await;
+    let mut bed = three_nodes().start().await;
+    let served = Served::apply(&bed, &service("steady", &[])).await;
+    let mut witness = Served::apply(&bed, &service("witness", &[])).await;
     served
         .wait_for("all healthy", |status| status["backends"]["healthy"] == 3)
         .await;
     let mut long = Client::connect(served.address).await.unwrap();
     long.ask().await.unwrap();
 
-    cluster.mooring.signal(Signal::INT);
-    cluster.mooring.process().wait().await;
-    cluster.mooring.kill();
+    bed.mooring.signal(Signal::INT);
+    bed.mooring.process().wait().await;
+    bed.mooring.kill();
     ask(served.address).await.unwrap();
     let snapshot = async || {
         let service = served.admin.get("svc", "steady").await;
@@ -53,7 +52,7 @@ async fn traffic_goes_on_without_mooring_and_its_return_changes_nothing() {
     };
     let before = snapshot().await;
 
-    cluster.mooring.start().await;
+    bed.mooring.start().await;
     // Each of these takes a round of inspections, in which the other balancer has its turn too.
     for healthy in [2, 1] {
         witness.backends.pop();
@@ -69,7 +68,7 @@ async fn traffic_goes_on_without_mooring_and_its_return_changes_nothing() {
 
 #[tokio::test]
 async fn a_killed_haproxy_is_started_again() {
-    let served = Cluster::shared().await.serve(&service("killed", &[])).await;
+    let (_bed, served) = serve("killed", &[]).await;
     let pid = served.pid();
     let mut kill = Command::new("sh");
     kill.args(["-c", r#"kill -KILL "$1""#, "kill", &pid]);
@@ -80,7 +79,7 @@ async fn a_killed_haproxy_is_started_again() {
 
 #[tokio::test]
 async fn a_file_edited_by_hand_is_put_back() {
-    let served = Cluster::shared().await.serve(&service("edited", &[])).await;
+    let (_bed, served) = serve("edited", &[]).await;
     let path = served.dir.join("haproxy.cfg");
     let good = fs::read_to_string(&path).unwrap();
     fs::write(&path, format!("{good}    maxconn 1\n")).unwrap();
@@ -94,9 +93,9 @@ async fn a_file_edited_by_hand_is_put_back() {
 
 #[tokio::test]
 async fn a_retained_balancer_is_parked_until_its_service_returns() {
-    let cluster = Cluster::shared().await;
+    let bed = three_nodes().start().await;
     let service = service("retained", &[("deletion-policy", "Retain")]);
-    let first = cluster.serve(&service).await;
+    let first = Served::apply(&bed, &service).await;
     first.admin.delete("svc", "retained").await;
     first.admin.wait_until_gone("svc", "retained").await;
     first.admin.wait_until_gone("l4b", "retained").await;
@@ -105,7 +104,7 @@ async fn a_retained_balancer_is_parked_until_its_service_returns() {
     let (address, dir) = (first.address, first.dir.clone());
     drop(first);
 
-    let second = cluster.serve(&service).await;
+    let second = Served::apply(&bed, &service).await;
     assert_eq!((second.address, &second.dir), (address, &dir));
     second.wait_for_traffic_to(&NODES).await;
 
@@ -118,7 +117,7 @@ async fn a_retained_balancer_is_parked_until_its_service_returns() {
 
 #[tokio::test]
 async fn a_paused_balancer_keeps_serving_and_takes_changes_only_when_resumed() {
-    let served = Cluster::shared().await.serve(&service("paused", &[])).await;
+    let (_bed, served) = serve("paused", &[]).await;
     let pid = served.pid();
     let annotations = serde_json::json!({"metadata": {"annotations": {
         "mooring.dev/paused": "true",
@@ -143,11 +142,11 @@ async fn a_paused_balancer_keeps_serving_and_takes_changes_only_when_resumed() {
 
 #[tokio::test]
 async fn an_unusable_state_directory_stops_the_start_with_one_line() {
-    let mooring = Mooring::new(env!("CARGO_BIN_EXE_mooring"))
-        .local()
-        .kubeconfig(Cluster::shared().await.plane.mooring_kubeconfig())
-        .flag("local-state-dir", "/dev/null/state");
-    let output = mooring.run(&[]).await;
+    let bed = three_nodes()
+        .flag("local-state-dir", "/dev/null/state")
+        .build()
+        .await;
+    let output = bed.mooring.run(&[]).await;
     assert_ne!(output.code, Some(0));
     assert_eq!(output.stderr.lines().count(), 1, "{output:?}");
     assert!(output.stderr.contains("--local-state-dir"), "{output:?}");

@@ -5,20 +5,16 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
+use mooring_e2e::bed::{Bed, Local};
+use mooring_e2e::cases;
 use mooring_e2e::control_plane::{condition, fixtures};
 use mooring_e2e::net::{LoopbackNet, free_port};
 use mooring_e2e::wait::eventually;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
-use crate::local_bed::{Backend, Client, Cluster, NODES, Served, ask, service, spread};
-
-async fn serve(name: &str, settings: &[(&str, &str)]) -> Served {
-    Cluster::shared()
-        .await
-        .serve(&service(name, settings))
-        .await
-}
+use super::connections::{Backend, Client, ask, spread};
+use super::served::{NODES, Served, backends, number, serve, service, three_nodes};
 
 /// Opens connections, and keeps them, each with its backend's name.
 async fn hold(address: SocketAddr, count: usize) -> Vec<(String, Client)> {
@@ -49,19 +45,19 @@ async fn share_of_a_busy_backend(served: &Served) -> u32 {
 
 #[tokio::test]
 async fn round_robin_takes_turns_whatever_the_load() {
-    let served = serve("round-robin", &[]).await;
+    let (_bed, served) = serve("round-robin", &[]).await;
     assert_eq!(share_of_a_busy_backend(&served).await, 100);
 }
 
 #[tokio::test]
 async fn least_connections_avoids_a_busy_backend() {
-    let served = serve("least", &[("algorithm", "LeastConnections")]).await;
+    let (_bed, served) = serve("least", &[("algorithm", "LeastConnections")]).await;
     assert_eq!(share_of_a_busy_backend(&served).await, 0);
 }
 
 #[tokio::test]
 async fn random_least_connections_picks_a_busy_backend_only_when_it_is_drawn_twice() {
-    let served = serve("random", &[("algorithm", "RandomLeastConnections")]).await;
+    let (_bed, served) = serve("random", &[("algorithm", "RandomLeastConnections")]).await;
     let share = share_of_a_busy_backend(&served).await;
     // One in nine is expected, and one in three would be blind chance.
     assert!((1..90).contains(&share), "{share} of 300");
@@ -69,7 +65,7 @@ async fn random_least_connections_picks_a_busy_backend_only_when_it_is_drawn_twi
 
 #[tokio::test]
 async fn source_hash_keeps_clients_in_place_when_another_backend_is_removed() {
-    let served = serve("hash", &[("algorithm", "SourceHash")]).await;
+    let (_bed, served) = serve("hash", &[("algorithm", "SourceHash")]).await;
     let clients = LoopbackNet::unused();
     let places = async || {
         let mut places = BTreeMap::new();
@@ -96,7 +92,7 @@ async fn source_hash_keeps_clients_in_place_when_another_backend_is_removed() {
 
 #[tokio::test]
 async fn the_proxy_header_names_the_client() {
-    let served = serve("proxy", &[("proxy-protocol", "true")]).await;
+    let (_bed, served) = serve("proxy", &[("proxy-protocol", "true")]).await;
     let source = LoopbackNet::unused().address(9);
     let mut client = Client::connect_from(source, served.address).await.unwrap();
     let source_port = client.0.get_ref().local_addr().unwrap().port();
@@ -113,31 +109,28 @@ async fn the_proxy_header_names_the_client() {
         .await;
 }
 
-#[tokio::test]
-async fn each_idle_timeout_watches_its_own_side() {
-    let case = async |side: &str, patient_with_the_server: bool| {
-        let served = serve(side, &[(side, "2s")]).await;
-        let start = Instant::now();
-        let mut idle = Client::connect(served.address).await.unwrap();
-        // This client has said all that it will, so only the server can be idle.
-        let mut waiting = Client::connect(served.address).await.unwrap();
-        waiting.send("slow").await.unwrap();
-        waiting.0.shutdown().await.unwrap();
+cases!(an_idle_timeout_watches_its_own_side:
+    client("client-timeout", true),
+    server("server-timeout", false),
+);
 
-        idle.reply().await.unwrap_err();
-        assert!(start.elapsed() >= Duration::from_millis(1900), "{side}");
-        assert_eq!(
-            waiting.reply().await.is_ok(),
-            patient_with_the_server,
-            "{side}"
-        );
-    };
-    tokio::join!(case("client-timeout", true), case("server-timeout", false));
+async fn an_idle_timeout_watches_its_own_side(side: &str, patient_with_the_server: bool) {
+    let (_bed, served) = serve(side, &[(side, "2s")]).await;
+    let start = Instant::now();
+    let mut idle = Client::connect(served.address).await.unwrap();
+    // This client has said all that it will, so only the server can be idle.
+    let mut waiting = Client::connect(served.address).await.unwrap();
+    waiting.send("slow").await.unwrap();
+    waiting.0.shutdown().await.unwrap();
+
+    idle.reply().await.unwrap_err();
+    assert!(start.elapsed() >= Duration::from_millis(1900));
+    assert_eq!(waiting.reply().await.is_ok(), patient_with_the_server);
 }
 
 #[tokio::test]
 async fn a_connection_over_the_limit_waits_for_a_free_place() {
-    let served = serve("limit", &[("connection-limit", "3")]).await;
+    let (_bed, served) = serve("limit", &[("connection-limit", "3")]).await;
     let mut held = hold(served.address, 3).await;
     let mut extra = Client::connect(served.address).await.unwrap();
     extra.send("who").await.unwrap();
@@ -156,7 +149,8 @@ async fn source_ranges_admit_only_their_clients() {
     let mut service = service("ranges", &[]);
     let ranges = json!([inside.cidr(), "::/0"]);
     service["spec"]["loadBalancerSourceRanges"] = ranges;
-    let served = Cluster::shared().await.serve(&service).await;
+    let bed = three_nodes().start().await;
+    let served = Served::apply(&bed, &service).await;
     let ask_from = async |source| {
         Client::connect_from(source, served.address)
             .await?
@@ -169,7 +163,7 @@ async fn source_ranges_admit_only_their_clients() {
 
 #[tokio::test]
 async fn changes_drop_no_connection_and_refuse_none() {
-    let served = serve("reload", &[]).await;
+    let (_bed, served) = serve("reload", &[]).await;
     let mut long = hold(served.address, 3).await;
     let mut pids = BTreeSet::from([served.pid()]);
     let changes = async {
@@ -195,21 +189,18 @@ async fn changes_drop_no_connection_and_refuse_none() {
     }
 }
 
-#[tokio::test]
-async fn all_three_kinds_of_listener_carry_traffic() {
-    let cluster = Cluster::shared().await;
-    let admin = cluster.plane.admin().await;
+/// Returns the addresses of a Service listener, a node port listener and a target listener.
+async fn serve_each_kind(bed: &Bed<Local>) -> (Served, [SocketAddr; 3]) {
+    let admin = &bed.admin;
     let mut service = fixtures::service("kinds-pods", &[80]);
     service["spec"]["type"] = json!("NodePort");
     let service = admin.apply(&service).await;
-    let mut backends = cluster.backends(crate::local_bed::number(
-        &service["spec"]["ports"][0]["nodePort"],
-    ));
+    let mut listening = backends(bed, number(&service["spec"]["ports"][0]["nodePort"]));
     let node_port = free_port();
-    backends.extend(cluster.backends(node_port));
+    listening.extend(backends(bed, node_port));
     let (targets, target_port) = (LoopbackNet::unused(), free_port());
     for (name, host) in [("light", 1), ("heavy", 2)] {
-        backends.push(Backend::start(
+        listening.push(Backend::start(
             name,
             (targets.address(host), target_port).into(),
         ));
@@ -224,21 +215,34 @@ async fn all_three_kinds_of_listener_carry_traffic() {
         ]},
     ]});
     admin.apply(&fixtures::l4balancer("kinds", spec)).await;
-    let served = cluster.served("kinds", ports[0], backends).await;
-    let at = |port| SocketAddr::new(served.address.ip(), port);
-    for port in &ports[..2] {
-        assert!(spread(at(*port), 6).await.unwrap().keys().eq(NODES));
-    }
-    let counts = spread(at(ports[2]), 40).await.unwrap();
-    assert_eq!((counts["light"], counts["heavy"]), (10, 30));
+    let served = Served::wait_until_ready(bed, "kinds", ports[0], listening).await;
+    let addresses = ports.map(|port| SocketAddr::new(served.address.ip(), port));
+    (served, addresses)
+}
 
-    admin.delete("svc", "kinds-pods").await;
+#[tokio::test]
+async fn all_three_kinds_of_listener_carry_traffic() {
+    let bed = three_nodes().start().await;
+    let (_served, [by_service, by_port, by_target]) = serve_each_kind(&bed).await;
+    for address in [by_service, by_port] {
+        assert!(spread(address, 6).await.unwrap().keys().eq(NODES));
+    }
+    let counts = spread(by_target, 40).await.unwrap();
+    assert_eq!((counts["light"], counts["heavy"]), (10, 30));
+}
+
+#[tokio::test]
+async fn a_listener_whose_service_goes_carries_no_traffic_and_the_others_do() {
+    let bed = three_nodes().start().await;
+    let (_served, [by_service, by_port, _]) = serve_each_kind(&bed).await;
+    ask(by_service).await.unwrap();
+    bed.admin.delete("svc", "kinds-pods").await;
     eventually("the released node port to get no traffic", async || {
-        ensure!(ask(at(ports[0])).await.is_err());
+        ensure!(ask(by_service).await.is_err());
         Ok(())
     })
     .await;
-    ask(at(ports[1])).await.unwrap();
+    ask(by_port).await.unwrap();
 }
 
 #[tokio::test]
@@ -246,7 +250,8 @@ async fn a_udp_port_is_reported_as_unserved() {
     let mut service = service("udp", &[]);
     let ports = service["spec"]["ports"].as_array_mut().unwrap();
     ports.push(json!({"name": "dns", "port": 5353, "protocol": "UDP"}));
-    let served = Cluster::shared().await.serve(&service).await;
+    let bed = three_nodes().start().await;
+    let served = Served::apply(&bed, &service).await;
     ask(served.address).await.unwrap();
     let admin = &served.admin;
     let balancer = admin

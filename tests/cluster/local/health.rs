@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use mooring_e2e::bed::{Bed, Local};
 use mooring_e2e::control_plane::condition;
 use mooring_e2e::wait::DEADLINE;
 use serde_json::json;
@@ -9,7 +10,8 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
-use crate::local_bed::{Backend, Cluster, NODES, Served, listen, number, service, spread};
+use super::connections::{Backend, listen, spread};
+use super::served::{NODES, Served, number, serve};
 
 /// Stands in for kube-proxy's health check port, and answers a check only when the test does.
 struct Checks(TcpListener);
@@ -34,11 +36,11 @@ impl Check {
 }
 
 /// Switches to `externalTrafficPolicy: Local`, where only node `a` has a health check port open.
-async fn check_over_http(cluster: &Cluster, served: &Served) -> Checks {
+async fn check_over_http(bed: &Bed<Local>, served: &Served) -> Checks {
     let local = json!({"spec": {"externalTrafficPolicy": "Local"}});
     let service = served.admin.patch("svc", &served.name, &local).await;
     let port = number(&service["spec"]["healthCheckNodePort"]);
-    Checks(listen((cluster.node("a"), port).into()))
+    Checks(listen((bed.node("a"), port).into()))
 }
 
 async fn reaches_a(address: SocketAddr) -> bool {
@@ -49,14 +51,13 @@ async fn reaches_a(address: SocketAddr) -> bool {
 
 #[tokio::test]
 async fn a_backend_leaves_and_returns_at_exactly_its_thresholds() {
-    let cluster = Cluster::shared().await;
     let settings = [
         ("health-check-threshold-unhealthy", "2"),
         ("health-check-threshold-healthy", "4"),
         ("health-check-timeout", "10m"),
     ];
-    let served = cluster.serve(&service("thresholds", &settings)).await;
-    let checks = check_over_http(cluster, &served).await;
+    let (bed, served) = serve("thresholds", &settings).await;
+    let checks = check_over_http(&bed, &served).await;
     let mut check = checks.next().await;
     let script = [
         (200, true),
@@ -77,11 +78,8 @@ async fn a_backend_leaves_and_returns_at_exactly_its_thresholds() {
 
 #[tokio::test]
 async fn a_backend_that_is_down_stays_down_through_a_reload() {
-    let cluster = Cluster::shared().await;
-    let served = cluster
-        .serve(&service("stays-down", &[("health-check-timeout", "10m")]))
-        .await;
-    let checks = check_over_http(cluster, &served).await;
+    let (bed, served) = serve("stays-down", &[("health-check-timeout", "10m")]).await;
+    let checks = check_over_http(&bed, &served).await;
     for _ in 0..3 {
         checks.next().await.answer(503).await;
     }
@@ -94,14 +92,13 @@ async fn a_backend_that_is_down_stays_down_through_a_reload() {
 
 #[tokio::test]
 async fn local_policy_checks_over_http_without_a_proxy_header_until_it_is_switched_back() {
-    let cluster = Cluster::shared().await;
     let settings = [
         ("proxy-protocol", "true"),
         ("health-check-timeout", "1s"),
         ("health-check-threshold-unhealthy", "1"),
     ];
-    let served = cluster.serve(&service("policy", &settings)).await;
-    let checks = check_over_http(cluster, &served).await;
+    let (bed, served) = serve("policy", &settings).await;
+    let checks = check_over_http(&bed, &served).await;
     let answer = async {
         loop {
             checks.next().await.answer(200).await;
@@ -123,8 +120,7 @@ async fn local_policy_checks_over_http_without_a_proxy_header_until_it_is_switch
 
 #[tokio::test]
 async fn a_dead_backend_shows_in_the_status_until_it_returns() {
-    let cluster = Cluster::shared().await;
-    let mut served = cluster.serve(&service("dead", &[])).await;
+    let (bed, mut served) = serve("dead", &[]).await;
     served.backends.remove(0);
     served.wait_for_traffic_to(&["b", "c"]).await;
     served
@@ -136,7 +132,7 @@ async fn a_dead_backend_shows_in_the_status_until_it_returns() {
         .await;
     assert_eq!(condition(&balancer, "Ready")["status"], "True");
 
-    let _back = Backend::start("a", (cluster.node("a"), served.node_port).into());
+    let _back = Backend::start("a", (bed.node("a"), served.node_port).into());
     served.wait_for_traffic_to(&NODES).await;
     served
         .wait_for("all healthy", |status| status["backends"]["healthy"] == 3)

@@ -1,0 +1,7 @@
+//! The `local` provider, with real HAProxy processes and real connections.
+
+mod connections;
+mod health;
+mod lifecycle;
+mod served;
+mod traffic;
