@@ -5,36 +5,38 @@ use std::net::Ipv4Addr;
 use anyhow::ensure;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::Method;
+use mooring_e2e::bed::{Bed, Builder, CloudDk};
+use mooring_e2e::cases;
 use mooring_e2e::clouddk::{API_KEY, Cloud, Fault, PACKAGES, Paging, SshKey};
-use mooring_e2e::control_plane::{ControlPlane, Objects, condition, fixtures};
+use mooring_e2e::control_plane::fields::{has_taint, text};
+use mooring_e2e::control_plane::{Objects, Plane, fixtures};
 use mooring_e2e::mooring::Mooring;
 use mooring_e2e::wait::eventually;
 use serde_json::{Value, json};
 
+use crate::MOORING;
+
 const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
 
-fn mooring() -> Mooring {
-    Mooring::new(env!("CARGO_BIN_EXE_mooring")).flag("node-monitor-period", "200ms")
+async fn cluster(nodes: &[&str]) -> Builder<CloudDk> {
+    Bed::clouddk(MOORING, Cloud::start(), SshKey::ed25519().await)
+        .nodes(nodes)
+        .flag("node-monitor-period", "200ms")
 }
 
-async fn surroundings() -> (ControlPlane, Objects, Cloud, SshKey) {
-    let plane = ControlPlane::start().await;
-    let admin = plane.admin().await;
-    (plane, admin, Cloud::start(), SshKey::ed25519().await)
+async fn server_id(bed: &Bed<CloudDk>, node: &str) -> String {
+    let node = bed.admin.get("node", node).await;
+    text(&node["spec"]["providerID"]).replace("clouddk://", "")
 }
 
-async fn says(admin: &Objects, name: &str, text: &str) -> Value {
-    let said = |balancer: &Value| condition(balancer, "Synced").to_string().contains(text);
-    admin.wait_for("l4b", name, text, said).await
+fn service_in(name: &str, location: &str) -> Value {
+    let mut service = fixtures::service(name, &[80]);
+    service["metadata"]["annotations"] = json!({"mooring.dev/location": location});
+    service
 }
 
 fn address(host: u8) -> Ipv4Addr {
     Ipv4Addr::new(192, 0, 2, host)
-}
-
-fn has_taint(node: &Value, key: &str) -> bool {
-    let mut taints = node["spec"]["taints"].as_array().into_iter().flatten();
-    taints.any(|taint| taint["key"] == key)
 }
 
 async fn initialised(admin: &Objects, name: &str) -> Value {
@@ -77,11 +79,10 @@ fn wrapped_base64(text: &str) -> String {
 }
 
 #[tokio::test]
-async fn the_former_secret_and_arguments_start_it_and_nodes_are_found_however_lists_are_paged() {
-    let (plane, cloud) = (ControlPlane::start().await, Cloud::start());
-    let admin = plane.admin().await;
+async fn the_former_secret_and_arguments_start_it() {
+    let (plane, cloud) = (Plane::take().await, Cloud::start());
     let key = SshKey::generate(&["-t", "rsa", "-b", "2048", "-m", "PEM"]).await;
-    let mooring = mooring()
+    let mooring = Mooring::new(MOORING)
         .kubeconfig(plane.mooring_kubeconfig())
         .args(&[
             "--allocate-node-cidrs=true",
@@ -97,52 +98,64 @@ async fn the_former_secret_and_arguments_start_it_and_nodes_are_found_however_li
         .env("CLOUDDK_API_KEY", format!("{API_KEY}\n"))
         .env("CLOUDDK_SSH_PRIVATE_KEY", wrapped_base64(&key.private()))
         .env("CLOUDDK_SSH_PUBLIC_KEY", wrapped_base64(&key.public()));
-    for host in 1..=5 {
-        cloud.add_server(&format!("node-0-{host}"), address(host));
-    }
     let _mooring = mooring.started().await;
+    let id = cloud.add_server("worker", address(1));
+    let node = initialised(&plane.admin().await, "worker").await;
+    assert_eq!(node["spec"]["providerID"], format!("clouddk://{id}"));
+}
 
-    let styles = [
-        Paging::Headers,
-        Paging::RepeatsLastPage,
-        Paging::EmptyPastEnd,
-        Paging::Ignored,
-    ];
-    for (index, paging) in (0..).zip(styles) {
-        cloud.configure(|config| {
-            (config.paging, config.max_page_size, config.loose_types) = (paging, 2, index % 2 == 1);
-        });
-        let (name, primary, second) = (
-            format!("node-{index}"),
-            address(100 + index),
-            address(50 + index),
-        );
-        let id = cloud.add_server(&name, primary);
-        cloud.edit(&id, |server| server.addresses.push(second.into()));
+cases!(a_node_is_initialised_however_lists_are_paged:
+    with_headers(Paging::Headers, false),
+    with_the_last_page_repeated(Paging::RepeatsLastPage, true),
+    with_an_empty_page_at_the_end(Paging::EmptyPastEnd, false),
+    with_no_pages(Paging::Ignored, true),
+);
 
-        let node = initialised(&admin, &name).await;
-        assert_eq!(node["spec"]["providerID"], format!("clouddk://{id}"));
-        let labels = &node["metadata"]["labels"];
-        assert_eq!(labels["node.kubernetes.io/instance-type"], PACKAGES[0].0);
-        assert_eq!(labels["topology.kubernetes.io/region"], "dk1");
-        assert_eq!(labels["topology.kubernetes.io/zone"], "dk1");
-        for kind in ["InternalIP", "ExternalIP"] {
-            let all = node["status"]["addresses"].as_array().unwrap().iter();
-            let found = all
-                .filter(|entry| entry["type"] == kind)
-                .map(|entry| entry["address"].clone());
-            assert_eq!(found.collect::<Value>(), json!([primary, second]));
-        }
+async fn a_node_is_initialised_however_lists_are_paged(paging: Paging, loose_types: bool) {
+    let mut bed = cluster(&[]).await.build().await;
+    bed.cloud.configure(|config| {
+        (config.paging, config.max_page_size, config.loose_types) = (paging, 2, loose_types);
+    });
+    for host in 1..=5 {
+        bed.cloud
+            .add_server(&format!("node-0-{host}"), address(host));
     }
+    bed.mooring.start().await;
+    let (name, primary, second) = ("node-0", address(100), address(50));
+    let id = bed.cloud.add_server(name, primary);
+    bed.cloud
+        .edit(&id, |server| server.addresses.push(second.into()));
 
-    let id = cloud.add_server("two-homes", address(200));
-    cloud.edit(&id, |server| server.addresses.push(address(201).into()));
+    let node = initialised(&bed.admin, name).await;
+    assert_eq!(node["spec"]["providerID"], format!("clouddk://{id}"));
+    let labels = &node["metadata"]["labels"];
+    assert_eq!(labels["node.kubernetes.io/instance-type"], PACKAGES[0].0);
+    assert_eq!(labels["topology.kubernetes.io/region"], "dk1");
+    assert_eq!(labels["topology.kubernetes.io/zone"], "dk1");
+    for kind in ["InternalIP", "ExternalIP"] {
+        let all = node["status"]["addresses"].as_array().unwrap().iter();
+        let found = all
+            .filter(|entry| entry["type"] == kind)
+            .map(|entry| entry["address"].clone());
+        assert_eq!(found.collect::<Value>(), json!([primary, second]));
+    }
+}
+
+#[tokio::test]
+async fn a_bare_provider_id_finds_the_server_and_the_kubelets_address_comes_first() {
+    let bed = cluster(&[]).await.start().await;
+    let id = bed.cloud.add_server("two-homes", address(200));
+    bed.cloud
+        .edit(&id, |server| server.addresses.push(address(201).into()));
     let mut node = fixtures::uninitialized_node("two-homes");
     node["metadata"]["annotations"] = json!({"alpha.kubernetes.io/provided-node-ip": address(201)});
     node["spec"]["providerID"] = json!(id);
-    admin.apply(&node).await;
+    bed.admin.apply(&node).await;
     let done = |node: &Value| !has_taint(node, fixtures::UNINITIALIZED_TAINT);
-    let node = admin.wait_for("node", "two-homes", "no taint", done).await;
+    let node = bed
+        .admin
+        .wait_for("node", "two-homes", "no taint", done)
+        .await;
     assert_eq!(
         node["status"]["addresses"][0]["address"],
         json!(address(201))
@@ -150,115 +163,160 @@ async fn the_former_secret_and_arguments_start_it_and_nodes_are_found_however_li
 }
 
 #[tokio::test]
-async fn a_node_is_tainted_while_its_server_is_off_and_deleted_only_once_it_is_gone() {
-    let (plane, admin, cloud, key) = surroundings().await;
-    let mooring = mooring()
-        .kubeconfig(plane.mooring_kubeconfig())
-        .flag("cluster-cidr", "10.32.0.0/12");
-    let mooring = cloud.connect(mooring, &key).started().await;
-    cloud.configure(|config| (config.max_page_size, config.loose_types) = (1, true));
-    cloud.add_server("steady", address(1));
-    let id = cloud.add_server("worker", address(2));
-    initialised(&admin, "steady").await;
-    initialised(&admin, "worker").await;
-
-    cloud.edit(&id, |server| {
+async fn a_node_is_tainted_while_its_server_is_off_and_has_no_job() {
+    let bed = cluster(&["steady", "worker"]).await.start().await;
+    bed.cloud
+        .configure(|config| (config.max_page_size, config.loose_types) = (1, true));
+    let id = server_id(&bed, "worker").await;
+    bed.cloud.edit(&id, |server| {
         (server.booted, server.job) = (false, "running")
     });
-    set_ready(&admin, "worker", "Unknown").await;
-    more_requests(&cloud, &format!("/cloudservers/{id}/logs"), 3).await;
+    set_ready(&bed.admin, "worker", "Unknown").await;
+    more_requests(&bed.cloud, &format!("/cloudservers/{id}/logs"), 3).await;
     assert!(!has_taint(
-        &admin.get("node", "worker").await,
+        &bed.admin.get("node", "worker").await,
         SHUTDOWN_TAINT
     ));
-    cloud.edit(&id, |server| server.job = "completed");
-    admin
+    bed.cloud.edit(&id, |server| server.job = "completed");
+    bed.admin
         .wait_for("node", "worker", "the taint", |node| {
             has_taint(node, SHUTDOWN_TAINT)
         })
         .await;
-    cloud.edit(&id, |server| server.booted = true);
-    set_ready(&admin, "worker", "True").await;
-    admin
+    bed.cloud.edit(&id, |server| server.booted = true);
+    set_ready(&bed.admin, "worker", "True").await;
+    bed.admin
         .wait_for("node", "worker", "no taint", |node| {
             !has_taint(node, SHUTDOWN_TAINT)
         })
         .await;
-
-    // Even with the server's own address saying 404, a faulty list proves nothing.
-    cloud.inject(Fault::SkipEntry, |request| request.page == 2);
-    let own_path = format!("/cloudservers/{id}");
-    cloud.inject(Fault::Status(404), move |request| request.path == own_path);
-    set_ready(&admin, "worker", "False").await;
-    more_requests(&cloud, "/cloudservers", 3).await;
-    for fault in [Fault::Status(404), Fault::Html(502)] {
-        cloud.inject(fault, |request| request.page == 2);
-        more_requests(&cloud, "/cloudservers", 3).await;
-    }
-    admin.get("node", "worker").await;
-
-    cloud.remove_server(&id);
-    cloud.clear_faults();
-    admin.wait_until_gone("node", "worker").await;
-    admin.get("node", "steady").await;
-    let logs = mooring.logs();
-    assert_eq!(logs.matches("no routes").count(), 1, "{logs}");
 }
 
 #[tokio::test]
-async fn orders_follow_the_settings_and_refusals_name_their_cause() {
-    let (plane, admin, cloud, key) = surroundings().await;
-    let mooring = mooring()
-        .kubeconfig(plane.mooring_kubeconfig())
+async fn a_node_is_deleted_only_once_a_sound_list_lacks_its_server() {
+    let bed = cluster(&["steady", "worker"]).await.start().await;
+    bed.cloud
+        .configure(|config| (config.max_page_size, config.loose_types) = (1, true));
+    let id = server_id(&bed, "worker").await;
+    // Even with the server's own address saying 404, a faulty list proves nothing.
+    bed.cloud
+        .inject(Fault::SkipEntry, |request| request.page == 2);
+    let own_path = format!("/cloudservers/{id}");
+    bed.cloud
+        .inject(Fault::Status(404), move |request| request.path == own_path);
+    set_ready(&bed.admin, "worker", "False").await;
+    more_requests(&bed.cloud, "/cloudservers", 3).await;
+    for fault in [Fault::Status(404), Fault::Html(502)] {
+        bed.cloud.inject(fault, |request| request.page == 2);
+        more_requests(&bed.cloud, "/cloudservers", 3).await;
+    }
+    bed.admin.get("node", "worker").await;
+
+    bed.cloud.remove_server(&id);
+    bed.cloud.clear_faults();
+    bed.admin.wait_until_gone("node", "worker").await;
+    bed.admin.get("node", "steady").await;
+}
+
+#[tokio::test]
+async fn a_cluster_cidr_gets_one_note_that_there_are_no_routes() {
+    let bed = cluster(&[])
+        .await
+        .flag("cluster-cidr", "10.32.0.0/12")
+        .start()
+        .await;
+    bed.cloud.add_server("worker", address(1));
+    initialised(&bed.admin, "worker").await;
+    let logs = bed.mooring.logs();
+    assert_eq!(logs.matches("no routes").count(), 1, "{logs}");
+}
+
+/// A machine stays in the making until a test ends its job.
+async fn slow_to_build() -> Builder<CloudDk> {
+    // The location comes from a label that Mooring gives the node.
+    cluster(&["worker"])
+        .await
+        .uninitialized()
+        .cloud(|cloud| cloud.configure(|config| config.slow_builds = true))
+}
+
+#[tokio::test]
+async fn an_order_follows_the_settings() {
+    let bed = slow_to_build()
+        .await
         .env("CLOUDDK_DEFAULT_LOCATION", " DK2 ")
         .env("CLOUDDK_TEMPLATE", "ubuntu-18.04-x64")
-        .env("CLOUDDK_PACKAGE", PACKAGES[2].0);
-    let mooring = cloud.connect(mooring, &key).started().await;
-    cloud.add_server("worker", address(1));
-    initialised(&admin, "worker").await;
-    let service = |name: &str, location: &str| {
-        let mut service = fixtures::service(name, &[80]);
-        service["metadata"]["annotations"] = json!({"mooring.dev/location": location});
-        service
-    };
-
-    cloud.configure(|config| config.slow_builds = true);
-    cloud.inject(Fault::Status(400), |request| request.method == Method::POST);
-    admin.apply(&service("web", "")).await;
-    let refused = says(&admin, "web", "Cannot process").await;
-    let said = json!([refused, admin.list("events", "").await, mooring.logs()]).to_string();
-    for request in cloud.requests() {
-        let password = request.body["initialRootPassword"].as_str();
-        assert!(!password.is_some_and(|password| said.contains(password)));
-    }
-    cloud.clear_faults();
-    admin.apply(&service("lost", "Atlantis")).await;
-    says(&admin, "lost", "dk2").await;
-    admin
-        .annotate("svc", "web", "mooring.dev/algorithm", Some("source"))
+        .env("CLOUDDK_PACKAGE", PACKAGES[2].0)
+        .start()
         .await;
-    says(&admin, "web", "being built").await;
-    let ordered = cloud.ordered();
+    bed.admin.apply(&service_in("web", "")).await;
+    bed.says("web", "Synced", "being built").await;
+    let ordered = bed.cloud.ordered();
     let [server] = ordered.as_slice() else {
         panic!("{} servers", ordered.len());
     };
     let parts = [&server.location, &server.template, &server.package];
     assert_eq!(parts, ["dk2", "ubuntu-18.04-x64", PACKAGES[2].0]);
+}
 
-    admin.delete("svc", "web").await;
-    more_requests(&cloud, &format!("/cloudservers/{}", server.id), 2).await;
-    admin.get("svc", "web").await;
-    cloud.edit(&server.id, |server| server.job = "completed");
-    admin.wait_until_gone("svc", "web").await;
-    assert!(cloud.ordered().is_empty());
+#[tokio::test]
+async fn a_refused_order_is_quoted_without_its_password_and_made_later() {
+    let bed = slow_to_build().await.start().await;
+    bed.cloud
+        .inject(Fault::Status(400), |request| request.method == Method::POST);
+    bed.admin.apply(&service_in("web", "")).await;
+    let refused = bed.says("web", "Synced", "Cannot process").await;
+    let said = json!([
+        refused,
+        bed.admin.list("events", "").await,
+        bed.mooring.logs()
+    ])
+    .to_string();
+    for request in bed.cloud.requests() {
+        let password = request.body["initialRootPassword"].as_str();
+        assert!(!password.is_some_and(|password| said.contains(password)));
+    }
+    bed.cloud.clear_faults();
+    bed.set("web", "algorithm", "source").await;
+    bed.says("web", "Synced", "being built").await;
+    assert_eq!(bed.cloud.ordered().len(), 1);
+}
 
-    cloud.configure(|config| config.max_label_length = 40);
-    admin.apply(&service("cut", "")).await;
-    admin.wait_for_warning("l4b", "cut", "cut short").await;
+#[tokio::test]
+async fn an_unknown_location_is_refused_with_the_known_ones() {
+    let bed = slow_to_build().await.start().await;
+    bed.admin.apply(&service_in("lost", "Atlantis")).await;
+    bed.says("lost", "Synced", "dk2").await;
+    assert!(bed.cloud.ordered().is_empty());
+}
+
+#[tokio::test]
+async fn a_deletion_waits_for_the_build_to_end() {
+    let bed = slow_to_build().await.start().await;
+    bed.admin.apply(&service_in("web", "")).await;
+    bed.says("web", "Synced", "being built").await;
+    let server = bed.cloud.ordered().remove(0);
+    bed.admin.delete("svc", "web").await;
+    more_requests(&bed.cloud, &format!("/cloudservers/{}", server.id), 2).await;
+    bed.admin.get("svc", "web").await;
+    bed.cloud
+        .edit(&server.id, |server| server.job = "completed");
+    bed.admin.wait_until_gone("svc", "web").await;
+    assert!(bed.cloud.ordered().is_empty());
+}
+
+#[tokio::test]
+async fn a_label_that_is_cut_short_is_reported_and_causes_no_second_order() {
+    let bed = slow_to_build().await.start().await;
+    bed.cloud.configure(|config| config.max_label_length = 40);
+    bed.admin.apply(&service_in("cut", "")).await;
+    bed.admin.wait_for_warning("l4b", "cut", "cut short").await;
     let setting = "mooring.dev/algorithm";
-    admin.annotate("svc", "cut", setting, Some("source")).await;
-    says(&admin, "cut", "Conflict").await;
-    assert_eq!(cloud.ordered().len(), 1);
+    bed.admin
+        .annotate("svc", "cut", setting, Some("source"))
+        .await;
+    bed.says("cut", "Synced", "Conflict").await;
+    assert_eq!(bed.cloud.ordered().len(), 1);
 }
 
 #[tokio::test]
@@ -282,7 +340,7 @@ async fn a_malformed_credential_stops_the_start_with_one_line_that_names_it() {
         ("CLOUDDK_SSH_PUBLIC_KEY", other.public()),
     ] {
         let mooring = cloud
-            .connect(mooring(), &key)
+            .connect(Mooring::new(MOORING), &key)
             .without_env(&format!("{name}_FILE"));
         let output = mooring.env(name, &value).run(&[]).await;
         assert_eq!(output.code, Some(1), "{output:?}");
@@ -297,23 +355,9 @@ async fn a_malformed_credential_stops_the_start_with_one_line_that_names_it() {
 }
 
 #[tokio::test]
-async fn no_refusal_and_no_other_account_deletes_a_node() {
-    let (plane, admin, cloud, key) = surroundings().await;
-    let connected = |cloud: &Cloud| {
-        cloud.connect(
-            mooring()
-                .kubeconfig(plane.mooring_kubeconfig())
-                .flag("leader-elect", "false"),
-            &key,
-        )
-    };
-    cloud.add_server("steady", address(1));
-    let id = cloud.add_server("worker", address(2));
-    let mut mooring = connected(&cloud).started().await;
-    for name in ["steady", "worker"] {
-        initialised(&admin, name).await;
-    }
-    set_ready(&admin, "worker", "False").await;
+async fn no_refusal_of_the_list_deletes_a_node() {
+    let mut bed = cluster(&["steady", "worker"]).await.build().await;
+    bed.set_ready("worker", false).await;
     for (fault, says) in [
         (Fault::Status(401), "401"),
         (Fault::Status(403), "403"),
@@ -322,71 +366,90 @@ async fn no_refusal_and_no_other_account_deletes_a_node() {
         (Fault::Status(404), "404"),
         (Fault::EndlessBody, "larger than 16 MiB"),
     ] {
-        mooring.stop().await;
-        cloud.inject(fault, |_| true);
-        mooring.start().await;
-        admin.wait_for_warning("node", "worker", says).await;
+        bed.cloud.inject(fault, |_| true);
+        bed.mooring.start().await;
+        bed.admin.wait_for_warning("node", "worker", says).await;
+        bed.mooring.stop().await;
     }
-
-    // The list lacks it now, so only the answer for its ID stands between the Node and its deletion.
-    mooring.stop().await;
-    cloud.remove_server(&id);
-    let own_path = format!("/cloudservers/{id}");
-    for fault in [Fault::Status(403), Fault::Status(500), Fault::Html(404)] {
-        cloud.clear_faults();
-        let path = own_path.clone();
-        cloud.inject(fault, move |request| request.path == path);
-        mooring.start().await;
-        more_requests(&cloud, &own_path, 2).await;
-        mooring.stop().await;
-    }
-    let empty_account = Cloud::start();
-    let _mooring = connected(&empty_account).started().await;
-    admin
-        .wait_for_warning("node", "worker", "AccountUnproven")
-        .await;
-    admin.get("node", "worker").await;
+    bed.admin.get("node", "worker").await;
 }
 
 #[tokio::test]
-async fn a_machine_that_lists_hide_is_neither_ordered_twice_nor_let_go() {
-    let (plane, admin, cloud, key) = surroundings().await;
-    let mooring = mooring()
-        .kubeconfig(plane.mooring_kubeconfig())
-        .flag("leader-elect", "false");
-    let mut mooring = cloud.connect(mooring, &key).started().await;
-    cloud.add_server("worker", address(1));
-    initialised(&admin, "worker").await;
+async fn no_refusal_of_the_read_by_id_deletes_a_node() {
+    let mut bed = cluster(&["steady", "worker"]).await.build().await;
+    bed.set_ready("worker", false).await;
+    let id = server_id(&bed, "worker").await;
+    // The list lacks it now, so only the answer for its ID stands between the Node and its deletion.
+    bed.cloud.remove_server(&id);
+    let own_path = format!("/cloudservers/{id}");
+    for fault in [Fault::Status(403), Fault::Status(500), Fault::Html(404)] {
+        bed.cloud.clear_faults();
+        let path = own_path.clone();
+        bed.cloud.inject(fault, move |request| request.path == path);
+        bed.mooring.start().await;
+        more_requests(&bed.cloud, &own_path, 2).await;
+        bed.mooring.stop().await;
+    }
+    bed.admin.get("node", "worker").await;
+}
 
-    cloud.configure(|config| (config.slow_builds, config.hides_ordered) = (true, true));
-    cloud.inject(Fault::DropAfterActing, |request| {
+#[tokio::test]
+async fn another_account_deletes_no_node() {
+    let bed = cluster(&["steady", "worker"]).await.build().await;
+    bed.set_ready("worker", false).await;
+    let empty_account = Cloud::start();
+    let mooring = empty_account.connect(bed.mooring.replica(), &bed.cloud.key);
+    let _mooring = mooring.started().await;
+    bed.admin
+        .wait_for_warning("node", "worker", "AccountUnproven")
+        .await;
+    bed.admin.get("node", "worker").await;
+}
+
+#[tokio::test]
+async fn a_machine_that_lists_hide_is_not_ordered_twice() {
+    let bed = slow_to_build().await.start().await;
+    bed.cloud.configure(|config| config.hides_ordered = true);
+    bed.cloud.inject(Fault::DropAfterActing, |request| {
         request.method == Method::POST
     });
-    admin.apply(&fixtures::service("web", &[80])).await;
-    says(&admin, "web", "no clear answer").await;
-    more_requests(&cloud, "/cloudservers", 5).await;
-    cloud.configure(|config| config.hides_ordered = false);
-    let id = cloud.ordered()[0].id.clone();
-    assert_eq!(says(&admin, "web", "being built").await["status"]["id"], id);
-
-    mooring.stop().await;
-    cloud.edit(&id, |server| server.job = "completed");
-    cloud.configure(|config| config.max_page_size = 1);
-    cloud.inject(Fault::Status(500), |request| request.page == 2);
-    admin.delete("svc", "web").await;
-    admin.apply(&fixtures::service("api", &[80])).await;
-    mooring.start().await;
-    for name in ["web", "api"] {
-        says(&admin, name, "CloudError").await;
-    }
-    more_requests(&cloud, "/cloudservers", 4).await;
+    bed.admin.apply(&fixtures::service("web", &[80])).await;
+    bed.says("web", "Synced", "no clear answer").await;
+    more_requests(&bed.cloud, "/cloudservers", 5).await;
+    bed.cloud.configure(|config| config.hides_ordered = false);
+    let id = bed.cloud.ordered()[0].id.clone();
     assert_eq!(
-        [Method::POST, Method::DELETE].map(|it| cloud.count(it)),
+        bed.says("web", "Synced", "being built").await["status"]["id"],
+        id
+    );
+    assert_eq!(bed.cloud.count(Method::POST), 1);
+}
+
+#[tokio::test]
+async fn a_broken_list_causes_no_order_and_lets_no_machine_go() {
+    let mut bed = slow_to_build().await.start().await;
+    bed.admin.apply(&service_in("web", "")).await;
+    bed.says("web", "Synced", "being built").await;
+    let id = bed.cloud.ordered()[0].id.clone();
+    bed.mooring.stop().await;
+    bed.cloud.edit(&id, |server| server.job = "completed");
+    bed.cloud.configure(|config| config.max_page_size = 1);
+    bed.cloud
+        .inject(Fault::Status(500), |request| request.page == 2);
+    bed.admin.delete("svc", "web").await;
+    bed.admin.apply(&fixtures::service("api", &[80])).await;
+    bed.mooring.start().await;
+    for name in ["web", "api"] {
+        bed.says(name, "Synced", "CloudError").await;
+    }
+    more_requests(&bed.cloud, "/cloudservers", 4).await;
+    assert_eq!(
+        [Method::POST, Method::DELETE].map(|it| bed.cloud.count(it)),
         [1, 0]
     );
-    admin.get("svc", "web").await;
+    bed.admin.get("svc", "web").await;
 
-    cloud.clear_faults();
-    admin.wait_until_gone("svc", "web").await;
-    assert!(cloud.server(&id).is_none());
+    bed.cloud.clear_faults();
+    bed.admin.wait_until_gone("svc", "web").await;
+    assert!(bed.cloud.server(&id).is_none());
 }

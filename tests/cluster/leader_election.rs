@@ -3,63 +3,47 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use mooring_e2e::control_plane::{ControlPlane, FaultProxy, Objects, fixtures};
+use mooring_e2e::bed::{Bed, Builder};
+use mooring_e2e::control_plane::{FaultProxy, fixtures};
 use mooring_e2e::mooring::Mooring;
 use mooring_e2e::process::Signal;
 use mooring_e2e::serverscom::{Fault, Server, Simulator, TOKEN, When};
 use mooring_e2e::wait::eventually;
 use serde_json::{Value, json};
 
+use crate::MOORING;
+
 const LEASE: &str = "kube-system/cloud-controller-manager";
 const FIRST_TOKEN: &str = "token-of-the-first-leader";
 
-struct Bed {
-    plane: ControlPlane,
-    admin: Objects,
-    cloud: Server,
+/// Its own Mooring is only the pattern for replicas.
+async fn bed() -> Bed<Server> {
+    let cloud = Simulator::default().serve();
+    cloud.configure(|config| config.tokens = vec![TOKEN.into(), FIRST_TOKEN.into()]);
+    Builder::new(MOORING, cloud)
+        .leader_election()
+        .flag("leader-elect-lease-duration", "8s")
+        .flag("leader-elect-renew-deadline", "6s")
+        .flag("leader-elect-retry-period", "300ms")
+        .build()
+        .await
 }
 
-impl Bed {
-    async fn start() -> Self {
-        let plane = ControlPlane::start().await;
-        let admin = plane.admin().await;
-        let cloud = Simulator::default().serve();
-        cloud.configure(|config| config.tokens = vec![TOKEN.into(), FIRST_TOKEN.into()]);
-        cloud.add_instance("node-1", "10.0.0.1");
-        admin.apply(&fixtures::node("node-1", "10.0.0.1")).await;
-        Self {
-            plane,
-            admin,
-            cloud,
-        }
-    }
+/// A leader whose requests can be told from its standby's, to the cloud and to Kubernetes.
+async fn leader_and_standby(bed: &Bed<Server>, proxy: &FaultProxy) -> (Mooring, Mooring) {
+    let leader = bed.mooring.replica().kubeconfig(proxy.kubeconfig());
+    let leader = leader.env("SERVERSCOM_TOKEN", FIRST_TOKEN).started().await;
+    wait_until_leading(&leader).await;
+    (leader, bed.mooring.replica().started().await)
+}
 
-    fn replica(&self) -> Mooring {
-        Mooring::new(env!("CARGO_BIN_EXE_mooring"))
-            .serverscom(&self.cloud)
-            .env("SERVERSCOM_DEFAULT_LOCATION_ID", "1")
-            .kubeconfig(self.plane.mooring_kubeconfig())
-            .flag("leader-elect-lease-duration", "8s")
-            .flag("leader-elect-renew-deadline", "6s")
-            .flag("leader-elect-retry-period", "300ms")
-    }
+fn cloud_writes_of_the_first_leader(bed: &Bed<Server>) -> usize {
+    let writes = bed.cloud.writes();
+    writes.iter().filter(|it| it.token == FIRST_TOKEN).count()
+}
 
-    /// A leader whose requests can be told from its standby's, to the cloud and to Kubernetes.
-    async fn leader_and_standby(&self, proxy: &FaultProxy) -> (Mooring, Mooring) {
-        let leader = self.replica().kubeconfig(proxy.kubeconfig());
-        let leader = leader.env("SERVERSCOM_TOKEN", FIRST_TOKEN).started().await;
-        wait_until_leading(&leader).await;
-        (leader, self.replica().started().await)
-    }
-
-    fn cloud_writes_of_the_first_leader(&self) -> usize {
-        let writes = self.cloud.writes();
-        writes.iter().filter(|it| it.token == FIRST_TOKEN).count()
-    }
-
-    async fn record(&self) -> Value {
-        self.admin.get("lease", LEASE).await["spec"].take()
-    }
+async fn record(bed: &Bed<Server>) -> Value {
+    bed.admin.get("lease", LEASE).await["spec"].take()
 }
 
 async fn leads(replica: &Mooring) -> bool {
@@ -76,8 +60,8 @@ async fn wait_until_leading(replica: &Mooring) {
 }
 
 #[tokio::test]
-async fn the_lease_passes_from_a_go_ccm_and_between_replicas() {
-    let bed = Bed::start().await;
+async fn the_lease_passes_from_a_go_ccm_only_once_it_falls_silent() {
+    let bed = bed().await;
     // Its clock is years behind, which must not matter. It renews for longer than its Lease lasts,
     // and than Mooring's own would.
     let go_ccm = |renewal: u32| {
@@ -95,10 +79,13 @@ async fn the_lease_passes_from_a_go_ccm_and_between_replicas() {
     };
     bed.admin.apply(&fixtures::service("web", &[80])).await;
     bed.admin.apply(&go_ccm(0)).await;
-    let patient = bed.replica().flag("leader-elect-lease-duration", "1h");
-    let mut first = patient.started().await;
+    let patient = bed
+        .mooring
+        .replica()
+        .flag("leader-elect-lease-duration", "1h");
+    let first = patient.started().await;
     for renewal in 1..=16 {
-        assert_eq!(bed.record().await["holderIdentity"], "go-ccm");
+        assert_eq!(record(&bed).await["holderIdentity"], "go-ccm");
         bed.admin.apply(&go_ccm(renewal)).await;
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
@@ -107,7 +94,7 @@ async fn the_lease_passes_from_a_go_ccm_and_between_replicas() {
 
     // The Go CCM falls silent.
     bed.admin.wait_for_address("web").await;
-    let taken = bed.record().await;
+    let taken = record(&bed).await;
     assert_eq!(taken["leaseTransitions"], 5);
     assert_eq!(taken["leaseDurationSeconds"], 3600);
     let events = bed.admin.events("lease", LEASE).await;
@@ -118,21 +105,48 @@ async fn the_lease_passes_from_a_go_ccm_and_between_replicas() {
         .wait_for("lease", LEASE, "a renewal", renewed)
         .await;
     assert_eq!(lease["spec"]["acquireTime"], taken["acquireTime"]);
+}
 
+#[tokio::test]
+async fn a_leader_that_stops_releases_the_lease() {
+    let bed = bed().await;
     // The Lease would last an hour, so only a release lets the second in.
-    let mut second = bed.replica().started().await;
+    let patient = bed
+        .mooring
+        .replica()
+        .flag("leader-elect-lease-duration", "1h");
+    let mut first = patient.started().await;
+    wait_until_leading(&first).await;
+    let second = bed.mooring.replica().started().await;
     assert!(leads(&first).await && !leads(&second).await);
     assert!(first.stop().await.success());
     wait_until_leading(&second).await;
+    assert_eq!(record(&bed).await["leaseTransitions"], 1);
+}
 
-    // A standby that stops leaves the Lease alone.
-    assert!(bed.replica().started().await.stop().await.success());
-    assert_eq!(bed.record().await["leaseTransitions"], 6);
+#[tokio::test]
+async fn a_standby_that_stops_leaves_the_lease_alone() {
+    let bed = bed().await;
+    let first = bed.mooring.replica().started().await;
+    wait_until_leading(&first).await;
+    let before = record(&bed).await;
+    assert!(bed.mooring.replica().started().await.stop().await.success());
+    let after = record(&bed).await;
+    for field in ["holderIdentity", "leaseTransitions"] {
+        assert_eq!(after[field], before[field]);
+    }
+}
 
-    let third = bed.replica().started().await;
-    second.kill();
-    wait_until_leading(&third).await;
-    assert_eq!(bed.record().await["leaseTransitions"], 7);
+#[tokio::test]
+async fn a_standby_carries_on_when_the_leader_is_killed() {
+    let bed = bed().await;
+    let mut first = bed.mooring.replica().started().await;
+    wait_until_leading(&first).await;
+    bed.provision(&fixtures::service("web", &[80])).await;
+    let second = bed.mooring.replica().started().await;
+    first.kill();
+    wait_until_leading(&second).await;
+    assert_eq!(record(&bed).await["leaseTransitions"], 1);
     bed.admin.apply(&fixtures::service("api", &[80])).await;
     bed.admin.wait_for_address("api").await;
     assert_eq!(bed.cloud.balancers().len(), 2);
@@ -140,9 +154,9 @@ async fn the_lease_passes_from_a_go_ccm_and_between_replicas() {
 
 #[tokio::test]
 async fn a_leader_that_is_frozen_and_wakes_up_deposed_writes_nothing() {
-    let bed = Bed::start().await;
+    let bed = bed().await;
     let proxy = bed.plane.fault_proxy().await;
-    let (mut leader, standby) = bed.leader_and_standby(&proxy).await;
+    let (mut leader, standby) = leader_and_standby(&bed, &proxy).await;
     bed.admin.apply(&fixtures::service("web", &[80])).await;
     bed.admin
         .wait_for_condition("l4b", "web", "Ready", true)
@@ -156,20 +170,20 @@ async fn a_leader_that_is_frozen_and_wakes_up_deposed_writes_nothing() {
     bed.admin.apply(&fixtures::node("node-2", "10.0.0.2")).await;
     bed.admin.apply(&fixtures::service("api", &[80])).await;
     proxy.clear_writes();
-    let cloud_writes = bed.cloud_writes_of_the_first_leader();
+    let cloud_writes = cloud_writes_of_the_first_leader(&bed);
 
     leader.signal(Signal::CONT);
     assert_eq!(leader.process().wait().await.code(), Some(1));
     let paths: Vec<_> = proxy.writes().into_iter().map(|it| it.path).collect();
     assert_eq!(paths, [""; 0]);
-    assert_eq!(bed.cloud_writes_of_the_first_leader(), cloud_writes);
+    assert_eq!(cloud_writes_of_the_first_leader(&bed), cloud_writes);
 }
 
 #[tokio::test]
 async fn a_leader_cut_off_during_a_slow_create_leaves_one_balancer() {
-    let bed = Bed::start().await;
+    let bed = bed().await;
     let proxy = bed.plane.fault_proxy().await;
-    let (mut leader, standby) = bed.leader_and_standby(&proxy).await;
+    let (mut leader, standby) = leader_and_standby(&bed, &proxy).await;
     // The successor will not find the balancer at its first look.
     bed.cloud
         .configure(|config| config.unknowns.list_lag = Duration::from_secs(12));
@@ -199,18 +213,18 @@ async fn a_leader_cut_off_during_a_slow_create_leaves_one_balancer() {
         .into_iter()
         .filter(|it| it.method == "POST");
     assert_eq!(
-        (creates.count(), bed.cloud_writes_of_the_first_leader()),
+        (creates.count(), cloud_writes_of_the_first_leader(&bed)),
         (1, 1)
     );
 }
 
 #[tokio::test]
 async fn a_leader_that_is_told_to_stop_keeps_the_lease_while_a_write_may_land() {
-    let bed = Bed::start().await;
+    let bed = bed().await;
     let proxy = bed.plane.fault_proxy().await;
-    let (mut leader, mut standby) = bed.leader_and_standby(&proxy).await;
+    let (mut leader, mut standby) = leader_and_standby(&bed, &proxy).await;
     standby.kill();
-    let holder = bed.record().await["holderIdentity"].clone();
+    let holder = record(&bed).await["holderIdentity"].clone();
     bed.cloud.inject(When::create(), Fault::HangBeforeActing);
     bed.admin.apply(&fixtures::service("web", &[80])).await;
     eventually("the create", async || {
@@ -219,5 +233,5 @@ async fn a_leader_that_is_told_to_stop_keeps_the_lease_while_a_write_may_land() 
     })
     .await;
     assert!(leader.stop().await.success());
-    assert_eq!(bed.record().await["holderIdentity"], holder);
+    assert_eq!(record(&bed).await["holderIdentity"], holder);
 }

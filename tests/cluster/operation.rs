@@ -5,43 +5,38 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::ensure;
 use axum::{Router, body::Bytes, routing::post};
-use mooring_e2e::control_plane::{ControlPlane, Objects, fixtures};
+use mooring_e2e::bed::{Bed, Builder};
+use mooring_e2e::control_plane::fixtures;
 use mooring_e2e::http_server::HttpServer;
-use mooring_e2e::mooring::Mooring;
 use mooring_e2e::scratch::Scratch;
 use mooring_e2e::serverscom::{Fault, Server, Simulator, TOKEN, When};
 use mooring_e2e::wait::eventually;
 use serde_json::Value;
 
-async fn one_node_cluster() -> (ControlPlane, Objects, Server, Mooring) {
-    let plane = ControlPlane::start().await;
-    let admin = plane.admin().await;
-    let cloud = Simulator::default().serve();
-    cloud.add_instance("node-1", "10.0.0.1");
-    admin.apply(&fixtures::uninitialized_node("node-1")).await;
-    let mooring = Mooring::new(env!("CARGO_BIN_EXE_mooring"))
-        .serverscom(&cloud)
-        .env("SERVERSCOM_DEFAULT_LOCATION_ID", "1")
-        .kubeconfig(plane.mooring_kubeconfig());
-    (plane, admin, cloud, mooring)
+use crate::MOORING;
+
+/// The account has the real request limit.
+fn new_cluster() -> Builder<Server> {
+    Builder::new(MOORING, Simulator::default().serve())
+        .uninitialized()
+        .leader_election()
 }
 
-#[tokio::test]
-async fn run_with_old_arguments_it_gives_json_logs_metrics_and_traces() {
-    let (_plane, admin, _cloud, mooring) = one_node_cluster().await;
+/// Run with a Go CCM's arguments and every kind of output, until a Service has its address.
+async fn observed() -> (Bed<Server>, Collector) {
     let collector = Collector::start();
-    let mut mooring = mooring
-        .args(&["--allow-untagged-cloud", "--allocate-node-cidrs=true"])
-        .args(&[
-            "--cluster-cidr=10.32.0.0/12",
-            "--configure-cloud-routes=false",
-        ])
-        .args(&[
-            "--leader-elect=true",
-            "--use-service-account-credentials",
-            "-v",
-            "9",
-        ])
+    let old_arguments = [
+        "--allow-untagged-cloud",
+        "--allocate-node-cidrs=true",
+        "--cluster-cidr=10.32.0.0/12",
+        "--configure-cloud-routes=false",
+        "--leader-elect=true",
+        "--use-service-account-credentials",
+        "-v",
+        "9",
+    ];
+    let bed = new_cluster()
+        .mooring(|it| it.args(&old_arguments))
         .env("MOORING_LOGGING_FORMAT", "json")
         .env(
             "OTEL_EXPORTER_OTLP_ENDPOINT",
@@ -49,13 +44,18 @@ async fn run_with_old_arguments_it_gives_json_logs_metrics_and_traces() {
         )
         // So that only the flush at exit can deliver the spans.
         .env("OTEL_BSP_SCHEDULE_DELAY", "3600000")
-        .started()
+        .start()
         .await;
-    admin.apply(&fixtures::service("web", &[80])).await;
-    admin.wait_for_address("web").await;
+    bed.admin.apply(&fixtures::service("web", &[80])).await;
+    bed.admin.wait_for_address("web").await;
+    (bed, collector)
+}
 
+#[tokio::test]
+async fn metrics_show_the_leader_the_requests_and_the_balancer() {
+    let (bed, _collector) = observed().await;
     eventually("the metrics to show the balancer", async || {
-        let (_, metrics) = mooring.get("/metrics").await?;
+        let (_, metrics) = bed.mooring.get("/metrics").await?;
         for sample in [
             "mooring_leader 1\n",
             "mooring_reconciles_total{controller=",
@@ -70,9 +70,13 @@ async fn run_with_old_arguments_it_gives_json_logs_metrics_and_traces() {
         Ok(())
     })
     .await;
+}
 
-    assert!(mooring.stop().await.success());
-    let logs = mooring.logs();
+#[tokio::test]
+async fn logs_are_json_name_ignored_arguments_and_hold_no_token() {
+    let (mut bed, _collector) = observed().await;
+    assert!(bed.mooring.stop().await.success());
+    let logs = bed.mooring.logs();
     let parse = |line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}"));
     let lines: Vec<Value> = logs.lines().map(parse).collect();
     let warnings = lines.iter().filter(|line| line["level"] == "WARN");
@@ -80,7 +84,12 @@ async fn run_with_old_arguments_it_gives_json_logs_metrics_and_traces() {
     assert_eq!(ignored.count(), 3);
     assert!(lines.iter().any(|line| line["message"] == "cloud request"));
     assert!(!logs.contains(TOKEN));
+}
 
+#[tokio::test]
+async fn traces_lead_from_a_request_to_its_reconcile_and_are_flushed_at_exit() {
+    let (mut bed, collector) = observed().await;
+    assert!(bed.mooring.stop().await.success());
     let exports = collector.exports.lock().unwrap();
     assert!(contains(&exports, "service.name") && !contains(&exports, "unknown_service"));
     assert!(!contains(&exports, TOKEN));
@@ -99,16 +108,11 @@ async fn run_with_old_arguments_it_gives_json_logs_metrics_and_traces() {
 }
 
 #[tokio::test]
-async fn a_late_api_server_a_cloud_outage_and_a_new_token_need_no_restart() {
-    let (plane, admin, cloud, mooring) = one_node_cluster().await;
-    let secret = Scratch::new("secret");
-    cloud.inject(When::any(), Fault::Status(503));
-    let mut proxy = plane.fault_proxy().await;
+async fn a_late_api_server_is_waited_for() {
+    let bed = new_cluster().build().await;
+    let mut proxy = bed.plane.fault_proxy().await;
     proxy.refuse_connections(true);
-    let mut mooring = mooring
-        .kubeconfig(proxy.kubeconfig())
-        .without_env("SERVERSCOM_TOKEN")
-        .env("SERVERSCOM_TOKEN_FILE", secret.write("token", TOKEN));
+    let mut mooring = bed.mooring.replica().kubeconfig(proxy.kubeconfig());
     mooring.spawn();
     eventually("Mooring to say what it waits for", async || {
         ensure!(mooring.logs().contains("waiting for the API server"));
@@ -118,29 +122,57 @@ async fn a_late_api_server_a_cloud_outage_and_a_new_token_need_no_restart() {
     assert_eq!(mooring.get("/healthz").await.unwrap().0, 200);
     assert_eq!(mooring.get("/readyz").await.unwrap().0, 503);
     proxy.refuse_connections(false);
+    bed.admin.apply(&fixtures::service("web", &[80])).await;
+    bed.admin.wait_for_address("web").await;
+}
 
-    admin.apply(&fixtures::service("web", &[80])).await;
-    admin
+#[tokio::test]
+async fn a_cloud_outage_fails_no_probe_and_needs_no_restart() {
+    let bed = new_cluster()
+        .cloud(|cloud| cloud.inject(When::any(), Fault::Status(503)))
+        .start()
+        .await;
+    bed.admin.apply(&fixtures::service("web", &[80])).await;
+    bed.admin
         .wait_for_condition("l4b", "web", "Synced", false)
         .await;
     eventually("the outage to be noticed", async || {
-        ensure!(mooring.get("/metrics").await?.1.contains("code=\"503\""));
+        ensure!(
+            bed.mooring
+                .get("/metrics")
+                .await?
+                .1
+                .contains("code=\"503\"")
+        );
         Ok(())
     })
     .await;
     for probe in ["/healthz", "/readyz"] {
-        assert_eq!(mooring.get(probe).await.unwrap().0, 200, "{probe}");
+        assert_eq!(bed.mooring.get(probe).await.unwrap().0, 200, "{probe}");
     }
-    cloud.clear_faults();
-    admin.wait_for_address("web").await;
+    bed.cloud.clear_faults();
+    bed.admin.wait_for_address("web").await;
+}
+
+#[tokio::test]
+async fn a_new_token_needs_no_restart() {
+    let secret = Scratch::new("secret");
+    let bed = new_cluster()
+        .mooring(|it| it.without_env("SERVERSCOM_TOKEN"))
+        .env("SERVERSCOM_TOKEN_FILE", secret.write("token", TOKEN))
+        .start()
+        .await;
+    bed.admin.apply(&fixtures::service("web", &[80])).await;
+    bed.admin.wait_for_address("web").await;
 
     // As the kubelet does it: the new file takes the old one's place in one step.
     let rotated = secret.write("next", "rotated-token\n");
     std::fs::rename(rotated, secret.join("token")).unwrap();
-    cloud.configure(|config| config.tokens = vec!["rotated-token".into()]);
-    admin.apply(&fixtures::service("api", &[80])).await;
-    admin.wait_for_address("api").await;
-    assert_eq!(cloud.writes().last().unwrap().token, "rotated-token");
+    bed.cloud
+        .configure(|config| config.tokens = vec!["rotated-token".into()]);
+    bed.admin.apply(&fixtures::service("api", &[80])).await;
+    bed.admin.wait_for_address("api").await;
+    assert_eq!(bed.cloud.writes().last().unwrap().token, "rotated-token");
 }
 
 struct Collector {
