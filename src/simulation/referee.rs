@@ -15,11 +15,12 @@ use tokio::time::Instant;
 
 use super::{
     history::{BEHIND, DECLARED},
-    kube::{Kube, is_deleting, items, key_of},
+    kube::{Kube, condition, is_deleting, items, key_of},
     site::Links,
 };
 use crate::{
     api::objects::{Key, Kind},
+    digest,
     runtime::lock,
 };
 
@@ -126,6 +127,14 @@ impl Referee {
             return;
         }
         let (status, name) = (&object["status"], key_of(object).name);
+        let reason = |kind| condition(object, kind)["reason"].as_str().unwrap_or("-");
+        self.note(format!(
+            "{}: {name} is {}, {}; status {}",
+            links.kube.id,
+            reason("Ready"),
+            reason("Synced"),
+            digest::short(status)
+        ));
         if let (Some(id), Some(_)) = (status["id"].as_str(), status["addresses"][0].as_str()) {
             lock(&self.book).published.insert(id.into());
         }
@@ -178,11 +187,12 @@ impl Referee {
         let body: Value = serde_json::from_slice(request.body()).unwrap_or_default();
         let id = request.uri().path().rsplit('/').next().unwrap_or_default();
         self.note(format!(
-            "{}: {} {id} ports {:?} labels {}",
+            "{}: {} {id} ports {:?} labels {} body {}",
             links.kube.id,
             request.method(),
             open_ports(&body),
-            body["labels"]
+            body["labels"],
+            digest::short(&body)
         ));
         if request.method() == Method::POST {
             return self.see_create(links, &body);

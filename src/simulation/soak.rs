@@ -1,9 +1,12 @@
-//! Runs histories by seed. `SEEDS=5..6` repeats one; `make soak` runs many.
+//! Runs histories by seed. `SEEDS=5..6` repeats one; `make soak` runs many. `RECORD=DIR` keeps each
+//! history's log, so that `diff -r` shows what a change does to the writes.
 
 use std::{
     collections::BTreeSet,
+    convert::identity,
     ops::Range,
     panic::catch_unwind,
+    path::PathBuf,
     sync::{
         Mutex,
         atomic::{AtomicU64, Ordering},
@@ -76,6 +79,10 @@ fn seeds() -> Range<u64> {
 fn no_history_loses_an_address_or_leaks_a_balancer() {
     let seeds = seeds();
     let (next, failures) = (AtomicU64::new(seeds.start), Mutex::new(BTreeSet::new()));
+    let record = std::env::var_os("RECORD").map(PathBuf::from);
+    if let Some(folder) = &record {
+        std::fs::create_dir_all(folder).unwrap();
+    }
     let work = || {
         while lock(&failures).len() < FAILURES_SHOWN {
             let seed = next.fetch_add(1, Ordering::Relaxed);
@@ -83,6 +90,10 @@ fn no_history_loses_an_address_or_leaks_a_balancer() {
                 return;
             }
             let result = catch_unwind(|| run(seed)).unwrap_or_else(|_| Err("a panic".into()));
+            if let Some(folder) = &record {
+                let log = result.clone().map_or_else(identity, |log| log.join("\n"));
+                std::fs::write(folder.join(seed.to_string()), log).unwrap();
+            }
             if let Err(failure) = result {
                 let repeat = format!("Repeat it with SEEDS={seed}..{}", seed + 1);
                 println!("seed {seed}: {failure}\n{repeat}\n");
