@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+
 pub const ACCEPTED: &str = "Accepted";
 pub const READY: &str = "Ready";
 pub const SYNCED: &str = "Synced";
@@ -55,4 +57,15 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, f)
     }
+}
+
+/// Replaces the condition of its type, and keeps its time unless the status changes.
+pub fn set(conditions: &mut Vec<Condition>, mut new: Condition) {
+    let Some(old) = conditions.iter_mut().find(|old| old.type_ == new.type_) else {
+        return conditions.push(new);
+    };
+    if old.status == new.status {
+        new.last_transition_time = old.last_transition_time.clone();
+    }
+    *old = new;
 }

@@ -116,12 +116,13 @@ pub struct Progress {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Applied {
     /// Of what was asked for.
-    pub wish: String,
+    #[serde(rename = "wish")]
+    pub desired: String,
     /// Of the configuration that resulted.
     pub config: String,
 }
 
-/// A field in which the cloud and the wish differ.
+/// A field in which the cloud differs from what was asked for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     /// The field, by its name in the spec.

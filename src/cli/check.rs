@@ -20,8 +20,8 @@ use crate::{
     },
     model::Capabilities,
     plan::{
+        balancer::desired::{idle_annotations, service_notes, tuning, unsupported},
         service::mirror_spec,
-        wish::{idle_annotations, service_notes, tuning, unsupported},
         world::is_trusted,
     },
     providers::{self, DRIVERS},

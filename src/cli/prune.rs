@@ -13,10 +13,10 @@ use tokio::time::{Instant, sleep};
 use super::{flags::Flags, output, survey::Survey};
 use crate::{
     api::objects::Key,
-    controllers::{Context, cloud::Need},
+    controllers::Context,
     model::{Balancer, Inventory},
     plan::{
-        balancer::{Removal, Write},
+        balancer::{DeleteReason, Need, Write},
         unattached,
     },
     providers::Priority,
@@ -97,7 +97,7 @@ async fn delete(context: &Context, balancer: Arc<Balancer>) -> anyhow::Result<()
     let id = balancer.id.clone();
     let write = Write::Delete {
         balancer,
-        why: Removal::Unwanted,
+        why: DeleteReason::Unwanted,
     };
     (context.cloud.write(&write, Instant::now()).await)
         .with_context(|| format!("cannot delete balancer {id}"))?;

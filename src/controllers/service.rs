@@ -105,7 +105,7 @@ async fn take(
             let add = add_finalizer(&service()?.metadata, policy.service_finalizer());
             return write(vec![add]).await;
         }
-        Step::RemoveFinalizer => return release(context, service()?).await,
+        Step::RemoveFinalizer => return finalize(context, service()?).await,
         Step::SetStatus(ingress, conditions) => {
             return write(set_status(&ingress, &conditions)).await;
         }
@@ -131,7 +131,7 @@ fn set_status(ingress: &[Ingress], conditions: &[Value]) -> Vec<Value> {
 }
 
 /// Lets a Service go whose own balancer has been deleted or retained.
-pub async fn release(context: &Context, service: &Service) -> cluster::Result<Option<Service>> {
+pub async fn finalize(context: &Context, service: &Service) -> cluster::Result<Option<Service>> {
     let Context {
         policy, cluster, ..
     } = context;
@@ -149,7 +149,7 @@ pub async fn release(context: &Context, service: &Service) -> cluster::Result<Op
     if !shows_another {
         operations.extend(set_status(&[], &service::others_conditions(service)));
     }
-    let released = cluster.patch(service, Part::Status, operations).await?;
+    let finalized = cluster.patch(service, Part::Status, operations).await?;
     cluster
         .record(
             service,
@@ -159,5 +159,5 @@ pub async fn release(context: &Context, service: &Service) -> cluster::Result<Op
             ),
         )
         .await;
-    Ok(Some(released))
+    Ok(Some(finalized))
 }

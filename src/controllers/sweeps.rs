@@ -5,8 +5,8 @@ use std::{ops::Bound, time::Duration};
 
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Context, balancer, cloud::Need};
-use crate::{api::objects::Key, providers::Priority};
+use super::{Context, balancer};
+use crate::{api::objects::Key, plan::balancer::Need, providers::Priority};
 
 const DRIFT_PERCENT: u32 = 72;
 const ADDRESSES_PERCENT: u32 = 15;

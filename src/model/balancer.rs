@@ -67,6 +67,14 @@ impl Balancer {
         }
     }
 
+    pub fn identity(&self) -> Option<&Identity> {
+        self.mark().map(|mark| &mark.identity)
+    }
+
+    pub fn hold(&self) -> Option<&String> {
+        self.mark()?.hold.as_ref()
+    }
+
     pub fn is_retained(&self) -> bool {
         self.mark().is_some_and(|mark| mark.retained)
     }

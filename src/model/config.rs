@@ -53,6 +53,16 @@ pub struct Tuning {
     pub unhealthy_threshold: Option<u32>,
 }
 
+impl Config {
+    pub fn listener(&self, key: (u16, Protocol)) -> Option<&Listener> {
+        self.listeners.iter().find(|listener| listener.key() == key)
+    }
+
+    pub fn has_backends(&self) -> bool {
+        self.listeners.iter().any(|it| !it.backends.is_empty())
+    }
+}
+
 impl Listener {
     pub fn key(&self) -> (u16, Protocol) {
         (self.port, self.protocol)

@@ -6,12 +6,14 @@ mod capabilities;
 mod config;
 pub mod error;
 mod inventory;
+mod priority;
 mod server;
 
 pub use balancer::{Balancer, Detail, Identity, Mark, Order, Owner, ProviderData, State};
 pub use capabilities::Capabilities;
 pub use config::{Backend, Config, Listener, Tuning};
 pub use inventory::Inventory;
+pub use priority::Priority;
 pub use server::{Route, Server};
 
 pub use crate::api::{

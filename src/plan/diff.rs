@@ -9,6 +9,28 @@ use crate::{
 
 const NONE: &str = "none";
 
+/// How what a cloud runs after a write differs from what was sent.
+pub struct Readback {
+    /// Settings that it did not take. It may serve without them.
+    pub declined: Vec<Change>,
+    /// Listeners that are not as they were sent.
+    pub missing: Vec<Change>,
+}
+
+impl Readback {
+    pub fn of(sent: &Config, running: Option<&Config>) -> Self {
+        let declined = settings(running.unwrap_or(&Config::default()), sent);
+        let mut missing = diff(running, sent);
+        missing.retain(|change| !declined.contains(change));
+        Self { declined, missing }
+    }
+}
+
+pub fn join(changes: &[Change]) -> String {
+    let changes: Vec<_> = changes.iter().map(ToString::to_string).collect();
+    changes.join("; ")
+}
+
 /// With nothing running, every field of `new` is a change.
 pub fn diff(old: Option<&Config>, new: &Config) -> Vec<Change> {
     let nothing = Config::default();

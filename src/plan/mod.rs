@@ -11,7 +11,5 @@ pub mod notice;
 pub mod routes;
 pub mod service;
 pub mod subject;
-mod target;
 pub mod unattached;
-pub mod wish;
 pub mod world;

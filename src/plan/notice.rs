@@ -1,9 +1,8 @@
 //! Something to tell the user about an object.
 
-use crate::api::{
-    conditions::Reason,
-    events::{Event, Severity},
-};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+
+use crate::api::events::{Event, Severity};
 
 /// An event to record.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,11 +21,11 @@ impl Notice {
         }
     }
 
-    pub fn of_condition(reason: Reason, message: impl Into<String>) -> Self {
+    pub fn of_condition(condition: &Condition) -> Self {
         Self {
             warning: true,
-            reason: reason.to_string(),
-            message: message.into(),
+            reason: condition.reason.clone(),
+            message: condition.message.clone(),
         }
     }
 }

@@ -29,7 +29,7 @@ pub enum Stance {
     /// A declared balancer fronts it.
     Shared,
     /// It is being deleted, or has left our class or the type LoadBalancer.
-    Released,
+    Unwanted,
 }
 
 impl Stance {
@@ -38,7 +38,7 @@ impl Stance {
             || service.metadata.is_deleting()
             || has_changed_class(policy, world, service)
         {
-            Self::Released
+            Self::Unwanted
         } else if is_of_another_class(policy, service) {
             Self::Foreign
         } else if service.shared_balancer().is_none() {
@@ -169,7 +169,7 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
                 steps.push(Step::Withdraw(others_conditions(service)));
             }
         }
-        Stance::Shared | Stance::Released => {
+        Stance::Shared | Stance::Unwanted => {
             steps.extend(live_mirror.map(|_| Step::DeleteMirror));
             if finalized && mirror.is_none() {
                 steps.push(if namesake.is_some() {
@@ -200,7 +200,7 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
         Stance::Foreign => None,
         Stance::Own | Stance::Moving => live_mirror,
         Stance::Shared => shared_balancer(world, service),
-        Stance::Released => mirror.filter(|_| finalized && !is_of_another_class(policy, service)),
+        Stance::Unwanted => mirror.filter(|_| finalized && !is_of_another_class(policy, service)),
     };
     let status = match shown {
         Some(balancer) => Some(status(service, balancer)),

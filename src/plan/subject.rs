@@ -1,4 +1,4 @@
-//! The objects that speak for one balancer, and whether they want it served or ended.
+//! The objects that speak for one balancer.
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
@@ -10,10 +10,8 @@ use super::{
     world::{Policy, World},
 };
 use crate::api::{
-    names,
     objects::{Key, L4Balancer, Service},
     settings::Resolved,
-    spec::DeletionPolicy,
 };
 
 #[derive(Clone, Debug)]
@@ -22,21 +20,6 @@ pub struct Subject {
     pub object: Option<Arc<L4Balancer>>,
     /// The Service that it mirrors, or would. Never set beside a declared L4Balancer.
     pub service: Option<Arc<Service>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Goal {
-    Serve,
-    /// A mirror ahead of its Service, as in a restore.
-    AwaitService,
-    Delete,
-    Retain,
-    /// The deletion waits for a person, for this reason.
-    Blocked(String),
-    /// Only the object goes. The balancer will be taken up again.
-    LetGo {
-        at_once: bool,
-    },
 }
 
 impl Subject {
@@ -93,72 +76,5 @@ impl Subject {
             .as_ref()
             .and_then(|object| object.metadata.deletion_timestamp);
         deleted.is_some_and(|deleted| installed.is_none_or(|installed| installed > deleted))
-    }
-
-    /// `None` if there is nothing to do, or the next move is the service controller's. A goal that
-    /// ends the balancer counts only if the Service and the CRD were just read live.
-    pub fn goal(&self, policy: &Policy, world: &World, crd_is_going: bool) -> Option<Goal> {
-        let stance = self
-            .service
-            .as_ref()
-            .map(|service| Stance::of(policy, world, service));
-        let wanted = stance.is_some_and(Stance::keeps_its_balancer);
-        let Some(object) = &self.object else {
-            let owed = self
-                .service
-                .as_ref()
-                .is_some_and(|service| service::has_our_finalizer(policy, world, service));
-            return (owed && !wanted).then(|| self.ending(policy, world));
-        };
-        let unclaimed = object.is_mirror() && self.service.is_none() && !object.status.has_record();
-        if !object.metadata.is_deleting() {
-            return match (self.is_declared() || wanted, unclaimed) {
-                (true, _) => Some(Goal::Serve),
-                (false, true) => Some(Goal::AwaitService),
-                (false, false) => None,
-            };
-        }
-        if !object.metadata.has_finalizer(names::FINALIZER) {
-            None
-        } else if crd_is_going || unclaimed {
-            Some(Goal::LetGo { at_once: true })
-        } else if wanted {
-            Some(Goal::LetGo { at_once: false })
-        } else {
-            Some(self.ending(policy, world))
-        }
-    }
-
-    fn ending(&self, policy: &Policy, world: &World) -> Goal {
-        let resolved = self.resolve(policy);
-        if let Some(problem) = ["paused", "deletionPolicy", "spec"]
-            .iter()
-            .find_map(|field| resolved.unreadable(field))
-        {
-            return Goal::Blocked(problem.message.clone());
-        }
-        if resolved.settings.paused == Some(true) {
-            return Goal::Blocked("the balancer is paused".into());
-        }
-        // A declared balancer that takes over the Service and names an ID is after this address.
-        let heir = self
-            .service
-            .as_ref()
-            .and_then(|service| service::shared_balancer(world, service));
-        let awaited = heir.is_some_and(|heir| {
-            let wanted = Self::of(world, &heir.metadata.key())
-                .resolve(policy)
-                .settings
-                .adopt_id;
-            wanted.is_some() && wanted != heir.status.id
-        });
-        match resolved
-            .settings
-            .deletion_policy
-            .unwrap_or(policy.deletion_policy)
-        {
-            DeletionPolicy::Delete if !awaited => Goal::Delete,
-            DeletionPolicy::Delete | DeletionPolicy::Retain => Goal::Retain,
-        }
     }
 }

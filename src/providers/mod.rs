@@ -15,9 +15,12 @@ mod traits;
 
 use std::sync::{Arc, LazyLock};
 
-pub use crate::model::error::{Error, Result, one_line};
+pub use crate::model::{
+    Priority,
+    error::{Error, Result, one_line},
+};
 pub use options::Options;
-pub use traits::{Balancers, Listing, Priority, Routes, Servers};
+pub use traits::{Balancers, Listing, Routes, Servers};
 
 use crate::{
     api::annotations::{Extension, Table},

@@ -6,25 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::Result;
-use crate::model::{Balancer, Detail, Mark, Order, ProviderData, Route, Server};
-
-/// Who is waiting for a read. Writes always count as `Change`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Priority {
-    Sweep,
-    Poll,
-    Change,
-}
-
-impl Priority {
-    /// For the rest of a list: the pages already paid for are worth nothing without it.
-    pub fn once_begun(self) -> Self {
-        match self {
-            Self::Poll => Self::Change,
-            other => other,
-        }
-    }
-}
+use crate::model::{Balancer, Detail, Mark, Order, Priority, ProviderData, Route, Server};
 
 /// A whole list. One that may lack an entry is an error instead.
 #[derive(Debug)]

@@ -1,6 +1,5 @@
 //! The balancer controller: carries out the plan for one balancer, and keeps its status.
 
-mod memory;
 pub mod preview;
 mod round;
 
@@ -9,32 +8,43 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use self::{memory::Memory, round::Round};
+use tokio::time::Instant;
+
+use self::round::Round;
 use super::{
     Context,
-    cloud::Need,
     cluster::{self, Part, add_finalizer},
 };
 use crate::{
     api::{
-        conditions::Reason,
         names,
         objects::{Key, L4Balancer, Service},
+        status::Status,
     },
     plan::{
-        balancer::{Fact, Halt, Planner, Read, Then},
-        subject::{Goal, Subject},
+        balancer::{Goal, Memory, NextRound},
+        subject::Subject,
     },
-    providers::{self, Error},
     runtime::{lock, queue::Outcome},
 };
 
-/// No plan is this long. It stops a round that a cloud's contradictions keep going.
-pub const MAX_STEPS: usize = 64;
+/// What is kept of a balancer between rounds.
+#[derive(Clone, Default)]
+struct Remembered {
+    memory: Memory,
+    /// The status of a balancer that is being deleted without an object.
+    status: Status,
+    /// Its next round is set, and no sweep should bring it forward.
+    has_next_round: bool,
+    /// Those that have been given as events.
+    warnings: Vec<String>,
+    /// When its create was sent, until it has an address.
+    created: Option<Instant>,
+}
 
 pub struct Controller<'a> {
     context: &'a Context,
-    memories: Mutex<BTreeMap<Key, Memory>>,
+    memories: Mutex<BTreeMap<Key, Remembered>>,
     /// Apart from the memories, which a running round holds a copy of.
     due_for_check: Mutex<BTreeSet<Key>>,
 }
@@ -57,7 +67,7 @@ impl<'a> Controller<'a> {
     pub fn revisit(&self, key: Key) {
         if !lock(&self.memories)
             .get(&key)
-            .is_some_and(|memory| memory.has_next_round)
+            .is_some_and(|it| it.has_next_round)
         {
             self.context.cluster.cache.triggers.balancers.now(key);
         }
@@ -66,7 +76,7 @@ impl<'a> Controller<'a> {
     pub fn is_suspect(&self, key: &Key) -> bool {
         lock(&self.memories)
             .get(key)
-            .is_some_and(|memory| memory.suspect)
+            .is_some_and(|it| it.memory.suspect)
     }
 
     pub async fn reconcile(&self, key: Key) -> Outcome {
@@ -79,13 +89,23 @@ impl<'a> Controller<'a> {
             }
             Err(error) => return error.into(),
         };
-        let mut memory = lock(&self.memories).get(&key).cloned().unwrap_or_default();
-        memory.check_drift |= check_drift;
+        let mut remembered = lock(&self.memories).get(&key).cloned().unwrap_or_default();
+        remembered.memory.check_drift |= check_drift;
         // Boxed, so that the many rounds that end above stay small.
-        let outcome = Box::pin(Round::new(self.context, subject, goal, &mut memory).run()).await;
-        let outcome = outcome.unwrap_or_else(Outcome::from);
-        memory.has_next_round = outcome != Outcome::Done;
-        lock(&self.memories).insert(key, memory);
+        let next = Box::pin(async {
+            match Round::begin(self.context, subject, goal, &mut remembered) {
+                Some(round) => round.run().await,
+                None => Ok(NextRound::OnChange),
+            }
+        });
+        let outcome = match next.await {
+            Ok(NextRound::OnChange) => Outcome::Done,
+            Ok(NextRound::At(at)) => Outcome::Again(at),
+            Ok(NextRound::AfterBackoff) => Outcome::Failed,
+            Err(error) => error.into(),
+        };
+        remembered.has_next_round = outcome != Outcome::Done;
+        lock(&self.memories).insert(key, remembered);
         outcome
     }
 
@@ -94,7 +114,7 @@ impl<'a> Controller<'a> {
             policy, cluster, ..
         } = self.context;
         let mut subject = Subject::of(&cluster.cache.world(), key);
-        let mut goal = subject.goal(policy, &cluster.cache.world(), false);
+        let mut goal = Goal::of(policy, &cluster.cache.world(), &subject, false);
         match (&goal, subject.object.clone()) {
             (None | Some(Goal::AwaitService), _) => {}
             (Some(Goal::Serve), object) => {
@@ -122,44 +142,9 @@ impl<'a> Controller<'a> {
                     }
                     None => {}
                 }
-                goal = subject.goal(policy, &cluster.cache.world(), crd_is_going);
+                goal = Goal::of(policy, &cluster.cache.world(), &subject, crd_is_going);
             }
         }
         Ok(goal.map(|goal| (subject, goal)))
     }
-}
-
-/// Carries out a read and tells the planner.
-pub async fn read(
-    context: &Context,
-    planner: &mut Planner<'_>,
-    read: &Read,
-    need: Need,
-) -> providers::Result<()> {
-    match (
-        context.cloud.read(read, need, &context.cluster.cache).await,
-        read,
-    ) {
-        (Ok(fact), _) => planner.learn(fact),
-        (Err(Error::NewState(state)), Read::Detail { balancer, .. }) => {
-            let id = balancer.id.clone();
-            planner.learn(Fact::ProviderState { id, state });
-        }
-        (Err(error), _) => return Err(error),
-    }
-    Ok(())
-}
-
-fn halt_for(error: &Error, busy: Reason) -> Halt {
-    let (reason, message) = match error {
-        Error::Throttled { .. } => (Reason::Throttled, error.to_string()),
-        Error::Busy(_) => (busy, error.to_string()),
-        Error::Rejected(_) => (Reason::CloudRejected, error.to_string()),
-        Error::Denied(_) => (Reason::Unauthorized, error.to_string()),
-        Error::NotFound(_) | Error::Unsent(_) | Error::Unknown(_) | Error::NewState(_) => {
-            (Reason::CloudError, error.to_string())
-        }
-        Error::NeedsUser { reason, message } => (*reason, message.clone()),
-    };
-    Halt::new(Then::Retry, reason, message)
 }

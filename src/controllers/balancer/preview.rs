@@ -10,22 +10,23 @@ use anyhow::Context as _;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{MAX_STEPS, halt_for};
 use crate::{
     api::{
         conditions::{DEGRADED, Reason, STALLED},
         events::Event,
         objects::Key,
     },
-    controllers::{Context, cloud::Need},
+    controllers::Context,
     model::{Balancer, Detail, Inventory},
     plan::{
         account::Account,
-        balancer::{Fact, Halt, Hints, Planner, Read, Step, Then, Write},
+        balancer::{
+            Desired, Fact, Goal, Hints, MAX_STEPS, Need, Outcome, Planner, Read, Requeue, Step,
+            Write,
+        },
         service,
-        subject::{Goal, Subject},
+        subject::Subject,
         unattached::{self, Unattached},
-        wish::Wish,
         world::World,
     },
     providers::{self, Error, Priority},
@@ -170,7 +171,7 @@ impl DryRun<'_> {
         let context = self.context;
         let subject = Subject::of(&self.world, key);
         let crd_is_going = subject.goes_with_the_crd(self.crd_installed);
-        let goal = subject.goal(&context.policy, &self.world, crd_is_going);
+        let goal = Goal::of(&context.policy, &self.world, &subject, crd_is_going);
         let Some(goal) = goal.filter(|goal| (*goal == Goal::Serve) == serving) else {
             return;
         };
@@ -178,34 +179,31 @@ impl DryRun<'_> {
         let mut status = status.unwrap_or_default();
         // The planner would leave an old one in place on the way out.
         status.conditions.retain(|old| old.type_ != DEGRADED);
-        let wish = Wish::of(&context.policy, &self.world, &subject, &status);
-        self.forecast(key).warnings.clone_from(&wish.warnings);
-        for waited in [false, true] {
+        let desired = Desired::of(&context.policy, &self.world, &subject, goal, &status);
+        self.forecast(key).warnings.clone_from(&desired.warnings);
+        for searched in [false, true] {
             let hints = Hints {
                 check_drift: true,
-                waited,
+                searched,
                 ..Hints::default()
             };
-            let (wish, goal, now) = (wish.clone(), goal.clone(), context.clock.now());
-            let mut planner = Planner::new(&context.policy, wish, goal, status.clone(), hints, now);
-            let halt = match self.take_steps(key, &mut planner).await {
-                Ok(halt) => halt,
-                Err(error) => {
-                    let halt = halt_for(&error, planner.working_reason());
-                    let kind = match error {
-                        Error::Busy(_) => Hindrance::Waiting,
-                        _ => Hindrance::Error,
-                    };
-                    return self.forecast(key).hinder(kind, halt.reason, &halt.message);
+            let mut planner =
+                Planner::new(desired.clone(), status.clone(), hints, context.clock.now());
+            let outcome = match self.take_steps(key, &mut planner).await {
+                Ok(outcome) => outcome,
+                Err((kind, outcome)) => {
+                    return self
+                        .forecast(key)
+                        .hinder(kind, outcome.reason, &outcome.message);
                 }
             };
-            if halt.then == Then::Release {
+            if outcome.requeue == Requeue::Never {
                 self.world.balancers.remove(key);
                 return;
             }
-            describe(self.forecast(key), &mut planner, &halt);
+            describe(self.forecast(key), &mut planner, &outcome);
             // A second round shows what follows if the search is in vain.
-            if halt.then != Then::Search {
+            if outcome.requeue != Requeue::Search {
                 return;
             }
         }
@@ -214,12 +212,12 @@ impl DryRun<'_> {
     async fn take_steps(
         &mut self,
         key: &Key,
-        planner: &mut Planner<'_>,
-    ) -> providers::Result<Halt> {
+        planner: &mut Planner,
+    ) -> Result<Outcome, (Hindrance, Outcome)> {
         for _ in 0..MAX_STEPS {
-            match planner.next() {
-                Step::Stop(halt) => return Ok(halt),
-                Step::Read(read) => self.read(planner, read).await?,
+            let read = match planner.next() {
+                Step::Stop(outcome) => return Ok(outcome),
+                Step::Read(read) => read,
                 Step::Write(write) => match *write {
                     // The controller would save this read. A person wants the old values.
                     Write::Configure {
@@ -227,18 +225,29 @@ impl DryRun<'_> {
                         data,
                         changes,
                         ..
-                    } if changes.is_empty() => {
-                        self.read(planner, Read::Detail { balancer, data }).await?;
+                    } if changes.is_empty() => Read::Detail { balancer, data },
+                    write => {
+                        self.assume(key, planner, write);
+                        continue;
                     }
-                    write => self.assume(key, planner, write),
                 },
+            };
+            if let Err(error) = self.read(planner, &read).await {
+                let kind = match error {
+                    Error::Busy(_) => Hindrance::Waiting,
+                    _ => Hindrance::Error,
+                };
+                if let Some(outcome) = planner.read_failed(&read, error) {
+                    return Err((kind, outcome));
+                }
             }
         }
-        Err(Error::Unknown("the cloud's answers keep changing".into()))
+        Err((Hindrance::Error, Outcome::endless()))
     }
 
     /// The cloud knows nothing of assumed writes, so they are laid over its answers.
-    async fn read(&mut self, planner: &mut Planner<'_>, read: Read) -> providers::Result<()> {
+    async fn read(&mut self, planner: &mut Planner, read: &Read) -> providers::Result<()> {
+        let Context { cloud, cluster, .. } = self.context;
         match read {
             Read::AnyList | Read::FreshList | Read::FreshEntry(_) => planner.learn(Fact::List {
                 inventory: self.assumed.clone(),
@@ -246,7 +255,6 @@ impl DryRun<'_> {
             }),
             Read::ListBegunNow => planner.learn(Fact::ListBegunNow(self.assumed.clone())),
             Read::Account => {
-                let Context { cloud, cluster, .. } = self.context;
                 let account = match self.account {
                     Some(account) => account,
                     None => cloud.account(NEED, &cluster.cache).await?,
@@ -257,34 +265,32 @@ impl DryRun<'_> {
                 let id = balancer.id.clone();
                 let real = self.inventory.get(&id).unwrap_or_else(|| balancer.clone());
                 let remarked = real.owner != balancer.owner;
-                if let Some(detail) = self.configured.get(&id) {
-                    planner.learn(Fact::Detail(detail.clone()));
-                } else {
-                    let read = Read::Detail {
-                        balancer: real,
-                        data,
-                    };
-                    match super::read(self.context, planner, &read, NEED).await {
-                        // The cluster goes on working, and has deleted it since the list.
-                        Err(Error::NotFound(_)) => {
-                            self.assumed.set(&id, None);
-                            planner.learn(Fact::Entry { id, balancer: None });
-                            return Ok(());
-                        }
-                        other => other?,
-                    }
+                let read = Read::Detail {
+                    balancer: real,
+                    data: data.clone(),
+                };
+                let reply = match self.configured.get(&id) {
+                    Some(detail) => Ok(Fact::Detail(detail.clone())),
+                    None => cloud.read(&read, NEED, &cluster.cache).await,
+                };
+                // The cluster goes on working, and has deleted it since the list.
+                if let Err(Error::NotFound(_)) = reply {
+                    self.assumed.set(&id, None);
+                    planner.learn(Fact::Entry { id, balancer: None });
+                    return Ok(());
                 }
+                planner.learn(reply?);
                 if remarked {
-                    let balancer = Some(Balancer::clone(&balancer));
+                    let balancer = Some(Balancer::clone(balancer));
                     planner.learn(Fact::Entry { id, balancer });
                 }
             }
-            read => super::read(self.context, planner, &read, NEED).await?,
+            Read::Confirm(_) => planner.learn(cloud.read(read, NEED, &cluster.cache).await?),
         }
         Ok(())
     }
 
-    fn assume(&mut self, key: &Key, planner: &mut Planner<'_>, write: Write) {
+    fn assume(&mut self, key: &Key, planner: &mut Planner, write: Write) {
         let mut reply = write.expected();
         match &mut reply {
             Fact::Detail(detail) => {
@@ -308,21 +314,21 @@ impl DryRun<'_> {
 }
 
 /// Says what the object's conditions and events would.
-fn describe(forecast: &mut Forecast, planner: &mut Planner<'_>, halt: &Halt) {
+fn describe(forecast: &mut Forecast, planner: &mut Planner, outcome: &Outcome) {
     let notices = planner.take_notices().into_iter();
     let losses = notices.filter(|notice| notice.reason == Event::AddressChanged.reason());
     forecast.warnings.extend(losses.map(|loss| loss.message));
-    let status = planner.status_at(halt, 0);
+    let status = planner.status_at(outcome, 0);
     let holding = |kind| status.condition(kind).filter(|_| status.is(kind));
     if let Some(stall) = holding(STALLED) {
         forecast.hinder(Hindrance::Blocked, &stall.reason, &stall.message);
     }
-    if halt.reason != Reason::UpToDate {
-        let kind = match halt.then {
-            Then::Poll | Then::Search | Then::AwaitRation => Hindrance::Waiting,
-            Then::Rest | Then::Retry | Then::Release => Hindrance::Blocked,
+    if outcome.reason != Reason::UpToDate {
+        let kind = match outcome.requeue {
+            Requeue::Poll | Requeue::Search | Requeue::AwaitRation => Hindrance::Waiting,
+            _ => Hindrance::Blocked,
         };
-        forecast.hinder(kind, halt.reason, &halt.message);
+        forecast.hinder(kind, outcome.reason, &outcome.message);
     }
     if let Some(lack) = holding(DEGRADED).filter(|it| !forecast.warnings.contains(&it.message)) {
         forecast.warnings.push(lack.message.clone());

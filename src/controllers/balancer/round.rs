@@ -1,175 +1,103 @@
 //! One round for one balancer: steps until the planner stops, with the status stored before each write.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{MAX_STEPS, halt_for, memory::Memory};
+use super::Remembered;
 use crate::{
-    api::{conditions::Reason, events::Event, names, objects::L4Balancer, status::Status},
+    api::{events::Event, names, objects::L4Balancer, status::Status},
     controllers::{
         Context,
-        cloud::Need,
         cluster::{self, Part, remove_finalizers, set},
         service,
     },
-    digest,
+    model::Priority,
     plan::{
-        balancer::{Fact, Halt, Planner, Step, Then, Write},
+        balancer::{
+            Desired, Goal, MAX_STEPS, Need, NextRound, Outcome, Planner, Read, Requeue, Step, Write,
+        },
         notice::Notice,
-        subject::{Goal, Subject},
-        wish::Wish,
+        subject::Subject,
     },
-    providers::{self, Error},
-    runtime::{metrics::metrics, queue::Outcome},
+    runtime::metrics::metrics,
 };
-
-const TIME_TO_SAVE_UP: Duration = Duration::from_secs(30);
 
 pub struct Round<'a> {
     context: &'a Context,
     subject: Subject,
     goal: Goal,
-    memory: &'a mut Memory,
-    planner: Planner<'a>,
-    /// Tells a new wish from an old one that is still being worked on.
-    fingerprint: String,
+    remembered: &'a mut Remembered,
+    planner: Planner,
     need: Need,
     began: Instant,
     generation: i64,
     warnings: Vec<String>,
-    members_lag: bool,
 }
 
 impl<'a> Round<'a> {
-    pub fn new(context: &'a Context, subject: Subject, goal: Goal, memory: &'a mut Memory) -> Self {
-        let Context {
-            policy,
-            cluster,
-            cloud,
-            clock,
-        } = context;
-        let status = subject
-            .object
-            .as_ref()
-            .map_or(&memory.status, |object| &object.status)
-            .clone();
-        let wish = Wish::of(policy, &cluster.cache.world(), &subject, &status);
-        let version = subject
-            .object
-            .as_ref()
-            .map(|object| (&object.metadata.uid, object.metadata.generation));
-        let fingerprint = digest::of(&(
-            (format!("{goal:?}"), version, wish.digest(), &wish.edition),
-            (wish.is_paused(), wish.may_point_at_released_port(&status)),
-            (
-                &wish.notes,
-                &wish.warnings,
-                wish.refusal.as_ref().map(|(_, why)| why),
-                &wish.provider_annotations,
-            ),
-        ));
-        if goal != Goal::Serve {
-            memory.drop_reads();
-        }
-        Self {
-            need: memory.need(&fingerprint, cloud),
-            began: Instant::now(),
-            generation: subject
-                .object
-                .as_ref()
-                .map_or(0, |object| object.metadata.generation),
-            warnings: wish.warnings.clone(),
-            members_lag: cluster.cache.members_lag(),
-            planner: Planner::new(
-                policy,
-                wish,
-                goal.clone(),
-                status,
-                memory.hints(),
-                clock.now(),
-            ),
+    /// `None` if there is nothing new to look at.
+    pub fn begin(
+        context: &'a Context,
+        subject: Subject,
+        goal: Goal,
+        remembered: &'a mut Remembered,
+    ) -> Option<Self> {
+        let (cache, pace) = (&context.cluster.cache, context.cloud.pace_now());
+        let object = subject.object.as_deref();
+        let status = object.map_or(&remembered.status, |it| &it.status).clone();
+        let desired = Desired::of(
+            &context.policy,
+            &cache.world(),
+            &subject,
+            goal.clone(),
+            &status,
+        );
+        let fingerprint = desired.fingerprint(&subject, &status);
+        let memory = &mut remembered.memory;
+        let (hints, need) = memory.begin(&goal, fingerprint, cache.members_lag(), pace)?;
+        let warnings = desired.warnings.clone();
+        let mut planner = Planner::new(desired, status, hints, context.clock.now());
+        planner.recall(memory.kept_reads(pace.now));
+        Some(Self {
+            generation: object.map_or(0, |object| object.metadata.generation),
+            began: pace.now,
             context,
             subject,
             goal,
-            memory,
-            fingerprint,
-        }
+            remembered,
+            planner,
+            need,
+            warnings,
+        })
     }
 
-    pub async fn run(mut self) -> cluster::Result<Outcome> {
-        if self.memory.is_paused_on(&self.fingerprint) {
-            return Ok(Outcome::Done);
-        }
-        self.memory.paused = false;
-        self.memory.failed_at = None;
-        self.planner.recall(self.memory.recent_details());
-        let ending = self.take_steps().await?;
-        let halt = ending
-            .clone()
-            .unwrap_or_else(|error| halt_for(&error, self.planner.working_reason()));
-        if halt.then == Then::Release {
+    pub async fn run(mut self) -> cluster::Result<NextRound> {
+        let outcome = self.take_steps().await?;
+        if outcome.requeue == Requeue::Never {
             self.announce().await;
-            self.release().await?;
-            *self.memory = Memory::default();
-            return Ok(Outcome::Done);
+            self.finalize().await?;
+            *self.remembered = Remembered::default();
+            return Ok(NextRound::OnChange);
         }
-        let status = self.planner.status_at(&halt, self.generation);
-        self.memory.suspect = status
-            .backends
-            .as_ref()
-            .is_some_and(|backends| backends.healthy.is_none());
-        if let Some(created) = self
-            .memory
-            .created
-            .take_if(|_| !status.addresses.is_empty())
-        {
+        let status = self.planner.status_at(&outcome, self.generation);
+        let created = &mut self.remembered.created;
+        if let Some(created) = created.take_if(|_| !status.addresses.is_empty()) {
             metrics().observe_time_to_address(created.elapsed());
         }
-        let outcome = match ending {
-            Err(Error::Throttled { retry_in })
-                if self.need.priority > providers::Priority::Sweep =>
-            {
-                Outcome::Again(Instant::now() + retry_in)
-            }
-            _ => self.memory.conclude(
-                &halt,
-                std::mem::take(&mut self.fingerprint),
-                self.need,
-                &self.context.cloud,
-            ),
-        };
+        let pace = self.context.cloud.pace_now();
+        let next = (self.remembered.memory).end(&outcome, &status, self.need.priority, pace);
         self.store_result(status).await?;
-        self.memory.paused = matches!(halt.reason, Reason::Paused | Reason::DeletionHeld);
+        self.remembered.memory.stored(&outcome);
         self.announce().await;
-        Ok(outcome)
+        Ok(next)
     }
 
-    async fn take_steps(&mut self) -> cluster::Result<providers::Result<Halt>> {
+    async fn take_steps(&mut self) -> cluster::Result<Outcome> {
         for _ in 0..MAX_STEPS {
-            let done = match self.planner.next() {
-                Step::Stop(halt) => return Ok(Ok(halt)),
-                Step::Read(read) => {
-                    super::read(self.context, &mut self.planner, &read, self.need).await
-                }
-                Step::Write(write)
-                    if self.memory.rests_on_old_reads()
-                        && matches!(*write, Write::Delete { .. }) =>
-                {
-                    // Nothing is deleted on old reads: the round begins again at once, without them.
-                    self.memory.drop_reads();
-                    return Ok(Err(Error::Throttled {
-                        retry_in: Duration::ZERO,
-                    }));
-                }
-                Step::Write(write) if self.should_defer(&write) => {
-                    self.planner.refused(&write);
-                    return Ok(Ok(Halt::new(
-                        Then::Rest,
-                        Reason::Provisioning,
-                        "waiting for node changes to settle",
-                    )));
-                }
+            let outcome = match self.planner.next() {
+                Step::Stop(outcome) => Some(outcome),
+                Step::Read(read) => self.read(&read).await,
                 Step::Write(write) => {
                     // This also proves that the object is as it was read, and that we still reach the cluster.
                     let status = self.planner.status_before(&write, self.generation);
@@ -177,59 +105,42 @@ impl<'a> Round<'a> {
                     self.write(&write).await
                 }
             };
-            if let Err(error) = done {
-                return Ok(Err(error));
+            if let Some(outcome) = outcome {
+                return Ok(outcome);
             }
         }
-        Ok(Err(Error::Unknown(
-            "the cloud's answers keep changing".into(),
-        )))
+        Ok(Outcome::endless())
     }
 
-    fn should_defer(&mut self, write: &Write) -> bool {
-        matches!(write, Write::Create { .. })
-            && self.members_lag
-            && !std::mem::replace(&mut self.memory.deferred, true)
+    async fn read(&mut self, read: &Read) -> Option<Outcome> {
+        let Context { cloud, cluster, .. } = self.context;
+        match cloud.read(read, self.need, &cluster.cache).await {
+            Ok(fact) => self.planner.learn(fact),
+            Err(error) => return self.planner.read_failed(read, error),
+        }
+        None
     }
 
-    async fn write(&mut self, write: &Write) -> providers::Result<()> {
-        let reads_since = self.began - self.need.max_age;
-        let mut reply = self.context.cloud.write(write, reads_since).await;
-        match (&mut reply, write) {
-            // Their owner must be read again first. A retry at the first free request would spend
-            // it on that read, and be throttled again.
-            (Err(Error::Throttled { retry_in }), Write::Delete { .. } | Write::Mark { .. }) => {
-                self.memory.drop_reads();
-                *retry_in += TIME_TO_SAVE_UP;
-            }
-            (Err(Error::Throttled { .. }), _) => self.memory.keep_reads(self.planner.details()),
-            // It is sent again at once, and counts then.
-            (Err(Error::NewState(_)), _) => {}
-            (reply, _) => self
-                .memory
-                .note_write(write, reply.as_ref().err(), &self.context.cloud),
+    async fn write(&mut self, write: &Write) -> Option<Outcome> {
+        let cloud = &self.context.cloud;
+        let reply = cloud.write(write, self.began - self.need.max_age).await;
+        let (reads, pace) = (|| self.planner.details(), cloud.pace_now());
+        (self.remembered.memory).note_write(write, reply.as_ref().err(), reads, pace);
+        if matches!(write, Write::Create { .. }) {
+            self.remembered.created.get_or_insert(pace.now);
         }
         // Whatever led to it, a write that was held back goes first when requests return.
-        self.need.priority = providers::Priority::Change;
-        match (reply, write.balancer()) {
-            (Ok(reply), _) => self.planner.wrote(write, reply),
-            (Err(error @ Error::Unknown(_)), _) => return Err(error),
-            (Err(Error::NewState(state)), Some(balancer)) => {
-                self.planner.refused(write);
-                let id = balancer.id.clone();
-                self.planner.learn(Fact::ProviderState { id, state });
-            }
-            (Err(error), _) => {
-                self.planner.refused(write);
-                return Err(error);
-            }
+        self.need.priority = Priority::Change;
+        match reply {
+            Ok(reply) => self.planner.wrote(write, reply),
+            Err(error) => return self.planner.write_failed(write, error),
         }
-        Ok(())
+        None
     }
 
     async fn store(&mut self, status: Status, even_unchanged: bool) -> cluster::Result<()> {
         match &self.subject.object {
-            None => self.memory.status = status,
+            None => self.remembered.status = status,
             Some(object) if object.status == status && !even_unchanged => {}
             Some(object) => {
                 let stored = self
@@ -266,9 +177,9 @@ impl<'a> Round<'a> {
         let new_warnings = self
             .warnings
             .iter()
-            .filter(|warning| !self.memory.warnings.contains(warning));
+            .filter(|warning| !self.remembered.warnings.contains(warning));
         notices.extend(new_warnings.map(|warning| Notice::of(Event::IgnoredAnnotation, warning)));
-        self.memory.warnings = std::mem::take(&mut self.warnings);
+        self.remembered.warnings = std::mem::take(&mut self.warnings);
         for notice in &notices {
             if let Some(object) = &self.subject.object {
                 self.context.cluster.record(&**object, notice).await;
@@ -280,14 +191,14 @@ impl<'a> Round<'a> {
     }
 
     /// The Service goes first: without its mirror, it would have to ask the cloud again.
-    async fn release(&self) -> cluster::Result<()> {
+    async fn finalize(&self) -> cluster::Result<()> {
         if let Some(service) = self
             .subject
             .service
             .as_ref()
-            .filter(|_| !matches!(self.goal, Goal::LetGo { .. }))
+            .filter(|_| !matches!(self.goal, Goal::Orphan | Goal::OrphanAtOnce))
         {
-            service::release(self.context, service).await?;
+            service::finalize(self.context, service).await?;
         }
         if let Some(object) = &self.subject.object {
             let remove = remove_finalizers(&object.metadata, &[names::FINALIZER]);

@@ -18,7 +18,7 @@ use crate::{
     model::{Balancer, Detail, Inventory},
     plan::{
         account::{Account, ServerIndex},
-        balancer::{Fact, Read, Write},
+        balancer::{Fact, Need, Pace, Read, Write},
     },
     providers::{Error, Priority, Provider, Result, Servers, http::resting_on_reads},
     runtime::{fence::Fence, lock},
@@ -41,14 +41,6 @@ pub struct Cloud {
     writing: RwLock<()>,
     /// A list from before a mark that failed may show the wrong owner.
     last_failed_mark: Mutex<Option<Instant>>,
-}
-
-/// What one round of a reconcile asks of its reads.
-#[derive(Clone, Copy)]
-pub struct Need {
-    pub priority: Priority,
-    /// A list is fresh if it was begun less than this long ago.
-    pub max_age: Duration,
 }
 
 impl Cloud {
@@ -77,6 +69,15 @@ impl Cloud {
     /// How often pending work is looked at, and how old a list may be that a write relies on.
     pub fn poll_period(&self) -> Duration {
         Duration::from_secs(if self.is_metered() { 3 } else { 1 })
+    }
+
+    pub fn pace_now(&self) -> Pace {
+        Pace {
+            now: Instant::now(),
+            metered: self.is_metered(),
+            poll_period: self.poll_period(),
+            listed: self.known_balancers().map(|list| list.begun),
+        }
     }
 
     pub fn known_balancers(&self) -> Option<Snapshot<Inventory>> {
@@ -210,9 +211,10 @@ impl Cloud {
                     balancer: Some(marked),
                 })
             }
-            Write::Delete { balancer, .. } => {
-                provider.delete(balancer).await.map(|()| Fact::Accepted)
-            }
+            Write::Delete { balancer, .. } => provider
+                .delete(balancer)
+                .await
+                .map(|()| Fact::DeleteAccepted),
         }
     }
 

@@ -89,7 +89,7 @@ impl Cached for Service {
                 || has_our_finalizer(&cache.policy, world, service)
                 || service.shared_balancer().is_some()
         };
-        let (same_wish, same_status) = match (&old, &new) {
+        let (same_spec, same_status) = match (&old, &new) {
             (Some(old), Some(new)) => (
                 old.metadata.is_like(&new.metadata) && old.spec == new.spec,
                 old.status == new.status,
@@ -97,10 +97,10 @@ impl Cached for Service {
             (old, new) => (old.is_none() && new.is_none(), true),
         };
         let concerns_us = old.iter().chain(&new).any(ours) || world.balancers.contains_key(key);
-        if concerns_us && !(same_wish && same_status) {
+        if concerns_us && !(same_spec && same_status) {
             cache.triggers.services.now(key.clone());
         }
-        if same_wish {
+        if same_spec {
             return;
         }
         if concerns_us {

@@ -19,10 +19,11 @@ use crate::{
     plan::world::{Policy, World},
 };
 
+/// It is part of a stored digest: its serialised form must not change.
 #[derive(Clone, Debug, Serialize)]
-pub struct Pool {
+pub struct DesiredListener {
     pub listener: Listener,
-    pub source: Source,
+    pub source: BackendSource,
     /// Its Service asks for source ranges that the balancer does not have, so it must not open.
     pub guarded: bool,
     /// Only the nodes that run its pods pass their checks.
@@ -30,8 +31,8 @@ pub struct Pool {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Source {
-    /// With no node to choose, the backends in the cloud stay: an emptied pool helps nobody.
+pub enum BackendSource {
+    /// With no node to choose, the backends in the cloud stay: an emptied list helps nobody.
     Nodes {
         port: u16,
     },
@@ -42,18 +43,21 @@ pub enum Source {
     Unsupported,
 }
 
-impl Pool {
+impl DesiredListener {
     pub fn keeps_backends(&self) -> bool {
         self.listener.backends.is_empty()
-            && matches!(self.source, Source::Nodes { .. } | Source::Forbidden)
+            && matches!(
+                self.source,
+                BackendSource::Nodes { .. } | BackendSource::Forbidden
+            )
     }
 
     /// As a Service's `ports[].error` has it.
     pub fn error(&self) -> Option<&'static str> {
         match self.source {
-            Source::NoNodePort => Some("NoNodePort"),
-            Source::Unsupported => Some("UnsupportedProtocol"),
-            Source::Nodes { .. } | Source::Targets | Source::Forbidden => None,
+            BackendSource::NoNodePort => Some("NoNodePort"),
+            BackendSource::Unsupported => Some("UnsupportedProtocol"),
+            BackendSource::Nodes { .. } | BackendSource::Targets | BackendSource::Forbidden => None,
         }
     }
 }
@@ -71,12 +75,16 @@ pub struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    pub fn build(&self, listeners: &[spec::Listener], notes: &mut Vec<String>) -> Vec<Pool> {
-        let mut pools: Vec<_> = listeners
+    pub fn build(
+        &self,
+        listeners: &[spec::Listener],
+        notes: &mut Vec<String>,
+    ) -> Vec<DesiredListener> {
+        let mut built: Vec<_> = listeners
             .iter()
-            .map(|listener| self.pool(listener, notes))
+            .map(|listener| self.listener(listener, notes))
             .collect();
-        pools.sort_by_key(|pool| pool.listener.key());
+        built.sort_by_key(|desired| desired.listener.key());
         let names: BTreeSet<_> = listeners
             .iter()
             .filter_map(|listener| Some(&listener.service.as_ref()?.name))
@@ -91,7 +99,7 @@ impl Builder<'_> {
                 ));
             }
         }
-        pools
+        built
     }
 
     fn service(&self, name: &str) -> Option<&Service> {
@@ -101,7 +109,7 @@ impl Builder<'_> {
             .map(AsRef::as_ref)
     }
 
-    fn pool(&self, wanted: &spec::Listener, notes: &mut Vec<String>) -> Pool {
+    fn listener(&self, wanted: &spec::Listener, notes: &mut Vec<String>) -> DesiredListener {
         let (port, protocol) = (wanted.port, wanted.protocol);
         let proxy_protocol = self.proxy_protocol(wanted);
         let listener = Listener {
@@ -111,24 +119,24 @@ impl Builder<'_> {
             health_check_port: None,
             backends: Vec::new(),
         };
-        let mut pool = Pool {
+        let mut desired = DesiredListener {
             listener,
-            source: Source::Targets,
+            source: BackendSource::Targets,
             guarded: false,
             local: false,
         };
         if !self.policy.capabilities.protocols.contains(&protocol) {
-            pool.source = Source::Unsupported;
+            desired.source = BackendSource::Unsupported;
             notes.push(unsupported(wanted, self.policy.capabilities));
-            return pool;
+            return desired;
         }
         let mut note = |text: String| notes.push(format!("port {port}/{protocol} {text}"));
         if let Some(target) = &wanted.service {
-            self.front(&mut pool, target, &mut note);
+            self.front(&mut desired, target, &mut note);
         } else if !self.policy.trusts(&self.identity.namespace) {
-            pool.source = Source::Forbidden;
+            desired.source = BackendSource::Forbidden;
         } else if let Some(node_port) = wanted.node_port {
-            self.fill_with_nodes(&mut pool, node_port, &BTreeSet::new(), false);
+            self.fill_with_nodes(&mut desired, node_port, &BTreeSet::new(), false);
         } else {
             let backend = |target: &spec::Target| {
                 Some(Backend {
@@ -137,19 +145,19 @@ impl Builder<'_> {
                     weight: target.weight.unwrap_or(1),
                 })
             };
-            pool.listener.backends = wanted
+            desired.listener.backends = wanted
                 .targets
                 .iter()
                 .flatten()
                 .filter_map(backend)
                 .collect();
         }
-        if matches!(pool.source, Source::Nodes { .. }) && pool.keeps_backends() {
+        if matches!(desired.source, BackendSource::Nodes { .. }) && desired.keeps_backends() {
             note("has no node to send traffic to, so its backends stay as they were".into());
         }
-        pool.listener.backends.sort_unstable();
-        pool.listener.backends.dedup();
-        pool
+        desired.listener.backends.sort_unstable();
+        desired.listener.backends.dedup();
+        desired
     }
 
     fn proxy_protocol(&self, wanted: &spec::Listener) -> bool {
@@ -169,16 +177,22 @@ impl Builder<'_> {
         .unwrap_or(false)
     }
 
-    fn front(&self, pool: &mut Pool, target: &ServicePort, note: &mut impl FnMut(String)) {
+    fn front(
+        &self,
+        desired: &mut DesiredListener,
+        target: &ServicePort,
+        note: &mut impl FnMut(String),
+    ) {
         let name = &target.name;
         let service = self.service(name);
-        let port = service.and_then(|service| service.port(&target.port, pool.listener.protocol));
+        let port =
+            service.and_then(|service| service.port(&target.port, desired.listener.protocol));
         let Some((service, port)) = service.zip(port.filter(|port| port.node_port != 0)) else {
             let port = match &target.port {
                 IntOrString::Int(number) => number.to_string(),
                 IntOrString::String(name) => name.clone(),
             };
-            pool.source = Source::NoNodePort;
+            desired.source = BackendSource::NoNodePort;
             return note(match service {
                 Some(_) => {
                     format!("is parked: Service {name} has no node port for its port {port}")
@@ -187,20 +201,21 @@ impl Builder<'_> {
             });
         };
         let key = service.metadata.key();
-        pool.local = service.is_local();
-        let needed = if pool.local {
+        desired.local = service.is_local();
+        let needed = if desired.local {
             self.world.endpoint_nodes(&key).collect()
         } else {
             BTreeSet::new()
         };
         let http_checks = self.policy.capabilities.http_health_checks;
         // A check of a UDP port cannot tell whether a pod is behind it.
-        let needed_only = pool.local && !http_checks && pool.listener.protocol == Protocol::Udp;
-        self.fill_with_nodes(pool, port.node_port, &needed, needed_only);
-        pool.listener.health_check_port =
+        let needed_only =
+            desired.local && !http_checks && desired.listener.protocol == Protocol::Udp;
+        self.fill_with_nodes(desired, port.node_port, &needed, needed_only);
+        desired.listener.health_check_port =
             Some(service.spec.health_check_node_port).filter(|port| *port != 0 && http_checks);
-        pool.guarded = self.declared && !self.enforces_ranges_of(service);
-        if pool.guarded {
+        desired.guarded = self.declared && !self.enforces_ranges_of(service);
+        if desired.guarded {
             note(format!(
                 "is parked unless it was serving already: Service {name} has source ranges, and spec.sourceRanges is not within them"
             ));
@@ -216,12 +231,12 @@ impl Builder<'_> {
 
     fn fill_with_nodes(
         &self,
-        pool: &mut Pool,
+        desired: &mut DesiredListener,
         port: u16,
         needed: &BTreeSet<&str>,
         needed_only: bool,
     ) {
-        pool.source = Source::Nodes { port };
+        desired.source = BackendSource::Nodes { port };
         let no_last_good = self
             .last_good
             .is_some_and(|status| status.settings.is_none());
@@ -234,7 +249,7 @@ impl Builder<'_> {
             .select(self.identity, self.settings, needed)
             .into_iter();
         let nodes = nodes.filter(|(name, _)| !needed_only || needed.contains(name));
-        pool.listener.backends = nodes
+        desired.listener.backends = nodes
             .map(|(_, address)| Backend {
                 address,
                 port,

@@ -1,6 +1,9 @@
 //! What the cluster wants of one balancer, in the provider's terms.
 
-mod pools;
+mod config;
+mod hold;
+mod listeners;
+mod ownership;
 pub mod tuning;
 
 use std::{
@@ -11,13 +14,10 @@ use std::{
 use ipnet::IpNet;
 use jiff::Timestamp;
 
-pub use pools::{Pool, Source, idle_annotations, service_notes, unsupported};
+pub use config::park;
+pub use listeners::{BackendSource, DesiredListener, idle_annotations, service_notes, unsupported};
 
-use super::{
-    members::Members,
-    subject::Subject,
-    world::{Policy, World, in_namespace},
-};
+use super::Goal;
 use crate::{
     api::{
         conditions::Reason,
@@ -28,11 +28,21 @@ use crate::{
     },
     digest,
     model::{Identity, Tuning},
+    plan::{
+        members::Members,
+        subject::Subject,
+        world::{Policy, World, in_namespace},
+    },
 };
 
 #[derive(Clone, Debug)]
-pub struct Wish {
+pub struct Desired {
+    pub goal: Goal,
     pub identity: Identity,
+    /// The former cluster, whose balancers this one may claim.
+    pub inherit_from: Option<String>,
+    /// Its namespace may import balancers, and name node ports and targets.
+    pub trusted: bool,
     /// Why the spec is not accepted.
     pub refusal: Option<(Reason, String)>,
     /// What was asked for and cannot be had.
@@ -48,19 +58,23 @@ pub struct Wish {
     /// Source ranges were asked for, readably or not.
     pub restricted: bool,
     /// `None` if the listeners cannot be read: the cloud's own then stay.
-    pub pools: Option<Vec<Pool>>,
+    pub listeners: Option<Vec<DesiredListener>>,
     /// The ports that this namespace may reach on nodes. `None` stands for all.
-    pub held_ports: Option<BTreeSet<u16>>,
+    pub allocated_node_ports: Option<BTreeSet<u16>>,
     pub members: Arc<Members>,
     pub provider_annotations: BTreeMap<String, String>,
     /// Another object of the namespace has the balancer that `adoptID` names.
-    pub adopt_id_is_held: bool,
+    pub adopt_id_in_use: bool,
     /// Set for a mirror whose Service exists.
     pub service: Option<ServiceFacts>,
     /// Moves with every edit of a setting that bears on traffic.
     pub settings_digest: String,
     /// Moves with those, and with the listeners.
     pub edition: String,
+    /// Of all that goes into the configuration: equal digests and an unchanged cloud need no write.
+    pub digest: String,
+    /// The take-over hold that is in force.
+    pub hold: Option<String>,
 }
 
 /// What a Service tells of the balancer that it had before its mirror knew of one.
@@ -71,8 +85,14 @@ pub struct ServiceFacts {
     pub created: Option<Timestamp>,
 }
 
-impl Wish {
-    pub fn of(policy: &Policy, world: &World, subject: &Subject, status: &Status) -> Self {
+impl Desired {
+    pub fn of(
+        policy: &Policy,
+        world: &World,
+        subject: &Subject,
+        goal: Goal,
+        status: &Status,
+    ) -> Self {
         let identity = policy.identity(&subject.key);
         let resolved = subject.resolve(policy);
         let listeners = validate::listeners(&subject.spec());
@@ -103,8 +123,8 @@ impl Wish {
             .and_then(|service| service.former_name.clone());
         let source_ranges = ranges(&settings.source_ranges);
         let listeners = listeners.ok();
-        let pools = listeners.as_ref().map(|listeners| {
-            let builder = pools::Builder {
+        let built = listeners.as_ref().map(|listeners| {
+            let builder = listeners::Builder {
                 policy,
                 world,
                 identity: &identity,
@@ -131,15 +151,20 @@ impl Wish {
             ..resolved.settings.clone()
         };
         let settings_digest = digest::short(&(&traffic, &resolved.proxy_protocol_ports));
-        Self {
+        let mut desired = Self {
             name: (settings.cloud_name.clone().or(default_name))
                 .unwrap_or_else(|| own_name(policy, &identity)),
             restricted: !ranges(&resolved.settings.source_ranges).is_empty()
                 || resolved.unreadable("sourceRanges").is_some()
                 || !source_ranges.is_empty(),
-            held_ports: held_ports(world, &identity.namespace, listeners.as_deref(), trusted),
+            allocated_node_ports: allocated_node_ports(
+                world,
+                &identity.namespace,
+                listeners.as_deref(),
+                trusted,
+            ),
             edition: digest::of(&(&listeners, &settings_digest)),
-            adopt_id_is_held: settings.adopt_id.is_some()
+            adopt_id_in_use: settings.adopt_id.is_some()
                 && in_namespace(&world.balancers, &identity.namespace).any(|(key, other)| {
                     *key != subject.key && other.status.id == settings.adopt_id
                 }),
@@ -153,28 +178,57 @@ impl Wish {
             has_settings,
             tuning,
             source_ranges,
-            pools,
+            listeners: built,
             service,
             settings_digest,
-        }
+            goal,
+            trusted,
+            inherit_from: policy.inherit_from.clone(),
+            digest: String::new(),
+            hold: None,
+        };
+        desired.digest = desired.compute_digest();
+        desired
+    }
+
+    /// Tells a new request from an old one that is still being worked on. It is never stored.
+    pub fn fingerprint(&self, subject: &Subject, status: &Status) -> String {
+        let version =
+            (subject.object.as_ref()).map(|it| (&it.metadata.uid, it.metadata.generation));
+        let refusal = self.refusal.as_ref().map(|(_, why)| why);
+        digest::of(&(
+            (
+                format!("{:?}", self.goal),
+                version,
+                &self.digest,
+                &self.edition,
+            ),
+            (self.is_paused(), self.may_point_at_released_port(status)),
+            (
+                &self.notes,
+                &self.warnings,
+                refusal,
+                &self.provider_annotations,
+            ),
+        ))
     }
 
     pub fn is_paused(&self) -> bool {
         self.settings.paused == Some(true)
     }
 
-    pub fn holds_port(&self, port: u16) -> bool {
-        self.held_ports
+    pub fn has_port(&self, port: u16) -> bool {
+        self.allocated_node_ports
             .as_ref()
-            .is_none_or(|held| held.contains(&port))
+            .is_none_or(|allocated| allocated.contains(&port))
     }
 
     /// The listeners that the provider can have.
-    pub fn served(&self) -> impl Iterator<Item = &Pool> {
-        self.pools
+    pub fn served(&self) -> impl Iterator<Item = &DesiredListener> {
+        self.listeners
             .iter()
             .flatten()
-            .filter(|pool| pool.source != Source::Unsupported)
+            .filter(|wanted| wanted.source != BackendSource::Unsupported)
     }
 }
 
@@ -247,20 +301,20 @@ fn own_name(policy: &Policy, identity: &Identity) -> String {
     )
 }
 
-fn held_ports(
+fn allocated_node_ports(
     world: &World,
     namespace: &str,
     listeners: Option<&[Listener]>,
     trusted: bool,
 ) -> Option<BTreeSet<u16>> {
-    let mut held: BTreeSet<_> = in_namespace(&world.services, namespace)
+    let mut allocated: BTreeSet<_> = in_namespace(&world.services, namespace)
         .flat_map(|(_, service)| service.node_ports())
         .collect();
     if trusted {
         for listener in listeners? {
-            held.extend(listener.node_port);
-            held.extend(listener.targets.iter().flatten().map(|target| target.port));
+            allocated.extend(listener.node_port);
+            allocated.extend(listener.targets.iter().flatten().map(|target| target.port));
         }
     }
-    Some(held)
+    Some(allocated)
 }

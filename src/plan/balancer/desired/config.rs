@@ -1,19 +1,18 @@
-//! The configuration to send. It is the wish, but for the parts that depend on what is running.
+//! The configuration to send. It is what is desired, but for the parts that depend on what is running.
 
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
-use super::wish::{Pool, Source, Wish, is_within, ranges};
+use super::{BackendSource, Desired, DesiredListener, is_within, ranges};
 use crate::{
     api::status::Status,
     digest,
-    model::{Config, Listener},
+    model::{Config, Listener, Mark, Order},
 };
 
-impl Wish {
-    /// Equal digests and an unchanged cloud give an equal target.
-    pub fn digest(&self) -> String {
+impl Desired {
+    pub(super) fn compute_digest(&self) -> String {
         let settings = (
             &self.name,
             &self.tuning,
@@ -23,12 +22,12 @@ impl Wish {
         digest::of(&(
             self.has_settings.then_some(settings),
             self.restricted,
-            &self.pools,
+            &self.listeners,
         ))
     }
 
-    /// `None` if neither the wish nor the cloud has enough to make a configuration of.
-    pub fn target(&self, running: Option<&Config>) -> Option<Config> {
+    /// `None` if neither the cluster nor the cloud has enough to make a configuration of.
+    pub fn config(&self, running: Option<&Config>) -> Option<Config> {
         let mut config = if self.has_settings {
             self.settings_alone()
         } else {
@@ -36,29 +35,32 @@ impl Wish {
         };
         let enforced = running.is_some_and(|running| running.source_ranges == config.source_ranges);
         let unguarded = self.restricted && (config.source_ranges.is_empty() || !enforced);
-        config.listeners = match self.pools {
+        config.listeners = match self.listeners {
             Some(_) => self
                 .served()
-                .map(|pool| self.listener(pool, running, &config.source_ranges, unguarded))
+                .map(|wanted| self.listener(wanted, running, &config.source_ranges, unguarded))
                 .collect(),
             None => Vec::new(),
         };
         if config.listeners.is_empty() {
             config.listeners = running?.listeners.clone();
             park(&mut config, |listener| {
-                self.pools.is_some() || self.points_at_released_port(listener)
+                self.listeners.is_some() || self.points_at_released_port(listener)
             });
         }
         Some(config)
     }
 
-    /// The target, if it can be known without a look at what is running.
-    pub fn blind_target(&self, status: &Status) -> Option<Config> {
+    /// The configuration, if it can be known without a look at what is running.
+    pub fn config_unseen(&self, status: &Status) -> Option<Config> {
         let enforced = self.has_ranges_in_effect(status);
         let plain = self
             .served()
-            .all(|pool| !pool.keeps_backends() && !pool.guarded);
-        let listeners: Vec<_> = self.served().map(|pool| pool.listener.clone()).collect();
+            .all(|wanted| !wanted.keeps_backends() && !wanted.guarded);
+        let listeners: Vec<_> = self
+            .served()
+            .map(|wanted| wanted.listener.clone())
+            .collect();
         (self.has_settings && plain && !listeners.is_empty() && (enforced || !self.restricted))
             .then(|| Config {
                 listeners,
@@ -66,7 +68,26 @@ impl Wish {
             })
     }
 
-    pub fn has_ranges_in_effect(&self, status: &Status) -> bool {
+    pub fn order(&self, mark: Mark, config: Config) -> Order {
+        Order {
+            mark,
+            config,
+            location: self.settings.location.clone(),
+            node_region: self.members.region.clone(),
+            parking_address: self.members.parking_address,
+        }
+    }
+
+    /// Whether clients are, or would be, admitted more widely than was asked for.
+    pub fn lacks_source_ranges(&self, status: &Status) -> bool {
+        let is_open = |wanted: &DesiredListener| matches!(wanted.source, BackendSource::Nodes { port } if status.progress.node_ports.contains(&port));
+        self.restricted && !self.has_ranges_in_effect(status)
+            || self
+                .served()
+                .any(|wanted| wanted.guarded && is_open(wanted))
+    }
+
+    fn has_ranges_in_effect(&self, status: &Status) -> bool {
         let in_effect = status
             .settings
             .as_ref()
@@ -79,7 +100,7 @@ impl Wish {
             .progress
             .node_ports
             .iter()
-            .any(|port| !self.holds_port(*port))
+            .any(|port| !self.has_port(*port))
     }
 
     fn settings_alone(&self) -> Config {
@@ -95,17 +116,17 @@ impl Wish {
     /// Source ranges fail closed: a listener opens only once the cloud is seen to have them.
     fn listener(
         &self,
-        pool: &Pool,
+        wanted: &DesiredListener,
         running: Option<&Config>,
         ranges: &[IpNet],
         unguarded: bool,
     ) -> Listener {
-        let mut listener = pool.listener.clone();
+        let mut listener = wanted.listener.clone();
         let widened = running.is_some_and(|running| !is_within(ranges, &running.source_ranges));
         let mut running = running.iter().flat_map(|running| &running.listeners);
         let running = running.find(|running| running.key() == listener.key());
         if let Some(running) = running {
-            if pool.keeps_backends() && !self.points_at_released_port(running) {
+            if wanted.keeps_backends() && !self.points_at_released_port(running) {
                 listener.backends.clone_from(&running.backends);
             }
             if !self.has_settings {
@@ -114,9 +135,10 @@ impl Wish {
         }
         let open = running.and_then(|running| running.backends.first());
         // It may go on serving its Service, but no more widely than it did.
-        let as_before =
-            open.is_some_and(|open| pool.source == Source::Nodes { port: open.port }) && !widened;
-        if unguarded && open.is_none() || pool.guarded && !as_before {
+        let as_before = open
+            .is_some_and(|open| wanted.source == BackendSource::Nodes { port: open.port })
+            && !widened;
+        if unguarded && open.is_none() || wanted.guarded && !as_before {
             listener.backends.clear();
         }
         listener
@@ -126,15 +148,15 @@ impl Wish {
     pub fn points_at_released_port(&self, listener: &Listener) -> bool {
         let mut backends = listener.backends.iter();
         backends.any(|backend| {
-            !self.holds_port(backend.port) && self.members.node_at(backend.address).is_some()
+            !self.has_port(backend.port) && self.members.node_at(backend.address).is_some()
         })
     }
 
     /// Whether a listener is safe to leave as it is once nothing follows the cluster for it.
     pub fn has_fixed_targets(&self, listener: &Listener) -> bool {
-        let declared = self
-            .served()
-            .any(|pool| pool.source == Source::Targets && pool.listener.key() == listener.key());
+        let declared = self.served().any(|wanted| {
+            wanted.source == BackendSource::Targets && wanted.listener.key() == listener.key()
+        });
         declared && !self.points_at_released_port(listener)
     }
 
@@ -144,14 +166,14 @@ impl Wish {
             let open_on = listener
                 .backends
                 .first()
-                .map(|open| Source::Nodes { port: open.port });
-            let pool = self
+                .map(|open| BackendSource::Nodes { port: open.port });
+            let wanted = self
                 .served()
-                .find(|pool| pool.listener.key() == listener.key());
-            if let Some(pool) =
-                pool.filter(|pool| Some(pool.source) == open_on && !pool.keeps_backends())
+                .find(|wanted| wanted.listener.key() == listener.key());
+            if let Some(wanted) =
+                wanted.filter(|wanted| Some(wanted.source) == open_on && !wanted.keeps_backends())
             {
-                listener.backends.clone_from(&pool.listener.backends);
+                listener.backends.clone_from(&wanted.listener.backends);
             }
         }
     }

@@ -1,0 +1,81 @@
+//! The next step, for each goal and phase.
+
+mod absence;
+mod claim;
+mod create;
+mod delete;
+mod parking;
+mod serve;
+mod teardown;
+mod update;
+mod wait;
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use super::{
+    Goal, MarkReason, Outcome, Step, gate,
+    inputs::Inputs,
+    phase::Phase,
+    record::Record,
+    step::{Decision, Flow, stop},
+};
+use crate::api::conditions::Reason;
+
+/// For the goals that need no look at the cloud.
+pub fn without_phase(goal: &Goal) -> Option<Outcome> {
+    let absent = "the mirror's Service does not exist";
+    match goal {
+        Goal::OrphanAtOnce => Some(Outcome::finalized()),
+        Goal::AwaitService => Some(Outcome::rest(Reason::WaitingForService, absent)),
+        _ => None,
+    }
+}
+
+pub fn next(inputs: &Inputs, phase: &Phase) -> Decision {
+    let decision = match by_goal_and_phase(inputs, phase) {
+        Break(decision) => decision,
+        // A rule that goes on has recorded nothing new, and the phase would stay as it is for ever.
+        Continue(()) => Decision::Step(Step::Stop(Outcome::endless())),
+    };
+    match &decision {
+        Decision::Step(Step::Write(write)) => gate::admit(inputs, write).break_value(),
+        _ => None,
+    }
+    .unwrap_or(decision)
+}
+
+fn by_goal_and_phase(inputs: &Inputs, phase: &Phase) -> Flow {
+    match (&inputs.desired.goal, phase) {
+        // What is under way is settled first, whatever the goal. Only this object's status knows of
+        // it, so a successor would make a twin, or claim a dying balancer.
+        (_, Phase::CreatePending) => absence::abandon_create(inputs),
+        (_, Phase::Missing(id)) => absence::confirm_loss(inputs, id),
+        (_, Phase::Deleting(balancer)) => wait::for_deletion(inputs, balancer),
+        (_, Phase::Deleted(id)) => inputs.record(Record::Deleted(id.clone())),
+        (_, Phase::Forfeited) => inputs.record(Record::Forfeited),
+
+        (Goal::Serve, Phase::Absent) => create::create_or_adopt(inputs),
+        (Goal::Serve, Phase::Claimable(balancer, why)) => claim::claim(inputs, balancer, *why),
+        (Goal::Serve, Phase::Owned(balancer)) => serve::serve(inputs, balancer),
+        (Goal::Serve, Phase::Foreign(id)) => {
+            inputs.record(Record::OwnedElsewhere)?;
+            let message = format!("balancer {id} carries another owner's mark, and is left alone");
+            stop(Outcome::rest(Reason::OwnedElsewhere, message))
+        }
+
+        (Goal::Orphan | Goal::OrphanAtOnce | Goal::AwaitService, _) => {
+            teardown::orphan(inputs, phase)
+        }
+
+        // The goals that are left end the balancer: Delete, Retain and Blocked.
+        (_, Phase::Foreign(_)) => stop(Outcome::finalized()),
+        // Only a claim makes an inherited one this cluster's to end: the object may be half restored.
+        (_, Phase::Absent | Phase::Claimable(_, MarkReason::Inherit)) => teardown::finish(inputs),
+        (_, Phase::Owned(balancer) | Phase::Claimable(balancer, _)) => {
+            teardown::end(inputs, balancer)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,75 @@
+//! Parking: leaving a listener with no backend.
+//!
+//! A node port that its Service has released can go to another namespace at once, and its traffic
+//! with it. So closing it comes before all else, and does not wait for the cloud to be idle.
+
+use std::{ops::ControlFlow::Continue, sync::Arc};
+
+use super::update::{self, Timing};
+use crate::{
+    model::{Balancer, Listener, Owner, State},
+    plan::{
+        balancer::{
+            Goal, UpdateReason, desired::park, gate::Gate, inputs::Inputs, memory::FailedWrite,
+            record::Record, step::Flow,
+        },
+        diff::diff,
+    },
+};
+
+/// The goal's own next write closes a released port too. It is parked by itself only if that write
+/// cannot be counted on.
+pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
+    let desired = inputs.desired;
+    let recorded = desired.may_point_at_released_port(inputs.status);
+    let running = inputs.observed.detail(&balancer.id);
+    let running = running.and_then(|detail| detail.config.as_ref());
+    let mut listeners = running.iter().flat_map(|running| &running.listeners);
+    let seen = listeners.any(|listener| desired.points_at_released_port(listener));
+    let open = Gate::of(inputs) == Gate::Open;
+    let unmarked = balancer.owner == Owner::Nobody;
+    match desired.goal {
+        _ if !recorded && !seen => Continue(()),
+        // A parking that fails, as on a machine that is off, leads back to the delete.
+        Goal::Delete if inputs.hints.failed_write != Some(FailedWrite::Delete) => Continue(()),
+        Goal::Retain => park_for_retention(inputs, balancer),
+        // Its mark can be put back at once, and the update follows.
+        Goal::Serve | Goal::Orphan if unmarked && open && balancer.state == State::Active => {
+            Continue(())
+        }
+        Goal::Serve if !unmarked && open => update::update(inputs, balancer, Timing::AtOnce),
+        _ => {
+            park_where(inputs, balancer, |it| desired.points_at_released_port(it))?;
+            inputs.record(Record::ReleasedPortsParked)
+        }
+    }
+}
+
+/// Nothing will follow the cluster for a retained balancer, so only fixed targets stay.
+pub fn park_for_retention(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
+    park_where(inputs, balancer, |it| !inputs.desired.has_fixed_targets(it))?;
+    inputs.record(Record::AllPortsParked)
+}
+
+/// Leaves all else as it is running.
+fn park_where(
+    inputs: &Inputs,
+    balancer: &Arc<Balancer>,
+    should_park: impl Fn(&Listener) -> bool,
+) -> Flow {
+    let Some(running) = &inputs.detail(balancer)?.config else {
+        return Continue(());
+    };
+    let mut parked = running.clone();
+    park(&mut parked, should_park);
+    if parked == *running {
+        return Continue(());
+    }
+    update::require_last_write_shown(inputs)?;
+    // The other listeners are sent again, and a cloud may refuse a server that it no longer has.
+    if inputs.hints.parking_rejected {
+        inputs.desired.follow_nodes(&mut parked);
+    }
+    let changes = diff(Some(running), &parked);
+    update::configure(inputs, balancer, parked, changes, UpdateReason::Park)
+}

@@ -1,0 +1,45 @@
+//! An owned balancer that is to serve: configure it, then publish it.
+
+use std::{ops::ControlFlow::Continue, sync::Arc};
+
+use super::{
+    claim, delete, parking,
+    update::{self, Timing},
+    wait,
+};
+use crate::{
+    api::conditions::Reason,
+    model::Balancer,
+    plan::balancer::{
+        Outcome,
+        inputs::Inputs,
+        record::Record,
+        step::{Flow, stop},
+    },
+};
+
+pub fn serve(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
+    inputs.record(Record::Owned(balancer.clone()))?;
+    inputs.record(Record::Health)?;
+    delete::if_failed_start(inputs, balancer)?;
+    parking::close_released_ports(inputs, balancer)?;
+    claim::refresh_mark(inputs, balancer)?;
+    update::update(inputs, balancer, Timing::WhenIdle)?;
+    wait::until_active(inputs, balancer)?;
+    wait::for_address(inputs, balancer)?;
+    publish(inputs, balancer)?;
+    for twin in inputs.marked().filter(|twin| twin.id != balancer.id) {
+        delete::if_spare_twin(inputs, twin)?;
+    }
+    stop(Outcome::rest(Reason::UpToDate, ""))
+}
+
+/// A balancer that stays closed for want of its source ranges shows no first address.
+fn publish(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
+    let open = inputs.status.backends.iter().any(|it| it.total > 0);
+    if open || inputs.has_address() || !inputs.desired.lacks_source_ranges(inputs.status) {
+        inputs.record(Record::Published(balancer.clone()))?;
+    }
+    inputs.record(Record::InEffect)?;
+    Continue(())
+}

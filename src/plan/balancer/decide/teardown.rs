@@ -1,0 +1,87 @@
+//! The way out. It needs no valid spec, and ends only when the cloud needs nothing more.
+
+use std::{ops::ControlFlow::Continue, sync::Arc};
+
+use super::{
+    absence::{self, Proof},
+    claim, delete, parking, wait,
+};
+use crate::{
+    api::conditions::Reason,
+    model::{Balancer, Mark},
+    plan::balancer::{
+        Goal, MarkReason, Outcome, Write,
+        inputs::Inputs,
+        phase::Phase,
+        record::Record,
+        step::{Flow, stop, write},
+    },
+};
+
+/// Deletes or retains the balancer, and then its twins.
+pub fn end(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
+    if !balancer.is_retained() {
+        inputs.record(Record::Owned(balancer.clone()))?;
+        parking::close_released_ports(inputs, balancer)?;
+        if let Goal::Blocked(why) = &inputs.desired.goal {
+            let message = format!("the deletion is held: {why}");
+            return stop(Outcome::rest(Reason::DeletionHeld, message));
+        }
+        delete::if_unwanted(inputs, balancer)?;
+        retain_if_asked(inputs, balancer)?;
+    }
+    for twin in inputs.marked().filter(|twin| !twin.is_retained()) {
+        delete::if_spare_twin(inputs, twin)?;
+        retain_if_asked(inputs, twin)?;
+    }
+    finish(inputs)
+}
+
+/// The mark comes last, so that a retained balancer is known to be parked.
+fn retain_if_asked(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
+    if inputs.desired.goal != Goal::Retain {
+        return Continue(());
+    }
+    wait::while_busy(inputs, balancer)?;
+    parking::park_for_retention(inputs, balancer)?;
+    write(Write::Mark {
+        balancer: balancer.clone(),
+        mark: Mark {
+            retained: true,
+            hold: balancer.hold().cloned(),
+            ..inputs.desired.mark()
+        },
+        why: MarkReason::Retain,
+    })
+}
+
+/// Lets the object go, once it is sure that nothing is left behind by mistake.
+pub fn finish(inputs: &Inputs) -> Flow {
+    let observed = inputs.observed;
+    let mut deleting = inputs.status.progress.deleting.iter();
+    if let Some(balancer) = deleting.find_map(|id| observed.entry(id)) {
+        wait::for_deletion(inputs, &balancer)?;
+    }
+    observed.require_fresh_list()?;
+    if !observed.saw_deletion && inputs.marked().next().is_none() {
+        absence::require_account(inputs, Proof::NotWrong)?;
+    }
+    stop(Outcome::finalized())
+}
+
+/// Lets only the object go. Its successor knows only the mark, and the list, which may not show a
+/// new balancer yet.
+pub fn orphan(inputs: &Inputs, phase: &Phase) -> Flow {
+    match phase {
+        Phase::Claimable(balancer, why @ MarkReason::RestoreMark) => {
+            claim::claim(inputs, balancer, *why)?;
+        }
+        Phase::Owned(balancer) => inputs.observed.require_read_by_id(&balancer.id)?,
+        _ => {}
+    }
+    if let Some(id) = inputs.status.id.as_ref().filter(|_| !inputs.has_address()) {
+        let message = format!("giving the cloud's list time to show balancer {id}");
+        absence::search(inputs, Reason::Deleting, message)?;
+    }
+    stop(Outcome::finalized())
+}

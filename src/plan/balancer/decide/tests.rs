@@ -1,0 +1,166 @@
+//! In this state, do that. A result is the round's writes, and then the reason why it stops.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::Value;
+
+use crate::{
+    model::{Owner, State},
+    plan::{
+        account::Account,
+        balancer::{
+            Requeue, Step, Write,
+            example::{Example, FORMER_NAME, check, mark, node},
+            memory::FailedWrite,
+        },
+    },
+};
+
+fn round(example: &mut Example) -> String {
+    let (writes, outcome) = example.settle();
+    let write = |write: &Write| match write {
+        Write::Create { .. } => "create".into(),
+        Write::Configure { why, .. } => format!("{why:?}"),
+        Write::Mark { why, .. } => format!("mark {why:?}"),
+        Write::Delete { balancer, why } => format!("delete {} {why:?}", balancer.id),
+    };
+    let end = match outcome.requeue {
+        Requeue::Never => "finalize".into(),
+        Requeue::Search => format!("search {}", outcome.reason),
+        _ => outcome.reason.to_string(),
+    };
+    let steps: Vec<String> = writes.iter().map(write).chain([end]).collect();
+    steps.join(", ")
+}
+
+#[test]
+#[rustfmt::skip]
+fn an_object_with_no_balancer() {
+    fn strangers(it: &mut Example) {
+        it.cloud = Example::serving().cloud;
+        it.balancer().owner = Owner::Nobody;
+        it.balancer().name = "theirs".into();
+    }
+    check(&Example::new(), round, &[
+        ("new", |_| {}, "create, UpToDate"),
+        ("a bad setting", |it| it.annotate("max-nodes", "many"), "InvalidSetting"),
+        ("no node port", |it| it.service["spec"]["ports"][0]["nodePort"] = 0.into(), "NothingToServe"),
+        ("the wrong account", |it| it.account = Account::Wrong, "AccountUnproven"),
+        ("source ranges", |it| it.service["spec"]["loadBalancerSourceRanges"] = ["10.0.0.0/8"].into(), "create, Follow, UpToDate"),
+        ("its name is taken", |it| { strangers(it); it.annotate("cloud-name", "theirs") }, "Conflict"),
+        ("adoptID names nothing", |it| it.annotate("adopt-id", "lb-1"), "Conflict"),
+        ("an import", |it| { strangers(it); it.annotate("adopt-id", "lb-1") }, "UntrustedNamespace"),
+        ("a trusted import", |it| { strangers(it); it.annotate("adopt-id", "lb-1"); it.policy.trusted_namespaces = vec!["shop".into()] }, "mark Adopt, UpToDate"),
+        ("adoptID names a neighbour's", |it| { strangers(it); it.balancer().owner = mark("ours", "api"); it.annotate("adopt-id", "lb-1") }, "Conflict"),
+        ("the former CCM's", |it| { strangers(it); it.balancer().name = FORMER_NAME.into() }, "mark TakeOver, UpToDate"),
+        ("the former cluster's", |it| { strangers(it); it.balancer().owner = mark("former", "web") }, "mark Inherit, UpToDate"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn after_a_create_with_no_answer() {
+    let mut base = Example::new();
+    base.status.progress.creating_since = Some(Time(Timestamp::UNIX_EPOCH));
+    check(&base, round, &[
+        ("at first", |_| {}, "search Provisioning"),
+        ("it shows up", |it| it.cloud = Example::serving().cloud, "UpToDate"),
+        ("after a minute", |it| it.hints.searched = true, "create, UpToDate"),
+        ("in the wrong account", |it| { it.hints.searched = true; it.account = Account::Wrong }, "AccountUnproven"),
+        ("the object is deleted", Example::delete, "search Deleting"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_balancer_that_serves() {
+    fn drift(it: &mut Example) {
+        it.cloud[0].config.as_mut().unwrap().listeners[0].proxy_protocol = true;
+    }
+    check(&Example::serving(), round, &[
+        ("nothing changes", |_| {}, "UpToDate"),
+        ("a node joins", |it| it.nodes.push(node(3)), "Follow, UpToDate"),
+        ("a node joins while the cloud is busy", |it| { it.nodes.push(node(3)); it.make_busy() }, "Updating"),
+        ("a node joins under a bad setting", |it| { it.nodes.push(node(3)); it.annotate("max-nodes", "many") }, "Follow, UpToDate"),
+        ("every node leaves", |it| it.nodes.clear(), "UpToDate"),
+        ("drift, unchecked", drift, "UpToDate"),
+        ("drift, checked", |it| { drift(it); it.hints.check_drift = true }, "RepairDrift, UpToDate"),
+        ("its mark is removed", |it| it.balancer().owner = Owner::Nobody, "mark RestoreMark, UpToDate"),
+        ("it was retained", |it| { it.mark().retained = true; it.lose_status() }, "mark Regain, UpToDate"),
+        ("an edit ends its hold", |it| it.mark().hold = Some("0-p".into()), "mark EndHold, UpToDate"),
+        ("another cluster claims it", |it| it.balancer().owner = mark("heir", "web"), "OwnedElsewhere"),
+        ("it leaves the list", |it| it.cloud.clear(), "search Missing"),
+        ("it stays away", |it| { it.cloud.clear(); it.hints.searched = true }, "create, UpToDate"),
+        ("it stays away, in an unknown account", |it| { it.cloud.clear(); it.hints.searched = true; it.account = Account::Unknown }, "AccountUnproven"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_released_node_port_is_closed_first() {
+    let mut base = Example::serving();
+    base.release_node_port();
+    check(&base, round, &[
+        ("by the update", |_| {}, "Follow, UpToDate"),
+        ("while the cloud is busy", Example::make_busy, "Follow, Updating"),
+        ("before the mark is changed", |it| it.mark().hold = Some("0-p".into()), "Follow, mark EndHold, UpToDate"),
+        ("paused", |it| it.annotate("paused", "true"), "Park, Paused"),
+        ("slowed", |it| it.hints.slowed = true, "Park, Slowed"),
+        ("the update failed", |it| it.hints.failed = true, "Park, Follow, UpToDate"),
+        ("the parking failed", |it| { it.hints.failed = true; it.hints.failed_write = Some(FailedWrite::Parking) }, "Follow, UpToDate"),
+        ("paused, with no mark", |it| { it.annotate("paused", "true"); it.balancer().owner = Owner::Nobody }, "Park, Paused"),
+        ("by the delete", Example::delete, "delete lb-1 Unwanted, finalize"),
+        ("the delete failed", |it| { it.delete(); it.hints.failed_write = Some(FailedWrite::Delete) }, "Park, delete lb-1 Unwanted, finalize"),
+        ("the deletion is held", |it| { it.delete(); it.annotate("paused", "true") }, "Park, DeletionHeld"),
+        ("retained while the cloud is busy", |it| { it.delete(); it.annotate("deletion-policy", "Retain"); it.make_busy() }, "Park, Deleting"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn when_a_balancer_is_deleted() {
+    fn fail_at_start(it: &mut Example) {
+        it.status.addresses.clear();
+        it.balancer().addresses.clear();
+        it.balancer().state = State::Failed("error".into());
+    }
+    check(&Example::serving(), round, &[
+        ("its Service is deleted", Example::delete, "delete lb-1 Unwanted, finalize"),
+        ("with a bad setting", |it| { it.delete(); it.annotate("max-nodes", "many") }, "delete lb-1 Unwanted, finalize"),
+        ("under Retain", |it| { it.delete(); it.annotate("deletion-policy", "Retain") }, "Park, mark Retain, finalize"),
+        ("once retained", |it| { it.delete(); it.mark().retained = true }, "finalize"),
+        ("under a mistyped policy", |it| { it.delete(); it.annotate("deletion-policy", "Retian") }, "DeletionHeld"),
+        ("owned elsewhere", |it| { it.delete(); it.balancer().owner = mark("heir", "web") }, "finalize"),
+        ("not yet inherited", |it| { it.delete(); it.balancer().owner = mark("former", "web") }, "finalize"),
+        ("only its mirror is deleted", Example::delete_object, "finalize"),
+        ("a mirror comes before its Service", |it| { it.service = Value::Null; it.lose_status() }, "WaitingForService"),
+        ("a twin", Example::add_twin, "delete lb-2 Twin, UpToDate"),
+        ("a twin that was published", |it| { it.add_twin(); it.status.progress.replaced.push("lb-2".into()) }, "UpToDate"),
+        ("both twins go with the object", |it| { it.add_twin(); it.delete() }, "delete lb-1 Unwanted, delete lb-2 Unwanted, finalize"),
+        ("it fails before it has an address", fail_at_start, "delete lb-1 FailedStart, create, UpToDate"),
+        ("for the fourth time", |it| { fail_at_start(it); it.status.progress.failed_starts = 3 }, "CloudFailed"),
+        ("it fails later", |it| it.balancer().state = State::Failed("error".into()), "CloudFailed"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn only_what_is_needed_is_read() {
+    fn reads(example: &mut Example) -> String {
+        let (mut planner, mut reads) = (example.planner(), Vec::new());
+        while let Step::Read(read) = planner.next() {
+            reads.push(format!("{read:?}").chars().take_while(char::is_ascii_alphabetic).collect::<String>());
+            planner.learn(example.answer(&read));
+        }
+        reads.join(", ")
+    }
+    check(&Example::serving(), reads, &[
+        ("at rest", |_| {}, "AnyList"),
+        ("a drift check", |it| it.hints.check_drift = true, "AnyList, Detail"),
+        ("an update", |it| it.nodes.push(node(3)), "AnyList, FreshEntry"),
+        ("an update after a lost reply", |it| it.status.progress.applied = None, "AnyList, Detail"),
+        ("a delete", Example::delete, "AnyList, FreshEntry"),
+        ("a first create", |it| *it = Example::new(), "AnyList, FreshList, Account, ListBegunNow"),
+        ("a loss", |it| { it.cloud.clear(); it.hints.searched = true }, "AnyList, FreshList, Confirm, Account, ListBegunNow, Confirm"),
+    ]);
+}

@@ -1,0 +1,145 @@
+//! Making an owned balancer run the desired configuration, with no needless read or write.
+
+use std::{ops::ControlFlow::Continue, sync::Arc};
+
+use super::wait;
+use crate::{
+    api::{conditions::Reason, status::Change},
+    digest,
+    model::{Balancer, Config, Detail, State},
+    plan::{
+        balancer::{
+            Outcome, Requeue, UpdateReason, Write,
+            gate::{self, Gate},
+            inputs::Inputs,
+            observed::unmanaged_fields,
+            record::Record,
+            step::{Flow, stop, write},
+        },
+        diff::{diff, join},
+    },
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Timing {
+    WhenIdle,
+    AtOnce,
+}
+
+/// Goes on once the balancer is as near to the desired configuration as the cloud allows.
+pub fn update(inputs: &Inputs, balancer: &Arc<Balancer>, timing: Timing) -> Flow {
+    if inputs.observed.detail(&balancer.id).is_none() && by_digests(inputs, balancer, timing)? {
+        return Continue(());
+    }
+    by_comparison(inputs, inputs.detail(balancer)?, balancer, timing)
+}
+
+/// Gets as far as the stored digests allow. False if that takes a look at what is running.
+fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>, timing: Timing) -> Flow<bool> {
+    if digests_agree(inputs) {
+        return Continue(!inputs.hints.check_drift || balancer.state != State::Active);
+    }
+    wait_for_turn(inputs, balancer, timing)?;
+    match Gate::of(inputs) {
+        // The user is told what is waiting, and that takes a look.
+        Gate::Paused => return Continue(false),
+        Gate::Slowed => return stop(gate::slowed()),
+        Gate::Open | Gate::Retrying => {}
+    }
+    let applied = inputs.status.progress.applied.as_ref();
+    let Some((applied, config)) = applied.zip(inputs.desired.config_unseen(inputs.status)) else {
+        return Continue(false);
+    };
+    if applied.config != digest::of(&config) {
+        configure(inputs, balancer, config, Vec::new(), UpdateReason::Follow)?;
+    } else {
+        let (running, desired) = (config.clone(), config);
+        inputs.record(Record::Applied { running, desired })?;
+    }
+    Continue(true)
+}
+
+fn by_comparison(
+    inputs: &Inputs,
+    detail: &Detail,
+    balancer: &Arc<Balancer>,
+    timing: Timing,
+) -> Flow {
+    let (desired, running) = (inputs.desired, detail.config.as_ref());
+    let Some(config) = desired.config(running) else {
+        let nothing = (Reason::NothingToServe, desired.notes.join("; "));
+        let (reason, message) = desired.refusal.clone().unwrap_or(nothing);
+        return stop(Outcome::rest(reason, message));
+    };
+    let mut changes = diff(running, &config);
+    changes.retain(|change| !inputs.status.progress.shortfalls.contains(change));
+    changes.extend(unmanaged_fields(detail));
+    if let Some(running) = running.filter(|_| changes.is_empty()) {
+        let (running, desired) = (running.clone(), config);
+        return inputs.record(Record::Applied { running, desired });
+    }
+    require_last_write_shown(inputs)?;
+    if Gate::of(inputs) == Gate::Paused {
+        inputs.record(Record::OutOfStep)?;
+        if running.is_some_and(Config::has_backends) {
+            inputs.record(Record::Published(balancer.clone()))?;
+        }
+        let message = format!("waiting to change {}", join(&changes));
+        return stop(Outcome::rest(Reason::Paused, message));
+    }
+    wait_for_turn(inputs, balancer, timing)?;
+    let why = if digests_agree(inputs) {
+        UpdateReason::RepairDrift
+    } else {
+        UpdateReason::Follow
+    };
+    configure(inputs, balancer, config, changes, why)
+}
+
+/// Whether the cloud was last seen to run what is desired now. A listener that keeps its backends
+/// can lose their port with no change of the digest.
+fn digests_agree(inputs: &Inputs) -> bool {
+    let applied = inputs.status.progress.applied.as_ref();
+    applied.is_some_and(|applied| applied.desired == inputs.desired.digest)
+        && !inputs.desired.may_point_at_released_port(inputs.status)
+}
+
+fn wait_for_turn(inputs: &Inputs, balancer: &Balancer, timing: Timing) -> Flow {
+    match timing {
+        Timing::AtOnce => Continue(()),
+        // One that failed after it had an address may be waiting for just this change.
+        Timing::WhenIdle if inputs.has_address() => wait::while_busy(inputs, balancer),
+        Timing::WhenIdle => wait::until_active(inputs, balancer),
+    }
+}
+
+/// Sending the same again at once would only spend requests.
+pub fn require_last_write_shown(inputs: &Inputs) -> Flow {
+    let not_shown = &inputs.observed.not_shown;
+    if not_shown.is_empty() {
+        return Continue(());
+    }
+    let message = format!(
+        "the cloud accepted a change, and does not show it: {}",
+        join(not_shown)
+    );
+    stop(Outcome::new(Requeue::Backoff, Reason::CloudError, message))
+}
+
+pub fn configure(
+    inputs: &Inputs,
+    balancer: &Arc<Balancer>,
+    config: Config,
+    changes: Vec<Change>,
+    why: UpdateReason,
+) -> Flow {
+    let desired = inputs.desired;
+    let mark = balancer.mark().cloned().unwrap_or_else(|| desired.mark());
+    write(Write::Configure {
+        balancer: balancer.clone(),
+        data: inputs.provider_data(balancer),
+        order: desired.order(mark, config),
+        changes,
+        why,
+    })
+}

@@ -1,0 +1,51 @@
+//! Waiting for the cloud. It is blamed only on a fresh look.
+
+use std::ops::ControlFlow::Continue;
+
+use crate::{
+    api::conditions::Reason,
+    model::{Balancer, State},
+    plan::balancer::{
+        Outcome, Requeue,
+        inputs::Inputs,
+        step::{Flow, stop},
+    },
+};
+
+pub fn until_active(inputs: &Inputs, balancer: &Balancer) -> Flow {
+    let (requeue, reason, state) = match &balancer.state {
+        State::Active => return Continue(()),
+        State::Busy(state) => (Requeue::Poll, inputs.working_reason(), state),
+        State::Failed(state) => (Requeue::Backoff, Reason::CloudFailed, state),
+    };
+    inputs.observed.require_fresh_entry(&balancer.id)?;
+    let message = format!("the cloud reports balancer {} as {state}", balancer.id);
+    stop(Outcome::new(requeue, reason, message))
+}
+
+/// A balancer that has failed will not become active by waiting.
+pub fn while_busy(inputs: &Inputs, balancer: &Balancer) -> Flow {
+    match balancer.state {
+        State::Failed(_) => Continue(()),
+        _ => until_active(inputs, balancer),
+    }
+}
+
+pub fn for_address(inputs: &Inputs, balancer: &Balancer) -> Flow {
+    if !balancer.addresses.is_empty() {
+        return Continue(());
+    }
+    let message = format!("balancer {} has no address", balancer.id);
+    poll(inputs, balancer, message)
+}
+
+pub fn for_deletion(inputs: &Inputs, balancer: &Balancer) -> Flow {
+    let message = format!("the cloud is deleting balancer {}", balancer.id);
+    poll(inputs, balancer, message)
+}
+
+fn poll(inputs: &Inputs, balancer: &Balancer, message: String) -> Flow {
+    inputs.observed.require_fresh_entry(&balancer.id)?;
+    let reason = inputs.working_reason();
+    stop(Outcome::new(Requeue::Poll, reason, message))
+}

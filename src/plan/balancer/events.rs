@@ -1,0 +1,88 @@
+//! The events that a round gives.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+
+use super::{Goal, MarkReason, UpdateReason, Write, inputs::Inputs, record::Record};
+use crate::{
+    api::{
+        conditions::{DEGRADED, Reason, STALLED},
+        events::Event,
+        status::Status,
+    },
+    plan::{diff::join, notice::Notice},
+};
+
+/// These are part of ordinary work, or were asked for.
+const QUIET: [Reason; 6] = [
+    Reason::UpToDate,
+    Reason::Provisioning,
+    Reason::Updating,
+    Reason::Deleting,
+    Reason::Paused,
+    Reason::WaitingForService,
+];
+
+/// The write may fail after the evidence has gone.
+pub fn before_write(write: &Write) -> Option<Notice> {
+    let Write::Configure {
+        why: UpdateReason::RepairDrift,
+        changes,
+        ..
+    } = write
+    else {
+        return None;
+    };
+    let changes = join(changes);
+    let message = format!("the balancer was changed outside Mooring, and is put back: {changes}");
+    Some(Notice::of(Event::Drifted, message))
+}
+
+pub fn after_write(write: &Write) -> Notice {
+    let event = match write {
+        Write::Create { .. } => Event::CreatingLoadBalancer,
+        Write::Configure { .. } if write.is_parking() => Event::ParkedLoadBalancer,
+        Write::Configure { .. } => Event::UpdatedLoadBalancer,
+        Write::Mark { why, .. } => match why {
+            MarkReason::Retain => Event::RetainedLoadBalancer,
+            MarkReason::EndHold | MarkReason::RestoreMark => Event::MarkedLoadBalancer,
+            _ => Event::AdoptedLoadBalancer,
+        },
+        Write::Delete { .. } => Event::DeletingLoadBalancer,
+    };
+    Notice::of(event, format!("the cloud accepted a request to {write}"))
+}
+
+/// Asked before the record is applied.
+pub fn of_record(inputs: &Inputs, record: &Record) -> Option<Notice> {
+    match record {
+        Record::Lost(id) if inputs.desired.goal == Goal::Serve && inputs.has_address() => {
+            let addresses = inputs.status.addresses.join(", ");
+            let message = format!(
+                "balancer {id} was deleted outside Mooring: {addresses} is lost, and the new one will have another address"
+            );
+            Some(Notice::of(Event::AddressChanged, message))
+        }
+        Record::Published(balancer) => {
+            let addresses: Vec<_> = balancer.addresses.iter().map(ToString::to_string).collect();
+            let (id, addresses) = (&balancer.id, addresses.join(", "));
+            let message = format!("balancer {id} serves at {addresses}");
+            Some(Notice::of(Event::EnsuredLoadBalancer, message))
+        }
+        _ => None,
+    }
+}
+
+/// Whatever goes wrong is also an event, once.
+pub fn of_conditions(before: &Status, conditions: &[Condition]) -> Vec<Notice> {
+    let is_bad = |new: &Condition| {
+        let bad_when_true = [DEGRADED, STALLED].contains(&new.type_.as_str());
+        let quiet = QUIET.iter().any(|it| it.to_string() == new.reason);
+        (new.status == "True") == bad_when_true && !quiet
+    };
+    let is_news = |new: &Condition| {
+        let old = before.condition(&new.type_);
+        old.is_none_or(|old| (&old.reason, &old.message) != (&new.reason, &new.message))
+    };
+    let news = conditions.iter().filter(|it| is_bad(it) && is_news(it));
+    news.map(Notice::of_condition).collect()
+}

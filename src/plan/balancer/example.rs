@@ -1,0 +1,345 @@
+//! For tests: a small cluster and a cloud, to be bent into the state that a case is about.
+
+use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{
+    Desired, Fact, Goal, Hints, Outcome, Planner, Read, Step, Write, inputs::Inputs,
+    observed::Observed, step::Decision,
+};
+use crate::{
+    api::{
+        names,
+        objects::{Key, L4Balancer, Service},
+        spec::DeletionPolicy,
+        status::Status,
+    },
+    model::{
+        AddressKind, Balancer, Capabilities, Detail, Identity, Mark, Owner, Protocol, State, Tuning,
+    },
+    plan::{
+        account::Account,
+        members::Members,
+        subject::Subject,
+        world::{Policy, World},
+    },
+    providers,
+};
+
+pub const ADDRESS: &str = "203.0.113.1";
+pub const FORMER_NAME: &str = "former-ccm-web";
+
+const NO_TUNING: Tuning = Tuning {
+    algorithm: None,
+    connection_limit: None,
+    client_timeout: None,
+    server_timeout: None,
+    check_interval: None,
+    check_timeout: None,
+    healthy_threshold: None,
+    unhealthy_threshold: None,
+};
+
+static CAPABILITIES: Capabilities = Capabilities {
+    name: "example",
+    protocols: &[Protocol::Tcp, Protocol::Udp],
+    algorithms: &[],
+    defaults: NO_TUNING,
+    maximums: NO_TUNING,
+    http_health_checks: false,
+    dedicated_clusters: false,
+    locations: false,
+    backend_addresses: &[AddressKind::InternalIP],
+    former_name: Some(|_, _| FORMER_NAME.into()),
+    inspection_period: Duration::ZERO,
+};
+
+/// The objects are JSON, as a user would write them. `Null` stands for one that does not exist.
+#[derive(Clone)]
+pub struct Example {
+    pub policy: Policy,
+    pub service: Value,
+    /// The L4Balancer `web`, with `status` as its status.
+    pub object: Value,
+    pub status: Status,
+    /// Other Services and L4Balancers of the namespace.
+    pub others: Vec<Value>,
+    pub nodes: Vec<Value>,
+    pub cloud: Vec<Detail>,
+    pub account: Account,
+    pub hints: Hints,
+}
+
+/// A name, what to change in an example, and the result that this must have.
+pub type Case<T> = (&'static str, fn(&mut Example), T);
+
+/// Runs each case on a copy of `base`, and reports all that fail.
+pub fn check<T: std::fmt::Debug, R: PartialEq<T> + std::fmt::Debug>(
+    base: &Example,
+    stage: impl Fn(&mut Example) -> R,
+    cases: &[Case<T>],
+) {
+    let failure = |(name, change, expected): &Case<T>| {
+        let mut example = base.clone();
+        change(&mut example);
+        let result = stage(&mut example);
+        (result != *expected).then(|| format!("{name}: {result:?}, not {expected:?}"))
+    };
+    let failures: Vec<_> = cases.iter().filter_map(failure).collect();
+    assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+}
+
+pub fn node(number: u8) -> Value {
+    json!({
+        "metadata": {"name": format!("node-{number}")},
+        "status": {"addresses": [{"type": "InternalIP", "address": format!("10.0.0.{number}")}]},
+    })
+}
+
+pub fn mark(cluster: &str, name: &str) -> Owner {
+    let [cluster, namespace, name] = [cluster, "shop", name].map(String::from);
+    Owner::Marked(Mark {
+        identity: Identity {
+            cluster,
+            namespace,
+            name,
+        },
+        retained: false,
+        hold: None,
+    })
+}
+
+impl Example {
+    /// The Service `shop/web` of cluster `ours`, its new mirror, two nodes and an empty account.
+    pub fn new() -> Self {
+        Self {
+            policy: Policy {
+                capabilities: &CAPABILITIES,
+                annotations: providers::annotations(),
+                cluster: "ours".into(),
+                cluster_name: "kubernetes".into(),
+                inherit_from: Some("former".into()),
+                class: None,
+                trusted_namespaces: Vec::new(),
+                deletion_policy: DeletionPolicy::Delete,
+            },
+            service: json!({
+                "metadata": {"namespace": "shop", "name": "web", "finalizers": [names::UPSTREAM_FINALIZER]},
+                "spec": {"type": "LoadBalancer", "ports": [{"port": 80, "nodePort": 30080}]},
+            }),
+            object: json!({
+                "metadata": {
+                    "namespace": "shop", "name": "web",
+                    "labels": {names::MIRROR_LABEL: "web"}, "finalizers": [names::FINALIZER],
+                },
+                "spec": {"listeners": [{"port": 80, "protocol": "TCP", "service": {"name": "web", "port": 80}}]},
+            }),
+            status: Status::default(),
+            others: Vec::new(),
+            nodes: vec![node(1), node(2)],
+            cloud: Vec::new(),
+            account: Account::Proven,
+            hints: Hints::default(),
+        }
+    }
+
+    /// The same, once balancer `lb-1` serves it.
+    pub fn serving() -> Self {
+        let mut example = Self::new();
+        example.settle();
+        example
+    }
+
+    pub fn annotate(&mut self, name: &str, value: &str) {
+        self.service["metadata"]["annotations"][format!("mooring.dev/{name}")] = value.into();
+    }
+
+    /// Deletes the Service, and so the mirror.
+    pub fn delete(&mut self) {
+        self.service["metadata"]["deletionTimestamp"] = json!(Timestamp::UNIX_EPOCH);
+        self.delete_object();
+    }
+
+    pub fn delete_object(&mut self) {
+        self.object["metadata"]["deletionTimestamp"] = json!(Timestamp::UNIX_EPOCH);
+    }
+
+    pub fn release_node_port(&mut self) {
+        self.service["spec"]["ports"][0]["nodePort"] = 30999.into();
+    }
+
+    /// As after a restore from Git.
+    pub fn lose_status(&mut self) {
+        self.status = Status::default();
+    }
+
+    pub fn balancer(&mut self) -> &mut Balancer {
+        &mut self.cloud[0].balancer
+    }
+
+    pub fn mark(&mut self) -> &mut Mark {
+        match &mut self.balancer().owner {
+            Owner::Marked(mark) => mark,
+            other => panic!("the balancer is {other:?}"),
+        }
+    }
+
+    pub fn make_busy(&mut self) {
+        self.balancer().state = State::Busy("updating".into());
+    }
+
+    /// Adds `lb-2`, which has the same mark and another address.
+    pub fn add_twin(&mut self) {
+        let mut twin = self.cloud[0].clone();
+        twin.balancer.id = "lb-2".into();
+        twin.balancer.addresses = vec!["203.0.113.2".parse().unwrap()];
+        self.cloud.push(twin);
+    }
+
+    pub fn world(&self) -> World {
+        let mut world = World::default();
+        let mut object = self.object.clone();
+        if !object.is_null() {
+            object["status"] = json!(self.status);
+        }
+        for json in self.others.iter().chain([&self.service, &object]) {
+            if json["spec"]["listeners"].is_array() {
+                let balancer: L4Balancer = serde_json::from_value(json.clone()).unwrap();
+                (world.balancers).insert(balancer.metadata.key(), Arc::new(balancer));
+            } else if !json.is_null() {
+                let service: Service = serde_json::from_value(json.clone()).unwrap();
+                (world.services).insert(service.metadata.key(), Arc::new(service));
+            }
+        }
+        let node = |json: &Value| Arc::new(serde_json::from_value(json.clone()).unwrap());
+        let nodes: Vec<_> = self.nodes.iter().map(node).collect();
+        world.members = Arc::new(Members::of(nodes.iter(), CAPABILITIES.backend_addresses));
+        world
+    }
+
+    pub fn key() -> Key {
+        Key::new("shop", "web")
+    }
+
+    pub fn goal(&self) -> Option<Goal> {
+        let world = self.world();
+        Goal::of(
+            &self.policy,
+            &world,
+            &Subject::of(&world, &Self::key()),
+            false,
+        )
+    }
+
+    pub fn desired(&self) -> Desired {
+        let (world, goal) = (self.world(), self.goal().expect("a goal"));
+        let subject = Subject::of(&world, &Self::key());
+        Desired::of(&self.policy, &world, &subject, goal, &self.status)
+    }
+
+    pub fn planner(&self) -> Planner {
+        let (status, now) = (self.status.clone(), Timestamp::UNIX_EPOCH);
+        Planner::new(self.desired(), status, self.hints, now)
+    }
+
+    /// Asks one stage, and answers the reads that it needs. Any other break is the error.
+    pub fn ask<T>(
+        &self,
+        stage: impl Fn(&Inputs) -> ControlFlow<Decision, T>,
+    ) -> Result<T, Decision> {
+        let (desired, mut observed) = (self.desired(), Observed::default());
+        loop {
+            match stage(&Inputs {
+                desired: &desired,
+                observed: &observed,
+                status: &self.status,
+                hints: &self.hints,
+            }) {
+                ControlFlow::Continue(value) => return Ok(value),
+                ControlFlow::Break(Decision::Step(Step::Read(read))) => {
+                    observed.learn(self.answer(&read));
+                }
+                ControlFlow::Break(other) => return Err(other),
+            }
+        }
+    }
+
+    /// The first step that is not a read.
+    pub fn advance(&self, planner: &mut Planner) -> Result<Write, Outcome> {
+        loop {
+            match planner.next() {
+                Step::Read(read) => planner.learn(self.answer(&read)),
+                Step::Write(write) => return Ok(*write),
+                Step::Stop(outcome) => return Err(outcome),
+            }
+        }
+    }
+
+    /// A whole round, on a cloud that does all that it is asked at once.
+    pub fn settle(&mut self) -> (Vec<Write>, Outcome) {
+        let (mut planner, mut writes) = (self.planner(), Vec::new());
+        loop {
+            match self.advance(&mut planner) {
+                Ok(write) => {
+                    planner.wrote(&write, self.carry_out(&write));
+                    writes.push(write);
+                }
+                Err(outcome) => {
+                    self.status = planner.status_at(&outcome, 1);
+                    return (writes, outcome);
+                }
+            }
+        }
+    }
+
+    fn carry_out(&mut self, write: &Write) -> Fact {
+        let mut reply = write.expected();
+        match &mut reply {
+            Fact::Detail(detail) => {
+                if write.balancer().is_none() {
+                    detail.balancer.id = "lb-1".into();
+                    detail.balancer.addresses = vec![ADDRESS.parse().unwrap()];
+                }
+                let listeners = detail.config.iter().flat_map(|it| &it.listeners);
+                let backends = listeners.flat_map(|it| &it.backends);
+                detail.health = BTreeMap::from_iter(backends.map(|it| (it.socket(), true)));
+                self.cloud.retain(|it| it.balancer.id != detail.balancer.id);
+                self.cloud.insert(0, detail.clone());
+            }
+            Fact::Entry { id, balancer } => self.cloud.retain_mut(|it| match balancer {
+                _ if it.balancer.id != *id => true,
+                Some(marked) => {
+                    it.balancer = marked.clone();
+                    true
+                }
+                None => false,
+            }),
+            other => panic!("{other:?} answers no write"),
+        }
+        reply
+    }
+
+    pub fn answer(&self, read: &Read) -> Fact {
+        let inventory = self.cloud.iter().map(|it| it.balancer.clone()).collect();
+        let find = |id: &str| self.cloud.iter().find(|it| it.balancer.id == id).cloned();
+        match read {
+            Read::AnyList => Fact::List {
+                inventory,
+                fresh: false,
+            },
+            Read::FreshList => Fact::List {
+                inventory,
+                fresh: true,
+            },
+            Read::ListBegunNow => Fact::ListBegunNow(inventory),
+            Read::Account => Fact::Account(self.account),
+            Read::FreshEntry(id) | Read::Confirm(id) => Fact::Entry {
+                id: id.clone(),
+                balancer: find(id).map(|it| it.balancer),
+            },
+            Read::Detail { balancer, .. } => Fact::Detail(find(&balancer.id).unwrap()),
+        }
+    }
+}

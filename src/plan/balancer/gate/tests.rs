@@ -1,0 +1,58 @@
+use std::sync::Arc;
+
+use super::*;
+use crate::plan::balancer::{
+    DeleteReason, MarkReason, Step, UpdateReason,
+    example::{Example, check},
+    step::Decision,
+};
+
+/// Which of the five kinds of write pass.
+fn admitted(example: &mut Example) -> String {
+    let (desired, balancer) = (example.desired(), Arc::new(example.balancer().clone()));
+    let order = desired.order(desired.mark(), desired.config(None).unwrap());
+    let configure = |why| Write::Configure {
+        balancer: balancer.clone(),
+        data: Default::default(),
+        order: order.clone(),
+        changes: Vec::new(),
+        why,
+    };
+    let mark = Write::Mark {
+        balancer: balancer.clone(),
+        mark: desired.mark(),
+        why: MarkReason::Regain,
+    };
+    let delete = Write::Delete {
+        balancer: balancer.clone(),
+        why: DeleteReason::Twin,
+    };
+    let order = order.clone();
+    let writes = [
+        ("create", Write::Create { order }),
+        ("update", configure(UpdateReason::Follow)),
+        ("park", configure(UpdateReason::Park)),
+        ("mark", mark),
+        ("delete", delete),
+    ];
+    let passes = |write| match example.ask(|inputs| admit(inputs, write)) {
+        Ok(()) => true,
+        Err(Decision::Step(Step::Stop(_))) => false,
+        Err(other) => panic!("{other:?}"),
+    };
+    let passed = writes.iter().filter(|(_, write)| passes(write));
+    passed.map(|(name, _)| *name).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+#[rustfmt::skip]
+fn which_writes_go_out() {
+    check(&Example::serving(), admitted, &[
+        ("open", |_| {}, "create update park mark delete"),
+        ("after a failure", |it| it.hints.failed = true, "create update park mark delete"),
+        ("paused", |it| it.annotate("paused", "true"), "park"),
+        ("slowed", |it| it.hints.slowed = true, "park mark delete"),
+        ("on old reads", |it| it.hints.old_reads = true, "create update park mark"),
+        ("while nodes change", |it| it.hints.nodes_settling = true, "update park mark delete"),
+    ]);
+}

@@ -1,0 +1,85 @@
+//! Whether the cluster wants a balancer served or ended.
+
+use crate::{
+    api::{names, spec::DeletionPolicy},
+    plan::{
+        service::{self, Stance},
+        subject::Subject,
+        world::{Policy, World},
+    },
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Goal {
+    Serve,
+    /// A mirror ahead of its Service, as in a restore.
+    AwaitService,
+    Delete,
+    Retain,
+    /// The deletion waits for a person, for this reason.
+    Blocked(String),
+    /// Only the mirror goes. Its Service still wants the balancer, and gets a new mirror.
+    Orphan,
+    /// Only the object goes, with no look at the cloud: the CRD is going, or it never had a balancer.
+    OrphanAtOnce,
+}
+
+impl Goal {
+    /// `None` if there is nothing to do, or the next move is the service controller's. A goal that
+    /// ends the balancer counts only if the Service and the CRD were just read live.
+    pub fn of(
+        policy: &Policy,
+        world: &World,
+        subject: &Subject,
+        crd_is_going: bool,
+    ) -> Option<Self> {
+        let service = subject.service.as_deref();
+        let stance = service.map(|service| Stance::of(policy, world, service));
+        let wanted = stance.is_some_and(Stance::keeps_its_balancer);
+        let Some(object) = &subject.object else {
+            let owed = service.is_some_and(|it| service::has_our_finalizer(policy, world, it));
+            return (owed && !wanted).then(|| Self::ending(policy, world, subject));
+        };
+        let unclaimed = object.is_mirror() && service.is_none() && !object.status.has_record();
+        if !object.metadata.is_deleting() {
+            return match (subject.is_declared() || wanted, unclaimed) {
+                (true, _) => Some(Self::Serve),
+                (false, true) => Some(Self::AwaitService),
+                (false, false) => None,
+            };
+        }
+        if !object.metadata.has_finalizer(names::FINALIZER) {
+            None
+        } else if crd_is_going || unclaimed {
+            Some(Self::OrphanAtOnce)
+        } else if wanted {
+            Some(Self::Orphan)
+        } else {
+            Some(Self::ending(policy, world, subject))
+        }
+    }
+
+    fn ending(policy: &Policy, world: &World, subject: &Subject) -> Self {
+        let resolved = subject.resolve(policy);
+        let mut safeguards = ["paused", "deletionPolicy", "spec"].iter();
+        if let Some(problem) = safeguards.find_map(|field| resolved.unreadable(field)) {
+            return Self::Blocked(problem.message.clone());
+        }
+        if resolved.settings.paused == Some(true) {
+            return Self::Blocked("the balancer is paused".into());
+        }
+        // A declared balancer that takes over the Service and names an ID is after this address.
+        let heir = (subject.service.as_ref()).and_then(|it| service::shared_balancer(world, it));
+        let awaited = heir.is_some_and(|heir| {
+            let wanted = Subject::of(world, &heir.metadata.key()).resolve(policy);
+            wanted.settings.adopt_id.is_some() && wanted.settings.adopt_id != heir.status.id
+        });
+        match (resolved.settings.deletion_policy).unwrap_or(policy.deletion_policy) {
+            DeletionPolicy::Delete if !awaited => Self::Delete,
+            DeletionPolicy::Delete | DeletionPolicy::Retain => Self::Retain,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

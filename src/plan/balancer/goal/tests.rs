@@ -1,0 +1,53 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::plan::balancer::example::{Example, check};
+
+fn goal(example: &mut Example) -> String {
+    match example.goal() {
+        Some(Goal::Blocked(_)) => "Blocked".into(),
+        Some(goal) => format!("{goal:?}"),
+        None => "none".into(),
+    }
+}
+
+#[test]
+#[rustfmt::skip]
+fn of_a_mirror() {
+    check(&Example::serving(), goal, &[
+        ("its Service wants a balancer", |_| {}, "Serve"),
+        ("it is deleted by itself", Example::delete_object, "Orphan"),
+        ("it is ahead of its Service", |it| { it.service = Value::Null; it.lose_status() }, "AwaitService"),
+        ("and is deleted", |it| { it.service = Value::Null; it.lose_status(); it.delete_object() }, "OrphanAtOnce"),
+        ("its Service goes first", |it| it.service["spec"]["type"] = "ClusterIP".into(), "none"),
+        ("the class flag has changed", |it| it.policy.class = Some("other".into()), "Serve"),
+        ("its Service names a missing balancer", |it| it.annotate("balancer", "typo"), "Serve"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn of_a_deletion() {
+    let mut base = Example::serving();
+    base.delete();
+    check(&base, goal, &[
+        ("by default", |_| {}, "Delete"),
+        ("with no mirror", |it| it.object = Value::Null, "Delete"),
+        ("with no finalizer", |it| it.object["metadata"]["finalizers"] = json!([]), "none"),
+        ("under Retain", |it| it.annotate("deletion-policy", " retain"), "Retain"),
+        ("under the flag's Retain", |it| it.policy.deletion_policy = DeletionPolicy::Retain, "Retain"),
+        ("under an unreadable policy", |it| it.annotate("deletion-policy", "keep"), "Blocked"),
+        ("paused", |it| it.annotate("paused", "true"), "Blocked"),
+        ("under an unreadable pause", |it| it.annotate("paused", "for now"), "Blocked"),
+    ]);
+}
+
+#[test]
+fn no_balancer_goes_with_the_crd() {
+    let mut example = Example::serving();
+    example.delete();
+    let world = example.world();
+    let subject = Subject::of(&world, &Example::key());
+    let goal = Goal::of(&example.policy, &world, &subject, true);
+    assert_eq!(goal, Some(Goal::OrphanAtOnce));
+}

@@ -1,0 +1,95 @@
+//! All that a stage may look at, and the questions that several stages ask of it.
+
+use std::{
+    ops::ControlFlow::{Break, Continue},
+    sync::Arc,
+};
+
+use super::{
+    Desired, Goal, Hints, Read,
+    observed::Observed,
+    record::Record,
+    step::{Decision, Flow, read},
+};
+use crate::{
+    api::{conditions::Reason, status::Status},
+    model::{Balancer, Detail, ProviderData},
+};
+
+pub struct Inputs<'a> {
+    pub desired: &'a Desired,
+    pub observed: &'a Observed,
+    pub status: &'a Status,
+    pub hints: &'a Hints,
+}
+
+impl Inputs<'_> {
+    /// Goes on once the status says this.
+    pub fn record(&self, record: Record) -> Flow {
+        let mut after = self.status.clone();
+        record.apply(&mut after, self.desired, self.observed);
+        if after == *self.status {
+            Continue(())
+        } else {
+            Break(Decision::Record(Box::new(record)))
+        }
+    }
+
+    pub fn detail(&self, balancer: &Arc<Balancer>) -> Flow<&Detail> {
+        match self.observed.detail(&balancer.id) {
+            Some(detail) => Continue(detail),
+            None => read(Read::Detail {
+                balancer: balancer.clone(),
+                data: self.provider_data(balancer),
+            }),
+        }
+    }
+
+    pub fn provider_data(&self, balancer: &Balancer) -> ProviderData {
+        let recorded = self.status.id.as_ref() == Some(&balancer.id);
+        let stored = self.status.provider_state.clone().filter(|_| recorded);
+        ProviderData {
+            state: stored.or_else(|| self.observed.provider_state(&balancer.id)),
+            annotations: self.desired.provider_annotations.clone(),
+        }
+    }
+
+    /// The balancer whose ID is in the status, if the list has it.
+    pub fn recorded_balancer(&self) -> Option<Arc<Balancer>> {
+        self.observed.entry(self.status.id.as_ref()?)
+    }
+
+    /// The balancers that carry this object's mark and are not being deleted.
+    pub fn marked(&self) -> impl Iterator<Item = &Arc<Balancer>> {
+        let entries = self.observed.entries();
+        entries.filter(|balancer| self.desired.owns(balancer) && !self.is_deleting(balancer))
+    }
+
+    pub fn is_deleting(&self, balancer: &Balancer) -> bool {
+        self.status.progress.deleting.contains(&balancer.id)
+    }
+
+    /// Whether this object has published an address.
+    pub fn has_address(&self) -> bool {
+        !self.status.addresses.is_empty()
+    }
+
+    /// Whether this balancer's address is, or ever was as far as can be told, in a status.
+    pub fn was_published(&self, balancer: &Balancer) -> bool {
+        let on_service = self.desired.service.iter().flat_map(|it| &it.addresses);
+        let shown = self.status.addresses.iter().chain(on_service);
+        let mut shown = shown.filter_map(|address| address.parse().ok());
+        shown.any(|address| balancer.addresses.contains(&address))
+            || self.status.progress.replaced.contains(&balancer.id)
+            || balancer.is_retained()
+    }
+
+    /// The reason to give while all goes well and the work is not done.
+    pub fn working_reason(&self) -> Reason {
+        match self.desired.goal {
+            Goal::Serve if self.has_address() => Reason::Updating,
+            Goal::Serve => Reason::Provisioning,
+            _ => Reason::Deleting,
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! What one round leaves for the next, and when that is due. Losing it costs time, and never safety.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Goal, Need, Outcome, Requeue, Write};
+use crate::{
+    api::{conditions::Reason, status::Status},
+    model::{Detail, Priority, error::Error},
+};
+
+/// How long a balancer must stay out of the list before it counts as not there.
+const SEARCH_TIME: Duration = Duration::from_secs(60);
+const LONGEST_POLL_PERIOD: Duration = Duration::from_secs(60);
+/// On a metered cloud, each balancer has this many writes in hand, and earns one more each period.
+const WRITE_BURST: u32 = 12;
+const WRITE_PERIOD: Duration = Duration::from_secs(120);
+/// With requests coming back one at a time, new reads before each try would use them all.
+const READ_AGE_WHEN_STARVED: Duration = Duration::from_secs(300);
+
+/// What a round is told of earlier ones.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hints {
+    /// Look at what is running, even if the digests say that all is well.
+    pub check_drift: bool,
+    /// The balancer has been looked for in vain for a minute.
+    pub searched: bool,
+    /// The last round failed.
+    pub failed: bool,
+    pub failed_write: Option<FailedWrite>,
+    /// The cloud has rejected a parking, and has accepted no write since.
+    pub parking_rejected: bool,
+    /// The balancer has used up its share of writes.
+    pub slowed: bool,
+    /// A throttled write kept its reads, so "fresh" means up to five minutes old.
+    pub old_reads: bool,
+    /// Node changes are being gathered, and this balancer has not waited for such a batch yet.
+    pub nodes_settling: bool,
+}
+
+/// The two writes that take turns with another when they fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailedWrite {
+    Delete,
+    Parking,
+}
+
+/// The clock, and how fast the cloud may be asked.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    pub now: Instant,
+    pub metered: bool,
+    pub poll_period: Duration,
+    /// When the latest list of balancers was begun.
+    pub listed: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NextRound {
+    OnChange,
+    At(Instant),
+    AfterBackoff,
+}
+
+#[derive(Clone, Default)]
+pub struct Memory {
+    pub check_drift: bool,
+    /// Its health is unknown, or its last check failed.
+    pub suspect: bool,
+    /// The fingerprint of what the running round is asked for.
+    asked: String,
+    /// The same, of the last round that had its turn.
+    served: String,
+    /// The last round ended at a write that waits for a person.
+    paused: bool,
+    failed: bool,
+    failed_write: Option<FailedWrite>,
+    parking_rejected: bool,
+    waited_for_nodes: bool,
+    /// When a write was throttled, and what had been read for it.
+    kept_reads: Option<(Instant, Vec<Detail>)>,
+    waiting_since: Option<Instant>,
+    absent_since: Option<Instant>,
+    /// When its ration of writes is whole again.
+    rested_at: Option<Instant>,
+}
+
+impl Memory {
+    /// `None` if a round would only spend a request to learn that it is still paused.
+    pub fn begin(
+        &mut self,
+        goal: &Goal,
+        fingerprint: String,
+        nodes_changing: bool,
+        pace: Pace,
+    ) -> Option<(Hints, Need)> {
+        self.asked = fingerprint;
+        if *goal != Goal::Serve {
+            self.kept_reads = None;
+        }
+        if self.paused && self.served == self.asked && !self.check_drift {
+            return None;
+        }
+        self.paused = false;
+        let hints = Hints {
+            check_drift: self.check_drift,
+            searched: (self.absent_since).is_some_and(|since| pace.now - since >= SEARCH_TIME),
+            failed: self.failed,
+            failed_write: self.failed_write.take(),
+            parking_rejected: self.parking_rejected,
+            slowed: self.next_write().is_some_and(|at| at > pace.now),
+            old_reads: self.kept_reads.is_some(),
+            nodes_settling: nodes_changing && !self.waited_for_nodes,
+        };
+        let max_age = match self.kept_reads {
+            Some(_) => READ_AGE_WHEN_STARVED,
+            None => pace.poll_period,
+        };
+        let priority = self.priority();
+        Some((hints, Need { priority, max_age }))
+    }
+
+    fn priority(&self) -> Priority {
+        if self.served != self.asked {
+            Priority::Change
+        } else if self.waiting_since.is_some() {
+            Priority::Poll
+        } else if self.check_drift {
+            Priority::Sweep
+        } else {
+            Priority::Change
+        }
+    }
+
+    fn next_write(&self) -> Option<Instant> {
+        self.rested_at?
+            .checked_sub(WRITE_PERIOD * (WRITE_BURST - 1))
+    }
+
+    pub fn kept_reads(&self, now: Instant) -> Vec<Detail> {
+        match &self.kept_reads {
+            Some((at, details)) if now - *at < READ_AGE_WHEN_STARVED => details.clone(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// `reads` gives what was read for the write.
+    pub fn note_write(
+        &mut self,
+        write: &Write,
+        error: Option<&Error>,
+        reads: impl FnOnce() -> Vec<Detail>,
+        pace: Pace,
+    ) {
+        let now = pace.now;
+        if let Some(Error::Throttled { .. }) = error {
+            self.kept_reads = (!write.changes_ownership()).then(|| (now, reads()));
+            return;
+        }
+        self.failed_write = match write {
+            _ if error.is_none() => None,
+            Write::Delete { .. } => Some(FailedWrite::Delete),
+            _ => write.is_parking().then_some(FailedWrite::Parking),
+        };
+        match error {
+            None => self.parking_rejected = false,
+            Some(Error::Rejected(_)) => self.parking_rejected |= write.is_parking(),
+            Some(_) => {}
+        }
+        self.kept_reads = None;
+        self.absent_since = None;
+        self.waiting_since = Some(now);
+        if write.is_rationed() && pace.metered {
+            self.rested_at = Some(self.rested_at.map_or(now, |at| at.max(now)) + WRITE_PERIOD);
+        }
+    }
+
+    /// `priority` is that of the round's last request.
+    pub fn end(
+        &mut self,
+        outcome: &Outcome,
+        status: &Status,
+        priority: Priority,
+        pace: Pace,
+    ) -> NextRound {
+        let now = pace.now;
+        self.suspect = status.backends.iter().any(|it| it.healthy.is_none());
+        match outcome.requeue {
+            // These have not had their turn, and come back as they are.
+            Requeue::Throttled(wait) if priority > Priority::Sweep => {
+                return NextRound::At(now + wait);
+            }
+            Requeue::Reread => {
+                self.kept_reads = None;
+                return NextRound::At(now);
+            }
+            _ => {}
+        }
+        self.served = std::mem::take(&mut self.asked);
+        self.kept_reads = None;
+        self.failed = outcome.requeue.is_failure();
+        self.waited_for_nodes |= outcome.requeue == Requeue::OnNodeBatch;
+        if outcome.requeue == Requeue::Search {
+            self.absent_since.get_or_insert(now);
+        } else if !self.failed {
+            self.absent_since = None;
+        }
+        match outcome.requeue {
+            // The sweep comes back by itself, within its share of the budget.
+            _ if self.failed && priority == Priority::Sweep && pace.metered => {
+                self.suspect = true;
+                NextRound::OnChange
+            }
+            Requeue::Backoff | Requeue::Throttled(_) => {
+                self.waiting_since.get_or_insert(now);
+                NextRound::AfterBackoff
+            }
+            Requeue::AwaitRation => {
+                self.served.clear();
+                let soonest = now + pace.poll_period;
+                NextRound::At(self.next_write().map_or(soonest, |at| at.max(soonest)))
+            }
+            Requeue::Poll | Requeue::Search | Requeue::Reread => self.next_poll(pace),
+            Requeue::OnChange | Requeue::OnNodeBatch | Requeue::Never => {
+                self.waiting_since = None;
+                self.check_drift = false;
+                NextRound::OnChange
+            }
+        }
+    }
+
+    /// The status that tells of this outcome has been stored.
+    pub fn stored(&mut self, outcome: &Outcome) {
+        self.paused = matches!(outcome.reason, Reason::Paused | Reason::DeletionHeld);
+    }
+
+    fn next_poll(&mut self, pace: Pace) -> NextRound {
+        let waited = pace.now - *self.waiting_since.get_or_insert(pace.now);
+        let period = (waited / 30).clamp(pace.poll_period, LONGEST_POLL_PERIOD);
+        // All who wait wake when the list they share has aged, so that the next one serves them all.
+        let shared = pace.listed.map(|begun| begun + period);
+        NextRound::At(
+            shared
+                .filter(|due| *due > pace.now)
+                .unwrap_or(pace.now + period),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,94 @@
+use super::*;
+use crate::plan::balancer::example::Example;
+
+const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+fn pace(now: Instant) -> Pace {
+    Pace {
+        now,
+        metered: true,
+        poll_period: seconds(3),
+        listed: None,
+    }
+}
+
+/// One round that ends so. Gives what it was told, and when the next is due.
+fn round(memory: &mut Memory, requeue: Requeue, now: Instant) -> (Hints, Need, NextRound) {
+    let begun = memory.begin(&Goal::Serve, "same".into(), false, pace(now));
+    let ((hints, need), status) = (begun.unwrap(), Status::default());
+    let outcome = Outcome::new(requeue, Reason::Updating, "");
+    let next = memory.end(&outcome, &status, need.priority, pace(now));
+    (hints, need, next)
+}
+
+#[test]
+fn each_outcome_sets_the_next_round() {
+    let now = Instant::now();
+    for (requeue, next) in [
+        (Requeue::OnChange, NextRound::OnChange),
+        (Requeue::Poll, NextRound::At(now + seconds(3))),
+        (Requeue::Search, NextRound::At(now + seconds(3))),
+        (Requeue::Reread, NextRound::At(now)),
+        (Requeue::Backoff, NextRound::AfterBackoff),
+        (
+            Requeue::Throttled(seconds(9)),
+            NextRound::At(now + seconds(9)),
+        ),
+    ] {
+        let result = round(&mut Memory::default(), requeue, now).2;
+        assert_eq!(result, next, "{requeue:?}");
+    }
+}
+
+#[test]
+fn a_search_counts_through_failures_and_starts_anew_once_the_balancer_shows() {
+    let began = Instant::now();
+    for (between, searched) in [(Requeue::Backoff, true), (Requeue::Poll, false)] {
+        let memory = &mut Memory::default();
+        round(memory, Requeue::Search, began);
+        assert!(!round(memory, between, began + seconds(59)).0.searched);
+        let hints = round(memory, Requeue::Search, began + seconds(60)).0;
+        assert_eq!(hints.searched, searched, "{between:?}");
+    }
+}
+
+#[test]
+fn a_change_goes_before_its_polls_and_those_before_a_sweep() {
+    let (memory, now) = (&mut Memory::default(), Instant::now());
+    assert_eq!(
+        round(memory, Requeue::Poll, now).1.priority,
+        Priority::Change
+    );
+    assert_eq!(
+        round(memory, Requeue::OnChange, now).1.priority,
+        Priority::Poll
+    );
+    memory.check_drift = true;
+    let (_, need, next) = round(memory, Requeue::Backoff, now);
+    assert_eq!(
+        (need.priority, next),
+        (Priority::Sweep, NextRound::OnChange)
+    );
+}
+
+#[test]
+fn a_burst_of_writes_is_followed_by_one_each_period() {
+    let (memory, now) = (&mut Memory::default(), Instant::now());
+    let (writes, _) = Example::new().settle();
+    for _ in 0..WRITE_BURST {
+        assert!(!round(memory, Requeue::OnChange, now).0.slowed);
+        memory.note_write(&writes[0], None, Vec::new, pace(now));
+    }
+    let (hints, _, next) = round(memory, Requeue::AwaitRation, now);
+    assert_eq!(
+        (hints.slowed, next),
+        (true, NextRound::At(now + WRITE_PERIOD))
+    );
+    assert!(
+        !round(memory, Requeue::OnChange, now + WRITE_PERIOD)
+            .0
+            .slowed
+    );
+}

@@ -1,0 +1,147 @@
+//! What this round knows of the cloud, and how fresh that is.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::ControlFlow::Continue,
+    sync::Arc,
+};
+
+use super::{
+    Fact, Read, Write,
+    step::{Flow, read},
+};
+use crate::{
+    api::status::Change,
+    model::{Balancer, Detail, Inventory},
+    plan::{account::Account, diff::Readback},
+};
+
+#[derive(Default)]
+pub struct Observed {
+    list: Option<Inventory>,
+    list_is_fresh: bool,
+    /// IDs whose entry, or whose absence, was just read by itself.
+    read_by_id: BTreeSet<String>,
+    details: BTreeMap<String, Detail>,
+    provider_states: BTreeMap<String, String>,
+    pub account: Option<Account>,
+    /// The list is newer than the verdict on the account.
+    pub listed_after_account: bool,
+    /// What the last write sent and the cloud does not show.
+    pub not_shown: Vec<Change>,
+    /// The recorded balancer went in this round, after an accepted delete.
+    pub saw_deletion: bool,
+    /// Nothing stood in the way of a write in this round.
+    pub reached_write: bool,
+}
+
+impl Observed {
+    pub fn learn(&mut self, fact: Fact) {
+        match fact {
+            Fact::List { inventory, fresh } => {
+                self.list = Some(inventory);
+                self.list_is_fresh = fresh;
+            }
+            Fact::ListBegunNow(inventory) => {
+                self.list = Some(inventory);
+                self.listed_after_account = true;
+                self.read_by_id.clear();
+            }
+            Fact::Entry { id, balancer } => {
+                self.set_entry(&id, balancer.as_ref());
+                self.read_by_id.insert(id);
+            }
+            Fact::Account(account) => self.account = Some(account),
+            Fact::ProviderState { id, state } => drop(self.provider_states.insert(id, state)),
+            Fact::Detail(detail) => {
+                self.set_entry(&detail.balancer.id, Some(&detail.balancer));
+                self.details.insert(detail.balancer.id.clone(), detail);
+            }
+            Fact::DeleteAccepted => {}
+        }
+    }
+
+    pub fn learn_reply(&mut self, write: &Write, reply: Fact) {
+        match (write, &reply) {
+            // A new balancer may come back before it is configured.
+            (Write::Create { order }, Fact::Detail(detail)) => {
+                self.read_by_id.insert(detail.balancer.id.clone());
+                if let Some(running) = &detail.config {
+                    self.not_shown = Readback::of(&order.config, Some(running)).missing;
+                }
+            }
+            (Write::Configure { order, .. }, Fact::Detail(detail)) => {
+                self.not_shown = Readback::of(&order.config, detail.config.as_ref()).missing;
+                self.not_shown.extend(unmanaged_fields(detail));
+            }
+            _ => {}
+        }
+        self.learn(reply);
+    }
+
+    fn set_entry(&mut self, id: &str, balancer: Option<&Balancer>) {
+        self.list.get_or_insert_default().set(id, balancer);
+    }
+
+    pub fn details(&self) -> Vec<Detail> {
+        self.details.values().cloned().collect()
+    }
+
+    pub fn recall(&mut self, details: Vec<Detail>) {
+        let by_id = |detail: Detail| (detail.balancer.id.clone(), detail);
+        self.details.extend(details.into_iter().map(by_id));
+    }
+
+    pub fn has_list(&self) -> bool {
+        self.list.is_some()
+    }
+
+    pub fn lists_cluster(&self, cluster: &str) -> bool {
+        self.list.iter().any(|list| list.lists_cluster(cluster))
+    }
+
+    pub fn entry(&self, id: &str) -> Option<Arc<Balancer>> {
+        self.list.as_ref()?.get(id)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Arc<Balancer>> {
+        self.list.iter().flat_map(Inventory::iter)
+    }
+
+    pub fn detail(&self, id: &str) -> Option<&Detail> {
+        self.details.get(id)
+    }
+
+    pub fn provider_state(&self, id: &str) -> Option<String> {
+        self.provider_states.get(id).cloned()
+    }
+
+    pub fn require_list(&self) -> Flow {
+        require(self.has_list(), || Read::AnyList)
+    }
+
+    pub fn require_fresh_list(&self) -> Flow {
+        require(self.list_is_fresh, || Read::FreshList)
+    }
+
+    pub fn require_fresh_entry(&self, id: &str) -> Flow {
+        let fresh = self.list_is_fresh || self.read_by_id.contains(id);
+        require(fresh, || Read::FreshEntry(id.into()))
+    }
+
+    pub fn require_read_by_id(&self, id: &str) -> Flow {
+        require(self.read_by_id.contains(id), || Read::Confirm(id.into()))
+    }
+}
+
+fn require(known: bool, needed: impl FnOnce() -> Read) -> Flow {
+    if known { Continue(()) } else { read(needed()) }
+}
+
+/// The removal of each thing on the balancer that no spec can ask for.
+pub fn unmanaged_fields(detail: &Detail) -> impl Iterator<Item = Change> {
+    detail.oddities.iter().map(|it| Change::removal_of(it))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,99 @@
+//! Which balancer in the cloud is this object's, if any.
+
+mod former_ccm;
+
+use std::{ops::ControlFlow::Continue, sync::Arc};
+
+use super::{MarkReason, inputs::Inputs, step::Flow};
+use crate::model::{Balancer, Owner};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// There is none, and none is under way.
+    Absent,
+    /// A create got no clear answer, and the list shows no balancer with the mark.
+    CreatePending,
+    /// It is provably meant for this object, and does not carry its mark yet.
+    Claimable(Arc<Balancer>, MarkReason),
+    /// It carries this object's mark.
+    Owned(Arc<Balancer>),
+    /// The balancer of this ID is on record, and not in the list.
+    Missing(String),
+    /// The balancer of this ID is on record, and carries another owner's mark.
+    Foreign(String),
+    /// The balancer on record was retained, and a neighbour adopted it before this object could.
+    Forfeited,
+    /// The cloud has accepted a delete, and still lists the balancer.
+    Deleting(Arc<Balancer>),
+    /// The cloud has accepted a delete of this ID, and lists it no more.
+    Deleted(String),
+}
+
+pub fn of(inputs: &Inputs) -> Flow<Phase> {
+    let (observed, progress) = (inputs.observed, &inputs.status.progress);
+    observed.require_list()?;
+    let mut deleting = progress.deleting.iter();
+    if let Some(id) = deleting.clone().find(|id| observed.entry(id).is_none()) {
+        return Continue(Phase::Deleted(id.clone()));
+    }
+    if let Some(phase) = by_recorded_id(inputs)? {
+        return Continue(phase);
+    }
+    if let Some(balancer) = keeper(inputs, inputs.marked()) {
+        return Continue(Phase::Owned(balancer));
+    }
+    if let Some(balancer) = deleting.find_map(|id| observed.entry(id)) {
+        return Continue(Phase::Deleting(balancer));
+    }
+    if progress.creating_since.is_some() {
+        return Continue(Phase::CreatePending);
+    }
+    let inherited = observed.entries().filter(|it| inputs.desired.inherits(it));
+    if let Some(balancer) = keeper(inputs, inherited) {
+        return Continue(Phase::Claimable(balancer, MarkReason::Inherit));
+    }
+    Continue(match former_ccm::balancer(inputs)? {
+        Some(balancer) => Phase::Claimable(balancer, MarkReason::TakeOver),
+        None => Phase::Absent,
+    })
+}
+
+fn by_recorded_id(inputs: &Inputs) -> Flow<Option<Phase>> {
+    let Inputs {
+        desired, status, ..
+    } = inputs;
+    let Some(id) = status.id.clone() else {
+        return Continue(None);
+    };
+    let phase = match inputs.observed.entry(&id) {
+        None if status.progress.owned_elsewhere => Phase::Foreign(id),
+        None => Phase::Missing(id),
+        Some(it) if inputs.is_deleting(&it) => Phase::Deleting(it),
+        Some(it) if desired.owns(&it) && inputs.has_address() => Phase::Owned(it),
+        // One that was never published may yet lose to a twin.
+        Some(it) if desired.owns(&it) => return Continue(None),
+        Some(it) if it.owner == Owner::Nobody => Phase::Claimable(it, MarkReason::RestoreMark),
+        Some(it) if desired.inherits(&it) => Phase::Claimable(it, MarkReason::Inherit),
+        Some(it) => {
+            inputs.observed.require_fresh_entry(&id)?;
+            if desired.shares_cluster_with(&it) && !inputs.has_address() {
+                Phase::Forfeited
+            } else {
+                Phase::Foreign(id)
+            }
+        }
+    };
+    Continue(Some(phase))
+}
+
+/// Of twins, the published one stays, or else the oldest.
+fn keeper<'a>(
+    inputs: &Inputs,
+    twins: impl Iterator<Item = &'a Arc<Balancer>>,
+) -> Option<Arc<Balancer>> {
+    let rank = |twin: &&Arc<Balancer>| (!inputs.was_published(twin), twin.created);
+    twins.min_by_key(rank).cloned()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,63 @@
+//! The balancer that the provider's former CCM made for this Service. A name alone proves nothing,
+//! since anyone can type one into an annotation, and anyone can choose a node port.
+
+use std::{collections::BTreeSet, ops::ControlFlow::Continue, sync::Arc};
+
+use crate::{
+    model::{Balancer, Config, Owner},
+    plan::balancer::{Desired, desired::BackendSource, inputs::Inputs, step::Flow},
+};
+
+pub fn balancer(inputs: &Inputs) -> Flow<Option<Arc<Balancer>>> {
+    let desired = inputs.desired;
+    let Some(service) = &desired.service else {
+        return Continue(None);
+    };
+    let Some(former_name) = &service.former_name else {
+        return Continue(None);
+    };
+    let derived = unowned(inputs, former_name);
+    let typed = unowned(inputs, &desired.name);
+    // The former CCM made a second balancer when the name annotation changed.
+    let mut both = derived.iter().chain(&typed);
+    if let Some(balancer) = both.find(|it| inputs.was_published(it)).or(derived.first()) {
+        return Continue(Some(balancer.clone()));
+    }
+    for balancer in typed {
+        let ages = service.created.zip(balancer.created);
+        if ages.is_some_and(|(service, balancer)| service <= balancer)
+            && let Some(running) = &inputs.detail(&balancer)?.config
+            && serves_our_nodes(desired, running)
+        {
+            return Continue(Some(balancer));
+        }
+    }
+    Continue(None)
+}
+
+/// Published ones first, then the oldest.
+fn unowned(inputs: &Inputs, name: &str) -> Vec<Arc<Balancer>> {
+    let named = inputs.observed.entries().filter(|balancer| {
+        balancer.owner == Owner::Nobody && balancer.name == name && !inputs.is_deleting(balancer)
+    });
+    let mut named: Vec<_> = named.cloned().collect();
+    named.sort_by_key(|balancer| (!inputs.was_published(balancer), balancer.created));
+    named
+}
+
+fn serves_our_nodes(desired: &Desired, running: &Config) -> bool {
+    let wanted = desired.served().filter_map(|wanted| match wanted.source {
+        BackendSource::Nodes { port } => Some((wanted.listener.key(), port)),
+        _ => None,
+    });
+    let mut found = BTreeSet::new();
+    for listener in &running.listeners {
+        for backend in &listener.backends {
+            if desired.members.node_at(backend.address).is_none() {
+                return false;
+            }
+            found.insert((listener.key(), backend.port));
+        }
+    }
+    !found.is_empty() && found == wanted.collect()
+}

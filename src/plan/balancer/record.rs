@@ -1,0 +1,254 @@
+//! What must survive a crash. Nothing else changes the status, its conditions aside.
+
+mod health;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::{
+    DeleteReason, Desired, Fact, Goal, Write,
+    desired::{DesiredListener, tuning},
+    observed::Observed,
+};
+use crate::{
+    api::{
+        spec::{Protocol, Settings},
+        status::{Applied, ListenerStatus, Progress, Status},
+    },
+    digest,
+    model::{Balancer, Config},
+    plan::diff::{self, Readback},
+};
+
+const REPLACED_KEPT: usize = 8;
+
+/// A conclusion of the planner's. Applied twice, it changes nothing more.
+#[derive(Debug)]
+pub enum Record {
+    /// This is the object's balancer.
+    Owned(Arc<Balancer>),
+    OwnedElsewhere,
+    /// A neighbour has it now, and this object never published it.
+    Forfeited,
+    /// It went after Mooring's delete.
+    Deleted(String),
+    /// It went with no delete of Mooring's.
+    Lost(String),
+    /// The create that got no answer made nothing.
+    CreateAbandoned,
+    /// What is running is as near to what is desired as the cloud allows.
+    Applied {
+        running: Config,
+        desired: Config,
+    },
+    /// What is running differs, and may not be changed now.
+    OutOfStep,
+    ReleasedPortsParked,
+    AllPortsParked,
+    /// The backends' health, if the balancer was inspected in this round.
+    Health,
+    /// Its addresses are shown to users.
+    Published(Arc<Balancer>),
+    /// The balancer serves this spec and these annotations.
+    InEffect,
+}
+
+impl Record {
+    pub fn apply(&self, status: &mut Status, desired: &Desired, observed: &Observed) {
+        let progress = &mut status.progress;
+        match self {
+            Self::Owned(balancer) => own(status, balancer, observed.provider_state(&balancer.id)),
+            Self::OwnedElsewhere => progress.owned_elsewhere = true,
+            Self::Forfeited => forget_balancer(status),
+            Self::Deleted(id) => {
+                progress.deleting.retain(|other| other != id);
+                if status.id.as_ref() == Some(id) {
+                    forget_balancer(status);
+                }
+            }
+            Self::Lost(id) => {
+                progress.replaced.retain(|other| other != id);
+                progress.replaced.insert(0, id.clone());
+                progress.replaced.truncate(REPLACED_KEPT);
+                forget_balancer(status);
+            }
+            Self::CreateAbandoned => progress.creating_since = None,
+            Self::Applied {
+                running,
+                desired: config,
+            } => {
+                progress.shortfalls = diff::settings(running, config);
+                applied(status, desired, running);
+            }
+            Self::OutOfStep => progress.applied = None,
+            Self::ReleasedPortsParked => progress.node_ports.retain(|it| desired.has_port(*it)),
+            Self::AllPortsParked => progress.node_ports.clear(),
+            Self::Health => {
+                if let Some(detail) = status.id.as_ref().and_then(|id| observed.detail(id)) {
+                    status.backends = Some(health::count(desired, detail));
+                }
+            }
+            Self::Published(balancer) if balancer.addresses.is_empty() => {}
+            Self::Published(balancer) => {
+                status.addresses = balancer.addresses.iter().map(ToString::to_string).collect();
+            }
+            Self::InEffect => in_effect(status, desired),
+        }
+    }
+}
+
+pub fn after_read(status: &mut Status, fact: &Fact) {
+    if let Fact::ProviderState { id, state } = fact
+        && status.id.as_ref() == Some(id)
+    {
+        status.provider_state = Some(state.clone());
+    }
+}
+
+/// The intent, so that a write with no answer leaves a trace.
+pub fn before_write(status: &mut Status, desired: &Desired, write: &Write, now: Timestamp) {
+    let progress = &mut status.progress;
+    if let Write::Create { order } | Write::Configure { order, .. } = write {
+        progress.applied = None;
+        if !write.is_parking() {
+            progress.in_effect.take_if(|it| *it != desired.edition);
+        }
+        let mut ports = desired.node_ports(&order.config);
+        ports.extend(&progress.node_ports);
+        progress.node_ports = ports.into_iter().collect();
+    }
+    if matches!(write, Write::Create { .. }) {
+        progress.creating_since = Some(Time(now));
+    }
+}
+
+pub fn after_write(status: &mut Status, write: &Write, reply: &Fact) {
+    match (write, reply) {
+        (Write::Create { order } | Write::Configure { order, .. }, Fact::Detail(detail)) => {
+            if matches!(write, Write::Create { .. }) {
+                own(status, &detail.balancer, None);
+            }
+            let readback = Readback::of(&order.config, detail.config.as_ref());
+            // With listeners missing, the reply is no evidence of what the cloud declines.
+            if readback.missing.is_empty() {
+                status.progress.shortfalls = readback.declined;
+            }
+        }
+        (Write::Delete { balancer, why }, _) => {
+            status.progress.deleting.push(balancer.id.clone());
+            status.progress.failed_starts += u16::from(*why == DeleteReason::FailedStart);
+        }
+        _ => {}
+    }
+}
+
+/// The cloud answered that it did nothing.
+pub fn after_refusal(status: &mut Status, write: &Write, applied_before: Option<Applied>) {
+    match write {
+        Write::Create { .. } => status.progress.creating_since = None,
+        Write::Configure { .. } => status.progress.applied = applied_before,
+        Write::Mark { .. } | Write::Delete { .. } => {}
+    }
+}
+
+/// What follows the spec at once, whatever the cloud does.
+pub fn summary(status: &mut Status, desired: &Desired, generation: i64) {
+    status.observed_generation = generation;
+    if desired.goal != Goal::Serve {
+        return;
+    }
+    let port = |wanted: &DesiredListener| match wanted.listener.key() {
+        (port, Protocol::Tcp) => port.to_string(),
+        (port, protocol) => format!("{port}/{protocol}"),
+    };
+    if let Some(listeners) = &desired.listeners {
+        status.ports = Some(listeners.iter().map(port).collect::<Vec<_>>().join(","));
+    }
+    if let Some(settings) = &mut status.settings {
+        settings.paused = desired.settings.paused;
+    }
+}
+
+fn own(status: &mut Status, balancer: &Balancer, provider_state: Option<String>) {
+    if status.id.as_ref() != Some(&balancer.id) {
+        // A create's intent names the ports that the new balancer points at.
+        let node_ports = std::mem::take(&mut status.progress.node_ports);
+        forget_balancer(status);
+        status.progress.node_ports = node_ports;
+        status.id = Some(balancer.id.clone());
+        status.provider_state = provider_state;
+    }
+    status.progress.creating_since = None;
+    status.progress.owned_elsewhere = false;
+    status.location = balancer.location.first().cloned();
+}
+
+fn forget_balancer(status: &mut Status) {
+    status.id = None;
+    status.location = None;
+    status.provider_state = None;
+    status.backends = None;
+    status.addresses.clear();
+    let old = std::mem::take(&mut status.progress);
+    status.progress = Progress {
+        deleting: old.deleting,
+        replaced: old.replaced,
+        failed_starts: old.failed_starts,
+        ..Progress::default()
+    };
+}
+
+fn applied(status: &mut Status, desired: &Desired, running: &Config) {
+    status.progress.applied = Some(Applied {
+        desired: desired.digest.clone(),
+        config: digest::of(running),
+    });
+    status.progress.node_ports = desired.node_ports(running).into_iter().collect();
+    let listener = |wanted: &DesiredListener| ListenerStatus {
+        port: wanted.listener.port,
+        protocol: wanted.listener.protocol,
+        proxy_protocol: (running.listener(wanted.listener.key()))
+            .is_some_and(|running| running.proxy_protocol),
+        error: wanted.error().map(Into::into),
+    };
+    if let Some(listeners) = &desired.listeners {
+        status.listeners = listeners.iter().map(listener).collect();
+    }
+    if desired.has_settings {
+        let last = status.settings.take();
+        let tuned = tuning::as_settings(&running.tuning);
+        status.settings = Some(Settings {
+            algorithm: tuned.algorithm,
+            connection_limit: tuned.connection_limit,
+            timeouts: tuned.timeouts,
+            health_check: tuned.health_check,
+            source_ranges: (running.source_ranges.iter().map(ToString::to_string)).collect(),
+            dedicated_cluster: running.dedicated_cluster.clone(),
+            cloud_name: Some(running.name.clone()),
+            ..last.unwrap_or_else(|| desired.settings.clone())
+        });
+    }
+}
+
+fn in_effect(status: &mut Status, desired: &Desired) {
+    if desired.refusal.is_none() {
+        status.progress.in_effect = Some(desired.edition.clone());
+    }
+    status.progress.failed_starts = 0;
+    // These take effect without the cloud.
+    let wanted = &desired.settings;
+    status.settings = status.settings.take().map(|in_cloud| Settings {
+        node_selector: wanted.node_selector.clone(),
+        max_nodes: wanted.max_nodes,
+        proxy_protocol: wanted.proxy_protocol,
+        hostname: wanted.hostname.clone(),
+        deletion_policy: wanted.deletion_policy,
+        location: status.location.clone(),
+        ..in_cloud
+    });
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,102 @@
+use super::*;
+use crate::{
+    api::conditions::Reason,
+    model::error::Error,
+    plan::balancer::{
+        Outcome, Read, Step,
+        example::{Example, check, node},
+    },
+};
+
+fn progress(status: &Status) -> String {
+    let progress = &status.progress;
+    let marks = [
+        ("creating", progress.creating_since.is_some()),
+        ("applied", progress.applied.is_some()),
+        ("in-effect", progress.in_effect.is_some()),
+    ];
+    let set = marks.iter().filter(|(_, set)| *set).map(|(name, _)| *name);
+    format!(
+        "{} {:?}",
+        set.collect::<Vec<_>>().join(" "),
+        progress.node_ports
+    )
+}
+
+/// What is stored once the round's first write has failed in this way.
+fn after(error: Error) -> impl Fn(&mut Example) -> String {
+    move |example| {
+        let mut planner = example.planner();
+        let write = example.advance(&mut planner).unwrap();
+        let outcome = planner.write_failed(&write, error.clone()).unwrap();
+        progress(&planner.status_at(&outcome, 1))
+    }
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_write_with_no_answer_leaves_its_intent() {
+    check(&Example::serving(), after(Error::Unknown("lost".into())), &[
+        ("a create", |it| *it = Example::new(), "creating [30080]"),
+        ("a new node", |it| it.nodes.push(node(3)), "in-effect [30080]"),
+        ("a new node port", Example::release_node_port, "in-effect [30080, 30999]"),
+        ("an edit", |it| it.annotate("proxy-protocol", "true"), " [30080]"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_refused_write_changed_nothing_in_the_cloud() {
+    check(&Example::serving(), after(Error::Rejected("no".into())), &[
+        ("a create", |it| *it = Example::new(), " [30080]"),
+        ("a new node", |it| it.nodes.push(node(3)), "applied in-effect [30080]"),
+    ]);
+}
+
+#[test]
+fn a_record_is_the_same_when_applied_twice() {
+    let mut example = Example::serving();
+    let (desired, balancer) = (example.desired(), Arc::new(example.balancer().clone()));
+    let config = desired.config(None).unwrap();
+    for record in [
+        Record::Owned(balancer.clone()),
+        Record::Deleted("lb-1".into()),
+        Record::Lost("lb-1".into()),
+        Record::Applied {
+            running: config.clone(),
+            desired: config,
+        },
+        Record::Published(balancer),
+        Record::InEffect,
+    ] {
+        for mut status in [Status::default(), example.status.clone()] {
+            record.apply(&mut status, &desired, &Observed::default());
+            let once = status.clone();
+            record.apply(&mut status, &desired, &Observed::default());
+            assert_eq!(status, once, "{record:?}");
+        }
+    }
+}
+
+#[test]
+fn a_providers_state_is_stored_and_given_back() {
+    let mut example = Example::serving();
+    example.hints.check_drift = true;
+    let mut planner = example.planner();
+    planner.learn(example.answer(&Read::AnyList));
+    let Step::Read(read) = planner.next() else {
+        panic!("no read")
+    };
+    assert_eq!(
+        planner.read_failed(&read, Error::NewState("s".into())),
+        None
+    );
+    let Step::Read(Read::Detail { data, .. }) = planner.next() else {
+        panic!("no second read")
+    };
+    let status = planner.status_at(&Outcome::rest(Reason::UpToDate, ""), 1);
+    assert_eq!(
+        [data.state, status.provider_state],
+        [Some("s".into()), Some("s".into())]
+    );
+}

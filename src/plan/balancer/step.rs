@@ -1,0 +1,165 @@
+//! What passes between the planner and whoever carries its plan out.
+
+use std::{
+    ops::ControlFlow::{self, Break},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{Write, record::Record};
+use crate::{
+    api::conditions::Reason,
+    model::{Balancer, Detail, Inventory, Priority, ProviderData, error::Error},
+    plan::account::Account,
+};
+
+#[derive(Debug)]
+pub enum Step {
+    Read(Read),
+    Write(Box<Write>),
+    Stop(Outcome),
+}
+
+#[derive(Debug)]
+pub enum Read {
+    /// Any age will do.
+    AnyList,
+    /// One that was begun a few seconds ago at most.
+    FreshList,
+    /// A fresh list will do too.
+    FreshEntry(String),
+    /// By its ID, since a list can skip an entry.
+    Confirm(String),
+    /// From a list of servers that is begun now.
+    Account,
+    ListBegunNow,
+    Detail {
+        balancer: Arc<Balancer>,
+        data: ProviderData,
+    },
+}
+
+/// What one round asks of its reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Need {
+    pub priority: Priority,
+    /// A list is fresh if it was begun less than this long ago.
+    pub max_age: Duration,
+}
+
+/// The answer to a read or a write.
+#[derive(Debug)]
+pub enum Fact {
+    List {
+        inventory: Inventory,
+        fresh: bool,
+    },
+    ListBegunNow(Inventory),
+    Entry {
+        id: String,
+        balancer: Option<Balancer>,
+    },
+    Account(Account),
+    ProviderState {
+        id: String,
+        state: String,
+    },
+    Detail(Detail),
+    DeleteAccepted,
+}
+
+/// Why a round ends.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub requeue: Requeue,
+    pub reason: Reason,
+    pub message: String,
+}
+
+/// What the next round waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Requeue {
+    OnChange,
+    /// For the batch of node changes that is being gathered.
+    OnNodeBatch,
+    /// The cloud is at work: look again soon.
+    Poll,
+    /// The balancer is not in the list: look again soon, and count the time.
+    Search,
+    /// At once, with nothing kept of what was read.
+    Reread,
+    Backoff,
+    Throttled(Duration),
+    /// Until the balancer has earned its next write.
+    AwaitRation,
+    /// There is none: the cloud needs nothing more, and the finalizers can go.
+    Never,
+}
+
+impl Requeue {
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Backoff | Self::Throttled(_))
+    }
+}
+
+impl Outcome {
+    pub fn new(requeue: Requeue, reason: Reason, message: impl Into<String>) -> Self {
+        Self {
+            requeue,
+            reason,
+            message: message.into(),
+        }
+    }
+
+    /// Nothing more can be done until the cluster or the cloud changes.
+    pub fn rest(reason: Reason, message: impl Into<String>) -> Self {
+        Self::new(Requeue::OnChange, reason, message)
+    }
+
+    pub fn finalized() -> Self {
+        Self::new(Requeue::Never, Reason::Deleting, "")
+    }
+
+    pub fn endless() -> Self {
+        let message = "the cloud's answers keep changing";
+        Self::new(Requeue::Backoff, Reason::CloudError, message)
+    }
+
+    pub(super) fn of_error(error: &Error, working: Reason) -> Self {
+        let reason = match error {
+            Error::Throttled { retry_in } => {
+                let requeue = Requeue::Throttled(*retry_in);
+                return Self::new(requeue, Reason::Throttled, error.to_string());
+            }
+            Error::Busy(_) | Error::NewState(_) => working,
+            Error::Rejected(_) => Reason::CloudRejected,
+            Error::Denied(_) => Reason::Unauthorized,
+            Error::NotFound(_) | Error::Unsent(_) | Error::Unknown(_) => Reason::CloudError,
+            Error::NeedsUser { reason, .. } => *reason,
+        };
+        Self::new(Requeue::Backoff, reason, error.to_string())
+    }
+}
+
+/// A step for the caller, or a change of the status that the planner makes before it decides again.
+#[derive(Debug)]
+pub(super) enum Decision {
+    Step(Step),
+    Record(Box<Record>),
+}
+
+/// Goes on with a value, or breaks with what must happen first. So `rule()?` reads: "once this is
+/// satisfied".
+pub(super) type Flow<T = ()> = ControlFlow<Decision, T>;
+
+pub(super) fn read<T>(read: Read) -> Flow<T> {
+    Break(Decision::Step(Step::Read(read)))
+}
+
+pub(super) fn write<T>(write: Write) -> Flow<T> {
+    Break(Decision::Step(Step::Write(Box::new(write))))
+}
+
+pub(super) fn stop<T>(outcome: Outcome) -> Flow<T> {
+    Break(Decision::Step(Step::Stop(outcome)))
+}

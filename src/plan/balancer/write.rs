@@ -1,0 +1,196 @@
+//! The four writes to a cloud, and why each is made.
+
+use std::{collections::BTreeMap, fmt, net::Ipv4Addr, sync::Arc};
+
+use super::Fact;
+use crate::{
+    api::status::Change,
+    model::{Balancer, Detail, Mark, Order, Owner, ProviderData, State},
+    plan::diff::diff,
+};
+
+#[derive(Debug)]
+pub enum Write {
+    Create {
+        order: Order,
+    },
+    /// `changes` is empty if the running configuration was not read.
+    Configure {
+        balancer: Arc<Balancer>,
+        data: ProviderData,
+        order: Order,
+        changes: Vec<Change>,
+        why: UpdateReason,
+    },
+    Mark {
+        balancer: Arc<Balancer>,
+        mark: Mark,
+        why: MarkReason,
+    },
+    Delete {
+        balancer: Arc<Balancer>,
+        why: DeleteReason,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UpdateReason {
+    Follow,
+    RepairDrift,
+    Park,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MarkReason {
+    TakeOver,
+    Adopt,
+    Inherit,
+    Regain,
+    RestoreMark,
+    EndHold,
+    Retain,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeleteReason {
+    Unwanted,
+    Twin,
+    FailedStart,
+}
+
+impl Write {
+    pub fn balancer(&self) -> Option<&Arc<Balancer>> {
+        match self {
+            Self::Create { .. } => None,
+            Self::Configure { balancer, .. }
+            | Self::Mark { balancer, .. }
+            | Self::Delete { balancer, .. } => Some(balancer),
+        }
+    }
+
+    pub fn is_parking(&self) -> bool {
+        matches!(
+            self,
+            Self::Configure {
+                why: UpdateReason::Park,
+                ..
+            }
+        )
+    }
+
+    /// Whether it counts against the balancer's share of writes.
+    pub fn is_rationed(&self) -> bool {
+        matches!(
+            self,
+            Self::Create { .. }
+                | Self::Configure {
+                    why: UpdateReason::Follow | UpdateReason::RepairDrift,
+                    ..
+                }
+        )
+    }
+
+    /// Whether it decides whose the balancer is, and so may not rest on old reads.
+    pub fn changes_ownership(&self) -> bool {
+        matches!(self, Self::Mark { .. } | Self::Delete { .. })
+    }
+
+    pub fn changes(&self) -> Vec<Change> {
+        match self {
+            Self::Create { order } => diff(None, &order.config),
+            Self::Configure { changes, .. } => changes.clone(),
+            Self::Mark { .. } | Self::Delete { .. } => Vec::new(),
+        }
+    }
+
+    /// The reply of a cloud that does all that it is asked, at once.
+    pub fn expected(&self) -> Fact {
+        let running = |balancer: Balancer, order: &Order| {
+            let config = Some(order.config.clone());
+            Fact::Detail(Detail {
+                balancer,
+                config,
+                oddities: Vec::new(),
+                health: BTreeMap::new(),
+            })
+        };
+        match self {
+            Self::Create { order } => {
+                let balancer = Balancer {
+                    id: "(new)".into(),
+                    name: order.config.name.clone(),
+                    owner: Owner::Marked(order.mark.clone()),
+                    state: State::Active,
+                    addresses: vec![Ipv4Addr::UNSPECIFIED.into()],
+                    location: order.location.iter().cloned().collect(),
+                    created: None,
+                };
+                running(balancer, order)
+            }
+            Self::Configure {
+                balancer, order, ..
+            } => running(Balancer::clone(balancer), order),
+            Self::Mark { balancer, mark, .. } => Fact::Entry {
+                id: balancer.id.clone(),
+                balancer: Some(Balancer {
+                    owner: Owner::Marked(mark.clone()),
+                    ..Balancer::clone(balancer)
+                }),
+            },
+            Self::Delete { balancer, .. } => Fact::Entry {
+                id: balancer.id.clone(),
+                balancer: None,
+            },
+        }
+    }
+}
+
+/// Completes the sentence "Mooring would ...".
+impl fmt::Display for Write {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (balancer, (verb, rest)) = match self {
+            Self::Create { order } => return write!(f, "create balancer {}", order.config.name),
+            Self::Configure { balancer, why, .. } => (balancer, why.words()),
+            Self::Mark { balancer, why, .. } => (balancer, why.words()),
+            Self::Delete { balancer, why } => (balancer, why.words()),
+        };
+        write!(f, "{verb} balancer {}{rest}", balancer.id)
+    }
+}
+
+/// What comes before the balancer's ID, and what after it.
+type Words = (&'static str, &'static str);
+
+impl UpdateReason {
+    fn words(self) -> Words {
+        match self {
+            Self::Follow => ("change", ""),
+            Self::RepairDrift => ("repair", ""),
+            Self::Park => ("park listeners of", ""),
+        }
+    }
+}
+
+impl MarkReason {
+    fn words(self) -> Words {
+        match self {
+            Self::TakeOver => ("adopt", ", which the former CCM made"),
+            Self::Adopt => ("adopt", ", which adoptID names"),
+            Self::Inherit => ("adopt", ", which the former cluster owned"),
+            Self::Regain => ("adopt", ", which was retained"),
+            Self::RestoreMark => ("mark", ", whose mark was removed"),
+            Self::EndHold => ("mark", " as edited since its take-over"),
+            Self::Retain => ("retain", ", which stays billed"),
+        }
+    }
+}
+
+impl DeleteReason {
+    fn words(self) -> Words {
+        match self {
+            Self::Unwanted => ("delete", ""),
+            Self::Twin => ("delete", ", a twin that was never published"),
+            Self::FailedStart => ("delete", ", which failed before it had an address"),
+        }
+    }
+}
