@@ -1,0 +1,141 @@
+//! What a Service needs: its finalizer, its mirror and its status.
+
+mod mirror;
+mod stance;
+mod status;
+
+use serde_json::Value;
+
+pub use mirror::mirror_spec;
+pub use stance::{
+    Stance, has_our_finalizer, our_finalizers, shared_balancer, shows_another_balancer,
+};
+pub use status::others_conditions;
+
+use self::{
+    mirror::{mirror_repairs, new_mirror},
+    stance::is_of_another_class,
+    status::status,
+};
+use super::{
+    notice::Notice,
+    world::{Policy, World},
+};
+use crate::api::{
+    events::Event,
+    names,
+    objects::{Ingress, Key},
+    validate,
+};
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    AddFinalizer,
+    RemoveFinalizer,
+    CreateMirror(Value),
+    /// Each JSON pointer with its new value.
+    UpdateMirror(Vec<(&'static str, Value)>),
+    DeleteMirror,
+    /// There is no mirror to delete, and maybe none can be made: delete the balancer without one.
+    TearDown,
+    SetStatus(Vec<Ingress>, Vec<Value>),
+    /// Clear the status, unless the L4Balancer is only absent because its CRD is.
+    Withdraw(Vec<Value>),
+    Warn(Notice),
+}
+
+pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
+    let namesake = world.balancers.get(key).map(AsRef::as_ref);
+    let mirror = namesake.filter(|balancer| balancer.is_mirror());
+    let live_mirror = mirror.filter(|mirror| !mirror.metadata.is_deleting());
+    let Some(service) = world.services.get(key) else {
+        // A mirror with no record may have been restored ahead of its Service.
+        return live_mirror
+            .filter(|mirror| mirror.status.has_record())
+            .map(|_| Step::DeleteMirror)
+            .into_iter()
+            .collect();
+    };
+    let stance = Stance::of(policy, world, service);
+    let finalized = has_our_finalizer(policy, world, service);
+    let mut steps = Vec::new();
+    match stance {
+        Stance::Foreign => {}
+        Stance::Own if namesake.is_some() && mirror.is_none() => {
+            let advice = format!(
+                "rename one, or annotate the Service with {}",
+                names::BALANCER_ANNOTATION
+            );
+            steps.push(Step::Warn(Notice::of(
+                Event::NameTaken,
+                format!("a declared L4Balancer has this Service's name: {advice}"),
+            )));
+        }
+        Stance::Own => {
+            steps.extend((!finalized).then_some(Step::AddFinalizer));
+            steps.extend(
+                mirror
+                    .is_none()
+                    .then(|| Step::CreateMirror(new_mirror(policy, service))),
+            );
+        }
+        Stance::Moving => {
+            let name = validate::quoted(&service.shared_balancer().unwrap_or_default());
+            let message = format!(
+                "no declared L4Balancer {name} in this namespace has a listener for this Service"
+            );
+            steps.push(Step::Warn(Notice::of(Event::BalancerNotFound, message)));
+            steps.extend(
+                (finalized && namesake.is_none())
+                    .then(|| Step::CreateMirror(new_mirror(policy, service))),
+            );
+            if mirror.is_none() && !finalized && !service.status.load_balancer.ingress.is_empty() {
+                steps.push(Step::Withdraw(others_conditions(service)));
+            }
+        }
+        Stance::Shared | Stance::Unwanted => {
+            steps.extend(live_mirror.map(|_| Step::DeleteMirror));
+            if finalized && mirror.is_none() {
+                steps.push(if namesake.is_some() {
+                    Step::RemoveFinalizer
+                } else {
+                    Step::TearDown
+                });
+            }
+        }
+    }
+    if matches!(stance, Stance::Own | Stance::Moving) {
+        let set_by_hand = live_mirror.and_then(|mirror| {
+            let mut fields = mirror.spec.as_object()?.keys();
+            fields.find(|field| !["listeners", "sourceRanges"].contains(&field.as_str()))
+        });
+        steps.extend(set_by_hand.map(|field| {
+            let message = format!("spec.{field} is removed from the mirror, which follows this Service: annotate the Service instead");
+            Step::Warn(Notice::of(Event::MirrorEdited, message))
+        }));
+        let repairs = live_mirror.map(|mirror| mirror_repairs(policy, service, mirror));
+        steps.extend(
+            repairs
+                .filter(|repairs| !repairs.is_empty())
+                .map(Step::UpdateMirror),
+        );
+    }
+    let shown = match stance {
+        Stance::Foreign => None,
+        Stance::Own | Stance::Moving => live_mirror,
+        Stance::Shared => shared_balancer(world, service),
+        Stance::Unwanted => mirror.filter(|_| finalized && !is_of_another_class(policy, service)),
+    };
+    let status = match shown {
+        Some(balancer) => Some(status(service, balancer)),
+        None => (!service.is_load_balancer() && service.shared_balancer().is_some())
+            .then(|| (Vec::new(), others_conditions(service))),
+    };
+    let current = (
+        &service.status.load_balancer.ingress,
+        &service.status.conditions,
+    );
+    let changed = status.filter(|(ingress, conditions)| (ingress, conditions) != current);
+    steps.extend(changed.map(|(ingress, conditions)| Step::SetStatus(ingress, conditions)));
+    steps
+}

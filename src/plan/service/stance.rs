@@ -1,0 +1,95 @@
+//! What a Service wants of this controller.
+
+use crate::{
+    api::{
+        names,
+        objects::{L4Balancer, Service},
+    },
+    plan::world::{Policy, World},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stance {
+    /// Of another class. Whatever it has stays as it is: the class flag may be the mistake.
+    Foreign,
+    /// It wants a balancer of its own.
+    Own,
+    /// It names a declared balancer that does not front it, so it keeps its own if it has one.
+    Moving,
+    /// A declared balancer fronts it.
+    Shared,
+    /// It is being deleted, or has left our class or the type LoadBalancer.
+    Unwanted,
+}
+
+impl Stance {
+    pub fn of(policy: &Policy, world: &World, service: &Service) -> Self {
+        if !service.is_load_balancer()
+            || service.metadata.is_deleting()
+            || has_changed_class(policy, world, service)
+        {
+            Self::Unwanted
+        } else if is_of_another_class(policy, service) {
+            Self::Foreign
+        } else if service.shared_balancer().is_none() {
+            Self::Own
+        } else if shared_balancer(world, service).is_some() {
+            Self::Shared
+        } else {
+            Self::Moving
+        }
+    }
+
+    pub fn keeps_its_balancer(self) -> bool {
+        matches!(self, Self::Foreign | Self::Own | Self::Moving)
+    }
+}
+
+pub fn shared_balancer<'a>(world: &'a World, service: &Service) -> Option<&'a L4Balancer> {
+    let balancer = world
+        .balancers
+        .get(&service.metadata.key().sibling(&service.shared_balancer()?))?;
+    (!balancer.is_mirror() && balancer.fronts(&service.metadata.name)).then_some(balancer)
+}
+
+/// Other controllers use upstream's finalizer too, so on a Service with a class it is ours only
+/// beside a mirror.
+pub fn our_finalizers(policy: &Policy, world: &World, service: &Service) -> Vec<&'static str> {
+    let mirrored = world
+        .balancers
+        .get(&service.metadata.key())
+        .is_some_and(|balancer| balancer.is_mirror());
+    let upstream = policy.class.is_none() && (mirrored || !is_of_another_class(policy, service));
+    let ours = [
+        Some(names::FINALIZER),
+        upstream.then_some(names::UPSTREAM_FINALIZER),
+    ];
+    ours.into_iter()
+        .flatten()
+        .filter(|name| service.metadata.has_finalizer(name))
+        .collect()
+}
+
+pub fn has_our_finalizer(policy: &Policy, world: &World, service: &Service) -> bool {
+    !our_finalizers(policy, world, service).is_empty()
+}
+
+/// Whether its status is not that of its own balancer, and so outlasts it.
+pub fn shows_another_balancer(policy: &Policy, world: &World, service: &Service) -> bool {
+    let shared = shared_balancer(world, service).filter(|_| service.is_load_balancer());
+    is_of_another_class(policy, service)
+        || shared.is_some_and(|shared| !shared.status.addresses.is_empty())
+}
+
+pub fn is_of_another_class(policy: &Policy, service: &Service) -> bool {
+    service.is_load_balancer() && service.spec.load_balancer_class != policy.class
+}
+
+/// A class changes only by way of another type. The finalizer tells that from a changed flag.
+fn has_changed_class(policy: &Policy, world: &World, service: &Service) -> bool {
+    let telling = match service.spec.load_balancer_class {
+        Some(_) => names::UPSTREAM_FINALIZER,
+        None => names::FINALIZER,
+    };
+    is_of_another_class(policy, service) && our_finalizers(policy, world, service) == [telling]
+}
