@@ -7,6 +7,7 @@ pub mod crd;
 pub mod events;
 pub mod names;
 pub mod objects;
+pub mod safeguard;
 pub mod schema;
 pub mod seconds;
 pub mod settings;

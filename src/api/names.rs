@@ -8,6 +8,8 @@ pub const FINALIZER: &str = "mooring.dev/cleanup";
 pub const UPSTREAM_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 
 pub const MIRROR_LABEL: &str = "mooring.dev/service";
+/// On a mirror: a digest of each part that Mooring last wrote, to tell edits by others.
+pub const COPIED_ANNOTATION: &str = "mooring.dev/copied";
 pub const BALANCER_ANNOTATION: &str = "mooring.dev/balancer";
 
 pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";

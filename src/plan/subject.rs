@@ -60,12 +60,26 @@ impl Subject {
         }
     }
 
-    pub fn resolve(&self, policy: &Policy) -> Resolved {
-        let none = BTreeMap::new();
+    pub fn annotations(&self) -> Cow<'_, BTreeMap<String, String>> {
         let meta = self.service.as_deref().map(|service| &service.metadata);
         let meta = meta.or(self.object.as_ref().map(|object| &object.metadata));
-        let annotations = meta.map_or(&none, |meta| &meta.annotations);
-        policy.resolve(&self.spec(), annotations)
+        meta.map_or_else(Cow::default, |meta| Cow::Borrowed(&meta.annotations))
+    }
+
+    /// Where a Service and its mirror disagree on a safeguard, the safer one wins.
+    pub fn resolve(&self, policy: &Policy) -> Resolved {
+        let (mut spec, mut annotations) = (self.spec(), self.annotations());
+        let mirror = self.object.as_ref().filter(|object| object.is_mirror());
+        let own = mirror.map(|mirror| service::own_safeguards(self.service.as_deref(), mirror));
+        for own in own.into_iter().flatten() {
+            if let Some(fields) = spec.to_mut().as_object_mut() {
+                fields.remove(own.safeguard.field);
+            }
+            if !own.is_matched_by(&annotations) {
+                (annotations.to_mut()).insert(own.safeguard.annotation.into(), own.value);
+            }
+        }
+        policy.resolve(&spec, &annotations)
     }
 
     /// Whether its object is being deleted only because the CRD is, or was. `installed` is when the

@@ -468,6 +468,10 @@ fn mirror_is_current(site: &Site, service: &Value) -> bool {
         .is_some_and(|mirror| {
             !is_deleting(&mirror)
                 && items(&mirror["status"]["addresses"]).next().is_some()
-                && mirror["metadata"]["annotations"] == service["metadata"]["annotations"]
+                && (service["metadata"]["annotations"]
+                    .as_object()
+                    .into_iter()
+                    .flatten())
+                .all(|(key, value)| mirror["metadata"]["annotations"][key] == *value)
         })
 }

@@ -63,7 +63,10 @@ impl Table {
 
     /// For an unknown key under one of our prefixes, the known one that is most like it.
     pub fn suggestion(&self, key: &str) -> Option<&'static str> {
-        if !self.concerns_us(key) || self.is_setting(key) || key == names::BALANCER_ANNOTATION {
+        if !self.concerns_us(key)
+            || self.is_setting(key)
+            || [names::BALANCER_ANNOTATION, names::COPIED_ANNOTATION].contains(&key)
+        {
             return None;
         }
         let key = key.to_ascii_lowercase();

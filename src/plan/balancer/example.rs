@@ -22,6 +22,7 @@ use crate::{
     plan::{
         account::Account,
         members::Members,
+        service,
         subject::Subject,
         world::{Policy, World},
     },
@@ -126,7 +127,7 @@ impl Example {
                 deletion_policy: DeletionPolicy::Delete,
             },
             service: json!({
-                "metadata": {"namespace": "shop", "name": "web", "finalizers": [names::UPSTREAM_FINALIZER]},
+                "metadata": {"namespace": "shop", "name": "web", "uid": "1", "finalizers": [names::UPSTREAM_FINALIZER]},
                 "spec": {"type": "LoadBalancer", "ports": [{"port": 80, "nodePort": 30080}]},
             }),
             object: json!({
@@ -148,12 +149,36 @@ impl Example {
     /// The same, once balancer `lb-1` serves it.
     pub fn serving() -> Self {
         let mut example = Self::new();
+        example.follow_service();
         example.settle();
         example
     }
 
     pub fn annotate(&mut self, name: &str, value: &str) {
         self.service["metadata"]["annotations"][format!("mooring.dev/{name}")] = value.into();
+    }
+
+    pub fn annotate_mirror(&mut self, name: &str, value: &str) {
+        self.object["metadata"]["annotations"][format!("mooring.dev/{name}")] = value.into();
+    }
+
+    /// Lets the service controller work on the mirror, and gives the warnings.
+    pub fn follow_service(&mut self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for step in service::plan(&self.policy, &self.world(), &Self::key()) {
+            match step {
+                service::Step::UpdateMirror(patch) => {
+                    for (pointer, value) in patch {
+                        let path = pointer.split('/').skip(1);
+                        *path.fold(&mut self.object, |it, key| &mut it[key]) = value;
+                    }
+                }
+                service::Step::DeleteMirror => self.delete_object(),
+                service::Step::Warn(notice) => warnings.push(notice.message),
+                _ => {}
+            }
+        }
+        warnings
     }
 
     /// Deletes the Service, and so the mirror.
@@ -245,7 +270,7 @@ impl Example {
     }
 
     /// Asks one stage, and answers the reads that it needs. Any other break is the error.
-    pub fn ask<T>(
+    pub(super) fn ask<T>(
         &self,
         stage: impl Fn(&Inputs) -> ControlFlow<Decision, T>,
     ) -> Result<T, Decision> {

@@ -53,7 +53,9 @@ impl Goal {
         } else if crd_is_going || unclaimed {
             Some(Self::OrphanAtOnce)
         } else if wanted {
-            Some(Self::Orphan)
+            // A new mirror would lack the safeguard, so this one stays at work.
+            let at_stake = service.and_then(|it| service::safeguard_at_stake(it, object));
+            Some(at_stake.map_or(Self::Orphan, |_| Self::Serve))
         } else {
             Some(Self::ending(policy, world, subject))
         }

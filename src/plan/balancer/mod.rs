@@ -23,7 +23,7 @@ mod decide;
 pub mod desired;
 mod events;
 #[cfg(test)]
-mod example;
+pub mod example;
 mod gate;
 mod goal;
 mod inputs;

@@ -3,20 +3,18 @@
 mod mirror;
 mod stance;
 mod status;
+#[cfg(test)]
+mod tests;
 
 use serde_json::Value;
 
-pub use mirror::mirror_spec;
+pub use mirror::{mirror_spec, own_safeguards, safeguard_at_stake};
 pub use stance::{
     Stance, has_our_finalizer, our_finalizers, shared_balancer, shows_another_balancer,
 };
 pub use status::others_conditions;
 
-use self::{
-    mirror::{mirror_repairs, new_mirror},
-    stance::is_of_another_class,
-    status::status,
-};
+use self::{mirror::new_mirror, stance::is_of_another_class, status::status};
 use super::{
     notice::Notice,
     world::{Policy, World},
@@ -24,7 +22,7 @@ use super::{
 use crate::api::{
     events::Event,
     names,
-    objects::{Ingress, Key},
+    objects::{Ingress, Key, L4Balancer, Service},
     validate,
 };
 
@@ -104,25 +102,14 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
             }
         }
     }
-    if matches!(stance, Stance::Own | Stance::Moving) {
-        let set_by_hand = live_mirror.and_then(|mirror| {
-            let mut fields = mirror.spec.as_object()?.keys();
-            fields.find(|field| !["listeners", "sourceRanges"].contains(&field.as_str()))
-        });
-        steps.extend(set_by_hand.map(|field| {
-            let message = format!("spec.{field} is removed from the mirror, which follows this Service: annotate the Service instead");
-            Step::Warn(Notice::of(Event::MirrorEdited, message))
-        }));
-        let repairs = live_mirror.map(|mirror| mirror_repairs(policy, service, mirror));
-        steps.extend(
-            repairs
-                .filter(|repairs| !repairs.is_empty())
-                .map(Step::UpdateMirror),
-        );
+    if let (Stance::Own | Stance::Moving, Some(mirror)) = (stance, mirror) {
+        steps.extend(follow(policy, service, mirror));
     }
     let shown = match stance {
         Stance::Foreign => None,
-        Stance::Own | Stance::Moving => live_mirror,
+        Stance::Own | Stance::Moving => {
+            mirror.filter(|it| live_mirror.is_some() || safeguard_at_stake(service, it).is_some())
+        }
         Stance::Shared => shared_balancer(world, service),
         Stance::Unwanted => mirror.filter(|_| finalized && !is_of_another_class(policy, service)),
     };
@@ -137,5 +124,29 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
     );
     let changed = status.filter(|(ingress, conditions)| (ingress, conditions) != current);
     steps.extend(changed.map(|(ingress, conditions)| Step::SetStatus(ingress, conditions)));
+    steps
+}
+
+/// Keeps a mirror like its Service.
+fn follow(policy: &Policy, service: &Service, mirror: &L4Balancer) -> Vec<Step> {
+    let warn = |message| Step::Warn(Notice::of(Event::MirrorEdited, message));
+    let mut steps = Vec::new();
+    if mirror.metadata.is_deleting() {
+        let Some(own) = safeguard_at_stake(service, mirror) else {
+            return steps;
+        };
+        let (part, annotation) = (own.part, own.safeguard.annotation);
+        steps.push(warn(format!(
+            "the mirror is being deleted, and stays since a new one would lack its {part}: set {annotation} on the Service, or remove it from the mirror"
+        )));
+    }
+    let repair = mirror::repair(policy, service, mirror);
+    if !repair.undone.is_empty() {
+        steps.push(warn(format!(
+            "an edit of {} on the mirror is undone, since it follows this Service: edit the Service instead",
+            repair.undone.join(", ")
+        )));
+    }
+    steps.extend((!repair.patch.is_empty()).then_some(Step::UpdateMirror(repair.patch)));
     steps
 }

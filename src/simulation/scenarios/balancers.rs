@@ -255,7 +255,7 @@ fn a_setting_in_a_place_where_it_has_no_effect_gets_a_warning() {
         let fleet = Fleet::of(3, 1, json!({})).await;
         let kube = fleet.site.kube();
         kube.edit(Kind::L4Balancer, &Key::new("shop", "web-0"), |mirror| {
-            mirror["spec"]["paused"] = true.into()
+            mirror["spec"]["maxNodes"] = 1.into()
         });
         let annotations = json!({"mooring.dev/balancer": "edge", "mooring.dev/paused": "true"});
         kube.create(Kind::Service, site::service("api", &annotations))
@@ -264,7 +264,7 @@ fn a_setting_in_a_place_where_it_has_no_effect_gets_a_warning() {
         let edge = json!({"metadata": {"namespace": "shop", "name": "edge"}, "spec": spec});
         kube.create(Kind::L4Balancer, edge).unwrap();
         for words in [
-            "spec.paused is removed",
+            "spec.maxNodes on the mirror is undone",
             "mooring.dev/paused of Service api does not apply",
         ] {
             let says = |event: &Value| event["message"].as_str().unwrap().contains(words);

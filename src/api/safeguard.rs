@@ -1,0 +1,40 @@
+//! The two settings that keep a balancer from being deleted.
+
+use serde_json::Value;
+
+use super::{spec::DeletionPolicy, values};
+
+pub struct Safeguard {
+    pub field: &'static str,
+    pub annotation: &'static str,
+    is_off: fn(&str) -> bool,
+}
+
+pub const SAFEGUARDS: [Safeguard; 2] = [
+    Safeguard {
+        field: "deletionPolicy",
+        annotation: "mooring.dev/deletion-policy",
+        is_off: |text| text.parse() == Ok(DeletionPolicy::Delete),
+    },
+    Safeguard {
+        field: "paused",
+        annotation: "mooring.dev/paused",
+        is_off: |text| values::boolean(text) == Ok(false),
+    },
+];
+
+impl Safeguard {
+    /// A value that cannot be read protects too: it may have been meant to.
+    pub fn protects(&self, value: &str) -> bool {
+        !value.trim().is_empty() && !(self.is_off)(value.trim())
+    }
+
+    /// Its value in a spec, as an annotation would spell it.
+    pub fn in_spec(&self, spec: &Value) -> Option<String> {
+        match &spec[self.field] {
+            Value::Null => None,
+            Value::String(text) => Some(text.clone()),
+            other => Some(other.to_string()),
+        }
+    }
+}
