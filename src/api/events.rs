@@ -36,6 +36,7 @@ events! {
     Warning MirrorEdited on Service: "An edit of the mirror was undone: edit the Service instead. Or the mirror was deleted, and stays because it has a `Retain` or a pause that the Service lacks.",
     Warning NameTaken on Service: "A declared L4Balancer has the Service's name. Rename one, or use `mooring.dev/balancer`.",
     Warning BalancerNotFound on Service: "The L4Balancer that `mooring.dev/balancer` names is missing, or has no listener for this Service. A balancer of the Service's own stays until it has.",
+    Warning MoveRefused on Service: "The L4Balancer that `mooring.dev/balancer` names cannot serve as it stands, so the Service keeps its own balancer. The message says what to correct.",
     Warning SyncLoadBalancerFailed on Service: "Kubernetes refused a write, for example under a ResourceQuota. The message has its reason.",
     Normal DeletedLoadBalancer on Service: "The Service no longer has a balancer of its own.",
 

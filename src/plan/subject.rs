@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     service::{self, Stance},
-    world::{Policy, World},
+    world::{Policy, World, in_namespace},
 };
 use crate::api::{
     objects::{Key, L4Balancer, Service},
@@ -80,6 +80,26 @@ impl Subject {
             }
         }
         policy.resolve(&spec, &annotations)
+    }
+
+    /// Another object of the namespace that names this ID in `adoptID`.
+    pub fn adopter<'a>(&'a self, policy: &Policy, world: &'a World, id: &str) -> Option<&'a Key> {
+        let namespace = &self.key.namespace;
+        let balancers = in_namespace(&world.balancers, namespace).map(|(key, _)| key);
+        let services = in_namespace(&world.services, namespace).map(|(key, _)| key);
+        balancers.chain(services).find(|key| {
+            let other = Self::of(world, key);
+            let mut texts = other.annotations().into_owned().into_values();
+            let declared = other
+                .object
+                .as_ref()
+                .and_then(|it| it.spec["adoptID"].as_str());
+            // Resolving every neighbour would make many deletions cost their square.
+            let mentions = declared.is_some() || texts.any(|text| text.trim() == id);
+            **key != self.key
+                && mentions
+                && other.resolve(policy).settings.adopt_id.as_deref() == Some(id)
+        })
     }
 
     /// Whether its object is being deleted only because the CRD is, or was. `installed` is when the

@@ -3,7 +3,11 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use super::{Kind, Meta, Object};
-use crate::api::{annotations::Table, names, spec::Protocol};
+use crate::api::{
+    annotations::Table,
+    names,
+    spec::{Listener, Protocol},
+};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -136,6 +140,13 @@ impl Service {
                 IntOrString::Int(number) => i32::from(port.port) == *number,
                 IntOrString::String(name) => port.name == *name || port.port.to_string() == *name,
             })
+    }
+
+    /// The port of this Service that a listener sends its traffic to.
+    pub fn port_behind(&self, listener: &Listener) -> Option<&Port> {
+        let target = listener.service.as_ref();
+        let target = target.filter(|target| target.name == self.metadata.name)?;
+        self.port(&target.port, listener.protocol)
     }
 
     pub fn node_ports(&self) -> impl Iterator<Item = u16> {

@@ -15,6 +15,7 @@ use crate::{
         conditions::{DEGRADED, Reason, STALLED},
         events::Event,
         objects::Key,
+        status::Status,
     },
     controllers::Context,
     model::{Balancer, Detail, Inventory},
@@ -109,13 +110,16 @@ pub async fn preview(context: &Context) -> anyhow::Result<Preview> {
         configured: BTreeMap::new(),
         forecasts: BTreeMap::new(),
     };
-    // Endings go first: a name or a balancer that one gives up may be what another waits for.
-    for serving in [false, true] {
-        for key in &keys {
-            run.follow_service(key)?;
-            run.follow_balancer(key, serving).await;
-        }
-    }
+    run.follow(&keys).await?;
+    // A Service moves only once its new balancer serves, which the first pass has now assumed.
+    let sharing = run.world.services.iter().filter(|(key, service)| {
+        service.shared_balancer().is_some() && run.world.balancers.contains_key(key)
+    });
+    let moving = sharing.flat_map(|(key, service)| {
+        let shared = service.shared_balancer().map(|name| key.sibling(&name));
+        shared.into_iter().chain([key.clone()])
+    });
+    run.follow(&moving.collect()).await?;
     let mut unattached = unattached::find(
         &context.policy,
         &context.cluster.cache.world(),
@@ -143,6 +147,20 @@ struct DryRun<'a> {
 }
 
 impl DryRun<'_> {
+    /// Endings go first: a name or a balancer that one gives up may be what another waits for.
+    async fn follow(&mut self, keys: &BTreeSet<Key>) -> anyhow::Result<()> {
+        for serving in [false, true] {
+            for key in keys {
+                if let Some(forecast) = self.forecasts.get_mut(key).filter(|_| !serving) {
+                    forecast.obstacles.clear();
+                }
+                self.follow_service(key)?;
+                self.follow_balancer(key, serving).await;
+            }
+        }
+        Ok(())
+    }
+
     fn follow_service(&mut self, key: &Key) -> anyhow::Result<()> {
         for step in service::plan(&self.context.policy, &self.world, key) {
             match step {
@@ -201,7 +219,14 @@ impl DryRun<'_> {
                 self.world.balancers.remove(key);
                 return;
             }
-            describe(self.forecast(key), &mut planner, &outcome);
+            let generation = subject
+                .object
+                .as_ref()
+                .map_or(0, |it| it.metadata.generation);
+            let status = describe(self.forecast(key), &mut planner, &outcome, generation);
+            if let Some(object) = self.world.balancers.get_mut(key) {
+                Arc::make_mut(object).status = status;
+            }
             // A second round shows what follows if the search is in vain.
             if outcome.requeue != Requeue::Search {
                 return;
@@ -314,11 +339,16 @@ impl DryRun<'_> {
 }
 
 /// Says what the object's conditions and events would.
-fn describe(forecast: &mut Forecast, planner: &mut Planner, outcome: &Outcome) {
+fn describe(
+    forecast: &mut Forecast,
+    planner: &mut Planner,
+    outcome: &Outcome,
+    generation: i64,
+) -> Status {
     let notices = planner.take_notices().into_iter();
     let losses = notices.filter(|notice| notice.reason == Event::AddressChanged.reason());
     forecast.warnings.extend(losses.map(|loss| loss.message));
-    let status = planner.status_at(outcome, 0);
+    let status = planner.status_at(outcome, generation);
     let holding = |kind| status.condition(kind).filter(|_| status.is(kind));
     if let Some(stall) = holding(STALLED) {
         forecast.hinder(Hindrance::Blocked, &stall.reason, &stall.message);
@@ -333,4 +363,5 @@ fn describe(forecast: &mut Forecast, planner: &mut Planner, outcome: &Outcome) {
     if let Some(lack) = holding(DEGRADED).filter(|it| !forecast.warnings.contains(&it.message)) {
         forecast.warnings.push(lack.message.clone());
     }
+    status
 }

@@ -70,12 +70,10 @@ impl Goal {
         if resolved.settings.paused == Some(true) {
             return Self::Blocked("the balancer is paused".into());
         }
-        // A declared balancer that takes over the Service and names an ID is after this address.
-        let heir = (subject.service.as_ref()).and_then(|it| service::shared_balancer(world, it));
-        let awaited = heir.is_some_and(|heir| {
-            let wanted = Subject::of(world, &heir.metadata.key()).resolve(policy);
-            wanted.settings.adopt_id.is_some() && wanted.settings.adopt_id != heir.status.id
-        });
+        // Whoever names this balancer in `adoptID` is after its address, and can have it only once
+        // this object has gone.
+        let id = subject.object.as_ref().and_then(|it| it.status.id.as_ref());
+        let awaited = id.is_some_and(|id| subject.adopter(policy, world, id).is_some());
         match (resolved.settings.deletion_policy).unwrap_or(policy.deletion_policy) {
             DeletionPolicy::Delete if !awaited => Self::Delete,
             DeletionPolicy::Delete | DeletionPolicy::Retain => Self::Retain,

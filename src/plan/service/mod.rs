@@ -1,6 +1,7 @@
 //! What a Service needs: its finalizer, its mirror and its status.
 
 mod mirror;
+mod move_to_shared;
 mod stance;
 mod status;
 #[cfg(test)]
@@ -9,12 +10,14 @@ mod tests;
 use serde_json::Value;
 
 pub use mirror::{mirror_spec, own_safeguards, safeguard_at_stake};
-pub use stance::{
-    Stance, has_our_finalizer, our_finalizers, shared_balancer, shows_another_balancer,
-};
+pub use move_to_shared::{Obstacle, obstacle};
+pub use stance::{Stance, has_our_finalizer, our_finalizers, shows_another_balancer};
 pub use status::others_conditions;
 
-use self::{mirror::new_mirror, stance::is_of_another_class, status::status};
+use self::{
+    mirror::new_mirror, move_to_shared::shared_balancer, stance::is_of_another_class,
+    status::status,
+};
 use super::{
     notice::Notice,
     world::{Policy, World},
@@ -23,7 +26,6 @@ use crate::api::{
     events::Event,
     names,
     objects::{Ingress, Key, L4Balancer, Service},
-    validate,
 };
 
 #[derive(Debug, PartialEq)]
@@ -78,11 +80,12 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
             );
         }
         Stance::Moving => {
-            let name = validate::quoted(&service.shared_balancer().unwrap_or_default());
-            let message = format!(
-                "no declared L4Balancer {name} in this namespace has a listener for this Service"
-            );
-            steps.push(Step::Warn(Notice::of(Event::BalancerNotFound, message)));
+            let warning = match obstacle(policy, world, service) {
+                Some(Obstacle::NotFound(why)) => Some(Notice::of(Event::BalancerNotFound, why)),
+                Some(Obstacle::Refused(why)) => Some(Notice::of(Event::MoveRefused, why)),
+                Some(Obstacle::Pending) | None => None,
+            };
+            steps.extend(warning.map(Step::Warn));
             steps.extend(
                 (finalized && namesake.is_none())
                     .then(|| Step::CreateMirror(new_mirror(policy, service))),

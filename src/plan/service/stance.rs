@@ -1,10 +1,8 @@
 //! What a Service wants of this controller.
 
+use super::move_to_shared::{self, shared_balancer};
 use crate::{
-    api::{
-        names,
-        objects::{L4Balancer, Service},
-    },
+    api::{names, objects::Service},
     plan::world::{Policy, World},
 };
 
@@ -14,7 +12,7 @@ pub enum Stance {
     Foreign,
     /// It wants a balancer of its own.
     Own,
-    /// It names a declared balancer that does not front it, so it keeps its own if it has one.
+    /// It names a declared balancer that cannot serve it yet, so it keeps its own if it has one.
     Moving,
     /// A declared balancer fronts it.
     Shared,
@@ -33,7 +31,7 @@ impl Stance {
             Self::Foreign
         } else if service.shared_balancer().is_none() {
             Self::Own
-        } else if shared_balancer(world, service).is_some() {
+        } else if move_to_shared::obstacle(policy, world, service).is_none() {
             Self::Shared
         } else {
             Self::Moving
@@ -43,13 +41,6 @@ impl Stance {
     pub fn keeps_its_balancer(self) -> bool {
         matches!(self, Self::Foreign | Self::Own | Self::Moving)
     }
-}
-
-pub fn shared_balancer<'a>(world: &'a World, service: &Service) -> Option<&'a L4Balancer> {
-    let balancer = world
-        .balancers
-        .get(&service.metadata.key().sibling(&service.shared_balancer()?))?;
-    (!balancer.is_mirror() && balancer.fronts(&service.metadata.name)).then_some(balancer)
 }
 
 /// Other controllers use upstream's finalizer too, so on a Service with a class it is ours only

@@ -84,13 +84,7 @@ fn ingress(service: &Service, balancer: &L4Balancer) -> Vec<Ingress> {
 fn port_errors(service: &Service, balancer: &L4Balancer) -> Vec<IngressPort> {
     let listeners = validate::listeners(&balancer.spec).unwrap_or_default();
     let error = |port: &Port| {
-        let fronts = |listener: &&Listener| {
-            let target = listener
-                .service
-                .as_ref()
-                .filter(|target| target.name == service.metadata.name);
-            target.and_then(|target| service.port(&target.port, listener.protocol)) == Some(port)
-        };
+        let fronts = |listener: &&Listener| service.port_behind(listener) == Some(port);
         let Some(listener) = listeners.iter().find(fronts) else {
             return (!balancer.is_mirror()).then(|| "NoListener".to_owned());
         };

@@ -84,3 +84,57 @@ fn an_edit_of_a_mirror_that_is_undone_gets_a_warning() {
         ("an edit of the Service", |it| { it.annotate("max-nodes", "3"); it.service["spec"]["ports"][0]["port"] = 81.into() }, ""),
     ]);
 }
+
+/// The Service names the declared balancer `front`, which is ready with balancer `lb-9`.
+fn moving() -> Example {
+    let mut example = Example::serving();
+    example.annotate("balancer", "front");
+    let ready = example.status.conditions.clone();
+    example.others.push(json!({
+        "metadata": {"namespace": "shop", "name": "front", "generation": 1},
+        "spec": example.object["spec"],
+        "status": {"observedGeneration": 1, "id": "lb-9", "conditions": ready},
+    }));
+    example
+}
+
+fn adopt(example: &mut Example, id: &str) {
+    example.others[0]["spec"]["adoptID"] = id.into();
+    example.others[0]["status"] = json!({});
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_service_gives_its_balancer_up_only_to_one_that_can_take_its_place() {
+    fn result(example: &mut Example) -> String {
+        let warnings = example.follow_service().join("");
+        let said = example.desired().notes.join("");
+        assert_eq!(said, warnings, "the mirror says the same");
+        format!("{:?}{}", example.goal().unwrap(), if said.is_empty() { "" } else { ", and says why" })
+    }
+    const KEPT: &str = "Serve, and says why";
+    check(&moving(), result, &[
+        ("it serves", |_| {}, "Delete"),
+        ("it has adopted another", |it| it.others[0]["spec"]["adoptID"] = "lb-9".into(), "Delete"),
+        ("it is to adopt this one", |it| adopt(it, "lb-1"), "Retain"),
+        ("it is being made", |it| it.others[0]["status"] = json!({}), "Serve"),
+        ("its listener is being added", |it| it.others[0]["metadata"]["generation"] = 2.into(), "Serve"),
+        ("it is to adopt another", |it| adopt(it, "lb-9"), "Serve"),
+        ("it is missing", |it| it.others.clear(), KEPT),
+        ("it is being deleted", |it| it.others[0]["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into(), KEPT),
+        ("a variable was not expanded", |it| adopt(it, "${LB_ID}"), KEPT),
+        ("it is not permitted", |it| { adopt(it, "lb-1"); it.others[0]["spec"]["listeners"].as_array_mut().unwrap().push(json!({"port": 1, "nodePort": 1})) }, KEPT),
+        ("its listener names the wrong port", |it| it.others[0]["spec"]["listeners"][0]["service"]["port"] = 81.into(), KEPT),
+        ("it would adopt, and is paused", |it| { adopt(it, "lb-1"); it.others[0]["spec"]["paused"] = true.into() }, KEPT),
+        ("adoptID came after it had a balancer", |it| it.others[0]["spec"]["adoptID"] = "lb-1".into(), KEPT),
+        ("the cloud refuses it", |it| { let it = &mut it.others[0]["status"]["conditions"][1]; it["type"] = "Stalled".into(); it["message"] = "no".into() }, KEPT),
+    ]);
+}
+
+#[test]
+fn a_balancer_that_a_neighbour_is_to_adopt_is_retained() {
+    let mut example = moving();
+    example.annotate("balancer", "");
+    adopt(&mut example, "lb-1");
+    assert_eq!(fate(&mut example), "Retain");
+}

@@ -68,6 +68,10 @@ impl Cached for L4Balancer {
                 sharing.filter(|(_, service)| service.shared_balancer().as_ref() == Some(&key.name))
             {
                 cache.triggers.services.now(service.clone());
+                // Its mirror says why it stays.
+                if service != key && world.balancers.contains_key(service) {
+                    cache.triggers.balancers.now(service.clone());
+                }
             }
         }
     }

@@ -21,6 +21,7 @@ use super::Goal;
 use crate::{
     api::{
         conditions::Reason,
+        objects::Key,
         settings::Resolved,
         spec::{Listener, Settings},
         status::Status,
@@ -30,6 +31,7 @@ use crate::{
     model::{Identity, Tuning},
     plan::{
         members::Members,
+        service::{self, Obstacle},
         subject::Subject,
         world::{Policy, World, in_namespace},
     },
@@ -97,7 +99,7 @@ impl Desired {
         let resolved = subject.resolve(policy);
         let listeners = validate::listeners(&subject.spec());
         let trusted = policy.trusts(&identity.namespace);
-        let refusal = refusal(&identity, &resolved, &listeners, trusted);
+        let refusal = refusal(policy, &subject.key, &resolved, &listeners);
         let last_good = status.settings.clone().filter(|_| refusal.is_some());
         let has_settings = refusal.is_none() || last_good.is_some();
         let mut settings = last_good.unwrap_or_else(|| resolved.settings.clone());
@@ -136,6 +138,14 @@ impl Desired {
             };
             builder.build(listeners, &mut notes)
         });
+        let obstacle =
+            (subject.service.as_ref()).and_then(|it| service::obstacle(policy, world, it));
+        notes.extend(
+            obstacle
+                .as_ref()
+                .and_then(Obstacle::message)
+                .map(Into::into),
+        );
         let mut warnings = resolved.warnings.clone();
         if subject.is_declared() {
             let sharing = in_namespace(&world.services, &identity.namespace)
@@ -232,11 +242,12 @@ impl Desired {
     }
 }
 
-fn refusal(
-    identity: &Identity,
+/// Why a spec is not valid, or not permitted.
+pub fn refusal(
+    policy: &Policy,
+    key: &Key,
     resolved: &Resolved,
     listeners: &Result<Vec<Listener>, String>,
-    trusted: bool,
 ) -> Option<(Reason, String)> {
     let mut problems: Vec<_> = resolved
         .problems
@@ -244,15 +255,15 @@ fn refusal(
         .map(|problem| problem.message.clone())
         .collect();
     problems.extend(listeners.as_ref().err().cloned());
-    problems.extend(validate::name(&identity.name).err());
+    problems.extend(validate::name(&key.name).err());
     if !problems.is_empty() {
         return Some((Reason::InvalidSetting, problems.join("; ")));
     }
     let forbidden = listeners
         .iter()
         .flatten()
-        .find(|listener| !trusted && listener.service.is_none())?;
-    let (port, namespace) = (forbidden.port, &identity.namespace);
+        .find(|listener| !policy.trusts(&key.namespace) && listener.service.is_none())?;
+    let (port, namespace) = (forbidden.port, &key.namespace);
     let message = format!(
         "listener {port} uses nodePort or targets, and namespace {namespace} is not in --trusted-namespaces"
     );
