@@ -38,7 +38,7 @@ reasons! {
     OwnedElsewhere: "The balancer now carries another owner's mark, usually after `--inherit-from` in another cluster. Mooring neither changes nor replaces it. Deleting the object leaves it alone.",
     WaitingForService: "The mirror's Service does not exist, as during a restore. Restore the Service, or delete the mirror.",
     Paused: "Writes are paused. The message lists what is waiting.",
-    DeletionHeld: "The balancer is paused, or its `paused` or `deletion-policy` cannot be read. Mend that on the Service or the L4Balancer, and the deletion goes on.",
+    DeletionHeld: "The balancer is paused, or it is unclear whether it should be kept: `paused` or `deletion-policy` is unreadable or misspelt, or the spec and an annotation disagree. Correct that on the Service or the L4Balancer, and the deletion goes on.",
     Slowed: "This balancer has changed so often that its next write waits, to leave requests for the others.",
     Throttled: "The account's request limit is nearly or fully used. Work resumes by itself, users' changes first. Look for other clients of the account.",
     Unauthorized: "The cloud refuses the credentials. Replace them in the Secret.",

@@ -23,6 +23,24 @@ pub const SAFEGUARDS: [Safeguard; 2] = [
     },
 ];
 
+/// Keys that decide whether an address is kept.
+const VITAL_KEYS: [&str; 3] = [
+    SAFEGUARDS[0].annotation,
+    SAFEGUARDS[1].annotation,
+    "mooring.dev/adopt-id",
+];
+/// `mooring.io/paused` and `mooring.dev/deletionPolicy` are within it, and no real key is.
+const MOST_TYPOS: usize = 3;
+
+/// The vital key that this one looks like, and is not.
+pub fn misspelt(key: &str) -> Option<&'static str> {
+    VITAL_KEYS.into_iter().find(|vital| {
+        key != *vital
+            && key.len().abs_diff(vital.len()) <= MOST_TYPOS
+            && strsim::damerau_levenshtein(&key.to_ascii_lowercase(), vital) <= MOST_TYPOS
+    })
+}
+
 impl Safeguard {
     /// A value that cannot be read protects too: it may have been meant to.
     pub fn protects(&self, value: &str) -> bool {

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::api::{
     objects::{Key, L4Balancer, Service},
+    safeguard,
     settings::Resolved,
 };
 
@@ -80,6 +81,16 @@ impl Subject {
             }
         }
         policy.resolve(&spec, &annotations)
+    }
+
+    /// An annotation that may have been meant to keep an address, and has no effect as it is spelt.
+    pub fn vital_typo(&self) -> Option<String> {
+        self.annotations().keys().find_map(|key| {
+            let meant = safeguard::misspelt(key)?;
+            Some(format!(
+                "annotation {key} is unknown: did you mean {meant}?"
+            ))
+        })
     }
 
     /// Another object of the namespace that names this ID in `adoptID`.

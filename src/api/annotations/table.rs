@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Annotation, Extension, ProviderAnnotation, SETTINGS};
-use crate::api::names;
+use crate::api::{names, safeguard};
 
 const PREFIX: &str = "mooring.dev/";
 
@@ -59,6 +59,7 @@ impl Table {
         key.starts_with(PREFIX)
             || prefixes.any(|prefix| key.starts_with(prefix))
             || self.is_setting(key)
+            || safeguard::misspelt(key).is_some()
     }
 
     /// For an unknown key under one of our prefixes, the known one that is most like it.

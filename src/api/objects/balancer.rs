@@ -37,6 +37,10 @@ impl L4Balancer {
         self.metadata.labels.get(names::MIRROR_LABEL) == Some(&self.metadata.name)
     }
 
+    pub fn is_owned_by_a_service(&self) -> bool {
+        (self.metadata.owner_references.iter()).any(|owner| owner["kind"] == "Service")
+    }
+
     pub fn fronts(&self, service: &str) -> bool {
         let mut listeners = self.spec["listeners"].as_array().into_iter().flatten();
         listeners.any(|listener| listener["service"]["name"] == service)

@@ -1,7 +1,11 @@
 //! Whether the cluster wants a balancer served or ended.
 
 use crate::{
-    api::{names, spec::DeletionPolicy},
+    api::{
+        names,
+        safeguard::{SAFEGUARDS, Safeguard},
+        spec::DeletionPolicy,
+    },
     plan::{
         service::{self, Stance},
         subject::Subject,
@@ -42,7 +46,9 @@ impl Goal {
         };
         let unclaimed = object.is_mirror() && service.is_none() && !object.status.has_record();
         if !object.metadata.is_deleting() {
-            return match (subject.is_declared() || wanted, unclaimed) {
+            // Only the label says that it is a mirror, and a label can be typed by mistake.
+            let labelled_only = service.is_none() && !unclaimed && !object.is_owned_by_a_service();
+            return match (subject.is_declared() || wanted || labelled_only, unclaimed) {
                 (true, _) => Some(Self::Serve),
                 (false, true) => Some(Self::AwaitService),
                 (false, false) => None,
@@ -74,10 +80,24 @@ impl Goal {
         // this object has gone.
         let id = subject.object.as_ref().and_then(|it| it.status.id.as_ref());
         let awaited = id.is_some_and(|id| subject.adopter(policy, world, id).is_some());
-        match (resolved.settings.deletion_policy).unwrap_or(policy.deletion_policy) {
-            DeletionPolicy::Delete if !awaited => Self::Delete,
-            DeletionPolicy::Delete | DeletionPolicy::Retain => Self::Retain,
+        let asked = resolved.settings.deletion_policy;
+        if awaited || asked.unwrap_or(policy.deletion_policy) == DeletionPolicy::Retain {
+            return Self::Retain;
         }
+        // A delete cannot be undone, so it waits while there is doubt that it was meant.
+        let annotations = subject.annotations();
+        let overruled = SAFEGUARDS.iter().find(|safeguard| {
+            let annotated = annotations.get(safeguard.annotation);
+            annotated.is_some_and(|value| safeguard.protects(value))
+        });
+        let disagreement = overruled.map(
+            |Safeguard {
+                 field, annotation, ..
+             }| {
+                format!("spec.{field} and annotation {annotation} disagree: keep one")
+            },
+        );
+        (disagreement.or_else(|| subject.vital_typo())).map_or(Self::Delete, Self::Blocked)
     }
 }
 

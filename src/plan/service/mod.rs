@@ -51,7 +51,7 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
     let Some(service) = world.services.get(key) else {
         // A mirror with no record may have been restored ahead of its Service.
         return live_mirror
-            .filter(|mirror| mirror.status.has_record())
+            .filter(|mirror| mirror.status.has_record() && mirror.is_owned_by_a_service())
             .map(|_| Step::DeleteMirror)
             .into_iter()
             .collect();

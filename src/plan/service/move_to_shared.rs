@@ -78,13 +78,17 @@ fn takes_over(
     own_id: Option<&String>,
 ) -> Result<bool, String> {
     let (key, status) = (shared.metadata.key(), &shared.status);
-    let resolved = Subject::of(world, &key).resolve(policy);
+    let subject = Subject::of(world, &key);
+    let resolved = subject.resolve(policy);
     let listeners = validate::listeners(&shared.spec);
     if shared.metadata.is_deleting() {
         return Err("it is being deleted".into());
     }
     if let Some((_, why)) = refusal(policy, &key, &resolved, &listeners) {
         return Err(why);
+    }
+    if let Some(typo) = subject.vital_typo() {
+        return Err(typo);
     }
     let listeners = listeners.unwrap_or_default();
     let mut fronting = listeners.iter().filter(|listener| {

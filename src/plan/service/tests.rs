@@ -123,6 +123,7 @@ fn a_service_gives_its_balancer_up_only_to_one_that_can_take_its_place() {
         ("it is missing", |it| it.others.clear(), KEPT),
         ("it is being deleted", |it| it.others[0]["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into(), KEPT),
         ("a variable was not expanded", |it| adopt(it, "${LB_ID}"), KEPT),
+        ("its adopt-id is misspelt", |it| it.others[0]["metadata"]["annotations"]["mooring.dev/adoptID"] = "lb-1".into(), KEPT),
         ("it is not permitted", |it| { adopt(it, "lb-1"); it.others[0]["spec"]["listeners"].as_array_mut().unwrap().push(json!({"port": 1, "nodePort": 1})) }, KEPT),
         ("its listener names the wrong port", |it| it.others[0]["spec"]["listeners"][0]["service"]["port"] = 81.into(), KEPT),
         ("it would adopt, and is paused", |it| { adopt(it, "lb-1"); it.others[0]["spec"]["paused"] = true.into() }, KEPT),

@@ -1,5 +1,6 @@
 //! Set histories that take too long to run in real time.
 
+mod addresses;
 mod balancers;
 mod nodes;
 mod requests;

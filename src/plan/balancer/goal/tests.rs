@@ -20,6 +20,8 @@ fn of_a_mirror() {
         ("it is ahead of its Service", |it| { it.service = Value::Null; it.lose_status() }, "AwaitService"),
         ("and is deleted", |it| { it.service = Value::Null; it.lose_status(); it.delete_object() }, "OrphanAtOnce"),
         ("its Service goes first", |it| it.service["spec"]["type"] = "ClusterIP".into(), "none"),
+        ("it is a declared one with the label", |it| { it.service = Value::Null; it.object["metadata"]["ownerReferences"] = json!([]); it.follow_service(); }, "Serve"),
+        ("its Service has vanished", |it| { it.service = Value::Null; it.follow_service(); }, "Delete"),
         ("the class flag has changed", |it| it.policy.class = Some("other".into()), "Serve"),
         ("its Service names a missing balancer", |it| it.annotate("balancer", "typo"), "Serve"),
     ]);
@@ -38,6 +40,10 @@ fn of_a_deletion() {
         ("under the flag's Retain", |it| it.policy.deletion_policy = DeletionPolicy::Retain, "Retain"),
         ("under an unreadable policy", |it| it.annotate("deletion-policy", "keep"), "Blocked"),
         ("paused", |it| it.annotate("paused", "true"), "Blocked"),
+        ("under a misspelt key", |it| it.annotate("deletionPolicy", "Retain"), "Blocked"),
+        ("under a misspelt prefix", |it| it.service["metadata"]["annotations"]["mooring.io/paused"] = "true".into(), "Blocked"),
+        ("with another unknown key", |it| it.annotate("colour", "red"), "Delete"),
+        ("Retain is annotated against the spec", |it| { it.service = Value::Null; it.object["metadata"]["labels"] = json!({}); it.object["spec"]["deletionPolicy"] = "Delete".into(); it.annotate_mirror("deletion-policy", "Retain") }, "Blocked"),
         ("under an unreadable pause", |it| it.annotate("paused", "for now"), "Blocked"),
     ]);
 }

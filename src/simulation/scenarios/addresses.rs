@@ -1,0 +1,96 @@
+//! No typo and no order of applying loses an address.
+
+use super::*;
+
+const WEB: &str = "web-0";
+
+fn key(name: &str) -> Key {
+    Key::new("shop", name)
+}
+
+impl Fleet {
+    /// Declares `front` with a listener for the Service, and with these fields in its spec.
+    fn declare_front(&self, mut spec: Value) {
+        let listener = json!({"port": 80, "service": {"name": WEB, "port": 80}});
+        let others = spec["listeners"].as_array().cloned().unwrap_or_default();
+        spec["listeners"] = [listener].into_iter().chain(others).collect();
+        let front = json!({"metadata": {"namespace": "shop", "name": "front"}, "spec": spec});
+        self.site.kube().create(Kind::L4Balancer, front).unwrap();
+    }
+
+    async fn assert_keeps_serving_and_both_say(&self, reason: &str, words: &str) {
+        self.annotate(WEB, "mooring.dev/balancer", "front");
+        sleep(seconds(600)).await;
+        assert!(self.cloud.writes().is_empty());
+        assert_eq!(self.published(), 1);
+        assert_eq!(self.reason("front", "Ready"), reason);
+        let service = self.site.kube().get(Kind::Service, &key(WEB)).unwrap();
+        let said = condition(&service, "Degraded")["message"].as_str().unwrap();
+        assert!(said.contains(words), "{said}");
+    }
+}
+
+#[test]
+fn retain_on_a_mirror_keeps_the_balancer_whichever_object_is_deleted_first() {
+    for mirror_first in [false, true] {
+        in_virtual_time(1, async {
+            let fleet = Fleet::of(3, 1, json!({})).await;
+            let kube = fleet.site.kube();
+            kube.edit(Kind::L4Balancer, &key(WEB), |mirror| {
+                mirror["metadata"]["annotations"]["mooring.dev/deletion-policy"] = "Retain".into()
+            });
+            if mirror_first {
+                kube.delete(Kind::L4Balancer, &key(WEB));
+            }
+            sleep(seconds(60)).await;
+            kube.delete(Kind::Service, &key(WEB));
+            until("the mirror goes", seconds(60), || {
+                fleet.object(WEB).is_null()
+            })
+            .await;
+            assert_ne!(label(&fleet.balancer(WEB).unwrap(), "retained"), "");
+        });
+    }
+}
+
+#[test]
+fn a_service_keeps_its_balancer_while_adopt_id_is_an_unexpanded_variable() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(3, 1, json!({})).await;
+        fleet.declare_front(json!({"adoptID": "${LB_ID}"}));
+        (fleet.assert_keeps_serving_and_both_say("InvalidSetting", "${LB_ID}")).await;
+    });
+}
+
+#[test]
+fn a_service_keeps_its_balancer_while_adopt_id_names_none() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(3, 1, json!({})).await;
+        fleet.declare_front(json!({"adoptID": "typo"}));
+        (fleet.assert_keeps_serving_and_both_say("Conflict", "no such balancer")).await;
+    });
+}
+
+#[test]
+fn a_service_keeps_its_balancer_while_the_declared_one_is_not_permitted() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(3, 1, json!({})).await;
+        let listeners = json!([{"port": 53, "nodePort": 30053}]);
+        fleet.declare_front(json!({"adoptID": fleet.id(WEB), "listeners": listeners}));
+        (fleet.assert_keeps_serving_and_both_say("UntrustedNamespace", "--trusted")).await;
+    });
+}
+
+#[test]
+fn a_services_balancer_goes_only_once_the_declared_one_serves() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(3, 1, json!({})).await;
+        fleet.annotate(WEB, "mooring.dev/balancer", "front");
+        fleet.declare_front(json!({}));
+        until("its own goes", seconds(200), || {
+            fleet.balancer(WEB).is_none()
+        })
+        .await;
+        assert_eq!(fleet.reason("front", "Ready"), "Serving");
+    });
+}
