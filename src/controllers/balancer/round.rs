@@ -97,7 +97,7 @@ impl<'a> Round<'a> {
         for _ in 0..MAX_STEPS {
             let outcome = match self.planner.next() {
                 Step::Stop(outcome) => Some(outcome),
-                Step::Read(read) => self.read(&read).await,
+                Step::Read(read) => self.read(&read).await?,
                 Step::Write(write) => {
                     // This also proves that the object is as it was read, and that we still reach the cluster.
                     let status = self.planner.status_before(&write, self.generation);
@@ -112,13 +112,17 @@ impl<'a> Round<'a> {
         Ok(Outcome::endless())
     }
 
-    async fn read(&mut self, read: &Read) -> Option<Outcome> {
+    async fn read(&mut self, read: &Read) -> cluster::Result<Option<Outcome>> {
         let Context { cloud, cluster, .. } = self.context;
         match cloud.read(read, self.need, &cluster.cache).await {
             Ok(fact) => self.planner.learn(fact),
-            Err(error) => return self.planner.read_failed(read, error),
+            Err(error) => match self.planner.read_failed(read, error) {
+                Some(outcome) => return Ok(Some(outcome)),
+                // The provider relies on its new state from its next call on.
+                None => self.store(self.planner.status(), false).await?,
+            },
         }
-        None
+        Ok(None)
     }
 
     async fn write(&mut self, write: &Write) -> Option<Outcome> {

@@ -154,9 +154,14 @@ impl Memory {
         pace: Pace,
     ) {
         let now = pace.now;
-        if let Some(Error::Throttled { .. }) = error {
-            self.kept_reads = (!write.changes_ownership()).then(|| (now, reads()));
-            return;
+        match error {
+            Some(Error::Throttled { .. }) => {
+                self.kept_reads = (!write.changes_ownership()).then(|| (now, reads()));
+                return;
+            }
+            // It is sent again at once, and counts then.
+            Some(Error::NewState(_)) => return,
+            _ => {}
         }
         self.failed_write = match write {
             _ if error.is_none() => None,

@@ -159,6 +159,10 @@ impl Planner {
         }
     }
 
+    pub fn status(&self) -> Status {
+        self.status.clone()
+    }
+
     /// The status to store before a write. A failure stays on show while it is being retried.
     pub fn status_before(&mut self, write: &Write, generation: i64) -> Status {
         if self.hints.failed && self.status.observed_generation == generation {
