@@ -137,10 +137,10 @@ impl Change {
     const NO_FIELD: &str = "other";
 
     /// For something in the cloud that no field of the spec describes.
-    pub fn removal_of(oddity: &str) -> Self {
+    pub fn removal_of(unmanaged: &str) -> Self {
         Self {
             field: Self::NO_FIELD.into(),
-            old: oddity.into(),
+            old: unmanaged.into(),
             new: "none".into(),
         }
     }

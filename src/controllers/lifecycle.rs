@@ -26,7 +26,7 @@ use crate::{
         notice::Notice,
     },
     providers::{self, Priority, Servers},
-    runtime::{lock, queue::Outcome},
+    runtime::{lock, queue::Action},
 };
 
 const DELETION_WINDOW: Duration = Duration::from_secs(600);
@@ -79,9 +79,9 @@ impl<'a> Controller<'a> {
         }
     }
 
-    pub async fn reconcile(&self, key: Key) -> Outcome {
+    pub async fn reconcile(&self, key: Key) -> Action {
         let Some(servers) = self.context.cloud.provider.servers.as_deref() else {
-            return Outcome::Done;
+            return Action::Done;
         };
         let node = self.context.cluster.cache.world().nodes.get(&key).cloned();
         let ours =
@@ -91,12 +91,12 @@ impl<'a> Controller<'a> {
             ours => {
                 lock(&self.watched).remove(&key);
                 match ours {
-                    Some((_, node)) => self.taint(&node, false).await.map(|()| Outcome::Done),
-                    None => Ok(Outcome::Done),
+                    Some((_, node)) => self.taint(&node, false).await.map(|()| Action::Done),
+                    None => Ok(Action::Done),
                 }
             }
         };
-        result.unwrap_or_else(Outcome::from)
+        result.unwrap_or_else(Action::from)
     }
 
     /// On a metered cloud, all NotReady nodes together take about one share of the budget.
@@ -113,7 +113,7 @@ impl<'a> Controller<'a> {
         node: &Node,
         id: &str,
         servers: &dyn Servers,
-    ) -> cluster::Result<Outcome> {
+    ) -> cluster::Result<Action> {
         let (cloud, cluster) = (&self.context.cloud, &self.context.cluster);
         let (period, since) = (self.period(), self.watch(node));
         let list = cloud
@@ -135,7 +135,7 @@ impl<'a> Controller<'a> {
             Verdict::Gone(turn) => self.delete(node, id, turn).await?,
             Verdict::Warn(notice) => cluster.record(node, &notice).await,
         }
-        Ok(Outcome::Again(
+        Ok(Action::Again(
             list.map_or_else(|_| Instant::now(), |list| list.begun) + self.period(),
         ))
     }

@@ -17,7 +17,7 @@ use crate::{
     model::Server,
     plan::{node, notice::Notice},
     providers::{Error, Priority, Servers},
-    runtime::{lock, queue::Outcome},
+    runtime::{lock, queue::Action},
 };
 
 const SHORTEST_RETRY: Duration = Duration::from_secs(2);
@@ -37,7 +37,7 @@ impl<'a> Controller<'a> {
         }
     }
 
-    pub async fn reconcile(&self, key: Key) -> Outcome {
+    pub async fn reconcile(&self, key: Key) -> Action {
         let node = self.context.cluster.cache.world().nodes.get(&key).cloned();
         let is_new = node
             .as_ref()
@@ -46,16 +46,16 @@ impl<'a> Controller<'a> {
             lock(&self.seen).remove(&key);
         }
         let Some(node) = node else {
-            return Outcome::Done;
+            return Action::Done;
         };
         match self.context.cloud.provider.servers.as_deref() {
             Some(servers) if is_new => self.initialise(&node, servers).await,
             Some(servers) => self.refresh(&node, servers).await,
-            None => self.apply(&node, None).await.unwrap_or(Outcome::Done),
+            None => self.apply(&node, None).await.unwrap_or(Action::Done),
         }
     }
 
-    async fn initialise(&self, node: &Node, servers: &dyn Servers) -> Outcome {
+    async fn initialise(&self, node: &Node, servers: &dyn Servers) -> Action {
         let id = servers.canonical_id(&node.spec.provider_id);
         if id.is_none() && !node.spec.provider_id.is_empty() {
             let message = format!(
@@ -64,7 +64,7 @@ impl<'a> Controller<'a> {
             );
             self.warn(node, Notice::of(Event::ForeignProviderID, message))
                 .await;
-            return Outcome::Done;
+            return Action::Done;
         }
         let seen = self.first_seen(node);
         // A provider ID is for good, so it never comes from a list older than the node. A node that
@@ -92,11 +92,11 @@ impl<'a> Controller<'a> {
             .await
         {
             Ok(list) => list,
-            Err(Error::Throttled { retry_in }) => return Outcome::Again(Instant::now() + retry_in),
+            Err(Error::Throttled { retry_in }) => return Action::Again(Instant::now() + retry_in),
             Err(error) => {
                 self.warn(node, Notice::of(Event::CloudError, error.to_string()))
                     .await;
-                return Outcome::Failed;
+                return Action::Failed;
             }
         };
         let account = || self.context.cluster.cache.account(servers, &list.value);
@@ -104,7 +104,7 @@ impl<'a> Controller<'a> {
             Ok(server) => self.apply(node, Some(server)).await,
             Err(notice) => self.warn(node, notice).await,
         };
-        applied.unwrap_or(Outcome::Again(list.begun + patience(list.begun)))
+        applied.unwrap_or(Action::Again(list.begun + patience(list.begun)))
     }
 
     fn first_seen(&self, node: &Node) -> Instant {
@@ -119,28 +119,28 @@ impl<'a> Controller<'a> {
     }
 
     /// Costs no request: the sweep fetches the list, and then wakes every node.
-    async fn refresh(&self, node: &Node, servers: &dyn Servers) -> Outcome {
+    async fn refresh(&self, node: &Node, servers: &dyn Servers) -> Action {
         let id = servers.canonical_id(&node.spec.provider_id);
         if id.is_none() && !node.spec.provider_id.is_empty() {
-            return Outcome::Done;
+            return Action::Done;
         }
         let list = self.context.cloud.known_servers();
         let server = list.as_ref().and_then(|list| {
             let account = || self.context.cluster.cache.account(servers, &list.value);
             node::server_of(node, id.as_deref(), &list.value, account).ok()
         });
-        self.apply(node, server).await.unwrap_or(Outcome::Done)
+        self.apply(node, server).await.unwrap_or(Action::Done)
     }
 
     /// `None` if a warning was given instead.
-    async fn apply(&self, node: &Node, server: Option<&Server>) -> Option<Outcome> {
+    async fn apply(&self, node: &Node, server: Option<&Server>) -> Option<Action> {
         match node::reconcile(node, server) {
             Err(notice) => self.warn(node, notice).await,
-            Ok(wanted) if is_same(node, &wanted) => Some(Outcome::Done),
+            Ok(wanted) if is_same(node, &wanted) => Some(Action::Done),
             Ok(_) => Some(
                 self.write(node, server)
                     .await
-                    .map_or_else(Outcome::from, |()| Outcome::Done),
+                    .map_or_else(Action::from, |()| Action::Done),
             ),
         }
     }
@@ -178,7 +178,7 @@ impl<'a> Controller<'a> {
         Ok(())
     }
 
-    async fn warn(&self, node: &Node, notice: Notice) -> Option<Outcome> {
+    async fn warn(&self, node: &Node, notice: Notice) -> Option<Action> {
         self.context.cluster.record(node, &notice).await;
         None
     }

@@ -14,7 +14,7 @@ use crate::{
     model::Route,
     plan::{notice::Notice, routes},
     providers::{self, Routes},
-    runtime::queue::{Outcome, Queue},
+    runtime::queue::{Action, Queue},
 };
 
 const CONDITION: &str = "NetworkUnavailable";
@@ -34,7 +34,7 @@ pub async fn run(context: &Context, options: &Options, queue: Queue<&'static str
         if let Err(error) = reconcile(context, options, table).await {
             tracing::warn!("cannot list the routes: {error}");
         }
-        Outcome::Again(Instant::now() + options.route_period)
+        Action::Again(Instant::now() + options.route_period)
     };
     queue.run(&pass).await;
 }

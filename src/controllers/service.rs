@@ -15,13 +15,13 @@ use crate::{
         notice::Notice,
         service::{self, Step},
     },
-    runtime::queue::Outcome,
+    runtime::queue::Action,
 };
 
-pub async fn reconcile(context: &Context, key: Key) -> Outcome {
+pub async fn reconcile(context: &Context, key: Key) -> Action {
     act(context, key)
         .await
-        .map_or_else(Outcome::from, |()| Outcome::Done)
+        .map_or_else(Action::from, |()| Action::Done)
 }
 
 async fn act(context: &Context, key: Key) -> cluster::Result<()> {

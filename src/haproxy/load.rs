@@ -10,7 +10,7 @@ use super::{
     stats::{self, Worker},
 };
 use crate::model::{
-    Balancer, Config, Detail,
+    Balancer, Config, Inspection,
     error::{Error, Result},
 };
 
@@ -19,20 +19,20 @@ const RELOAD_POLL: Duration = Duration::from_millis(200);
 /// The format's version, and no servers.
 const NO_HEALTH: &str = "1\n";
 
-/// What an HAProxy is doing. The fields are those of [`Detail`].
+/// What an HAProxy is doing. The fields are those of [`Inspection`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Running {
     pub config: Option<Config>,
-    pub oddities: Vec<String>,
+    pub unmanaged: Vec<String>,
     pub health: BTreeMap<SocketAddr, bool>,
 }
 
 impl Running {
-    pub fn detail(self, balancer: Balancer) -> Detail {
-        Detail {
+    pub fn inspection(self, balancer: Balancer) -> Inspection {
+        Inspection {
             balancer,
             config: self.config,
-            oddities: self.oddities,
+            unmanaged: self.unmanaged,
             health: self.health,
         }
     }
@@ -102,7 +102,7 @@ async fn reload(host: &dyn Host, old: Option<&Worker>, wanted: &File) -> Result<
 
 async fn restore(host: &dyn Host, site: &Site, before: Survey) -> Result<()> {
     // A file edited by hand keeps its digest, so it may be what runs. Putting it back keeps that
-    // in sight as an oddity.
+    // in sight as unmanaged.
     let last_good = match (before.running, before.disk) {
         (Some(file), Some(disk)) if disk.contains(&file.digest) => disk,
         (Some(file), _) => file.text,
@@ -173,12 +173,12 @@ impl Survey {
             // The next start, as after a reboot, serves this.
             let file = self.disk.as_deref().and_then(File::recognise);
             return Ok(Running {
-                oddities: file.iter().map(|_| "a stopped HAProxy".into()).collect(),
+                unmanaged: file.iter().map(|_| "a stopped HAProxy".into()).collect(),
                 config: file.map(|file| file.config),
                 health: BTreeMap::new(),
             });
         }
-        let oddity = match &self.running {
+        let unmanaged = match &self.running {
             None => Some("an HAProxy configuration that Mooring did not write"),
             Some(_) if !self.disk_is_running() => {
                 Some("an HAProxy file that was changed after it was loaded")
@@ -191,7 +191,7 @@ impl Survey {
         let table = host.query("show stat").await?.unwrap_or_default();
         Ok(Running {
             config: self.running.map(|file| file.config),
-            oddities: oddity.into_iter().map(String::from).collect(),
+            unmanaged: unmanaged.into_iter().map(String::from).collect(),
             health: stats::health(&table),
         })
     }

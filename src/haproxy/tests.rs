@@ -285,7 +285,7 @@ async fn a_failed_load_leaves_the_last_good_file_running_and_on_disk() {
         load(&host, &SITE, &config(81)).await.unwrap_err();
         let running = inspect(&host, &SITE).await.unwrap();
         assert_eq!(
-            (running.config, running.oddities),
+            (running.config, running.unmanaged),
             (Some(config(80)), vec![]),
             "{fault:?}"
         );
@@ -313,18 +313,18 @@ async fn a_file_that_matches_but_was_never_loaded_is_loaded() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_edit_that_kept_the_digest_is_an_oddity_until_a_reload_has_undone_it() {
+async fn an_edit_that_kept_the_digest_is_unmanaged_until_a_reload_has_undone_it() {
     let host = serving(&config(80)).await;
     let good = File::render(&config(80), &SITE).text;
     host.write(SITE.config_file, &good.replace("30s", "31s"))
         .await
         .unwrap();
     host.reload().await.unwrap();
-    assert_eq!(inspect(&host, &SITE).await.unwrap().oddities.len(), 1);
+    assert_eq!(inspect(&host, &SITE).await.unwrap().unmanaged.len(), 1);
 
     lock(&host).fault = Some(Fault::SilentReload);
     load(&host, &SITE, &config(80)).await.unwrap_err();
-    assert_eq!(inspect(&host, &SITE).await.unwrap().oddities.len(), 1);
+    assert_eq!(inspect(&host, &SITE).await.unwrap().unmanaged.len(), 1);
 
     lock(&host).fault = None;
     load(&host, &SITE, &config(80)).await.unwrap();
@@ -332,12 +332,12 @@ async fn an_edit_that_kept_the_digest_is_an_oddity_until_a_reload_has_undone_it(
 }
 
 #[tokio::test]
-async fn a_configuration_from_elsewhere_is_an_oddity() {
+async fn a_configuration_from_elsewhere_is_unmanaged() {
     let host = Mutex::<Machine>::default();
     host.write(SITE.config_file, "global\n").await.unwrap();
     host.reload().await.unwrap();
     let running = inspect(&host, &SITE).await.unwrap();
-    assert_eq!((running.config, running.oddities.len()), (None, 1));
+    assert_eq!((running.config, running.unmanaged.len()), (None, 1));
 }
 
 #[tokio::test]
@@ -346,9 +346,9 @@ async fn a_stopped_haproxy_shows_what_its_next_start_would_serve() {
     lock(&host).running = None;
     let stopped = inspect(&host, &SITE).await.unwrap();
     assert_eq!(stopped.config, Some(config(80)));
-    assert_eq!(stopped.oddities, ["a stopped HAProxy"]);
+    assert_eq!(stopped.unmanaged, ["a stopped HAProxy"]);
     let started = load(&host, &SITE, &config(80)).await.unwrap();
-    assert_eq!(started.oddities, [""; 0]);
+    assert_eq!(started.unmanaged, [""; 0]);
     assert!(lock(&host).running.is_some());
 }
 
@@ -362,7 +362,7 @@ async fn a_file_that_another_version_rendered_is_read_and_then_replaced() {
     host.reload().await.unwrap();
     let running = inspect(&host, &SITE).await.unwrap();
     assert_eq!(
-        (running.config, running.oddities.len()),
+        (running.config, running.unmanaged.len()),
         (Some(config(80)), 1)
     );
     load(&host, &SITE, &config(80)).await.unwrap();

@@ -82,12 +82,12 @@ impl Balancer {
 
 /// What a close look tells of a balancer.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Detail {
+pub struct Inspection {
     pub balancer: Balancer,
     /// What is running. `None` if nothing is, yet or any more.
     pub config: Option<Config>,
     /// What is there that a `Config` cannot express, as short phrases. Configuring removes it.
-    pub oddities: Vec<String>,
+    pub unmanaged: Vec<String>,
     /// Whether each backend is up. One that has not been checked yet is left out.
     pub health: BTreeMap<SocketAddr, bool>,
 }

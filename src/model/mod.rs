@@ -9,7 +9,7 @@ mod inventory;
 mod priority;
 mod server;
 
-pub use balancer::{Balancer, Detail, Identity, Mark, Order, Owner, ProviderData, State};
+pub use balancer::{Balancer, Identity, Inspection, Mark, Order, Owner, ProviderData, State};
 pub use capabilities::Capabilities;
 pub use config::{Backend, Config, Listener, Tuning};
 pub use inventory::Inventory;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::Result;
-use crate::model::{Balancer, Detail, Mark, Order, Priority, ProviderData, Route, Server};
+use crate::model::{Balancer, Inspection, Mark, Order, Priority, ProviderData, Route, Server};
 
 /// A whole list. One that may lack an entry is an error instead.
 #[derive(Debug)]
@@ -33,10 +33,10 @@ pub trait Balancers: Send + Sync {
         balancer: &Balancer,
         data: &ProviderData,
         priority: Priority,
-    ) -> Result<Detail>;
+    ) -> Result<Inspection>;
 
     /// Makes a balancer that has its mark from the first moment. It may come back unconfigured.
-    async fn create(&self, order: &Order) -> Result<Detail>;
+    async fn create(&self, order: &Order) -> Result<Inspection>;
 
     /// Applies `order.config`, finishing any set-up first, and reads back what is running.
     async fn configure(
@@ -44,7 +44,7 @@ pub trait Balancers: Send + Sync {
         balancer: &Balancer,
         data: &ProviderData,
         order: &Order,
-    ) -> Result<Detail>;
+    ) -> Result<Inspection>;
 
     /// Replaces the mark and nothing else. Fails with `Busy` if a fresh read shows an owner other
     /// than `balancer.owner`.

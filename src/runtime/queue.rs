@@ -27,7 +27,7 @@ const STARTS_IN_A_TURN: usize = 16;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum Action {
     Done,
     /// Not done, and not failed.
     Again(Instant),
@@ -75,16 +75,16 @@ impl<K: Clone + Display + Hash + Ord + Unpin> Queue<K> {
     }
 
     /// Never ends. A key does not run twice at once, and its earliest request stands for all.
-    pub async fn run<F: Future<Output = Outcome>>(self, reconcile: impl Fn(K) -> F) {
+    pub async fn run<F: Future<Output = Action>>(self, reconcile: impl Fn(K) -> F) {
         let name = self.name;
         let start = |key: K| {
             let span =
                 tracing::info_span!(parent: None, "reconcile", controller = name, object = %key);
             let (began, work) = (Instant::now(), reconcile(key.clone()).instrument(span));
             async move {
-                let outcome = work.await;
-                metrics().count_reconcile(name, outcome != Outcome::Failed, began.elapsed());
-                (key, outcome)
+                let action = work.await;
+                metrics().count_reconcile(name, action != Action::Failed, began.elapsed());
+                (key, action)
             }
         };
         let mut due = pin!(scheduler(self.requests));
@@ -93,12 +93,12 @@ impl<K: Clone + Display + Hash + Ord + Unpin> Queue<K> {
         let mut failures = BTreeMap::<K, u32>::new();
         std::future::poll_fn(|cx| {
             for _ in 0..STARTS_IN_A_TURN {
-                while let Poll::Ready(Some((key, outcome))) = running.poll_next_unpin(cx) {
+                while let Poll::Ready(Some((key, action))) = running.poll_next_unpin(cx) {
                     busy.remove(&key);
-                    match outcome {
-                        Outcome::Done => drop(failures.remove(&key)),
-                        Outcome::Again(at) => self.trigger.at(key, at),
-                        Outcome::Failed => {
+                    match action {
+                        Action::Done => drop(failures.remove(&key)),
+                        Action::Again(at) => self.trigger.at(key, at),
+                        Action::Failed => {
                             let count = failures.entry(key.clone()).or_default();
                             self.trigger.at(key, Instant::now() + backoff(*count));
                             *count = count.saturating_add(1);
@@ -141,7 +141,7 @@ mod tests {
         let reconcile = async |_| {
             let other = other.get_or_init(|| tokio::spawn(async {}));
             runs.borrow_mut().push(other.is_finished());
-            Outcome::Done
+            Action::Done
         };
         let _ = timeout(Duration::from_secs(1), queue.run(&reconcile)).await;
         let runs = runs.into_inner();
@@ -159,13 +159,13 @@ mod tests {
         let reconcile = async |key| {
             runs.borrow_mut().push((key, began.elapsed().as_secs_f64()));
             if key == "failing" {
-                return Outcome::Failed;
+                return Action::Failed;
             }
             if began.elapsed().as_secs() == 0 {
                 (0..3).for_each(|_| trigger.now("slow"));
             }
             sleep(Duration::from_secs(5)).await;
-            Outcome::Done
+            Action::Done
         };
         let _ = timeout(Duration::from_secs(20), queue.run(&reconcile)).await;
         let times = |key| {

@@ -25,7 +25,7 @@ use crate::{
         balancer::{Goal, Memory, NextRound},
         subject::Subject,
     },
-    runtime::{lock, queue::Outcome},
+    runtime::{lock, queue::Action},
 };
 
 /// What is kept of a balancer between rounds.
@@ -79,13 +79,13 @@ impl<'a> Controller<'a> {
             .is_some_and(|it| it.memory.suspect)
     }
 
-    pub async fn reconcile(&self, key: Key) -> Outcome {
+    pub async fn reconcile(&self, key: Key) -> Action {
         let check_drift = lock(&self.due_for_check).remove(&key);
         let (subject, goal) = match self.observe(&key).await {
             Ok(Some(found)) => found,
             Ok(None) => {
                 lock(&self.memories).remove(&key);
-                return Outcome::Done;
+                return Action::Done;
             }
             Err(error) => return error.into(),
         };
@@ -98,15 +98,15 @@ impl<'a> Controller<'a> {
                 None => Ok(NextRound::OnChange),
             }
         });
-        let outcome = match next.await {
-            Ok(NextRound::OnChange) => Outcome::Done,
-            Ok(NextRound::At(at)) => Outcome::Again(at),
-            Ok(NextRound::AfterBackoff) => Outcome::Failed,
+        let action = match next.await {
+            Ok(NextRound::OnChange) => Action::Done,
+            Ok(NextRound::At(at)) => Action::Again(at),
+            Ok(NextRound::AfterBackoff) => Action::Failed,
             Err(error) => error.into(),
         };
-        remembered.has_next_round = outcome != Outcome::Done;
+        remembered.has_next_round = action != Action::Done;
         lock(&self.memories).insert(key, remembered);
-        outcome
+        action
     }
 
     async fn observe(&self, key: &Key) -> cluster::Result<Option<(Subject, Goal)>> {

@@ -18,7 +18,7 @@ use crate::{
         status::Status,
     },
     controllers::Context,
-    model::{Balancer, Detail, Inventory},
+    model::{Balancer, Inspection, Inventory},
     plan::{
         account::Account,
         balancer::{
@@ -142,7 +142,7 @@ struct DryRun<'a> {
     inventory: Inventory,
     /// The account, once the writes so far have been made.
     assumed: Inventory,
-    configured: BTreeMap<String, Detail>,
+    configured: BTreeMap<String, Inspection>,
     forecasts: BTreeMap<Key, Forecast>,
 }
 
@@ -250,7 +250,7 @@ impl DryRun<'_> {
                         data,
                         changes,
                         ..
-                    } if changes.is_empty() => Read::Detail { balancer, data },
+                    } if changes.is_empty() => Read::Inspect { balancer, data },
                     write => {
                         self.assume(key, planner, write);
                         continue;
@@ -286,16 +286,16 @@ impl DryRun<'_> {
                 };
                 planner.learn(Fact::Account(*self.account.insert(account)));
             }
-            Read::Detail { balancer, data } => {
+            Read::Inspect { balancer, data } => {
                 let id = balancer.id.clone();
                 let real = self.inventory.get(&id).unwrap_or_else(|| balancer.clone());
                 let remarked = real.owner != balancer.owner;
-                let read = Read::Detail {
+                let read = Read::Inspect {
                     balancer: real,
                     data: data.clone(),
                 };
                 let reply = match self.configured.get(&id) {
-                    Some(detail) => Ok(Fact::Detail(detail.clone())),
+                    Some(inspection) => Ok(Fact::Inspection(inspection.clone())),
                     None => cloud.read(&read, NEED, &cluster.cache).await,
                 };
                 // The cluster goes on working, and has deleted it since the list.
@@ -318,13 +318,13 @@ impl DryRun<'_> {
     fn assume(&mut self, key: &Key, planner: &mut Planner, write: Write) {
         let mut reply = write.expected();
         match &mut reply {
-            Fact::Detail(detail) => {
+            Fact::Inspection(inspection) => {
                 if write.balancer().is_none() {
-                    detail.balancer.id = format!("(new for {key})");
+                    inspection.balancer.id = format!("(new for {key})");
                 }
-                let id = &detail.balancer.id;
-                self.assumed.set(id, Some(&detail.balancer));
-                self.configured.insert(id.clone(), detail.clone());
+                let id = &inspection.balancer.id;
+                self.assumed.set(id, Some(&inspection.balancer));
+                self.configured.insert(id.clone(), inspection.clone());
             }
             Fact::Entry { id, balancer } => self.assumed.set(id, balancer.as_ref()),
             _ => {}

@@ -128,7 +128,7 @@ impl<'a> Round<'a> {
     async fn write(&mut self, write: &Write) -> Option<Outcome> {
         let cloud = &self.context.cloud;
         let reply = cloud.write(write, self.began - self.need.max_age).await;
-        let (reads, pace) = (|| self.planner.details(), cloud.pace_now());
+        let (reads, pace) = (|| self.planner.inspections(), cloud.pace_now());
         (self.remembered.memory).note_write(write, reply.as_ref().err(), reads, pace);
         if matches!(write, Write::Create { .. }) {
             self.remembered.created.get_or_insert(pace.now);

@@ -15,7 +15,7 @@ pub use snapshot::Snapshot;
 use self::snapshot::Shared;
 use super::cluster::Cache;
 use crate::{
-    model::{Balancer, Detail, Inventory},
+    model::{Balancer, Inspection, Inventory},
     plan::{
         account::{Account, ServerIndex},
         balancer::{Fact, Need, Pace, Read, Write},
@@ -163,7 +163,7 @@ impl Cloud {
                     .await?;
                 Ok(Fact::ListBegunNow(list.value))
             }
-            Read::Detail { balancer, data } => self.note_detail(
+            Read::Inspect { balancer, data } => self.note_inspection(
                 Some(balancer),
                 provider.inspect(balancer, data, need.priority).await,
             ),
@@ -186,7 +186,7 @@ impl Cloud {
         let provider = &self.provider.balancers;
         match write {
             // Every other write names a balancer, which the wrong account does not have.
-            Write::Create { order } => self.note_detail(
+            Write::Create { order } => self.note_inspection(
                 None,
                 resting_on_reads(reads_since, provider.create(order)).await,
             ),
@@ -195,7 +195,7 @@ impl Cloud {
                 data,
                 order,
                 ..
-            } => self.note_detail(
+            } => self.note_inspection(
                 Some(balancer),
                 provider.configure(balancer, data, order).await,
             ),
@@ -248,16 +248,20 @@ impl Cloud {
         Ok(cache.account(&**servers, &list.value))
     }
 
-    fn note_detail(&self, before: Option<&Balancer>, reply: Result<Detail>) -> Result<Fact> {
+    fn note_inspection(
+        &self,
+        before: Option<&Balancer>,
+        reply: Result<Inspection>,
+    ) -> Result<Fact> {
         match (&reply, before) {
             // A provider that only echoes what it was given has no news.
-            (Ok(detail), before) if before != Some(&detail.balancer) => {
-                self.note(&detail.balancer.id, Some(&detail.balancer))
+            (Ok(inspection), before) if before != Some(&inspection.balancer) => {
+                self.note(&inspection.balancer.id, Some(&inspection.balancer))
             }
             (Err(Error::NotFound(_)), Some(before)) => self.note(&before.id, None),
             _ => {}
         }
-        reply.map(Fact::Detail)
+        reply.map(Fact::Inspection)
     }
 
     fn note(&self, id: &str, balancer: Option<&Balancer>) {

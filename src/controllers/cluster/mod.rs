@@ -19,7 +19,7 @@ use crate::{
         objects::{Key, Kind, Meta, Object},
     },
     providers,
-    runtime::{clock::Clock, fence::Fence, queue::Outcome},
+    runtime::{clock::Clock, fence::Fence, queue::Action},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +33,7 @@ pub enum Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-impl From<Error> for Outcome {
+impl From<Error> for Action {
     fn from(error: Error) -> Self {
         match error {
             Error::Stale => tracing::debug!("{error}"),

@@ -17,7 +17,8 @@ use crate::{
         status::Status,
     },
     model::{
-        AddressKind, Balancer, Capabilities, Detail, Identity, Mark, Owner, Protocol, State, Tuning,
+        AddressKind, Balancer, Capabilities, Identity, Inspection, Mark, Owner, Protocol, State,
+        Tuning,
     },
     plan::{
         account::Account,
@@ -68,7 +69,7 @@ pub struct Example {
     /// Other Services and L4Balancers of the namespace.
     pub others: Vec<Value>,
     pub nodes: Vec<Value>,
-    pub cloud: Vec<Detail>,
+    pub cloud: Vec<Inspection>,
     pub account: Account,
     pub hints: Hints,
 }
@@ -322,16 +323,17 @@ impl Example {
     fn carry_out(&mut self, write: &Write) -> Fact {
         let mut reply = write.expected();
         match &mut reply {
-            Fact::Detail(detail) => {
+            Fact::Inspection(inspection) => {
                 if write.balancer().is_none() {
-                    detail.balancer.id = "lb-1".into();
-                    detail.balancer.addresses = vec![ADDRESS.parse().unwrap()];
+                    inspection.balancer.id = "lb-1".into();
+                    inspection.balancer.addresses = vec![ADDRESS.parse().unwrap()];
                 }
-                let listeners = detail.config.iter().flat_map(|it| &it.listeners);
+                let listeners = inspection.config.iter().flat_map(|it| &it.listeners);
                 let backends = listeners.flat_map(|it| &it.backends);
-                detail.health = BTreeMap::from_iter(backends.map(|it| (it.socket(), true)));
-                self.cloud.retain(|it| it.balancer.id != detail.balancer.id);
-                self.cloud.insert(0, detail.clone());
+                inspection.health = BTreeMap::from_iter(backends.map(|it| (it.socket(), true)));
+                self.cloud
+                    .retain(|it| it.balancer.id != inspection.balancer.id);
+                self.cloud.insert(0, inspection.clone());
             }
             Fact::Entry { id, balancer } => self.cloud.retain_mut(|it| match balancer {
                 _ if it.balancer.id != *id => true,
@@ -364,7 +366,7 @@ impl Example {
                 id: id.clone(),
                 balancer: find(id).map(|it| it.balancer),
             },
-            Read::Detail { balancer, .. } => Fact::Detail(find(&balancer.id).unwrap()),
+            Read::Inspect { balancer, .. } => Fact::Inspection(find(&balancer.id).unwrap()),
         }
     }
 }

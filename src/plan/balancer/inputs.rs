@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::{conditions::Reason, status::Status},
-    model::{Balancer, Detail, ProviderData},
+    model::{Balancer, Inspection, ProviderData},
 };
 
 pub struct Inputs<'a> {
@@ -35,10 +35,10 @@ impl Inputs<'_> {
         }
     }
 
-    pub fn detail(&self, balancer: &Arc<Balancer>) -> Flow<&Detail> {
-        match self.observed.detail(&balancer.id) {
-            Some(detail) => Continue(detail),
-            None => read(Read::Detail {
+    pub fn inspection(&self, balancer: &Arc<Balancer>) -> Flow<&Inspection> {
+        match self.observed.inspection(&balancer.id) {
+            Some(inspection) => Continue(inspection),
+            None => read(Read::Inspect {
                 balancer: balancer.clone(),
                 data: self.provider_data(balancer),
             }),

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{Goal, Need, Outcome, Requeue, Write};
 use crate::{
     api::{conditions::Reason, status::Status},
-    model::{Detail, Priority, error::Error},
+    model::{Inspection, Priority, error::Error},
 };
 
 /// How long a balancer must stay out of the list before it counts as not there.
@@ -79,7 +79,7 @@ pub struct Memory {
     parking_rejected: bool,
     waited_for_nodes: bool,
     /// When a write was throttled, and what had been read for it.
-    kept_reads: Option<(Instant, Vec<Detail>)>,
+    kept_reads: Option<(Instant, Vec<Inspection>)>,
     waiting_since: Option<Instant>,
     absent_since: Option<Instant>,
     /// When its ration of writes is whole again.
@@ -138,9 +138,9 @@ impl Memory {
             .checked_sub(WRITE_PERIOD * (WRITE_BURST - 1))
     }
 
-    pub fn kept_reads(&self, now: Instant) -> Vec<Detail> {
+    pub fn kept_reads(&self, now: Instant) -> Vec<Inspection> {
         match &self.kept_reads {
-            Some((at, details)) if now - *at < READ_AGE_WHEN_STARVED => details.clone(),
+            Some((at, inspections)) if now - *at < READ_AGE_WHEN_STARVED => inspections.clone(),
             _ => Vec::new(),
         }
     }
@@ -150,7 +150,7 @@ impl Memory {
         &mut self,
         write: &Write,
         error: Option<&Error>,
-        reads: impl FnOnce() -> Vec<Detail>,
+        reads: impl FnOnce() -> Vec<Inspection>,
         pace: Pace,
     ) {
         let now = pace.now;

@@ -48,7 +48,7 @@ use self::{inputs::Inputs, observed::Observed, phase::Phase, record::Record, ste
 use super::notice::Notice;
 use crate::{
     api::status::{Applied, Status},
-    model::{Detail, error::Error},
+    model::{Inspection, error::Error},
 };
 
 /// No plan is this long. It stops a round that a cloud's contradictions keep going.
@@ -134,7 +134,7 @@ impl Planner {
     /// Gives the outcome, unless the round can go on.
     pub fn read_failed(&mut self, read: &Read, error: Error) -> Option<Outcome> {
         let id = match read {
-            Read::Detail { balancer, .. } => Some(balancer.id.clone()),
+            Read::Inspect { balancer, .. } => Some(balancer.id.clone()),
             _ => None,
         };
         self.failed(id, error)
@@ -186,12 +186,12 @@ impl Planner {
     }
 
     /// What was read of running configurations, for a round that goes on where this one stops.
-    pub fn details(&self) -> Vec<Detail> {
-        self.observed.details()
+    pub fn inspections(&self) -> Vec<Inspection> {
+        self.observed.inspections()
     }
 
-    pub fn recall(&mut self, details: Vec<Detail>) {
-        self.observed.recall(details);
+    pub fn recall(&mut self, inspections: Vec<Inspection>) {
+        self.observed.recall(inspections);
     }
 
     pub fn take_notices(&mut self) -> Vec<Notice> {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::status::Change,
-    model::{Balancer, Detail, Inventory},
+    model::{Balancer, Inspection, Inventory},
     plan::{account::Account, diff::Readback},
 };
 
@@ -22,7 +22,7 @@ pub struct Observed {
     list_is_fresh: bool,
     /// IDs whose entry, or whose absence, was just read by itself.
     read_by_id: BTreeSet<String>,
-    details: BTreeMap<String, Detail>,
+    inspections: BTreeMap<String, Inspection>,
     provider_states: BTreeMap<String, String>,
     pub account: Option<Account>,
     /// The list is newer than the verdict on the account.
@@ -53,9 +53,10 @@ impl Observed {
             }
             Fact::Account(account) => self.account = Some(account),
             Fact::ProviderState { id, state } => drop(self.provider_states.insert(id, state)),
-            Fact::Detail(detail) => {
-                self.set_entry(&detail.balancer.id, Some(&detail.balancer));
-                self.details.insert(detail.balancer.id.clone(), detail);
+            Fact::Inspection(inspection) => {
+                self.set_entry(&inspection.balancer.id, Some(&inspection.balancer));
+                self.inspections
+                    .insert(inspection.balancer.id.clone(), inspection);
             }
             Fact::DeleteAccepted => {}
         }
@@ -64,15 +65,15 @@ impl Observed {
     pub fn learn_reply(&mut self, write: &Write, reply: Fact) {
         match (write, &reply) {
             // A new balancer may come back before it is configured.
-            (Write::Create { order }, Fact::Detail(detail)) => {
-                self.read_by_id.insert(detail.balancer.id.clone());
-                if let Some(running) = &detail.config {
+            (Write::Create { order }, Fact::Inspection(inspection)) => {
+                self.read_by_id.insert(inspection.balancer.id.clone());
+                if let Some(running) = &inspection.config {
                     self.not_shown = Readback::of(&order.config, Some(running)).missing;
                 }
             }
-            (Write::Configure { order, .. }, Fact::Detail(detail)) => {
-                self.not_shown = Readback::of(&order.config, detail.config.as_ref()).missing;
-                self.not_shown.extend(unmanaged_fields(detail));
+            (Write::Configure { order, .. }, Fact::Inspection(inspection)) => {
+                self.not_shown = Readback::of(&order.config, inspection.config.as_ref()).missing;
+                self.not_shown.extend(unmanaged_fields(inspection));
             }
             _ => {}
         }
@@ -83,13 +84,13 @@ impl Observed {
         self.list.get_or_insert_default().set(id, balancer);
     }
 
-    pub fn details(&self) -> Vec<Detail> {
-        self.details.values().cloned().collect()
+    pub fn inspections(&self) -> Vec<Inspection> {
+        self.inspections.values().cloned().collect()
     }
 
-    pub fn recall(&mut self, details: Vec<Detail>) {
-        let by_id = |detail: Detail| (detail.balancer.id.clone(), detail);
-        self.details.extend(details.into_iter().map(by_id));
+    pub fn recall(&mut self, inspections: Vec<Inspection>) {
+        let by_id = |inspection: Inspection| (inspection.balancer.id.clone(), inspection);
+        self.inspections.extend(inspections.into_iter().map(by_id));
     }
 
     pub fn has_list(&self) -> bool {
@@ -108,8 +109,8 @@ impl Observed {
         self.list.iter().flat_map(Inventory::iter)
     }
 
-    pub fn detail(&self, id: &str) -> Option<&Detail> {
-        self.details.get(id)
+    pub fn inspection(&self, id: &str) -> Option<&Inspection> {
+        self.inspections.get(id)
     }
 
     pub fn provider_state(&self, id: &str) -> Option<String> {
@@ -139,8 +140,8 @@ fn require(known: bool, needed: impl FnOnce() -> Read) -> Flow {
 }
 
 /// The removal of each thing on the balancer that no spec can ask for.
-pub fn unmanaged_fields(detail: &Detail) -> impl Iterator<Item = Change> {
-    detail.oddities.iter().map(|it| Change::removal_of(it))
+pub fn unmanaged_fields(inspection: &Inspection) -> impl Iterator<Item = Change> {
+    inspection.unmanaged.iter().map(|it| Change::removal_of(it))
 }
 
 #[cfg(test)]

@@ -86,8 +86,9 @@ impl Record {
             Self::ReleasedPortsParked => progress.node_ports.retain(|it| desired.has_port(*it)),
             Self::AllPortsParked => progress.node_ports.clear(),
             Self::Health => {
-                if let Some(detail) = status.id.as_ref().and_then(|id| observed.detail(id)) {
-                    status.backends = Some(health::count(desired, detail));
+                if let Some(inspection) = status.id.as_ref().and_then(|id| observed.inspection(id))
+                {
+                    status.backends = Some(health::count(desired, inspection));
                 }
             }
             Self::Published(balancer) if balancer.addresses.is_empty() => {}
@@ -126,11 +127,14 @@ pub fn before_write(status: &mut Status, desired: &Desired, write: &Write, now: 
 
 pub fn after_write(status: &mut Status, write: &Write, reply: &Fact) {
     match (write, reply) {
-        (Write::Create { order } | Write::Configure { order, .. }, Fact::Detail(detail)) => {
+        (
+            Write::Create { order } | Write::Configure { order, .. },
+            Fact::Inspection(inspection),
+        ) => {
             if matches!(write, Write::Create { .. }) {
-                own(status, &detail.balancer, None);
+                own(status, &inspection.balancer, None);
             }
-            let readback = Readback::of(&order.config, detail.config.as_ref());
+            let readback = Readback::of(&order.config, inspection.config.as_ref());
             // With listeners missing, the reply is no evidence of what the cloud declines.
             if readback.missing.is_empty() {
                 status.progress.shortfalls = readback.declined;

@@ -9,7 +9,7 @@ use std::{
 use super::{Write, record::Record};
 use crate::{
     api::conditions::Reason,
-    model::{Balancer, Detail, Inventory, Priority, ProviderData, error::Error},
+    model::{Balancer, Inspection, Inventory, Priority, ProviderData, error::Error},
     plan::account::Account,
 };
 
@@ -33,7 +33,7 @@ pub enum Read {
     /// From a list of servers that is begun now.
     Account,
     ListBegunNow,
-    Detail {
+    Inspect {
         balancer: Arc<Balancer>,
         data: ProviderData,
     },
@@ -64,7 +64,7 @@ pub enum Fact {
         id: String,
         state: String,
     },
-    Detail(Detail),
+    Inspection(Inspection),
     DeleteAccepted,
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, net::Ipv4Addr, sync::Arc};
 use super::Fact;
 use crate::{
     api::status::Change,
-    model::{Balancer, Detail, Mark, Order, Owner, ProviderData, State},
+    model::{Balancer, Inspection, Mark, Order, Owner, ProviderData, State},
     plan::diff::diff,
 };
 
@@ -107,10 +107,10 @@ impl Write {
     pub fn expected(&self) -> Fact {
         let running = |balancer: Balancer, order: &Order| {
             let config = Some(order.config.clone());
-            Fact::Detail(Detail {
+            Fact::Inspection(Inspection {
                 balancer,
                 config,
-                oddities: Vec::new(),
+                unmanaged: Vec::new(),
                 health: BTreeMap::new(),
             })
         };

@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     haproxy::Running,
-    model::{Balancer, Detail, Mark, Order, Owner, ProviderData, State},
+    model::{Balancer, Inspection, Mark, Order, Owner, ProviderData, State},
     providers::{Balancers, Error, Listing, Priority, Result},
     runtime::{fence::Fence, lock},
 };
@@ -74,13 +74,13 @@ impl Balancers for Machines {
         balancer: &Balancer,
         data: &ProviderData,
         _: Priority,
-    ) -> Result<Detail> {
+    ) -> Result<Inspection> {
         let record = self.reread(balancer).await?;
         let running = setup::inspect(&self.access(&record, data)?).await?;
-        Ok(detail(running, &record, balancer))
+        Ok(inspection(running, &record, balancer))
     }
 
-    async fn create(&self, order: &Order) -> Result<Detail> {
+    async fn create(&self, order: &Order) -> Result<Inspection> {
         let hostname = hostname(&order.config.name);
         let parts = self
             .prepare(order, &hostname)
@@ -100,7 +100,7 @@ impl Balancers for Machines {
             return Err(damaged(&record));
         }
         let state = State::Busy(BUILDING.into());
-        Ok(Running::default().detail(describe(&record, Owner::Marked(label.mark), state)))
+        Ok(Running::default().inspection(describe(&record, Owner::Marked(label.mark), state)))
     }
 
     async fn configure(
@@ -108,7 +108,7 @@ impl Balancers for Machines {
         balancer: &Balancer,
         data: &ProviderData,
         order: &Order,
-    ) -> Result<Detail> {
+    ) -> Result<Inspection> {
         let mut record = self.reread(balancer).await?;
         let access = self.access(&record, data)?;
         let running =
@@ -127,7 +127,7 @@ impl Balancers for Machines {
                 Err(error) => return Err(error),
             }
         }
-        Ok(detail(running, &record, balancer))
+        Ok(inspection(running, &record, balancer))
     }
 
     async fn mark(&self, balancer: &Balancer, mark: &Mark) -> Result<Balancer> {
@@ -257,11 +257,11 @@ fn describe(record: &Record, owner: Owner, state: State) -> Balancer {
     }
 }
 
-fn detail(mut running: Running, record: &Record, seen: &Balancer) -> Detail {
+fn inspection(mut running: Running, record: &Record, seen: &Balancer) -> Inspection {
     if let Some(config) = &mut running.config {
         config.name.clone_from(&record.hostname);
     }
-    running.detail(describe(record, seen.owner.clone(), State::Active))
+    running.inspection(describe(record, seen.owner.clone(), State::Active))
 }
 
 fn no_address() -> Error {

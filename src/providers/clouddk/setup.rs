@@ -54,7 +54,7 @@ pub async fn inspect(access: &Access<'_>) -> Result<Running> {
         let file = machine.read(SITE.config_file).await?;
         if let Some(config) = file.as_deref().and_then(former::read_config) {
             running.config = Some(config);
-            running.oddities = vec!["the former CCM's HAProxy configuration".into()];
+            running.unmanaged = vec!["the former CCM's HAProxy configuration".into()];
         }
     }
     let leftovers = [
@@ -66,7 +66,7 @@ pub async fn inspect(access: &Access<'_>) -> Result<Running> {
     ];
     let found = leftovers.into_iter().filter(|(found, _)| *found);
     running
-        .oddities
+        .unmanaged
         .extend(found.map(|(_, phrase)| phrase.into()));
     Ok(running)
 }

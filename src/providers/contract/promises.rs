@@ -29,9 +29,9 @@ async fn deleted(account: &Account) -> Result<(Steps, Tracked)> {
 
 /// The reply to the write and a later look must both show the order, and nothing besides.
 async fn assert_read_back(steps: &Steps, it: &mut Tracked, order: &Order) -> Result<()> {
-    for detail in [steps.configure(it, order).await?, steps.inspect(it).await?] {
-        assert_eq!(detail.config.as_ref(), Some(&order.config));
-        assert_eq!(detail.oddities, [""; 0]);
+    for inspection in [steps.configure(it, order).await?, steps.inspect(it).await?] {
+        assert_eq!(inspection.config.as_ref(), Some(&order.config));
+        assert_eq!(inspection.unmanaged, [""; 0]);
     }
     Ok(())
 }
@@ -270,8 +270,8 @@ pub async fn inspecting_changes_nothing(account: &Account) -> Result<()> {
         steps.inspect(&mut web).await?,
     );
     assert_eq!(
-        (first.config, first.oddities),
-        (second.config, second.oddities)
+        (first.config, first.unmanaged),
+        (second.config, second.unmanaged)
     );
     assert_eq!(steps.list().await?, [web.balancer]);
     Ok(())

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    model::{Balancer, Detail, Mark, Order, ProviderData, State},
+    model::{Balancer, Inspection, Mark, Order, ProviderData, State},
     providers::{self, Balancers, Error, Priority::Change},
 };
 
@@ -58,7 +58,7 @@ impl Steps {
     }
 
     /// Gives the provider's reply, once the balancer is active again.
-    pub async fn configure(&self, it: &mut Tracked, order: &Order) -> Result<Detail> {
+    pub async fn configure(&self, it: &mut Tracked, order: &Order) -> Result<Inspection> {
         let Tracked { balancer, data } = it;
         let configure =
             async |data: &ProviderData| self.balancers.configure(balancer, data, order).await;
@@ -67,7 +67,7 @@ impl Steps {
         Ok(reply)
     }
 
-    pub async fn inspect(&self, it: &mut Tracked) -> Result<Detail> {
+    pub async fn inspect(&self, it: &mut Tracked) -> Result<Inspection> {
         let Tracked { balancer, data } = it;
         let inspect =
             async |data: &ProviderData| self.balancers.inspect(balancer, data, Change).await;

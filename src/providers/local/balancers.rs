@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     haproxy,
-    model::{Balancer, Config, Detail, Mark, Order, ProviderData},
+    model::{Balancer, Config, Inspection, Mark, Order, ProviderData},
     providers::{Balancers, Error, Listing, Priority, Result},
     runtime::fence::Fence,
 };
@@ -67,19 +67,24 @@ impl Balancers for LocalBalancers {
         }
     }
 
-    async fn inspect(&self, balancer: &Balancer, _: &ProviderData, _: Priority) -> Result<Detail> {
+    async fn inspect(
+        &self,
+        balancer: &Balancer,
+        _: &ProviderData,
+        _: Priority,
+    ) -> Result<Inspection> {
         let id = id_of(balancer)?;
         let instance = self.instance(id).await?;
         let balancer = self.store.record(id).await?.balancer(id);
         Ok(haproxy::inspect(&instance, &instance.site)
             .await?
-            .detail(balancer))
+            .inspection(balancer))
     }
 
-    async fn create(&self, order: &Order) -> Result<Detail> {
+    async fn create(&self, order: &Order) -> Result<Inspection> {
         self.fence.check()?;
         let balancer = self.store.create(&order.config.name, &order.mark).await?;
-        Ok(haproxy::Running::default().detail(balancer))
+        Ok(haproxy::Running::default().inspection(balancer))
     }
 
     async fn configure(
@@ -87,7 +92,7 @@ impl Balancers for LocalBalancers {
         balancer: &Balancer,
         _: &ProviderData,
         order: &Order,
-    ) -> Result<Detail> {
+    ) -> Result<Inspection> {
         let (id, mut record, _lock) = self.claim(balancer).await?;
         let instance = self.instance(id).await?;
         let config = haproxy::within_file_limit(&order.config, getrlimit(Resource::Nofile).maximum);
@@ -97,7 +102,7 @@ impl Balancers for LocalBalancers {
             record.name = config.name;
             self.store.save(id, &record).await?;
         }
-        Ok(running.detail(record.balancer(id)))
+        Ok(running.inspection(record.balancer(id)))
     }
 
     async fn mark(&self, balancer: &Balancer, mark: &Mark) -> Result<Balancer> {

@@ -192,13 +192,13 @@ async fn a_port_that_cannot_be_bound_is_named_and_changes_nothing() {
         .await
         .unwrap_err();
     assert_eq!(error, unbindable(address, &ErrorKind::AddrInUse.into()));
-    let detail = state
+    let inspection = state
         .cloud
         .inspect(&balancer, &ProviderData::default(), Change)
         .await
         .unwrap();
     assert_eq!(
-        (detail.config, detail.oddities),
+        (inspection.config, inspection.unmanaged),
         (Some(good.config), vec![])
     );
 }
@@ -211,12 +211,12 @@ async fn a_limit_beyond_the_open_files_is_lowered_to_one_that_starts() {
     order.config.tuning.connection_limit = haproxy::MAXIMUMS.connection_limit;
     let lowered = haproxy::within_file_limit(&order.config, Some(4096));
     assert_eq!(lowered.tuning.connection_limit, Some(1800));
-    let detail = state
+    let inspection = state
         .cloud
         .configure(&balancer, &ProviderData::default(), &order)
         .await
         .unwrap();
-    assert!(detail.config.is_some());
+    assert!(inspection.config.is_some());
 }
 
 #[tokio::test]
@@ -253,12 +253,12 @@ async fn deleting_ends_draining_processes_and_spares_a_stranger_in_the_pid_file(
     let pid_file = state.file(&balancer, "haproxy.pid");
     fs::write(&pid_file, stranger.id().to_string()).unwrap();
     order.config.name = "renamed".into();
-    let detail = state
+    let inspection = state
         .cloud
         .configure(&balancer, &ProviderData::default(), &order)
         .await
         .unwrap();
-    assert_eq!(detail.balancer.name, "renamed");
+    assert_eq!(inspection.balancer.name, "renamed");
     let config_file = state.file(&balancer, "haproxy.cfg").canonicalize().unwrap();
     assert_eq!(processes::find(&config_file).await.unwrap().len(), 2);
 

@@ -19,7 +19,7 @@ use super::{
     wire::{self, Reply},
 };
 use crate::{
-    model::{Balancer, Config, Detail, Mark, Order, ProviderData},
+    model::{Balancer, Config, Inspection, Mark, Order, ProviderData},
     providers::{Balancers, Error, Listing, Priority, Result},
     runtime::lock,
 };
@@ -207,15 +207,15 @@ impl Balancers for L4 {
         balancer: &Balancer,
         _: &ProviderData,
         priority: Priority,
-    ) -> Result<Detail> {
+    ) -> Result<Inspection> {
         Ok(self
             .client
             .get::<Reply>(&path(&balancer.id), priority)
             .await?
-            .detail())
+            .inspection())
     }
 
-    async fn create(&self, order: &Order) -> Result<Detail> {
+    async fn create(&self, order: &Order) -> Result<Inspection> {
         let location = self.location(order).await?;
         let post = |fields: Doubtful| async move {
             let mut body = fields.request(order);
@@ -229,7 +229,7 @@ impl Balancers for L4 {
             .offer(&Doubtful::of(&order.config), post)
             .await?
             .0
-            .detail())
+            .inspection())
     }
 
     async fn configure(
@@ -237,7 +237,7 @@ impl Balancers for L4 {
         balancer: &Balancer,
         data: &ProviderData,
         order: &Order,
-    ) -> Result<Detail> {
+    ) -> Result<Inspection> {
         let (id, wanted) = (&balancer.id, Doubtful::of(&order.config));
         let known = lock(&self.refused)
             .get(id)
@@ -249,7 +249,7 @@ impl Balancers for L4 {
             // An open balancer must still follow its nodes. One that has ranges never loses them so.
             Err(refusal @ Error::Rejected(_)) if !fields.source_ranges.is_empty() => {
                 let running = self.inspect(balancer, data, Priority::Change).await?;
-                if !running.oddities.is_empty()
+                if !running.unmanaged.is_empty()
                     || running
                         .config
                         .is_none_or(|running| !running.source_ranges.is_empty())
@@ -273,7 +273,7 @@ impl Balancers for L4 {
         } else {
             refused.insert(id.clone(), (wanted, passed));
         }
-        Ok(reply.detail())
+        Ok(reply.inspection())
     }
 
     async fn mark(&self, balancer: &Balancer, mark: &Mark) -> Result<Balancer> {

@@ -12,8 +12,8 @@ use super::{
 use crate::{
     api::values::source_range,
     model::{
-        Algorithm, Backend, Balancer, Config, Detail, Listener, Order, Protocol, Seconds, State,
-        Tuning,
+        Algorithm, Backend, Balancer, Config, Inspection, Listener, Order, Protocol, Seconds,
+        State, Tuning,
     },
 };
 
@@ -113,7 +113,7 @@ impl Reply {
         }
     }
 
-    pub fn detail(&self) -> Detail {
+    pub fn inspection(&self) -> Inspection {
         let of_empty_pool = self
             .upstream_zones
             .iter()
@@ -134,11 +134,11 @@ impl Reply {
             mut listeners,
             tuning,
             ranges,
-            mut oddities,
+            mut unmanaged,
             health,
         } = reader;
         listeners.sort_by_key(Listener::key);
-        oddities.dedup();
+        unmanaged.dedup();
         let config = Config {
             name: self.name.clone().unwrap_or_default(),
             listeners,
@@ -146,10 +146,10 @@ impl Reply {
             source_ranges: ranges.unwrap_or_default(),
             dedicated_cluster: self.cluster_id.clone(),
         };
-        Detail {
+        Inspection {
             balancer: self.balancer(),
             config: Some(config),
-            oddities,
+            unmanaged,
             health,
         }
     }
@@ -161,7 +161,7 @@ struct Reader {
     listeners: Vec<Listener>,
     tuning: Option<Tuning>,
     ranges: Option<Vec<ipnet::IpNet>>,
-    oddities: Vec<String>,
+    unmanaged: Vec<String>,
     health: BTreeMap<std::net::SocketAddr, bool>,
 }
 
@@ -176,12 +176,12 @@ impl Reader {
                 .map(move |upstream| (zone, upstream))
         }) {
             if zone.udp.unwrap_or(false) != udp {
-                self.oddities
+                self.unmanaged
                     .push("a listener and its pool differ in protocol".into());
             }
             let tuning = tuning(zone, Some(upstream));
             if *self.tuning.get_or_insert(tuning) != tuning {
-                self.oddities
+                self.unmanaged
                     .push("pools or backends differ in their settings".into());
             }
             if upstream.port == CLOSED_PORT && vhost.description.as_deref() == Some(PARKED) {
@@ -216,13 +216,13 @@ impl Reader {
         let allowed = listed.iter().filter(|_| vhost.acl_allow == Some(true));
         let mut ranges: Vec<_> = allowed.filter_map(|text| source_range(text).ok()).collect();
         if ranges.len() != listed.len() {
-            self.oddities
+            self.unmanaged
                 .push("a listener has an access list that is not a list of allowed ranges".into());
         }
         ranges.sort_unstable();
         ranges.dedup();
         if *self.ranges.get_or_insert_with(|| ranges.clone()) != ranges {
-            self.oddities
+            self.unmanaged
                 .push("listeners differ in their source ranges".into());
         }
     }

@@ -22,7 +22,7 @@ pub fn claim(inputs: &Inputs, balancer: &Arc<Balancer>, why: MarkReason) -> Flow
     let desired = inputs.desired;
     let hold = match why {
         MarkReason::TakeOver if desired.may_need_hold() => {
-            let running = inputs.detail(balancer)?.config.as_ref();
+            let running = inputs.inspection(balancer)?.config.as_ref();
             running.and_then(|running| desired.hold_for(running))
         }
         MarkReason::Inherit => balancer.hold().cloned(),

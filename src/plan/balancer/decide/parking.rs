@@ -22,8 +22,8 @@ use crate::{
 pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let desired = inputs.desired;
     let recorded = desired.may_point_at_released_port(inputs.status);
-    let running = inputs.observed.detail(&balancer.id);
-    let running = running.and_then(|detail| detail.config.as_ref());
+    let running = inputs.observed.inspection(&balancer.id);
+    let running = running.and_then(|inspection| inspection.config.as_ref());
     let mut listeners = running.iter().flat_map(|running| &running.listeners);
     let seen = listeners.any(|listener| desired.points_at_released_port(listener));
     let open = Gate::of(inputs) == Gate::Open;
@@ -57,7 +57,7 @@ fn park_where(
     balancer: &Arc<Balancer>,
     should_park: impl Fn(&Listener) -> bool,
 ) -> Flow {
-    let Some(running) = &inputs.detail(balancer)?.config else {
+    let Some(running) = &inputs.inspection(balancer)?.config else {
         return Continue(());
     };
     let mut parked = running.clone();

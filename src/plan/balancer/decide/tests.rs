@@ -156,9 +156,9 @@ fn only_what_is_needed_is_read() {
     }
     check(&Example::serving(), reads, &[
         ("at rest", |_| {}, "AnyList"),
-        ("a drift check", |it| it.hints.check_drift = true, "AnyList, Detail"),
+        ("a drift check", |it| it.hints.check_drift = true, "AnyList, Inspect"),
         ("an update", |it| it.nodes.push(node(3)), "AnyList, FreshEntry"),
-        ("an update after a lost reply", |it| it.status.progress.applied = None, "AnyList, Detail"),
+        ("an update after a lost reply", |it| it.status.progress.applied = None, "AnyList, Inspect"),
         ("a delete", Example::delete, "AnyList, FreshEntry"),
         ("a first create", |it| *it = Example::new(), "AnyList, FreshList, Account, ListBegunNow"),
         ("a loss", |it| { it.cloud.clear(); it.hints.searched = true }, "AnyList, FreshList, Confirm, Account, ListBegunNow, Confirm"),

@@ -6,7 +6,7 @@ use super::wait;
 use crate::{
     api::{conditions::Reason, status::Change},
     digest,
-    model::{Balancer, Config, Detail, State},
+    model::{Balancer, Config, Inspection, State},
     plan::{
         balancer::{
             Outcome, Requeue, UpdateReason, Write,
@@ -28,10 +28,10 @@ pub enum Timing {
 
 /// Goes on once the balancer is as near to the desired configuration as the cloud allows.
 pub fn update(inputs: &Inputs, balancer: &Arc<Balancer>, timing: Timing) -> Flow {
-    if inputs.observed.detail(&balancer.id).is_none() && by_digests(inputs, balancer, timing)? {
+    if inputs.observed.inspection(&balancer.id).is_none() && by_digests(inputs, balancer, timing)? {
         return Continue(());
     }
-    by_comparison(inputs, inputs.detail(balancer)?, balancer, timing)
+    by_comparison(inputs, inputs.inspection(balancer)?, balancer, timing)
 }
 
 /// Gets as far as the stored digests allow. False if that takes a look at what is running.
@@ -61,11 +61,11 @@ fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>, timing: Timing) -> Flow
 
 fn by_comparison(
     inputs: &Inputs,
-    detail: &Detail,
+    inspection: &Inspection,
     balancer: &Arc<Balancer>,
     timing: Timing,
 ) -> Flow {
-    let (desired, running) = (inputs.desired, detail.config.as_ref());
+    let (desired, running) = (inputs.desired, inspection.config.as_ref());
     let Some(config) = desired.config(running) else {
         let nothing = (Reason::NothingToServe, desired.notes.join("; "));
         let (reason, message) = desired.refusal.clone().unwrap_or(nothing);
@@ -73,7 +73,7 @@ fn by_comparison(
     };
     let mut changes = diff(running, &config);
     changes.retain(|change| !inputs.status.progress.shortfalls.contains(change));
-    changes.extend(unmanaged_fields(detail));
+    changes.extend(unmanaged_fields(inspection));
     if let Some(running) = running.filter(|_| changes.is_empty()) {
         let (running, desired) = (running.clone(), config);
         return inputs.record(Record::Applied { running, desired });

@@ -26,7 +26,7 @@ pub fn balancer(inputs: &Inputs) -> Flow<Option<Arc<Balancer>>> {
     for balancer in typed {
         let ages = service.created.zip(balancer.created);
         if ages.is_some_and(|(service, balancer)| service <= balancer)
-            && let Some(running) = &inputs.detail(&balancer)?.config
+            && let Some(running) = &inputs.inspection(&balancer)?.config
             && serves_our_nodes(desired, running)
         {
             return Continue(Some(balancer));

@@ -2,19 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use crate::{api::status::Backends, model::Detail, plan::balancer::Desired};
+use crate::{api::status::Backends, model::Inspection, plan::balancer::Desired};
 
 const UNHEALTHY_NAMED: usize = 10;
 
 /// A node counts once, and as down if it fails on any listener.
-pub fn count(desired: &Desired, detail: &Detail) -> Backends {
+pub fn count(desired: &Desired, inspection: &Inspection) -> Backends {
     let mut verdicts = BTreeMap::<String, Option<bool>>::new();
-    let listeners = detail.config.iter().flat_map(|running| &running.listeners);
+    let listeners = inspection
+        .config
+        .iter()
+        .flat_map(|running| &running.listeners);
     for backend in listeners.flat_map(|listener| &listener.backends) {
         let node = desired.members.node_at(backend.address);
         let name = node.map_or_else(|| backend.socket().to_string(), Into::into);
         let verdict = verdicts.entry(name).or_default();
-        *verdict = match (*verdict, detail.health.get(&backend.socket()).copied()) {
+        *verdict = match (*verdict, inspection.health.get(&backend.socket()).copied()) {
             (Some(before), Some(up)) => Some(before && up),
             (before, up) => before.or(up),
         };

@@ -91,7 +91,7 @@ fn a_providers_state_is_stored_and_given_back() {
         planner.read_failed(&read, Error::NewState("s".into())),
         None
     );
-    let Step::Read(Read::Detail { data, .. }) = planner.next() else {
+    let Step::Read(Read::Inspect { data, .. }) = planner.next() else {
         panic!("no second read")
     };
     let status = planner.status_at(&Outcome::rest(Reason::UpToDate, ""), 1);

@@ -148,5 +148,5 @@ async fn the_haproxy_file_reads_as_its_configuration() {
 #[tokio::test]
 async fn the_haproxy_file_is_not_rewritten_for_the_same_configuration() {
     let running = haproxy::load(&Machine, &SITE, &config()).await.unwrap();
-    assert_eq!(running.oddities, [""; 0]);
+    assert_eq!(running.unmanaged, [""; 0]);
 }
