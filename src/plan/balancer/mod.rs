@@ -14,9 +14,7 @@
 //! A stage is a function of its [`Inputs`]. Only [`Planner`] holds state: it passes what one stage
 //! gives to the next. Reads are steps too, because each costs a request.
 //!
-//! To *park* a listener is to leave it with no backend. A *mark* names a balancer's owner on the
-//! cloud object. A *mirror* is the L4Balancer that Mooring writes for a Service. A *twin* is a second
-//! balancer with the same mark. A *round* is the steps from one wake-up to the next stop.
+//! A *round* is the steps from one wake-up to the next stop. `docs/glossary.md` has the other terms.
 
 mod conditions;
 mod decide;
