@@ -504,7 +504,7 @@ spec:
                   shortfalls:
                     description: What was sent and not taken. It is not sent again for its own sake.
                     items:
-                      description: A field in which the cloud and the wish differ.
+                      description: A field in which the cloud differs from what was asked for.
                       properties:
                         field:
                           description: The field, by its name in the spec.
