@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::ensure;
-use mooring_e2e::control_plane::{ControlPlane, Objects, condition, fixtures};
+use mooring_e2e::control_plane::{Objects, Plane, condition, fixtures};
 use mooring_e2e::mooring::Mooring;
 use mooring_e2e::network::{Host, Network, ip};
 use mooring_e2e::wait::eventually;
@@ -73,7 +73,7 @@ async fn pods_reach(from: &Host, own_subnet: u8, subnet: u8) -> [bool; 2] {
 
 #[tokio::test]
 async fn pods_on_different_subnets_reach_each_other_by_routes_that_follow_their_nodes() {
-    let plane = ControlPlane::start().await;
+    let plane = Plane::take().await;
     let admin = plane.admin().await;
     let (east, west) = (Network::create(), Network::create());
     let (one, two, three) = (east.add_host(), west.add_host(), west.add_host());

@@ -5,7 +5,7 @@ use mooring_e2e::clouddk::SshKey;
 use mooring_e2e::wait::eventually;
 use serde_json::json;
 
-use super::bed::{Bed, ask, info};
+use super::support::*;
 
 const FINGERPRINT: &str = "ssh-keygen -l -f /etc/ssh/ssh_host_ed25519_key.pub | cut -d' ' -f2";
 const NEW_HOST_KEY: &str = "
@@ -15,11 +15,8 @@ echo 'ForceCommand touch /logged-in; eval \"$SSH_ORIGINAL_COMMAND\"' >/etc/ssh/s
 systemctl restart ssh";
 
 #[tokio::test]
-async fn a_new_host_key_must_be_accepted_and_a_new_ssh_key_replaces_the_previous_one() {
-    let mut bed = Bed::new().await;
-    bed.mooring.start().await;
-    bed.add_service("web", json!({})).await;
-    let server = bed.serving("web").await;
+async fn a_new_host_key_must_be_accepted() {
+    let (bed, server) = serve_web(json!({})).await;
     let machine = server.machine();
     let pinned = machine.sh(FINGERPRINT).await;
     assert_eq!(
@@ -40,15 +37,20 @@ async fn a_new_host_key_must_be_accepted_and_a_new_ssh_key_replaces_the_previous
     assert_eq!(ask(&server).await, "direct");
 
     bed.set("web", "accept-host-key", &presented).await;
-    bed.wait_for_limit("web", &server, 500).await;
+    wait_for_limit(&bed, "web", &server, 500).await;
     machine.sh("test -e /logged-in").await;
     assert_eq!(
         bed.admin.get("l4b", "web").await["status"]["hostKey"],
         presented
     );
+}
 
-    let (previous, next) = (bed.key.private(), SshKey::ed25519().await);
-    std::fs::write(bed.key.path(), next.private()).unwrap();
+#[tokio::test]
+async fn a_new_ssh_key_replaces_the_previous_one() {
+    let (mut bed, server) = serve_web(json!({})).await;
+    let machine = server.machine();
+    let (previous, next) = (bed.cloud.key.private(), SshKey::ed25519().await);
+    std::fs::write(bed.cloud.key.path(), next.private()).unwrap();
     bed.set("web", "connection-limit", "600").await;
     bed.says("web", "Synced", "CLOUDDK_SSH_PREVIOUS_PRIVATE_KEY")
         .await;
@@ -59,14 +61,14 @@ async fn a_new_host_key_must_be_accepted_and_a_new_ssh_key_replaces_the_previous
         .replica()
         .env("CLOUDDK_SSH_PREVIOUS_PRIVATE_KEY", previous);
     bed.mooring.start().await;
-    bed.wait_for_limit("web", &server, 600).await;
+    wait_for_limit(&bed, "web", &server, 600).await;
     let authorized = machine.sh("cut -d' ' -f2 /root/.ssh/authorized_keys").await;
     assert_eq!(Some(authorized.as_str()), next.public().split(' ').nth(1));
 
     // With nothing else to change, the key is still a difference.
     let last = SshKey::ed25519().await;
     bed.mooring.stop().await;
-    std::fs::write(bed.key.path(), last.private()).unwrap();
+    std::fs::write(bed.cloud.key.path(), last.private()).unwrap();
     bed.mooring = bed
         .mooring
         .replica()

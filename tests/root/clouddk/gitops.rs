@@ -1,49 +1,48 @@
 //! One machine, through a rename, a restored cluster and a prune.
 
 use anyhow::ensure;
-use mooring_e2e::control_plane::{ControlPlane, fixtures};
+use mooring_e2e::control_plane::{Plane, fixtures};
 use mooring_e2e::mooring::Mooring;
 use mooring_e2e::wait::eventually;
 use serde_json::json;
 
-use super::bed::{Bed, Client, PORT};
+use super::support::*;
 
 #[tokio::test]
 async fn a_machine_is_adopted_inherited_and_pruned_as_planned() {
-    let mut bed = Bed::new().await;
+    let mut bed = cluster().await.build().await;
     let retain = json!({"mooring.dev/deletion-policy": "Retain"});
-    bed.add_service("old", retain.clone()).await;
+    add_service(&bed, "old", retain.clone()).await;
     plans(&bed.mooring, 2, "Plan: 1 to create.").await;
     assert_eq!(bed.cloud.ordered().len(), 0);
     bed.mooring.start().await;
-    let server = bed.serving("old").await;
+    let server = serving(&bed, "old").await;
     plans(&bed.mooring, 0, "No changes. 1 up to date.").await;
     bed.admin.delete("svc", "old").await;
     bed.admin.wait_until_gone("l4b", "old").await;
     bed.mooring.stop().await;
 
-    bed.add_service("new", json!({"mooring.dev/adopt-id": server.id}))
-        .await;
+    add_service(&bed, "new", json!({"mooring.dev/adopt-id": server.id})).await;
     plans(&bed.mooring, 2, "Plan: 1 to adopt, 1 to change.").await;
     bed.mooring.start().await;
-    assert_eq!(bed.serving("new").await.id, server.id);
+    assert_eq!(serving(&bed, "new").await.id, server.id);
     bed.mooring.stop().await;
 
     let former = bed.admin.get("ns", "kube-system").await;
     let former = former["metadata"]["uid"].as_str().unwrap();
-    let restored = ControlPlane::start().await;
-    bed.admin = restored.admin().await;
-    bed.admin.apply(&fixtures::node("worker", bed.node)).await;
-    bed.add_service("new", retain).await;
+    bed.plane = Plane::take().await;
+    bed.admin = bed.plane.admin().await;
+    bed.admin.apply(&fixtures::node(NODE, bed.node(NODE))).await;
+    add_service(&bed, "new", retain).await;
     let stranger = bed
         .mooring
         .replica()
-        .kubeconfig(restored.mooring_kubeconfig());
+        .kubeconfig(bed.plane.mooring_kubeconfig());
     plans(&stranger, 2, &format!("{former}: 1 balancer")).await;
     bed.mooring = stranger.flag("inherit-from", former);
     plans(&bed.mooring, 2, "Plan: 1 to adopt, 1 to change.").await;
     bed.mooring.start().await;
-    assert_eq!(bed.serving("new").await.id, server.id);
+    assert_eq!(serving(&bed, "new").await.id, server.id);
     plans(&bed.mooring, 0, "No changes. 1 up to date.").await;
 
     bed.admin.delete("svc", "new").await;
@@ -75,9 +74,8 @@ async fn plans(mooring: &Mooring, code: i32, words: &str) {
 
 #[tokio::test]
 async fn a_declared_balancer_fronts_a_service_and_admits_only_its_source_ranges() {
-    let mut bed = Bed::new().await;
-    bed.add_service("web", json!({"mooring.dev/balancer": "edge"}))
-        .await;
+    let mut bed = cluster().await.build().await;
+    add_service(&bed, "web", json!({"mooring.dev/balancer": "edge"})).await;
     let edge = |range: &str| {
         let listener = json!({"port": PORT, "service": {"name": "web", "port": PORT}});
         fixtures::l4balancer(
@@ -92,7 +90,7 @@ async fn a_declared_balancer_fronts_a_service_and_admits_only_its_source_ranges(
         .wait_for_condition("l4b", "edge", "Ready", true)
         .await;
     assert_eq!(ready["status"]["backends"]["total"], 1);
-    let server = bed.only_server().await;
+    let server = only_server(&bed).await;
     assert_eq!(
         bed.admin.wait_for_address("web").await,
         server.addresses[0].to_string()

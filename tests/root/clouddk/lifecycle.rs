@@ -5,7 +5,7 @@ use mooring_e2e::clouddk::{PACKAGES, Server, SshKey};
 use mooring_e2e::control_plane::condition;
 use serde_json::{Value, json};
 
-use super::bed::{Bed, Client, PORT, ask, info, login_methods};
+use super::support::*;
 
 /// A column of `show stat`, in the row of this type: 1 for a backend, 2 for a server.
 async fn stat(server: &Server, kind: u8, column: &str) -> String {
@@ -22,7 +22,7 @@ async fn stat(server: &Server, kind: u8, column: &str) -> String {
 
 #[tokio::test]
 async fn the_nine_annotations_reach_a_running_haproxy_that_goes_with_its_service() {
-    let mut bed = Bed::new().await;
+    let mut bed = cluster().await.build().await;
     bed.cloud.configure(|config| config.loose_types = true);
     bed.mooring.start().await;
     let annotations = [
@@ -38,9 +38,9 @@ async fn the_nine_annotations_reach_a_running_haproxy_that_goes_with_its_service
     ];
     let annotations =
         annotations.map(|(key, value)| (format!("kubernetes.cloud.dk/load-balancer-{key}"), value));
-    bed.add_service("web", Value::from_iter(annotations)).await;
+    add_service(&bed, "web", Value::from_iter(annotations)).await;
 
-    let server = bed.serving("web").await;
+    let server = serving(&bed, "web").await;
     let machine = server.machine();
     let parts = [&server.location, &server.template, &server.package];
     assert_eq!(parts, ["dk1", "debian-12-x64", PACKAGES[1].0]);
@@ -67,7 +67,27 @@ async fn the_nine_annotations_reach_a_running_haproxy_that_goes_with_its_service
         assert!(file.contains(line), "no {line} in {file}");
     }
 
+    let said = json!([
+        bed.admin.get("l4b", "web").await,
+        bed.admin.list("events", "").await,
+        bed.mooring.logs()
+    ]);
+    assert!(!said.to_string().contains(server.password.as_ref().unwrap()));
+
+    bed.admin.delete("svc", "web").await;
+    bed.admin.wait_until_gone("svc", "web").await;
+    assert!(bed.cloud.ordered().is_empty());
+    assert_eq!(bed.cloud.count(Method::POST), 1);
+}
+
+#[tokio::test]
+async fn a_limit_that_outgrows_the_machine_is_capped_and_reported() {
     let key = "kubernetes.cloud.dk/load-balancer-connection-limit";
+    let patient = json!({key: "2000", "mooring.dev/client-timeout": "1h", "mooring.dev/server-timeout": "1h"});
+    let (bed, server) = serve_web(patient).await;
+    let mut client = Client::connect(&server).await.unwrap();
+    client.ask().await.unwrap();
+
     bed.admin.annotate("svc", "web", key, Some("20000")).await;
     let outgrown = bed.says("web", "Degraded", "connectionLimit").await;
     assert_eq!(condition(&outgrown, "Degraded")["status"], "True");
@@ -84,23 +104,20 @@ async fn the_nine_annotations_reach_a_running_haproxy_that_goes_with_its_service
         bed.mooring.logs()
     ]);
     assert!(!said.to_string().contains(server.password.as_ref().unwrap()));
-
-    bed.admin.delete("svc", "web").await;
-    bed.admin.wait_until_gone("svc", "web").await;
-    assert!(bed.cloud.ordered().is_empty());
     assert_eq!(bed.cloud.count(Method::POST), 1);
 }
 
 #[tokio::test]
 async fn a_machine_of_the_former_ccm_is_taken_over_without_dropping_a_connection() {
-    let mut bed = Bed::with_key(SshKey::generate(&["-t", "rsa", "-b", "2048"]).await).await;
-    let backend = bed.add_service("web", json!({})).await;
+    let key = SshKey::generate(&["-t", "rsa", "-b", "2048"]).await;
+    let mut bed = cluster_with_key(key).build().await;
+    let backend = add_service(&bed, "web", json!({})).await;
     let service = bed.admin.get("svc", "web").await;
     assert_eq!(service["metadata"]["finalizers"], Value::Null);
     let uid = service["metadata"]["uid"].as_str().unwrap();
     let former = bed
         .cloud
-        .add_former_balancer(uid, &bed.key, PORT, backend)
+        .add_former_balancer(uid, &bed.cloud.key, PORT, backend)
         .await;
     let published = json!({"loadBalancer": {"ingress": [{"ip": former.addresses[0]}]}});
     bed.admin.patch_status("svc", "web", &published).await;
@@ -108,7 +125,7 @@ async fn a_machine_of_the_former_ccm_is_taken_over_without_dropping_a_connection
     client.ask().await.unwrap();
 
     bed.mooring.start().await;
-    let server = bed.serving("web").await;
+    let server = serving(&bed, "web").await;
     bed.admin
         .wait_for_condition("l4b", "web", "Synced", true)
         .await;
@@ -132,34 +149,41 @@ async fn a_machine_of_the_former_ccm_is_taken_over_without_dropping_a_connection
 }
 
 #[tokio::test]
-async fn a_machine_is_paused_retained_regained_and_reported_when_switched_off() {
-    let mut bed = Bed::new().await;
-    bed.cloud.configure(|config| config.booted_lags = true);
-    bed.mooring.start().await;
-    bed.add_service("web", json!({"mooring.dev/deletion-policy": "Retain"}))
-        .await;
-    let server = bed.serving("web").await;
-
+async fn a_paused_machine_takes_changes_only_when_resumed() {
+    let (bed, server) = serve_web(json!({})).await;
     bed.set("web", "paused", "true").await;
     bed.set("web", "connection-limit", "500").await;
     bed.says("web", "Synced", "connectionLimit").await;
     assert_eq!(info(&server, "Maxconn").await, "1000");
     bed.set("web", "paused", "false").await;
-    bed.wait_for_limit("web", &server, 500).await;
+    wait_for_limit(&bed, "web", &server, 500).await;
+}
 
+#[tokio::test]
+async fn a_retained_machine_is_parked_and_regained() {
+    let (bed, server) = serve_web(json!({"mooring.dev/deletion-policy": "Retain"})).await;
     bed.admin.delete("svc", "web").await;
     bed.admin.wait_until_gone("svc", "web").await;
     bed.admin.wait_until_gone("l4b", "web").await;
-    assert!(bed.only_server().await.label.contains("_retained_"));
+    assert!(only_server(&bed).await.label.contains("_retained_"));
     // Its node port may go to anybody now.
     // The reset can come before the connection is reported as made, or after.
     let answer = async { Client::connect(&server).await?.ask().await };
     assert!(answer.await.is_err());
 
-    bed.add_service("web", json!({})).await;
-    let regained = bed.serving("web").await;
+    add_service(&bed, "web", json!({})).await;
+    let regained = serving(&bed, "web").await;
     assert_eq!((&regained.id, &regained.label), (&server.id, &server.label));
     assert_eq!(ask(&server).await, "direct");
+    assert_eq!(bed.cloud.count(Method::POST), 1);
+}
+
+#[tokio::test]
+async fn a_machine_that_is_switched_off_is_reported_and_can_be_deleted() {
+    let bed = cluster().await.start().await;
+    bed.cloud.configure(|config| config.booted_lags = true);
+    add_service(&bed, "web", json!({})).await;
+    let server = serving(&bed, "web").await;
 
     server.machine().power_off();
     bed.says("web", "Ready", "switched off").await;

@@ -5,7 +5,7 @@ use mooring_e2e::control_plane::{condition, fixtures};
 use mooring_e2e::wait::eventually;
 use serde_json::json;
 
-use super::bed::{Bed, Client, ask, info};
+use super::support::*;
 
 /// An upload gets its first bytes, and then its sshd dies.
 const DROP_UPLOADS: &str = r#"
@@ -39,14 +39,9 @@ fn reload_with(program: &str) -> String {
 
 #[tokio::test]
 async fn a_dropped_upload_a_failed_check_and_failed_reloads_are_shown_and_retried() {
-    let mut bed = Bed::new().await;
-    bed.mooring.start().await;
-    bed.add_service(
-        "web",
-        json!({"mooring.dev/client-timeout": "1h", "mooring.dev/server-timeout": "1h"}),
-    )
-    .await;
-    let server = bed.serving("web").await;
+    let (mut bed, server) =
+        serve_web(json!({"mooring.dev/client-timeout": "1h", "mooring.dev/server-timeout": "1h"}))
+            .await;
     let machine = server.machine();
     let mut client = Client::connect(&server).await.unwrap();
 
@@ -76,16 +71,13 @@ async fn a_dropped_upload_a_failed_check_and_failed_reloads_are_shown_and_retrie
         .sh("rm -r /etc/systemd/system/haproxy.service.d; systemctl daemon-reload")
         .await;
     bed.mooring.start().await;
-    bed.wait_for_limit("web", &server, 500).await;
+    wait_for_limit(&bed, "web", &server, 500).await;
     client.ask().await.unwrap();
 }
 
 #[tokio::test]
-async fn a_hand_edit_is_undone_and_a_backend_that_is_down_is_named() {
-    let mut bed = Bed::new().await;
-    bed.mooring.start().await;
-    bed.add_service("web", json!({})).await;
-    let server = bed.serving("web").await;
+async fn a_backend_that_is_down_is_named() {
+    let (bed, _) = serve_web(json!({})).await;
     bed.admin
         .apply(&fixtures::node("deaf", bed.cloud.node_address()))
         .await;
@@ -97,7 +89,11 @@ async fn a_hand_edit_is_undone_and_a_backend_that_is_down_is_named() {
         })
         .await;
     assert_eq!(condition(&balancer, "Degraded")["reason"], "BackendsDown");
+}
 
+#[tokio::test]
+async fn a_hand_edit_is_undone() {
+    let (_bed, server) = serve_web(json!({})).await;
     let machine = server.machine();
     let file = machine.sh("cat /etc/haproxy/haproxy.cfg").await;
     machine

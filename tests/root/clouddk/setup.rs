@@ -9,7 +9,7 @@ use mooring_e2e::control_plane::condition;
 use mooring_e2e::wait::{eventually, eventually_within};
 use serde_json::{Value, json};
 
-use super::bed::{Bed, login_methods};
+use super::support::*;
 
 /// Each command that sshd has not seen before takes effect, and then its reply is held back.
 const HOLD_NEW_COMMANDS: &str = r#"
@@ -41,7 +41,7 @@ until [ -e /locked ]; do sleep 0.1; done
 
 #[tokio::test]
 async fn killing_mooring_after_each_step_ends_in_one_working_machine() {
-    let mut bed = Bed::new().await;
+    let mut bed = cluster().await.build().await;
     bed.cloud.configure(|config| {
         config.first_boot = HOLD_NEW_COMMANDS.into();
         config.slow_builds = true;
@@ -50,8 +50,8 @@ async fn killing_mooring_after_each_step_ends_in_one_working_machine() {
         request.method == Method::POST
     });
     bed.mooring.start().await;
-    bed.add_service("web", json!({})).await;
-    let server = bed.only_server().await;
+    add_service(&bed, "web", json!({})).await;
+    let server = only_server(&bed).await;
     bed.mooring.kill();
     bed.mooring.start().await;
     bed.says("web", "Ready", "being built").await;
@@ -89,19 +89,19 @@ async fn killing_mooring_after_each_step_ends_in_one_working_machine() {
     ] {
         assert!(interrupted.contains(step), "no kill after {step}");
     }
-    assert_eq!(bed.serving("web").await.id, server.id);
+    assert_eq!(serving(&bed, "web").await.id, server.id);
     assert_eq!(login_methods(&server).await, "publickey");
     assert_eq!(bed.cloud.count(Method::POST), 1);
 }
 
 #[tokio::test]
 async fn refused_ssh_a_stalled_handshake_and_a_package_lock_delay_only_their_own_machine() {
-    let mut bed = Bed::new().await;
+    let mut bed = cluster().await.build().await;
     bed.cloud
         .configure(|config| config.first_boot = "systemctl disable ssh".into());
     bed.mooring.start().await;
-    bed.add_service("slow", json!({})).await;
-    let server = bed.only_server().await;
+    add_service(&bed, "slow", json!({})).await;
+    let server = only_server(&bed).await;
     let machine = server.machine();
     bed.cloud.configure(|config| config.first_boot.clear());
     bed.says("slow", "Synced", "Connection refused").await;
@@ -112,8 +112,8 @@ async fn refused_ssh_a_stalled_handshake_and_a_package_lock_delay_only_their_own
         .sh("systemctl start ssh; systemctl kill --signal=STOP ssh")
         .await;
     bed.mooring.start().await;
-    bed.add_service("quick", json!({})).await;
-    bed.serving("quick").await;
+    add_service(&bed, "quick", json!({})).await;
+    serving(&bed, "quick").await;
     bed.says("slow", "Synced", "no answer within").await;
 
     bed.mooring.kill();
@@ -143,13 +143,13 @@ async fn refused_ssh_a_stalled_handshake_and_a_package_lock_delay_only_their_own
     bed.says("slow", "Synced", "still running").await;
     machine.sh("touch /go").await;
 
-    assert_eq!(bed.serving("slow").await.id, server.id);
+    assert_eq!(serving(&bed, "slow").await.id, server.id);
     assert_eq!(bed.cloud.count(Method::POST), 2);
 }
 
 #[tokio::test]
 async fn a_leader_cut_off_during_set_up_ends_before_its_lease_and_the_next_one_finishes() {
-    let bed = Bed::new().await;
+    let bed = cluster().await.build().await;
     bed.cloud
         .configure(|config| config.first_boot = HOLD_NEW_COMMANDS.into());
     let replica = || {
@@ -162,8 +162,8 @@ async fn a_leader_cut_off_during_set_up_ends_before_its_lease_and_the_next_one_f
     };
     let proxy = bed.plane.fault_proxy().await;
     let mut leader = replica().kubeconfig(proxy.kubeconfig()).started().await;
-    bed.add_service("web", json!({})).await;
-    let server = bed.only_server().await;
+    add_service(&bed, "web", json!({})).await;
+    let server = only_server(&bed).await;
     let machine = server.machine();
     // It is held inside a write to the machine. More would follow, with no word to Kubernetes.
     let advance = "grep -q 'reload ssh' /seen/* || { rm -f /held; exit 1; }";
@@ -188,6 +188,6 @@ async fn a_leader_cut_off_during_set_up_ends_before_its_lease_and_the_next_one_f
     machine
         .sh("sed -i 's|touch /held|:|' /gate; rm /held")
         .await;
-    assert_eq!(bed.serving("web").await.id, server.id);
+    assert_eq!(serving(&bed, "web").await.id, server.id);
     assert_eq!(bed.cloud.count(Method::POST), 1);
 }
