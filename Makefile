@@ -13,7 +13,7 @@ demo: tools-demo build
 
 # Every test that needs no root. Most of them wait more than they compute.
 test: tools-test
-	cargo test --workspace --locked --no-fail-fast -- --test-threads=4
+	cargo test --workspace --locked --no-fail-fast -- --test-threads=8
 
 # The tests that need root: tests/root, and those in src that `make test` shows as ignored.
 # ONLY=name picks some of them.

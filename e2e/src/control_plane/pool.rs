@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::ensure;
 use futures::future::try_join_all;
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::fields::text;
 use super::{ControlPlane, Objects};
@@ -31,7 +32,14 @@ impl Plane {
     /// With the CRD and the roles. Earlier tests' Services, L4Balancers, EndpointSlices, Nodes,
     /// quotas, Leases, events and namespaces are gone.
     pub async fn take() -> Self {
-        let used = idle().pop();
+        // Many starts at once would each take long enough to meet a deadline.
+        static STARTS: Semaphore = Semaphore::const_new(2);
+        let mut used = idle().pop();
+        let mut turn = None;
+        if used.is_none() {
+            turn = STARTS.acquire().await.ok();
+            used = idle().pop();
+        }
         let plane = match used {
             Some(plane) => {
                 wipe(&plane.admin().await).await;
@@ -39,6 +47,7 @@ impl Plane {
             }
             None => ControlPlane::start().await,
         };
+        drop(turn);
         Self {
             plane: Some(plane),
             reusable: true,

@@ -79,3 +79,21 @@ async fn the_proxy_relays_records_and_fails_on_demand() {
         .success();
     admin.wait_until_gone("svc", "shop/web").await;
 }
+
+#[tokio::test]
+async fn a_plane_passes_on_without_the_last_tests_objects() {
+    let plane = Plane::take().await;
+    let (admin, kubeconfig) = (plane.admin().await, plane.admin_kubeconfig());
+    let mut service = fixtures::service("shop/web", &[80]);
+    service["metadata"]["finalizers"] = serde_json::json!(["example.com/held"]);
+    admin.apply(&fixtures::namespace("shop")).await;
+    admin.apply(&service).await;
+    admin.apply(&fixtures::node("node-1", "10.0.0.1")).await;
+    drop(plane);
+
+    let plane = Plane::take().await;
+    assert_eq!(plane.admin_kubeconfig(), kubeconfig);
+    for (kind, key) in [("svc", "shop/web"), ("ns", "shop"), ("node", "node-1")] {
+        assert_eq!(admin.find(kind, key).await, None);
+    }
+}
