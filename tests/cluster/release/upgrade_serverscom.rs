@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use mooring_e2e::bed::Bed;
-use mooring_e2e::bed::serverscom::{backends, path};
+use mooring_e2e::bed::serverscom::backends;
 use mooring_e2e::control_plane::fields::text;
 use mooring_e2e::serverscom::Server;
 use serde_json::json;
@@ -37,7 +37,8 @@ async fn every_id_address_and_digest_stays_and_the_cloud_gets_no_write() {
         // By a balancer's second inspection, all that followed from the first is done.
         let inspections = cluster.published().into_iter().map(async |key| {
             let balancer = &cluster.stored("L4Balancer", &key)["status"];
-            cluster.bed.await_reads(&path(balancer), 2).await;
+            cluster.bed.await_inspection(balancer).await;
+            cluster.bed.await_inspection(balancer).await;
         });
         futures::future::join_all(inspections).await;
         assert_eq!(writes(&cluster.bed.cloud), [""; 0]);
