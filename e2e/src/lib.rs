@@ -8,6 +8,7 @@ mod cases;
 pub mod clouddk;
 pub mod cluster;
 pub mod control_plane;
+pub mod forward_proxy;
 pub mod http_server;
 pub mod janitor;
 pub mod mooring;

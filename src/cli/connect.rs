@@ -1,13 +1,12 @@
 //! From flags to a cluster and a cloud. Each error is one line that says what to change.
 
+mod kubeconfig;
+
 use std::sync::Arc;
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, anyhow, bail};
 use jiff::Timestamp;
-use kube::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::Client;
 
 use super::flags::Flags;
 use crate::{
@@ -21,11 +20,13 @@ use crate::{
     },
     plan::world::Policy,
     providers::{self, Driver, Provider, Setup, credential::Environment, http::Network},
-    runtime::{clock::Clock, fence::Fence},
+    runtime::{causes, clock::Clock, fence::Fence},
 };
 
 pub struct Connection {
     pub client: Client,
+    /// The API server's address and its proxy's, for messages.
+    pub route: String,
     server: Arc<Remote>,
     driver: &'static Driver,
     provider: Provider,
@@ -44,11 +45,13 @@ impl Connection {
             transport: Arc::new(Network::new()?),
             fence: fence.clone(),
         })?;
-        let client =
-            Client::try_from(kube_config(flags).await?).context("cannot use the kubeconfig")?;
+        let kubeconfig::Access { config, route } = kubeconfig::find(flags, None)?;
+        let client = Client::try_from(config)
+            .map_err(|error| anyhow!("cannot use the kubeconfig: {}", causes(&error)))?;
         Ok(Self {
-            server: Arc::new(Remote::new(client.clone())),
+            server: Arc::new(Remote::new(client.clone(), route.clone())),
             client,
+            route,
             driver,
             provider,
             fence,
@@ -114,23 +117,4 @@ fn policy(flags: &Flags, driver: &Driver, cluster: &str) -> Policy {
         trusted_namespaces: flags.trusted_namespaces.clone(),
         deletion_policy: flags.default_deletion_policy,
     }
-}
-
-async fn kube_config(flags: &Flags) -> anyhow::Result<Config> {
-    let mut config = match &flags.kubeconfig {
-        Some(path) => {
-            let failed = |error| anyhow::anyhow!("--kubeconfig {}: {error}", path.display());
-            let file = Kubeconfig::read_from(path).map_err(failed)?;
-            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-                .await
-                .map_err(failed)?
-        }
-        None => Config::infer().await.ok().context(
-            "no cluster is configured: pass --kubeconfig, set KUBECONFIG, or run in a pod",
-        )?,
-    };
-    if let Some(master) = &flags.master {
-        config.cluster_url = master.parse().context("--master is not a URL")?;
-    }
-    Ok(config)
 }

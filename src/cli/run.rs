@@ -20,7 +20,7 @@ use crate::{
         objects::{EndpointSlice, L4Balancer, Node, Service},
     },
     controllers::{Controllers, Manager, Options, census, cluster::watch::follow},
-    runtime::{endpoints, fence::Fence, health::Health, leader, metrics::metrics},
+    runtime::{causes, endpoints, fence::Fence, health::Health, leader, metrics::metrics},
 };
 
 const TIME_TO_FINISH: Duration = Duration::from_secs(5);
@@ -40,7 +40,7 @@ pub async fn run(flags: &Flags, warnings: &[String]) -> anyhow::Result<ExitCode>
     let start = async {
         let connection = Connection::open(flags, fence.clone()).await?;
         endpoints::serve(flags.listen, health.clone()).await?;
-        wait_for_api_server(&connection.client).await;
+        wait_for_api_server(&connection).await;
         if flags.controllers.service && !connection.has_crd().await? {
             bail!("the CRD {} is not installed: {CRD_CURE}", names::CRD);
         }
@@ -94,15 +94,15 @@ pub async fn run(flags: &Flags, warnings: &[String]) -> anyhow::Result<ExitCode>
 
 /// On a new cluster the `kubernetes` Service works only after a while, and an exit would add the
 /// kubelet's growing back-off to that.
-async fn wait_for_api_server(client: &Client) {
+async fn wait_for_api_server(Connection { client, route, .. }: &Connection) {
     loop {
         let fault = match timeout(Duration::from_secs(10), client.apiserver_version()).await {
             // A refusal is an answer too. The next request reports it.
             Ok(Ok(_) | Err(kube::Error::Api(_))) => return,
-            Ok(Err(error)) => anyhow::Error::new(error).root_cause().to_string(),
+            Ok(Err(error)) => causes(&error),
             Err(_) => "no reply within 10 s".into(),
         };
-        tracing::warn!("waiting for the API server: {fault}");
+        tracing::warn!("waiting for the API server at {route}: {fault}");
         sleep(Duration::from_secs(2)).await;
     }
 }

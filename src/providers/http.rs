@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use anyhow::Context;
 use async_trait::async_trait;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, header};
@@ -14,7 +15,13 @@ use tracing::{Instrument, field};
 use url::Url;
 
 use super::{Error, Result, Setup, credential::Credential, one_line};
-use crate::runtime::{fence::Fence, lock, metrics::metrics};
+use crate::runtime::{
+    causes,
+    fence::Fence,
+    lock,
+    metrics::metrics,
+    proxy::{self, Proxies},
+};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 16 << 20;
@@ -37,11 +44,20 @@ pub trait Transport: Send + Sync {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>>;
 }
 
-pub struct Network(reqwest::Client);
+pub struct Network {
+    client: reqwest::Client,
+    proxies: &'static Proxies,
+}
 
 impl Network {
     pub fn new() -> anyhow::Result<Self> {
-        Ok(Self(Self::builder().build()?))
+        let proxies = Proxies::of_process();
+        let proxy = reqwest::Proxy::custom(|url| proxies.for_cloud(url).cloned());
+        let client = Self::builder().proxy(proxy).build();
+        Ok(Self {
+            client: client.context("cannot set up HTTPS")?,
+            proxies,
+        })
     }
 
     /// For simulators on loopback, whatever proxy the environment names.
@@ -52,13 +68,14 @@ impl Network {
             reason = "reqwest wants a TLS provider even for plain HTTP"
         )]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        Self(
-            Self::builder()
+        Self {
+            client: Self::builder()
                 .no_proxy()
                 .tls_certs_only([])
                 .build()
                 .unwrap(),
-        )
+            proxies: Box::leak(Box::default()),
+        }
     }
 
     fn builder() -> reqwest::ClientBuilder {
@@ -74,10 +91,13 @@ impl Network {
 #[async_trait]
 impl Transport for Network {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>> {
-        let request = request.try_into().map_err(network_error)?;
-        let mut reply = self.0.execute(request).await.map_err(network_error)?;
+        let request =
+            reqwest::Request::try_from(request).map_err(|error| Error::Unsent(causes(&error)))?;
+        let route = proxy::route(request.url(), self.proxies.for_cloud(request.url()));
+        let failed = |error| network_error(error, &route);
+        let mut reply = self.client.execute(request).await.map_err(failed)?;
         let mut body = Vec::new();
-        while let Some(chunk) = reply.chunk().await.map_err(network_error)? {
+        while let Some(chunk) = reply.chunk().await.map_err(failed)? {
             if body.len() + chunk.len() > MAX_REPLY_BYTES {
                 let limit = MAX_REPLY_BYTES >> 20;
                 return Err(Error::Unknown(format!(
@@ -94,9 +114,9 @@ pub fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok().map(str::trim)
 }
 
-fn network_error(error: reqwest::Error) -> Error {
+fn network_error(error: reqwest::Error, route: &str) -> Error {
     let unsent = error.is_connect() || error.is_builder();
-    let text = format!("{:#}", anyhow::Error::new(error.without_url()));
+    let text = format!("{route}: {}", causes(&error.without_url()));
     if unsent {
         Error::Unsent(text)
     } else {

@@ -6,12 +6,27 @@ pub mod fence;
 pub mod health;
 pub mod leader;
 pub mod metrics;
+pub mod proxy;
 pub mod queue;
 pub mod telemetry;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{
+    error::Error,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
 /// No invariant spans these locks, so a poisoned one is as good as any.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// An error and all its causes. Some libraries quote a cause and others do not, so each is said once.
+pub fn causes(error: &(dyn Error + 'static)) -> String {
+    let mut text = error.to_string();
+    for cause in anyhow::Chain::new(error).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
 }

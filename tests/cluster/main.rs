@@ -4,6 +4,7 @@ mod chaos;
 mod chart;
 mod check;
 mod clouddk;
+mod connection;
 mod gitops;
 mod leader_election;
 mod local;

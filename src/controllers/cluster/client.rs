@@ -9,20 +9,26 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::{ApiServer, Error, Part, Result};
-use crate::api::objects::{Key, Kind, Meta};
+use crate::{
+    api::objects::{Key, Kind, Meta},
+    runtime::causes,
+};
 
 const DEADLINE: Duration = Duration::from_secs(20);
 const CONCURRENCY: usize = 16;
 
 pub struct Remote {
     client: Client,
+    /// Where requests go, for messages.
+    route: String,
     slots: Semaphore,
 }
 
 impl Remote {
-    pub fn new(client: Client) -> Self {
+    pub fn new(client: Client, route: String) -> Self {
         Self {
             client,
+            route,
             slots: Semaphore::new(CONCURRENCY),
         }
     }
@@ -57,8 +63,12 @@ impl Remote {
                 409 => Err(Error::Stale),
                 _ => Err(failed(status.message)),
             },
-            Ok(Err(error)) => Err(failed(error.to_string())),
-            Err(_) => Err(failed(format!("no reply within {} s", DEADLINE.as_secs()))),
+            Ok(Err(error)) => Err(failed(format!("{}: {}", self.route, causes(&error)))),
+            Err(_) => Err(failed(format!(
+                "{}: no reply within {} s",
+                self.route,
+                DEADLINE.as_secs()
+            ))),
         }
     }
 }

@@ -16,7 +16,11 @@ use kube::{
 use serde::{Deserialize, Deserializer};
 
 use super::{Cache, Cached};
-use crate::{api::objects::Object, providers, runtime::health::Health};
+use crate::{
+    api::objects::Object,
+    providers,
+    runtime::{causes, health::Health},
+};
 
 /// The server ends each watch after this long, so a longer silence means a dead connection.
 const WATCH_SECONDS: u32 = 50;
@@ -38,7 +42,7 @@ pub fn follow<'a, T: Cached>(
         let complete = match event {
             Ok(event) => store(cache, &mut listed, event),
             Err(error) => {
-                tracing::warn!("watching {}: {error}", T::KIND.plural());
+                tracing::warn!("watching {}: {}", T::KIND.plural(), causes(&error));
                 false
             }
         };
@@ -54,7 +58,7 @@ pub async fn load<T: Cached>(client: &Client, cache: &Cache) -> anyhow::Result<(
         T::KIND.plural()
     )));
     let mut listed = BTreeSet::new();
-    let failed = |error| anyhow::anyhow!("cannot list {}: {error}", T::KIND.plural());
+    let failed = |error| anyhow::anyhow!("cannot list {}: {}", T::KIND.plural(), causes(&error));
     while let Some(event) = events.try_next().await.map_err(failed)? {
         if store(cache, &mut listed, event) {
             break;

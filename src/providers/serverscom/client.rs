@@ -154,6 +154,7 @@ impl Client {
                 .unwrap_or_else(|| Error::Busy(describe()))),
             401 | 403 => Err(Error::Denied(describe())),
             404 if from_api() => Err(Error::NotFound(describe())),
+            407 => Err(Error::Unsent(describe())),
             409 | 412 => Err(Error::Busy(describe())),
             400 | 402 | 422 => Err(Error::Rejected(describe())),
             _ => Err(Error::Unknown(describe())),
