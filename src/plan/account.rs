@@ -1,12 +1,10 @@
 //! Whether the credentials are for the account that this cluster runs in. In another account
 //! everything looks gone.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use crate::{
-    api::objects::Node,
-    model::{AddressKind, Server},
-};
+use super::node::{is_namesake, reported_ips};
+use crate::{api::objects::Node, model::Server};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Account {
@@ -27,21 +25,28 @@ pub fn judge<'a>(
     canonical_id: impl Fn(&str) -> Option<String>,
 ) -> Account {
     let mut verdict = Account::Unknown;
-    let mut unidentified = BTreeSet::new();
+    let mut unidentified = BTreeMap::<_, Vec<&str>>::new();
     for node in nodes {
         match canonical_id(&node.spec.provider_id) {
             Some(id) if servers.contains_key(&id) => return Account::Proven,
             Some(_) => verdict = Account::Wrong,
             // Names and private addresses each recur between accounts, so it takes both.
-            None => unidentified.extend(
-                node.ips(&[AddressKind::InternalIP, AddressKind::ExternalIP])
-                    .map(|ip| (node.metadata.name.as_str(), ip)),
-            ),
+            None => {
+                for ip in reported_ips(node) {
+                    unidentified
+                        .entry(ip)
+                        .or_default()
+                        .push(&node.metadata.name);
+                }
+            }
         }
     }
     let is_node = |server: &Server| {
-        let mut ips = server.addresses.iter().filter_map(|address| address.ip());
-        ips.any(|ip| unidentified.contains(&(server.name.as_str(), ip)))
+        let addresses = server.addresses.iter();
+        let mut names = addresses
+            .filter_map(|it| unidentified.get(&it.ip()?))
+            .flatten();
+        names.any(|name| is_namesake(name, &server.name))
     };
     if servers.values().any(is_node) {
         Account::Proven
@@ -57,6 +62,7 @@ mod tests {
     use super::*;
     use crate::{
         api::names::UNINITIALIZED_TAINT,
+        model::{AddressKind, NodeAddress},
         plan::lifecycle::{Finding, assess},
     };
 
@@ -77,6 +83,39 @@ mod tests {
             assert_eq!(
                 judge([&node].into_iter(), &ServerIndex::new(), canonical),
                 verdict
+            );
+        }
+    }
+
+    #[test]
+    fn a_name_and_an_address_together_prove_the_account() {
+        let address = |ip: &str| NodeAddress {
+            kind: AddressKind::InternalIP,
+            address: ip.into(),
+        };
+        let server = Server {
+            provider_id: "x://a".into(),
+            name: "App-1".into(),
+            addresses: vec![address("10.0.0.1")],
+            instance_type: None,
+            region: None,
+            zone: None,
+            powered_off: false,
+        };
+        let list = ServerIndex::from([("x://a".into(), server)]);
+        for (name, ip, verdict) in [
+            ("app-1", "10.0.0.1", Account::Proven),
+            ("app-1.example.com", "10.0.0.1", Account::Proven),
+            ("app-1", "10.0.0.2", Account::Unknown),
+            ("app-2", "10.0.0.1", Account::Unknown),
+        ] {
+            let mut node = node("", "");
+            node.metadata.name = name.into();
+            node.status.addresses = vec![address(ip)];
+            assert_eq!(
+                judge([&node].into_iter(), &list, |_| None),
+                verdict,
+                "{name} {ip}"
             );
         }
     }

@@ -45,26 +45,40 @@ pub fn server_of<'a>(
         ));
     }
     let name = &node.metadata.name;
+    let reported = reported_ips(node);
+    let namesakes = || (servers.values()).filter(|server| is_namesake(name, &server.name));
     // A kubelet lowers the case of its hostname.
-    let mut matches: Vec<_> = servers
-        .values()
-        .filter(|server| server.name.eq_ignore_ascii_case(name))
-        .collect();
+    let is_exact = |server: &Server| server.name.eq_ignore_ascii_case(name);
+    let agrees = |server: &Server| has_any(server, &reported);
+    // The best evidence first. A short name alone is none.
+    let tests: [&dyn Fn(&Server) -> bool; 3] = [
+        &|server| is_exact(server) && agrees(server),
+        &agrees,
+        &is_exact,
+    ];
+    let mut matches = (tests.iter())
+        .map(|test| namesakes().filter(|it| test(it)).collect::<Vec<_>>())
+        .find(|found| !found.is_empty())
+        .unwrap_or_default();
     if let (true, Ok(ip)) = (matches.is_empty(), name.parse::<IpAddr>()) {
-        matches.extend(servers.values().filter(|server| {
-            server
-                .addresses
-                .iter()
-                .any(|address| address.ip() == Some(ip))
-        }));
+        matches.extend(servers.values().filter(|server| has_any(server, &[ip])));
     }
     let advice = "rename it, or start the kubelet with --provider-id";
     match matches[..] {
         [server] => Ok(server),
-        [] => Err(Notice::of(
-            Event::ServerNotFound,
-            format!("no server of the account has the name or address {name}: {advice}"),
-        )),
+        [] => {
+            let advice = namesakes().next().map_or(advice.into(), |server| {
+                format!(
+                    "if it is {}, start the kubelet with that server's address in --node-ip, or with --provider-id={}",
+                    quoted(&server.name),
+                    server.provider_id
+                )
+            });
+            Err(Notice::of(
+                Event::ServerNotFound,
+                format!("no server of the account has the name or address {name}: {advice}"),
+            ))
+        }
         _ => {
             let ids: Vec<_> = matches
                 .iter()
@@ -80,6 +94,26 @@ pub fn server_of<'a>(
             ))
         }
     }
+}
+
+/// The same name, or one with a domain that the other lacks. Two different domains are two machines.
+pub fn is_namesake(a: &str, b: &str) -> bool {
+    let labels = |name| str::split_terminator(name, '.');
+    !a.is_empty()
+        && !b.is_empty()
+        && (labels(a).zip(labels(b))).all(|(a, b)| a.eq_ignore_ascii_case(b))
+}
+
+fn has_any(server: &Server, ips: &[IpAddr]) -> bool {
+    let mut own = server.addresses.iter().filter_map(NodeAddress::ip);
+    own.any(|ip| ips.contains(&ip))
+}
+
+/// What the kubelet says that its addresses are.
+pub fn reported_ips(node: &Node) -> Vec<IpAddr> {
+    let mut ips = provided_ips(node).unwrap_or_default();
+    ips.extend(node.ips(&[AddressKind::InternalIP, AddressKind::ExternalIP]));
+    ips
 }
 
 /// The node as it should be. Without a server, it is as it reports itself.
@@ -287,6 +321,55 @@ mod tests {
         let metadata =
             json!({"name": "node-1", "annotations": {names::PROVIDED_NODE_IP: provided}});
         serde_json::from_value(json!({"metadata": metadata, "spec": {"taints": [{"key": names::UNINITIALIZED_TAINT}]}})).unwrap()
+    }
+
+    #[test]
+    fn a_name_that_differs_by_a_domain_matches_only_with_the_address() {
+        let (here, there, long) = ("10.0.0.1", "10.0.0.2", "app-1.dc.example.com");
+        let (absent, ambiguous) = (Err(Event::ServerNotFound), Err(Event::ServerAmbiguous));
+        for (name, provided, listed, wanted) in [
+            (long, here, vec![("app-1", here)], Ok("0")),
+            ("app-1", here, vec![(long, here)], Ok("0")),
+            (
+                "app-1.dc",
+                here,
+                vec![("APP-1.dc.example.com.", here)],
+                Ok("0"),
+            ),
+            (long, "", vec![("app-1", here)], absent),
+            (long, there, vec![("app-1", here)], absent),
+            (long, here, vec![("app-1.test.example.com", here)], absent),
+            (long, here, vec![("app-10", here), ("", here)], absent),
+            (long, here, vec![("app-1", there), ("app-1", here)], Ok("1")),
+            ("app-1", here, vec![("app-1", there), (long, here)], Ok("1")),
+            (
+                "app-1",
+                here,
+                vec![("app-1", there), ("app-1", here)],
+                Ok("1"),
+            ),
+            ("app-1", here, vec![(long, here), ("app-1", here)], Ok("1")),
+            ("app-1", "", vec![(long, here), ("app-1", there)], Ok("1")),
+            (
+                "app-1",
+                here,
+                vec![(long, here), ("app-1.b", here)],
+                ambiguous,
+            ),
+        ] {
+            let servers = listed.iter().enumerate().map(|(id, (name, ip))| Server {
+                provider_id: id.to_string(),
+                name: (*name).into(),
+                ..server(&[(AddressKind::InternalIP, ip)])
+            });
+            let servers = servers.map(|it| (it.provider_id.clone(), it)).collect();
+            let mut node = node(provided);
+            node.metadata.name = name.into();
+            let found = server_of(&node, None, &servers, || Account::Unknown);
+            let found = found.map(|it| it.provider_id.as_str());
+            let wanted = wanted.map_err(|event| Notice::of(event, "").reason);
+            assert_eq!(found.map_err(|it| it.reason), wanted, "{name} {listed:?}");
+        }
     }
 
     #[test]

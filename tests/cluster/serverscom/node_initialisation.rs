@@ -160,6 +160,18 @@ async fn a_node_named_after_an_address_finds_its_server() {
 }
 
 #[tokio::test]
+async fn a_node_with_a_domain_finds_its_server_once_the_kubelet_gives_the_address() {
+    let bed = without_nodes().await;
+    let (id, name) = (add_instance(&bed, "app-1", NODE_IP), "app-1.dc.example.com");
+    assert_stays_tainted(&bed, name, "--node-ip").await;
+    let provided = "alpha.kubernetes.io/provided-node-ip";
+    bed.admin
+        .annotate("node", name, provided, Some(NODE_IP))
+        .await;
+    assert!(text(&initialised(&bed, name).await["spec"]["providerID"]).ends_with(&id));
+}
+
+#[tokio::test]
 async fn the_kubelets_node_ip_comes_first_if_the_server_has_it() {
     let bed = without_nodes().await;
     const PROVIDED: &str = "alpha.kubernetes.io/provided-node-ip";
