@@ -117,7 +117,12 @@ impl<'a> Controller<'a> {
         let (cloud, cluster) = (&self.context.cloud, &self.context.cluster);
         let (period, since) = (self.period(), self.watch(node));
         let list = cloud
-            .servers(servers, |begun| begun.elapsed() < period, Priority::Poll)
+            .servers(
+                servers,
+                &cluster.cache,
+                |begun| begun.elapsed() < period,
+                Priority::Poll,
+            )
             .await;
         let verdict = match &list {
             Ok(list) => {

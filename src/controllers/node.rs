@@ -86,6 +86,7 @@ impl<'a> Controller<'a> {
         let list = match cloud
             .servers(
                 servers,
+                &self.context.cluster.cache,
                 |begun| begun >= seen && begun.elapsed() < patience(begun),
                 priority,
             )

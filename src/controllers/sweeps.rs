@@ -127,7 +127,12 @@ pub async fn refresh_addresses(context: &Context, shortest: Duration) {
         let max_age = period() / 2;
         match context
             .cloud
-            .servers(servers, |begun| begun.elapsed() < max_age, Priority::Sweep)
+            .servers(
+                servers,
+                cache,
+                |begun| begun.elapsed() < max_age,
+                Priority::Sweep,
+            )
             .await
         {
             Ok(_) => cache

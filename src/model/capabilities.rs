@@ -18,6 +18,8 @@ pub struct Capabilities {
     pub http_health_checks: bool,
     pub dedicated_clusters: bool,
     pub locations: bool,
+    /// Whether the region label of such a node names a place where balancers can be.
+    pub region_is_location: fn(provider_id: &str) -> bool,
     /// The kinds of node address that a balancer can reach, best first.
     pub backend_addresses: &'static [AddressKind],
     /// The name that the provider's former CCM gives a balancer.

@@ -11,7 +11,7 @@ use kube::core::{Selector, SelectorExt};
 use crate::{
     api::{names, objects::Node, spec::Settings},
     digest,
-    model::{AddressKind, Identity},
+    model::{Capabilities, Identity},
 };
 
 #[derive(Debug, Default)]
@@ -19,7 +19,7 @@ pub struct Members {
     eligible: Vec<Member>,
     /// Every address of every node, eligible or not.
     nodes: BTreeMap<IpAddr, Arc<Node>>,
-    /// Set if all the nodes that have a region have the same one.
+    /// Set if all the nodes whose region is a location have the same one.
     pub region: Option<String>,
     pub parking_address: Option<IpAddr>,
 }
@@ -45,7 +45,8 @@ pub fn is_eligible(node: &Node) -> bool {
 }
 
 impl Members {
-    pub fn of<'a>(nodes: impl Iterator<Item = &'a Arc<Node>>, kinds: &[AddressKind]) -> Self {
+    pub fn of<'a>(nodes: impl Iterator<Item = &'a Arc<Node>>, provider: &Capabilities) -> Self {
+        let kinds = provider.backend_addresses;
         let mut members = Self::default();
         let mut regions = BTreeSet::new();
         for node in nodes {
@@ -60,7 +61,8 @@ impl Members {
             regions.extend(
                 names::REGION_LABELS
                     .iter()
-                    .find_map(|key| node.metadata.labels.get(*key)),
+                    .find_map(|key| node.metadata.labels.get(*key))
+                    .filter(|_| (provider.region_is_location)(&node.spec.provider_id)),
             );
             let Some(address) = node.ips(kinds).find(IpAddr::is_ipv4) else {
                 continue;
@@ -156,7 +158,7 @@ mod tests {
         };
         Members::of(
             (0..count).map(node).collect::<Vec<_>>().iter(),
-            &[AddressKind::InternalIP],
+            &crate::plan::balancer::example::CAPABILITIES,
         )
     }
 

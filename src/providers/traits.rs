@@ -1,7 +1,7 @@
 //! What a provider implements. It caches no list of balancers or servers, and never repeats a
 //! write whose outcome is unknown: controllers see to both.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use async_trait::async_trait;
 
@@ -63,6 +63,15 @@ pub trait Balancers: Send + Sync {
 #[async_trait]
 pub trait Servers: Send + Sync {
     async fn list(&self, priority: Priority) -> Result<Listing<Server>>;
+
+    /// Servers that `list` leaves out, because only a node's provider ID leads to them. It gets
+    /// the canonical IDs that the list lacked, and sends nothing unless one is of such a kind.
+    async fn find_unlisted(&self, _: &BTreeSet<String>, _: Priority) -> Result<Listing<Server>> {
+        Ok(Listing {
+            items: Vec::new(),
+            cost: 0,
+        })
+    }
 
     /// The spelling that `list` uses, or `None` if the ID is not this provider's.
     fn canonical_id(&self, provider_id: &str) -> Option<String>;

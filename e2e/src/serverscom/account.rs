@@ -136,6 +136,13 @@ impl Account {
             ("GET", ["hosts", collection, id]) => self.servers.get_host(collection, id),
             ("GET", ["cloud_computing", "instances"]) => self.servers.list_instances(listing),
             ("GET", ["cloud_computing", "instances", id]) => self.servers.get_instance(id),
+            ("GET", ["kubernetes_clusters", id]) => self.servers.get_cluster(id),
+            ("GET", ["kubernetes_clusters", cluster, "nodes"]) => {
+                self.servers.list_cluster_nodes(cluster, listing)
+            }
+            ("GET", ["kubernetes_clusters", cluster, "nodes", id]) => {
+                self.servers.get_cluster_node(cluster, id)
+            }
             ("GET", ["load_balancers"]) => self.list_balancers(listing),
             ("POST", ["load_balancers", "l4"]) => self.create_balancer(request),
             ("GET", ["load_balancers", "l4", id]) => self.get_balancer(id),

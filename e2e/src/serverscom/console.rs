@@ -50,7 +50,7 @@ impl Simulator {
         id
     }
 
-    /// Adds a running instance in AMS1 with no public address, and returns its ID.
+    /// Adds a running instance in the region NL01 with no public address, and returns its ID.
     pub fn add_instance(&self, name: &str, private_ip: impl Display) -> String {
         let mut account = self.account();
         let id = account.new_id();
@@ -61,13 +61,23 @@ impl Simulator {
         id
     }
 
-    /// Changes a host or an instance, given as the API shows it.
+    /// Adds a node in AMS1 to a managed cluster, and returns its ID.
+    pub fn add_cluster_node(&self, cluster: &str, name: &str, private_ip: impl Display) -> String {
+        let mut account = self.account();
+        let id = account.new_id();
+        let node = servers::cluster_node(&id, cluster, name, &private_ip.to_string());
+        account.servers.cluster_nodes.push(node);
+        id
+    }
+
+    /// Changes a server of any kind, given as the API shows it.
     pub fn edit_server(&self, id: &str, edit: impl FnOnce(&mut Value)) {
         let servers = &mut self.account().servers;
         let server = servers
             .hosts
             .iter_mut()
             .chain(&mut servers.instances)
+            .chain(&mut servers.cluster_nodes)
             .find(|server| server["id"] == id);
         edit(server.unwrap_or_else(|| panic!("no server {id}")));
     }
@@ -86,6 +96,7 @@ impl Simulator {
         let servers = &mut self.account().servers;
         servers.hosts.retain(Value::is_object);
         servers.instances.retain(Value::is_object);
+        servers.cluster_nodes.retain(Value::is_object);
     }
 
     /// Hosts, then instances.

@@ -1,4 +1,4 @@
-//! Locations, bare-metal hosts and cloud instances.
+//! Locations, bare-metal hosts, cloud instances and the nodes of managed clusters.
 
 use serde_json::{Value, json};
 
@@ -22,6 +22,8 @@ pub struct Servers {
     pub locations: Vec<Value>,
     pub hosts: Vec<Value>,
     pub instances: Vec<Value>,
+    /// Of all managed clusters. A cluster exists while it has one.
+    pub cluster_nodes: Vec<Value>,
 }
 
 impl Default for Servers {
@@ -35,6 +37,7 @@ impl Default for Servers {
             ],
             hosts: Vec::new(),
             instances: Vec::new(),
+            cluster_nodes: Vec::new(),
         }
     }
 }
@@ -67,7 +70,7 @@ pub fn instance(id: &str, name: &str, private_ip: &str) -> Value {
         "name": name,
         // Also the ID of another location, to catch a client that takes one for the other.
         "region_id": DFW1,
-        "region_code": "AMS1",
+        "region_code": "NL01",
         "status": "ACTIVE",
         "flavor_id": "101",
         "flavor_name": "SSD.30",
@@ -75,6 +78,21 @@ pub fn instance(id: &str, name: &str, private_ip: &str) -> Value {
         "public_ipv4_address": null,
         "local_ipv4_address": null,
         "public_ipv6_address": null,
+        "labels": {},
+    })
+}
+
+pub fn cluster_node(id: &str, cluster: &str, hostname: &str, private_ip: &str) -> Value {
+    json!({
+        "id": id,
+        "cluster_id": cluster,
+        "hostname": hostname,
+        "type": "cloud",
+        "role": "node",
+        "status": "active",
+        "ref_id": "r3F00001",
+        "private_ipv4_address": private_ip,
+        "public_ipv4_address": "",
         "labels": {},
     })
 }
@@ -93,6 +111,7 @@ impl Servers {
         self.hosts
             .iter()
             .chain(&self.instances)
+            .chain(&self.cluster_nodes)
             .any(|server| fields.iter().any(|field| server[field] == *ip))
     }
 
@@ -132,6 +151,31 @@ impl Servers {
             .filter(|instance| listing.admits(instance, "name"))
             .collect();
         listing.page(&instances, |instance| (*instance).clone())
+    }
+
+    pub fn get_cluster(&self, id: &str) -> Result<Reply, Refusal> {
+        self.nodes_of(id)
+            .next()
+            .ok_or_else(|| Refusal::no_such(id))?;
+        let cluster = json!({"id": id, "name": id, "status": "active", "location_id": AMS1, "location_code": "AMS1"});
+        Ok(reply::json(200, &cluster))
+    }
+
+    pub fn list_cluster_nodes(&self, cluster: &str, listing: &Listing) -> Result<Reply, Refusal> {
+        let nodes: Vec<_> = self.nodes_of(cluster).collect();
+        if nodes.is_empty() {
+            return Err(Refusal::no_such(cluster));
+        }
+        listing.page(&nodes, |node| (*node).clone())
+    }
+
+    pub fn get_cluster_node(&self, cluster: &str, id: &str) -> Result<Reply, Refusal> {
+        let node = self.nodes_of(cluster).find(|node| node["id"] == id);
+        Ok(reply::json(200, node.ok_or_else(|| Refusal::no_such(id))?))
+    }
+
+    fn nodes_of(&self, cluster: &str) -> impl Iterator<Item = &Value> {
+        (self.cluster_nodes.iter()).filter(move |node| node["cluster_id"] == cluster)
     }
 
     pub fn get_instance(&self, id: &str) -> Result<Reply, Refusal> {

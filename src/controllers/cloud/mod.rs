@@ -15,7 +15,7 @@ pub use snapshot::Snapshot;
 use self::snapshot::Shared;
 use super::cluster::Cache;
 use crate::{
-    model::{Balancer, Inspection, Inventory},
+    model::{Balancer, Inspection, Inventory, Server},
     plan::{
         account::{Account, ServerIndex},
         balancer::{Fact, Need, Pace, Read, Write},
@@ -113,17 +113,23 @@ impl Cloud {
     pub async fn servers(
         &self,
         servers: &dyn Servers,
+        cache: &Cache,
         will_do: impl Fn(Instant) -> bool,
         priority: Priority,
     ) -> Result<Snapshot<Arc<ServerIndex>>> {
         let fetch = async |_| {
+            let by_id = |server: Server| (server.provider_id.clone(), server);
             let listing = servers.list(priority).await?;
-            let index = listing
-                .items
-                .into_iter()
-                .map(|server| (server.provider_id.clone(), server))
+            let mut index: ServerIndex = listing.items.into_iter().map(by_id).collect();
+            let lacking = (cache.world().nodes.values())
+                .filter_map(|node| servers.canonical_id(&node.spec.provider_id))
+                .filter(|id| !index.contains_key(id))
                 .collect();
-            Ok((Arc::new(index), listing.cost))
+            let more = servers
+                .find_unlisted(&lacking, priority.once_begun())
+                .await?;
+            index.extend(more.items.into_iter().map(by_id));
+            Ok((Arc::new(index), listing.cost + more.cost))
         };
         self.servers.get(will_do, SERVER_LIST_SPACING, fetch).await
     }
@@ -244,7 +250,9 @@ impl Cloud {
         };
         let asked = Instant::now();
         let will_do = |begun: Instant| begun >= asked;
-        let list = self.servers(&**servers, will_do, need.priority).await?;
+        let list = self
+            .servers(&**servers, cache, will_do, need.priority)
+            .await?;
         Ok(cache.account(&**servers, &list.value))
     }
 

@@ -123,10 +123,7 @@ impl Cache {
 
     pub fn publish_members(&self) {
         let mut world = self.world();
-        world.members = Arc::new(Members::of(
-            world.nodes.values(),
-            self.policy.capabilities.backend_addresses,
-        ));
+        world.members = Arc::new(Members::of(world.nodes.values(), self.policy.capabilities));
         self.members_lag.store(false, Ordering::Relaxed);
         world
             .balancers

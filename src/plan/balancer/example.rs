@@ -44,7 +44,7 @@ const NO_TUNING: Tuning = Tuning {
     unhealthy_threshold: None,
 };
 
-static CAPABILITIES: Capabilities = Capabilities {
+pub static CAPABILITIES: Capabilities = Capabilities {
     name: "example",
     protocols: &[Protocol::Tcp, Protocol::Udp],
     algorithms: &[],
@@ -53,6 +53,7 @@ static CAPABILITIES: Capabilities = Capabilities {
     http_health_checks: false,
     dedicated_clusters: false,
     locations: false,
+    region_is_location: |_| false,
     backend_addresses: &[AddressKind::InternalIP],
     former_name: Some(|_, _| FORMER_NAME.into()),
     inspection_period: Duration::ZERO,
@@ -241,7 +242,7 @@ impl Example {
         }
         let node = |json: &Value| Arc::new(serde_json::from_value(json.clone()).unwrap());
         let nodes: Vec<_> = self.nodes.iter().map(node).collect();
-        world.members = Arc::new(Members::of(nodes.iter(), CAPABILITIES.backend_addresses));
+        world.members = Arc::new(Members::of(nodes.iter(), &CAPABILITIES));
         world
     }
 

@@ -46,6 +46,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     http_health_checks: true,
     dedicated_clusters: false,
     locations: true,
+    region_is_location: |_| true,
     backend_addresses: &[AddressKind::ExternalIP, AddressKind::InternalIP],
     former_name: Some(former::hostname),
     inspection_period: Duration::from_secs(30),

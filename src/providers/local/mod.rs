@@ -41,6 +41,7 @@ pub const DRIVER: Driver = Driver {
         http_health_checks: true,
         dedicated_clusters: false,
         locations: false,
+        region_is_location: |_| false,
         backend_addresses: &[AddressKind::InternalIP, AddressKind::ExternalIP],
         former_name: None,
         inspection_period: Duration::from_secs(5),

@@ -95,11 +95,11 @@ impl L4 {
             (None, Some(id), _) => return Ok(id),
             (None, None, None) => {
                 return Err(Error::Rejected(format!(
-                    "the nodes are not in one known location: {advice}"
+                    "the nodes are not in one known location (a cloud instance has only a region): {advice}"
                 )));
             }
         };
-        if let Ok(id) = name.parse() {
+        if let Some(Ok(id)) = order.location.as_deref().map(str::parse) {
             return Ok(id);
         }
         let locations = self

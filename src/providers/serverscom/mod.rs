@@ -1,4 +1,4 @@
-//! servers.com: its managed L4 balancers, and its hosts and cloud instances as nodes.
+//! servers.com: its managed L4 balancers, and its servers as nodes.
 
 mod balancers;
 mod client;
@@ -77,6 +77,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     http_health_checks: false,
     dedicated_clusters: true,
     locations: true,
+    region_is_location: servers::region_is_location,
     backend_addresses: &[AddressKind::InternalIP],
     former_name: Some(former_name),
     inspection_period: Duration::from_secs(10),
@@ -108,7 +109,7 @@ fn connect(setup: &Setup) -> anyhow::Result<Provider> {
     ));
     Ok(Provider {
         balancers: Arc::new(balancers::L4::new(client.clone(), location)),
-        servers: Some(Arc::new(servers::Machines(client))),
+        servers: Some(Arc::new(servers::Machines::new(client))),
         routes: None,
     })
 }

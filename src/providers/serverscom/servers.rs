@@ -1,6 +1,9 @@
-//! Hosts and cloud instances, described as the vendor's CCM describes them.
+//! Hosts, cloud instances and autoscale nodes, described as the vendor's CCM describes them.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex},
+};
 
 use async_trait::async_trait;
 use serde::{Deserialize, de::IgnoredAny};
@@ -9,11 +12,14 @@ use super::client::Client;
 use crate::{
     model::{AddressKind, NodeAddress, Server},
     providers::{Error, Listing, Priority, Result, Servers},
+    runtime::lock,
 };
 
 const SCHEME: &str = "serverscom://";
 const INSTANCE: &str = "cloud-instance";
-/// Each kind of a provider ID, and where the API keeps it.
+/// Its ID is `CLUSTER/NODE`, and only that managed cluster lists it.
+const AUTOSCALE: &str = "kubernetes-autoscale-node";
+/// Each other kind of a provider ID, and where the API keeps it.
 const KINDS: [(&str, [&str; 2]); 4] = [
     (INSTANCE, ["cloud_computing", "instances"]),
     ("dedicated-server", ["hosts", "dedicated_servers"]),
@@ -24,9 +30,13 @@ const KINDS: [(&str, [&str; 2]); 4] = [
     ("sbm-server", ["hosts", "sbm_servers"]),
 ];
 
-pub struct Machines(pub Arc<Client>);
+pub struct Machines {
+    client: Arc<Client>,
+    /// Each managed cluster's location, which never changes.
+    locations: Mutex<BTreeMap<String, Option<String>>>,
+}
 
-/// A host or an instance: the two differ only in what they call things.
+/// A host, an instance or an autoscale node: they differ only in what they call things.
 #[derive(Deserialize)]
 struct Machine {
     id: String,
@@ -34,6 +44,7 @@ struct Machine {
     kind: Option<String>,
     title: Option<String>,
     name: Option<String>,
+    hostname: Option<String>,
     location_code: Option<String>,
     region_code: Option<String>,
     status: Option<String>,
@@ -43,9 +54,18 @@ struct Machine {
     public_ipv6_address: Option<String>,
 }
 
+#[derive(Deserialize)]
+struct Cluster {
+    location_code: Option<String>,
+}
+
 impl Machine {
     fn into_server(self, kind: String) -> Server {
-        let name = self.title.or(self.name).unwrap_or_default();
+        let name = self
+            .title
+            .or(self.name)
+            .or(self.hostname)
+            .unwrap_or_default();
         let ips = [
             (AddressKind::InternalIP, self.private_ipv4_address),
             (AddressKind::ExternalIP, self.public_ipv4_address),
@@ -69,7 +89,7 @@ impl Machine {
                 .collect(),
             name,
             instance_type: Some(kind),
-            region: self.location_code.or(self.region_code),
+            region: (self.location_code.or(self.region_code)).filter(|code| !code.is_empty()),
             zone: None,
             powered_off: self.power_status.as_deref() == Some("powered_off")
                 || self.status.as_deref() == Some("SWITCHED_OFF"),
@@ -82,14 +102,77 @@ fn parse(provider_id: &str) -> Option<(String, &str)> {
     (!id.is_empty()).then(|| (kind.replace('_', "-"), id))
 }
 
+/// An instance is in a region, and a region's code is not a location's.
+pub fn region_is_location(provider_id: &str) -> bool {
+    parse(provider_id).is_none_or(|(kind, _)| kind != INSTANCE)
+}
+
+/// The managed cluster, and the node in it.
+fn autoscale_node(provider_id: &str) -> Option<(&str, &str)> {
+    let (_, id) = parse(provider_id).filter(|(kind, _)| kind == AUTOSCALE)?;
+    id.split_once('/')
+}
+
+fn path(provider_id: &str) -> Option<Vec<&str>> {
+    if let Some((cluster, node)) = autoscale_node(provider_id) {
+        return Some(vec!["kubernetes_clusters", cluster, "nodes", node]);
+    }
+    let (kind, id) = parse(provider_id)?;
+    let (_, [group, collection]) = KINDS.iter().find(|(known, _)| *known == kind)?;
+    Some(vec![group, collection, id])
+}
+
+impl Machines {
+    pub fn new(client: Arc<Client>) -> Self {
+        Self {
+            client,
+            locations: Mutex::default(),
+        }
+    }
+
+    async fn location_of(&self, cluster: &str, priority: Priority) -> Result<Option<String>> {
+        if let Some(known) = lock(&self.locations).get(cluster) {
+            return Ok(known.clone());
+        }
+        let path = ["kubernetes_clusters", cluster];
+        let code = match self.client.get::<Cluster>(&path, priority).await {
+            Ok(cluster) => cluster.location_code.filter(|code| !code.is_empty()),
+            // A node is of more use without its region label than tainted.
+            Err(Error::NotFound(why) | Error::Rejected(why) | Error::Denied(why)) => {
+                tracing::warn!("cannot read the autoscale nodes' location: {why}");
+                None
+            }
+            Err(error) => return Err(error),
+        };
+        lock(&self.locations).insert(cluster.into(), code.clone());
+        Ok(code)
+    }
+
+    async fn nodes_of(&self, cluster: &str, priority: Priority) -> Result<Listing<Machine>> {
+        let path = ["kubernetes_clusters", cluster, "nodes"];
+        let id = |machine: &Machine| machine.id.clone();
+        match self.client.list(&path, &[], id, priority).await {
+            // One mistyped ID must not hold up every other node. No Node is deleted on this alone.
+            Err(Error::NotFound(why) | Error::Rejected(why) | Error::Denied(why)) => {
+                tracing::warn!("cannot list the autoscale nodes: {why}");
+                Ok(Listing {
+                    items: Vec::new(),
+                    cost: 1,
+                })
+            }
+            listing => listing,
+        }
+    }
+}
+
 #[async_trait]
 impl Servers for Machines {
     async fn list(&self, priority: Priority) -> Result<Listing<Server>> {
         let id = |machine: &Machine| format!("{}/{:?}", machine.id, machine.kind);
-        let hosts = self.0.list(&["hosts"], &[], id, priority).await?;
+        let hosts = self.client.list(&["hosts"], &[], id, priority).await?;
         let priority = priority.once_begun();
         let instances = self
-            .0
+            .client
             .list(&["cloud_computing", "instances"], &[], id, priority)
             .await?;
         let host = |host: Machine| {
@@ -108,20 +191,42 @@ impl Servers for Machines {
         })
     }
 
+    /// A managed cluster lists its hosts too, so only the nodes that were asked for are kept.
+    async fn find_unlisted(
+        &self,
+        ids: &BTreeSet<String>,
+        priority: Priority,
+    ) -> Result<Listing<Server>> {
+        let clusters: BTreeSet<_> = (ids.iter())
+            .filter_map(|id| Some(autoscale_node(id)?.0))
+            .collect();
+        let (mut items, mut cost) = (Vec::new(), 0);
+        for cluster in clusters {
+            let nodes = self.nodes_of(cluster, priority).await?;
+            let servers = nodes.items.into_iter().map(|node| Server {
+                provider_id: format!("{SCHEME}{AUTOSCALE}/{cluster}/{}", node.id),
+                powered_off: false,
+                ..node.into_server(AUTOSCALE.into())
+            });
+            for mut server in servers.filter(|server| ids.contains(&server.provider_id)) {
+                if server.region.is_none() {
+                    server.region = self.location_of(cluster, priority).await?;
+                }
+                items.push(server);
+            }
+            cost += nodes.cost;
+        }
+        Ok(Listing { items, cost })
+    }
+
     fn canonical_id(&self, provider_id: &str) -> Option<String> {
         parse(provider_id).map(|(kind, id)| format!("{SCHEME}{kind}/{id}"))
     }
 
     async fn exists(&self, provider_id: &str) -> Result<bool> {
-        let place = parse(provider_id)
-            .and_then(|(kind, id)| Some((KINDS.iter().find(|(known, _)| *known == kind)?.1, id)));
-        let ([group, collection], id) =
-            place.ok_or_else(|| Error::Rejected(format!("{provider_id} is of no known kind")))?;
-        match self
-            .0
-            .get::<IgnoredAny>(&[group, collection, id], Priority::Poll)
-            .await
-        {
+        let path = path(provider_id)
+            .ok_or_else(|| Error::Rejected(format!("{provider_id} is of no known kind")))?;
+        match self.client.get::<IgnoredAny>(&path, Priority::Poll).await {
             Ok(_) => Ok(true),
             Err(Error::NotFound(_)) => Ok(false),
             Err(error) => Err(error),

@@ -1,6 +1,7 @@
 //! Set histories that take too long to run in real time.
 
 mod addresses;
+mod autoscale;
 mod balancers;
 mod nodes;
 mod requests;

@@ -27,20 +27,40 @@ async fn with_no_default_location_a_balancer_waits_for_nodes_and_goes_where_they
         "SERVERSCOM_DEFAULT_LOCATION_ID",
     )
     .await;
-    add_instance(&bed, "node-1", NODE_IP);
+    let host = bed.cloud.add_host(HostType::Dedicated, "node-1", NODE_IP);
+    bed.cloud
+        .edit_server(&host, |it| it["location_code"] = json!("DFW1"));
     for name in ["node-1", "stranger"] {
         bed.admin.apply(&uninitialized_node(name)).await;
     }
     assert_eq!(bed.settled("web").await["location_code"], "DFW1");
 }
 
-/// An instance's region ID is another location's ID, so only its code can lead to the right one.
+#[tokio::test]
+async fn a_balancer_goes_where_hosts_and_autoscale_nodes_are_whatever_an_instances_region() {
+    let bed = without_nodes().await;
+    add_instance(&bed, "instance", "10.0.0.2");
+    bed.cloud.add_host(HostType::Dedicated, "host", "10.0.0.3");
+    let id = bed.cloud.add_cluster_node("c1", "scaled", "10.0.0.4");
+    let mut scaled = uninitialized_node("scaled");
+    scaled["spec"]["providerID"] = json!(format!("serverscom://kubernetes-autoscale-node/c1/{id}"));
+    for node in [
+        uninitialized_node("instance"),
+        uninitialized_node("host"),
+        scaled,
+    ] {
+        bed.admin.apply(&node).await;
+        initialised(&bed, text(&node["metadata"]["name"])).await;
+    }
+    let balancer = bed.serve(&service("web", json!({}))).await;
+    assert_eq!(balancer["location_code"], "AMS1");
+}
+
+/// Its region is spelt like a location, to catch a client that takes one for the other.
 fn add_instance(bed: &Bed, name: &str, ip: &str) -> String {
     let id = bed.cloud.add_instance(name, ip);
-    bed.cloud.edit_server(&id, |server| {
-        server["region_id"] = json!(1);
-        server["region_code"] = json!("DFW1");
-    });
+    bed.cloud
+        .edit_server(&id, |server| server["region_code"] = json!("DFW1"));
     id
 }
 
@@ -150,16 +170,6 @@ async fn a_provider_id_finds_a_server_with_another_name() {
 }
 
 #[tokio::test]
-async fn a_node_named_after_an_address_finds_its_server() {
-    let bed = without_nodes().await;
-    add_instance(&bed, "called-otherwise", "10.0.2.1");
-    let id = add_instance(&bed, "called-otherwise", "10.0.2.2");
-    bed.admin.apply(&uninitialized_node("10.0.2.2")).await;
-    let node = initialised(&bed, "10.0.2.2").await;
-    assert!(text(&node["spec"]["providerID"]).ends_with(&id));
-}
-
-#[tokio::test]
 async fn a_node_with_a_domain_finds_its_server_once_the_kubelet_gives_the_address() {
     let bed = without_nodes().await;
     let (id, name) = (add_instance(&bed, "app-1", NODE_IP), "app-1.dc.example.com");
@@ -169,6 +179,16 @@ async fn a_node_with_a_domain_finds_its_server_once_the_kubelet_gives_the_addres
         .annotate("node", name, provided, Some(NODE_IP))
         .await;
     assert!(text(&initialised(&bed, name).await["spec"]["providerID"]).ends_with(&id));
+}
+
+#[tokio::test]
+async fn a_node_named_after_an_address_finds_its_server() {
+    let bed = without_nodes().await;
+    add_instance(&bed, "called-otherwise", "10.0.2.1");
+    let id = add_instance(&bed, "called-otherwise", "10.0.2.2");
+    bed.admin.apply(&uninitialized_node("10.0.2.2")).await;
+    let node = initialised(&bed, "10.0.2.2").await;
+    assert!(text(&node["spec"]["providerID"]).ends_with(&id));
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ use mooring_e2e::control_plane::{Objects, condition};
 use mooring_e2e::net::http_get;
 use mooring_e2e::network::Network;
 use mooring_e2e::repository_path;
-use mooring_e2e::serverscom::{DataPlane, Simulator, TOKEN};
+use mooring_e2e::serverscom::{DataPlane, HostType, Simulator, TOKEN};
 use mooring_e2e::wait::eventually;
 use serde_json::{Value, json};
 
@@ -61,7 +61,7 @@ impl Story {
         let cluster = Cluster::start(&network, &NODES).await;
         let admin = cluster.admin().await;
         for node in &cluster.nodes {
-            cloud.add_instance(node.name(), node.address());
+            cloud.add_host(HostType::Dedicated, node.name(), node.address());
             let role =
                 json!({"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}});
             admin.patch("node", node.name(), &role).await;
