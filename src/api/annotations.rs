@@ -179,6 +179,6 @@ pub const SETTINGS: &[Annotation] = &[
         field: "paused",
         key: Some("mooring.dev/paused"),
         parse: |text| json(values::boolean(text)),
-        meaning: "Stop all writes to the cloud, deletion included.",
+        meaning: "Stop all writes to the cloud, deletion included. Released node ports are still parked.",
     },
 ];

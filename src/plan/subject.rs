@@ -1,6 +1,10 @@
 //! The objects that speak for one balancer.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -11,7 +15,7 @@ use super::{
 };
 use crate::api::{
     objects::{Key, L4Balancer, Service},
-    safeguard,
+    safeguard::{self, ADOPT_ID},
     settings::Resolved,
 };
 
@@ -26,10 +30,14 @@ pub struct Subject {
 impl Subject {
     pub fn of(world: &World, key: &Key) -> Self {
         let object = world.balancers.get(key).cloned();
-        let service = world
-            .services
-            .get(key)
-            .filter(|_| object.as_ref().is_none_or(|object| object.is_mirror()));
+        // A label alone, which can be typed by mistake, does not tie it to a Service of another type.
+        let mirrors = |service: &Service, object: &L4Balancer| {
+            let finalized = !service.metadata.finalizers.is_empty();
+            object.is_mirror()
+                && (object.is_owned_by_a_service() || service.is_load_balancer() || finalized)
+        };
+        let service = world.services.get(key);
+        let service = service.filter(|it| object.as_ref().is_none_or(|object| mirrors(it, object)));
         Self {
             key: key.clone(),
             service: service.cloned(),
@@ -85,7 +93,7 @@ impl Subject {
 
     /// An annotation that may have been meant to keep an address, and has no effect as it is spelt.
     pub fn vital_typo(&self) -> Option<String> {
-        self.annotations().keys().find_map(|key| {
+        self.all_annotations().find_map(|(key, _)| {
             let meant = safeguard::misspelt(key)?;
             Some(format!(
                 "annotation {key} is unknown: did you mean {meant}?"
@@ -93,24 +101,26 @@ impl Subject {
         })
     }
 
-    /// Another object of the namespace that names this ID in `adoptID`.
-    pub fn adopter<'a>(&'a self, policy: &Policy, world: &'a World, id: &str) -> Option<&'a Key> {
+    fn all_annotations(&self) -> impl Iterator<Item = (&String, &String)> {
+        let on_service = self.service.iter().flat_map(|it| &it.metadata.annotations);
+        on_service.chain(self.object.iter().flat_map(|it| &it.metadata.annotations))
+    }
+
+    /// The IDs that other objects of the namespace name in `adoptID`, or seem to mean to.
+    pub fn named_by_neighbours(&self, world: &World) -> BTreeSet<String> {
         let namespace = &self.key.namespace;
-        let balancers = in_namespace(&world.balancers, namespace).map(|(key, _)| key);
-        let services = in_namespace(&world.services, namespace).map(|(key, _)| key);
-        balancers.chain(services).find(|key| {
-            let other = Self::of(world, key);
-            let mut texts = other.annotations().into_owned().into_values();
-            let declared = other
-                .object
-                .as_ref()
-                .and_then(|it| it.spec["adoptID"].as_str());
-            // Resolving every neighbour would make many deletions cost their square.
-            let mentions = declared.is_some() || texts.any(|text| text.trim() == id);
-            **key != self.key
-                && mentions
-                && other.resolve(policy).settings.adopt_id.as_deref() == Some(id)
-        })
+        let is_other = |key: &Key| *key != self.key;
+        let balancers = in_namespace(&world.balancers, namespace).filter(|(key, _)| is_other(key));
+        let balancers: Vec<_> = balancers.map(|(_, balancer)| balancer).collect();
+        let services = in_namespace(&world.services, namespace).filter(|(key, _)| is_other(key));
+        let annotated = (services.flat_map(|(_, it)| &it.metadata.annotations))
+            .chain(balancers.iter().flat_map(|it| &it.metadata.annotations))
+            .filter(|(key, _)| *key == ADOPT_ID || safeguard::misspelt(key) == Some(ADOPT_ID));
+        let declared = balancers
+            .iter()
+            .filter_map(|it| it.spec["adoptID"].as_str());
+        let ids = annotated.map(|(_, id)| id.as_str()).chain(declared);
+        ids.map(|id| id.trim().to_owned()).collect()
     }
 
     /// Whether its object is being deleted only because the CRD is, or was. `installed` is when the

@@ -127,7 +127,7 @@ impl<'a> Controller<'a> {
                     ));
                 }
             }
-            // What cannot be undone is not done on the word of a cache.
+            // An ending cannot be undone, so the Service and the CRD are read live.
             (Some(_), object) => {
                 if !subject.is_declared() {
                     subject.service = cluster.read::<Service>(key).await?.map(Arc::new);

@@ -3,6 +3,7 @@
 use crate::{
     api::{
         names,
+        objects::Key,
         safeguard::{SAFEGUARDS, Safeguard},
         spec::DeletionPolicy,
     },
@@ -42,7 +43,7 @@ impl Goal {
         let wanted = stance.is_some_and(Stance::keeps_its_balancer);
         let Some(object) = &subject.object else {
             let owed = service.is_some_and(|it| service::has_our_finalizer(policy, world, it));
-            return (owed && !wanted).then(|| Self::ending(policy, world, subject));
+            return (owed && !wanted).then(|| Self::ending(policy, subject));
         };
         let unclaimed = object.is_mirror() && service.is_none() && !object.status.has_record();
         if !object.metadata.is_deleting() {
@@ -62,12 +63,15 @@ impl Goal {
             // A new mirror would lack the safeguard, so this one stays at work.
             let at_stake = service.and_then(|it| service::safeguard_at_stake(it, object));
             Some(at_stake.map_or(Self::Orphan, |_| Self::Serve))
+        } else if subject.is_declared() && is_a_services(policy, world, &subject.key) {
+            Some(Self::Orphan)
         } else {
-            Some(Self::ending(policy, world, subject))
+            Some(Self::ending(policy, subject))
         }
     }
 
-    fn ending(policy: &Policy, world: &World, subject: &Subject) -> Self {
+    /// What becomes of the balancer once nothing wants it.
+    pub fn ending(policy: &Policy, subject: &Subject) -> Self {
         let resolved = subject.resolve(policy);
         let mut safeguards = ["paused", "deletionPolicy", "spec"].iter();
         if let Some(problem) = safeguards.find_map(|field| resolved.unreadable(field)) {
@@ -76,12 +80,8 @@ impl Goal {
         if resolved.settings.paused == Some(true) {
             return Self::Blocked("the balancer is paused".into());
         }
-        // Whoever names this balancer in `adoptID` is after its address, and can have it only once
-        // this object has gone.
-        let id = subject.object.as_ref().and_then(|it| it.status.id.as_ref());
-        let awaited = id.is_some_and(|id| subject.adopter(policy, world, id).is_some());
         let asked = resolved.settings.deletion_policy;
-        if awaited || asked.unwrap_or(policy.deletion_policy) == DeletionPolicy::Retain {
+        if asked.unwrap_or(policy.deletion_policy) == DeletionPolicy::Retain {
             return Self::Retain;
         }
         // A delete cannot be undone, so it waits while there is doubt that it was meant.
@@ -99,6 +99,14 @@ impl Goal {
         );
         (disagreement.or_else(|| subject.vital_typo())).map_or(Self::Delete, Self::Blocked)
     }
+}
+
+/// A mirror that has lost its label passes for declared, and its Service still wants the balancer.
+fn is_a_services(policy: &Policy, world: &World, key: &Key) -> bool {
+    world.services.get(key).is_some_and(|service| {
+        Stance::of(policy, world, service) == Stance::Own
+            && service::has_our_finalizer(policy, world, service)
+    })
 }
 
 #[cfg(test)]

@@ -11,8 +11,8 @@
 //! | [`conditions`], [`events`] | What is the user told? |
 //! | [`memory`] | When is the next round, and what does it know of this one? |
 //!
-//! A stage is a function of its [`Inputs`]. Only [`Planner`] holds state: it passes what one stage
-//! gives to the next. Reads are steps too, because each costs a request.
+//! A stage is a function of its [`Inputs`]. Within a round only [`Planner`] holds state: it passes
+//! what one stage gives to the next. Reads are steps too, because each costs a request.
 //!
 //! A *round* is the steps from one wake-up to the next stop. `docs/glossary.md` has the other terms.
 

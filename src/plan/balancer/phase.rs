@@ -21,7 +21,7 @@ pub enum Phase {
     Missing(String),
     /// The balancer of this ID is on record, and carries another owner's mark.
     Foreign(String),
-    /// The balancer on record was retained, and a neighbour adopted it before this object could.
+    /// The balancer on record was never published here, and a neighbour has adopted it.
     Forfeited,
     /// The cloud has accepted a delete, and still lists the balancer.
     Deleting(Arc<Balancer>),

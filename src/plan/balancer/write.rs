@@ -189,7 +189,7 @@ impl DeleteReason {
     fn words(self) -> Words {
         match self {
             Self::Unwanted => ("delete", ""),
-            Self::Twin => ("delete", ", a twin that was never published"),
+            Self::Twin => ("delete", ", a twin of the one that was published"),
             Self::FailedStart => ("delete", ", which failed before it had an address"),
         }
     }

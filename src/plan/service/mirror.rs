@@ -63,7 +63,7 @@ pub fn new_mirror(policy: &Policy, service: &Service) -> Value {
             "name": service.metadata.name,
             "namespace": service.metadata.namespace,
             "labels": {names::MIRROR_LABEL: service.metadata.name},
-            "annotations": with_record(annotations, &digests(&copied)),
+            "annotations": with_copied(annotations, &digests(&copied)),
             "finalizers": [names::FINALIZER],
             "ownerReferences": [owner_reference(service)],
         },
@@ -91,7 +91,7 @@ pub fn repair(policy: &Policy, service: &Service, mirror: &L4Balancer) -> Repair
                 .map(|(k, v)| (k.clone(), v.clone())),
         );
     }
-    let record = record(mirror);
+    let record = last_copied(mirror);
     let was_edited = |part: &&String| match &record {
         Some(record) => found.get(*part).map(digest::short).as_ref() != record.get(*part),
         // With no record, only a field that Mooring never writes tells of an edit.
@@ -116,7 +116,7 @@ pub fn repair(policy: &Policy, service: &Service, mirror: &L4Balancer) -> Repair
             }
         }
     }
-    let annotations = with_record(annotations, &digests(&copied));
+    let annotations = with_copied(annotations, &digests(&copied));
     let mut owners = mirror.metadata.owner_references.clone();
     if !owners.iter().any(|it| it["uid"] == service.metadata.uid) {
         owners.retain(|owner| owner["kind"] != "Service");
@@ -153,7 +153,7 @@ pub fn own_safeguards(service: Option<&Service>, mirror: &L4Balancer) -> Vec<Own
     for safeguard in &SAFEGUARDS {
         let key = safeguard.annotation;
         // A mirror of format version 1 has no record. What equals the Service's was copied.
-        let was_copied = |value: &&String| match (record(mirror), service) {
+        let was_copied = |value: &&String| match (last_copied(mirror), service) {
             (_, None) => false,
             (Some(record), _) => record.get(key) == Some(&digest::short(value)),
             (None, Some(service)) => service.metadata.annotations.get(key) == Some(value),
@@ -205,7 +205,7 @@ fn digests(parts: &Parts) -> BTreeMap<&String, String> {
     .collect()
 }
 
-fn with_record(
+fn with_copied(
     mut annotations: BTreeMap<String, String>,
     record: &BTreeMap<&String, String>,
 ) -> BTreeMap<String, String> {
@@ -213,6 +213,6 @@ fn with_record(
     annotations
 }
 
-fn record(mirror: &L4Balancer) -> Option<BTreeMap<String, String>> {
+fn last_copied(mirror: &L4Balancer) -> Option<BTreeMap<String, String>> {
     serde_json::from_str(mirror.metadata.annotations.get(names::COPIED_ANNOTATION)?).ok()
 }

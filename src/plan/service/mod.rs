@@ -95,7 +95,8 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
             }
         }
         Stance::Shared | Stance::Unwanted => {
-            steps.extend(live_mirror.map(|_| Step::DeleteMirror));
+            let ours = live_mirror.filter(|it| finalized || it.is_owned_by_a_service());
+            steps.extend(ours.map(|_| Step::DeleteMirror));
             if finalized && mirror.is_none() {
                 steps.push(if namesake.is_some() {
                     Step::RemoveFinalizer

@@ -7,7 +7,7 @@ use crate::{
         validate::{self, quoted},
     },
     plan::{
-        balancer::desired::refusal,
+        balancer::{Goal, desired::refusal},
         subject::Subject,
         world::{Policy, World},
     },
@@ -60,7 +60,13 @@ pub fn obstacle(policy: &Policy, world: &World, service: &Service) -> Option<Obs
     {
         return None;
     }
-    match takes_over(policy, world, service, shared, own_id) {
+    let subject = Subject::of(world, &service.metadata.key());
+    if let Goal::Blocked(why) = Goal::ending(policy, &subject) {
+        return Some(Obstacle::Refused(format!(
+            "the Service keeps its own balancer for now: {why}"
+        )));
+    }
+    match can_replace(policy, world, service, shared, own_id) {
         Ok(true) => None,
         Ok(false) => Some(Obstacle::Pending),
         Err(why) => Some(Obstacle::Refused(format!(
@@ -70,7 +76,7 @@ pub fn obstacle(policy: &Policy, world: &World, service: &Service) -> Option<Obs
 }
 
 /// Whether it can now, or why it never will as it stands.
-fn takes_over(
+fn can_replace(
     policy: &Policy,
     world: &World,
     service: &Service,
@@ -91,14 +97,19 @@ fn takes_over(
         return Err(typo);
     }
     let listeners = listeners.unwrap_or_default();
-    let mut fronting = listeners.iter().filter(|listener| {
-        policy.capabilities.protocols.contains(&listener.protocol)
-            && service
-                .port_behind(listener)
-                .is_some_and(|it| it.node_port != 0)
-    });
-    if fronting.next().is_none() {
-        return Err("none of its listeners can reach a port of this Service".into());
+    let name = &service.metadata.name;
+    let mut fronting = listeners
+        .iter()
+        .filter(|it| it.service.as_ref().is_some_and(|it| it.name == *name));
+    if let Some(dead) = fronting.find(|listener| {
+        let port = service.port_behind(listener);
+        !policy.capabilities.protocols.contains(&listener.protocol)
+            || port.is_none_or(|port| port.node_port == 0)
+    }) {
+        let (port, protocol) = (dead.port, dead.protocol);
+        return Err(format!(
+            "its listener {port}/{protocol} cannot reach a port of this Service"
+        ));
     }
     match (&resolved.settings.adopt_id, &status.id) {
         (Some(wanted), Some(has)) if wanted != has => {

@@ -28,6 +28,7 @@ fn where_a_service_and_its_mirror_disagree_the_safer_one_wins() {
         ("Retain on the mirror", |it| it.annotate_mirror(POLICY, "Retain"), "Retain"),
         ("in its spec", |it| it.object["spec"]["deletionPolicy"] = "Retain".into(), "Retain"),
         ("mistyped", |it| it.annotate_mirror(POLICY, "Retian"), "Blocked"),
+        ("under a misspelt key", |it| it.annotate_mirror("deletionPolicy", "Retain"), "Blocked"),
         ("a pause on the mirror", |it| it.annotate_mirror("paused", "true"), "Blocked"),
         ("in its spec", |it| it.object["spec"]["paused"] = true.into(), "Blocked"),
         ("over a copied Delete", |it| { copy(it, POLICY, "Delete"); it.annotate_mirror(POLICY, "Retain") }, "Retain"),
@@ -116,7 +117,7 @@ fn a_service_gives_its_balancer_up_only_to_one_that_can_take_its_place() {
     check(&moving(), result, &[
         ("it serves", |_| {}, "Delete"),
         ("it has adopted another", |it| it.others[0]["spec"]["adoptID"] = "lb-9".into(), "Delete"),
-        ("it is to adopt this one", |it| adopt(it, "lb-1"), "Retain"),
+        ("it is to adopt this one", |it| adopt(it, "lb-1"), "Delete"),
         ("it is being made", |it| it.others[0]["status"] = json!({}), "Serve"),
         ("its listener is being added", |it| it.others[0]["metadata"]["generation"] = 2.into(), "Serve"),
         ("it is to adopt another", |it| adopt(it, "lb-9"), "Serve"),
@@ -124,18 +125,12 @@ fn a_service_gives_its_balancer_up_only_to_one_that_can_take_its_place() {
         ("it is being deleted", |it| it.others[0]["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into(), KEPT),
         ("a variable was not expanded", |it| adopt(it, "${LB_ID}"), KEPT),
         ("its adopt-id is misspelt", |it| it.others[0]["metadata"]["annotations"]["mooring.dev/adoptID"] = "lb-1".into(), KEPT),
+        ("one of two listeners is dead", |it| it.others[0]["spec"]["listeners"].as_array_mut().unwrap().push(json!({"port": 443, "service": {"name": "web", "port": 433}})), KEPT),
+        ("the Service's policy is mistyped", |it| it.annotate("deletion-policy", "Retian"), KEPT),
         ("it is not permitted", |it| { adopt(it, "lb-1"); it.others[0]["spec"]["listeners"].as_array_mut().unwrap().push(json!({"port": 1, "nodePort": 1})) }, KEPT),
         ("its listener names the wrong port", |it| it.others[0]["spec"]["listeners"][0]["service"]["port"] = 81.into(), KEPT),
         ("it would adopt, and is paused", |it| { adopt(it, "lb-1"); it.others[0]["spec"]["paused"] = true.into() }, KEPT),
         ("adoptID came after it had a balancer", |it| it.others[0]["spec"]["adoptID"] = "lb-1".into(), KEPT),
         ("the cloud refuses it", |it| { let it = &mut it.others[0]["status"]["conditions"][1]; it["type"] = "Stalled".into(); it["message"] = "no".into() }, KEPT),
     ]);
-}
-
-#[test]
-fn a_balancer_that_a_neighbour_is_to_adopt_is_retained() {
-    let mut example = moving();
-    example.annotate("balancer", "");
-    adopt(&mut example, "lb-1");
-    assert_eq!(fate(&mut example), "Retain");
 }

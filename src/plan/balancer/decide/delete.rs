@@ -16,17 +16,19 @@ use crate::{
 
 const MAX_FAILED_STARTS: u16 = 3;
 
-/// Its object is going or no longer wants it, under the policy `Delete`: see [`Goal::of`].
+/// Its L4Balancer or Service was deleted, or the Service has changed its type or moved to a declared
+/// balancer that serves; the policy is `Delete`, with no pause and no doubt ([`Goal::ending`]); and
+/// no neighbour names it in `adoptID`.
 pub fn if_unwanted(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
-    let unwanted = inputs.desired.goal == Goal::Delete;
+    let unwanted = inputs.desired.goal == Goal::Delete && !inputs.desired.retains(balancer);
     delete_if(unwanted, balancer, DeleteReason::Unwanted)
 }
 
 /// A create was repeated, and nobody was ever told this one's address. A published twin goes only
-/// together with the balancer itself.
+/// under the goal `Delete`.
 pub fn if_spare_twin(inputs: &Inputs, twin: &Arc<Balancer>) -> Flow {
     let spare = match inputs.desired.goal {
-        Goal::Delete => true,
+        Goal::Delete => !inputs.desired.retains(twin),
         Goal::Serve | Goal::Retain => !inputs.was_published(twin),
         _ => false,
     };

@@ -46,7 +46,7 @@ pub fn next(inputs: &Inputs, phase: &Phase) -> Decision {
 
 fn by_goal_and_phase(inputs: &Inputs, phase: &Phase) -> Flow {
     match (&inputs.desired.goal, phase) {
-        // What is under way is settled first, whatever the goal. Only this object's status knows of
+        // What is under way is settled first. Only this object's status knows of
         // it, so a successor would make a twin, or claim a dying balancer.
         (_, Phase::CreatePending) => absence::abandon_create(inputs),
         (_, Phase::Missing(id)) => absence::confirm_loss(inputs, id),
@@ -63,11 +63,9 @@ fn by_goal_and_phase(inputs: &Inputs, phase: &Phase) -> Flow {
             stop(Outcome::rest(Reason::OwnedElsewhere, message))
         }
 
-        (Goal::Orphan | Goal::OrphanAtOnce | Goal::AwaitService, _) => {
-            teardown::orphan(inputs, phase)
-        }
+        (Goal::Orphan, _) => teardown::orphan(inputs, phase),
 
-        // The goals that are left end the balancer: Delete, Retain and Blocked.
+        // Delete, Retain and Blocked are left: `without_phase` has answered the other goals.
         (_, Phase::Foreign(_)) => stop(Outcome::finalized()),
         // Only a claim makes an inherited one this cluster's to end: the object may be half restored.
         (_, Phase::Absent | Phase::Claimable(_, MarkReason::Inherit)) => teardown::finish(inputs),

@@ -30,9 +30,9 @@ pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let unmarked = balancer.owner == Owner::Nobody;
     match desired.goal {
         _ if !recorded && !seen => Continue(()),
+        _ if desired.retains(balancer) => park_for_retention(inputs, balancer),
         // A parking that fails, as on a machine that is off, leads back to the delete.
         Goal::Delete if inputs.hints.failed_write != Some(FailedWrite::Delete) => Continue(()),
-        Goal::Retain => park_for_retention(inputs, balancer),
         // Its mark can be put back at once, and the update follows.
         Goal::Serve | Goal::Orphan if unmarked && open && balancer.state == State::Active => {
             Continue(())

@@ -39,7 +39,7 @@ pub fn end(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
 
 /// The mark comes last, so that a retained balancer is known to be parked.
 fn retain_if_asked(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
-    if inputs.desired.goal != Goal::Retain {
+    if !inputs.desired.retains(balancer) {
         return Continue(());
     }
     wait::while_busy(inputs, balancer)?;

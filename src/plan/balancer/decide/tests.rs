@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     model::{Owner, State},
@@ -119,6 +119,10 @@ fn a_released_node_port_is_closed_first() {
 #[test]
 #[rustfmt::skip]
 fn when_a_balancer_is_deleted() {
+    fn neighbour(it: &mut Example, key: &str) {
+        it.delete();
+        it.others.push(json!({"metadata": {"namespace": "shop", "name": "new", "annotations": {key: "lb-1"}}}));
+    }
     fn fail_at_start(it: &mut Example) {
         it.status.addresses.clear();
         it.balancer().addresses.clear();
@@ -128,6 +132,9 @@ fn when_a_balancer_is_deleted() {
         ("its Service is deleted", Example::delete, "delete lb-1 Unwanted, finalize"),
         ("with a bad setting", |it| { it.delete(); it.annotate("max-nodes", "many") }, "delete lb-1 Unwanted, finalize"),
         ("under Retain", |it| { it.delete(); it.annotate("deletion-policy", "Retain") }, "Park, mark Retain, finalize"),
+        ("a neighbour names it", |it| neighbour(it, "mooring.dev/adopt-id"), "Park, mark Retain, finalize"),
+        ("under a misspelt key", |it| neighbour(it, "mooring.dev/adoptID"), "Park, mark Retain, finalize"),
+        ("before its ID is on record", |it| { neighbour(it, "mooring.dev/adopt-id"); it.lose_status() }, "Park, mark Retain, finalize"),
         ("once retained", |it| { it.delete(); it.mark().retained = true }, "finalize"),
         ("under a mistyped policy", |it| { it.delete(); it.annotate("deletion-policy", "Retian") }, "DeletionHeld"),
         ("owned elsewhere", |it| { it.delete(); it.balancer().owner = mark("heir", "web") }, "finalize"),

@@ -67,6 +67,8 @@ pub struct Desired {
     pub provider_annotations: BTreeMap<String, String>,
     /// Another object of the namespace has the balancer that `adoptID` names.
     pub adopt_id_in_use: bool,
+    /// Under the goal `Delete`: the balancers that neighbours are waiting to adopt.
+    pub named_by_neighbours: BTreeSet<String>,
     /// Set for a mirror whose Service exists.
     pub service: Option<ServiceFacts>,
     /// Moves with every edit of a setting that bears on traffic.
@@ -191,6 +193,10 @@ impl Desired {
             listeners: built,
             service,
             settings_digest,
+            named_by_neighbours: match goal {
+                Goal::Delete => subject.named_by_neighbours(world),
+                _ => BTreeSet::new(),
+            },
             goal,
             trusted,
             inherit_from: policy.inherit_from.clone(),

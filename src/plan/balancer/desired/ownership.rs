@@ -1,6 +1,6 @@
 //! How a mark relates to this object.
 
-use super::Desired;
+use super::{Desired, Goal};
 use crate::model::{Balancer, Mark};
 
 impl Desired {
@@ -11,6 +11,11 @@ impl Desired {
             retained: false,
             hold: self.hold.clone(),
         }
+    }
+
+    /// Whoever names a balancer in `adoptID` is after its address, whatever its owner's policy.
+    pub fn retains(&self, balancer: &Balancer) -> bool {
+        self.goal == Goal::Retain || self.named_by_neighbours.contains(&balancer.id)
     }
 
     pub fn owns(&self, balancer: &Balancer) -> bool {

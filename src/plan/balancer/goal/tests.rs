@@ -21,6 +21,8 @@ fn of_a_mirror() {
         ("and is deleted", |it| { it.service = Value::Null; it.lose_status(); it.delete_object() }, "OrphanAtOnce"),
         ("its Service goes first", |it| it.service["spec"]["type"] = "ClusterIP".into(), "none"),
         ("it is a declared one with the label", |it| { it.service = Value::Null; it.object["metadata"]["ownerReferences"] = json!([]); it.follow_service(); }, "Serve"),
+        ("the same, beside a NodePort Service", |it| { it.service["spec"]["type"] = "NodePort".into(); it.service["metadata"]["finalizers"] = json!([]); it.object["metadata"]["ownerReferences"] = json!([]); it.follow_service(); }, "Serve"),
+        ("it has lost its label, and is deleted", |it| { it.object["metadata"]["labels"] = json!({}); it.delete_object() }, "Orphan"),
         ("its Service has vanished", |it| { it.service = Value::Null; it.follow_service(); }, "Delete"),
         ("the class flag has changed", |it| it.policy.class = Some("other".into()), "Serve"),
         ("its Service names a missing balancer", |it| it.annotate("balancer", "typo"), "Serve"),
