@@ -1,8 +1,9 @@
 //! Condition types, and the reasons that they give.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 pub const ACCEPTED: &str = "Accepted";
 pub const READY: &str = "Ready";
@@ -11,9 +12,12 @@ pub const DEGRADED: &str = "Degraded";
 pub const STALLED: &str = "Stalled";
 pub const ALL: [&str; 5] = [ACCEPTED, READY, SYNCED, DEGRADED, STALLED];
 
+const MAX_MESSAGE: usize = 2_000;
+
 macro_rules! reasons {
     ($($name:ident: $advice:literal,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        /// The worst comes first.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Reason {
             $($name,)*
         }
@@ -24,39 +28,82 @@ macro_rules! reasons {
 }
 
 reasons! {
-    Valid: "The spec and the annotations are accepted.",
-    Serving: "The balancer has an address, and its settings are in effect.",
-    UpToDate: "The cloud matches the cluster.",
-    AsRequested: "Nothing that was asked for is missing.",
-    Provisioning: "The balancer is being created. After a create with no clear answer, Mooring looks for it for a minute before it tries again.",
-    Updating: "A change is on its way, or the cloud is still busy with one.",
-    Deleting: "The balancer is being deleted or retained. The object goes once the cloud is done.",
+    OwnedElsewhere: "The balancer now carries another owner's mark, usually after `--inherit-from` in another cluster. Mooring neither changes nor replaces it. Deleting the object leaves it alone.",
+    Unauthorized: "The cloud refuses the credentials. Replace them in the Secret.",
+    HostKeyChanged: "The machine presents another SSH host key, and gets no SSH until the key is accepted. Check the fingerprint on its console, then set the annotation `mooring.dev/accept-host-key` to it.",
+    AccountUnproven: "The account holds none of this cluster's servers, so the credentials may be for another one, and nothing is created, replaced, given up or let go. Check them. If they are right and the balancer is gone, delete the L4Balancer and remove its finalizer, and that of a Service that is being deleted.",
+    Missing: "The balancer is not in the cloud's list. If it stays away for a minute, and the account is the right one, it is replaced.",
+    CloudFailed: "The cloud reports the balancer as failed. One that never had an address is made anew up to three times; one that had is never deleted for this. Ask the provider.",
+    SourceRangesNotEnforced: "The cloud did not take the source ranges. A new balancer stays closed and unpublished, and is billed; one that was open keeps serving. Remove the ranges or the balancer.",
     InvalidSetting: "Mend the field or annotation that the message names. Until then no balancer is created, and a live one keeps its last good settings and still follows the nodes.",
     UntrustedNamespace: "`nodePort` and `targets` listeners, and adopting what nobody owns, need the namespace in `--trusted-namespaces`.",
-    NothingToServe: "The provider can serve none of the ports, so no balancer is created.",
+    NameTaken: "On a Service: a declared L4Balancer has its name. Rename one, or use `mooring.dev/balancer`.",
+    SyncLoadBalancerFailed: "On a Service: Kubernetes refuses its mirror, for example under a ResourceQuota. The message has its reason.",
+    BalancerNotFound: "On a Service: the L4Balancer that `mooring.dev/balancer` names is missing, or has no listener for it.",
     Conflict: "The name or the ID that was asked for belongs to another balancer or owner, or the ID does not exist. Nothing was written to it. Choose another, or import it with `adoptID`.",
-    OwnedElsewhere: "The balancer now carries another owner's mark, usually after `--inherit-from` in another cluster. Mooring neither changes nor replaces it. Deleting the object leaves it alone.",
-    WaitingForService: "The mirror's Service does not exist, as during a restore. Restore the Service, or delete the mirror.",
-    Paused: "Writes are paused. The message lists what is waiting.",
     DeletionHeld: "The balancer is paused, or it is unclear whether it should be kept: `paused` or `deletion-policy` is unreadable or misspelt, or the spec and an annotation disagree. Correct that on the Service or the L4Balancer, and the deletion goes on.",
-    Slowed: "This balancer has changed so often that its next write waits, to leave requests for the others.",
-    Throttled: "The account's request limit is nearly or fully used. Work resumes by itself, users' changes first. Look for other clients of the account.",
-    Unauthorized: "The cloud refuses the credentials. Replace them in the Secret.",
-    CloudError: "A request failed and will be retried. The message has the cloud's reason, and its correlation ID if there is one.",
     CloudRejected: "The cloud refuses the request as it stands. The message has its reason.",
-    CloudFailed: "The cloud reports the balancer as failed. One that never had an address is made anew up to three times; one that had is never deleted for this. Ask the provider.",
-    Missing: "The balancer is not in the cloud's list. If it stays away for a minute, and the account is the right one, it is replaced.",
-    AccountUnproven: "The account holds none of this cluster's servers, so the credentials may be for another one, and nothing is created, replaced, given up or let go. Check them. If they are right and the balancer is gone, delete the L4Balancer and remove its finalizer, and that of a Service that is being deleted.",
-    HostKeyChanged: "The machine presents another SSH host key, and gets no SSH until the key is accepted. Check the fingerprint on its console, then set the annotation `mooring.dev/accept-host-key` to it.",
-    SourceRangesNotEnforced: "The cloud did not take the source ranges. A new balancer stays closed and unpublished, and is billed; one that was open keeps serving. Remove the ranges or the balancer.",
+    NothingToServe: "The provider can serve none of the ports, or the Service has IPv6 only, so no balancer is created.",
+    WaitingForService: "The mirror's Service does not exist, as during a restore. Restore the Service, or delete the mirror.",
+    Deleting: "The balancer is being deleted or retained. The object goes once the cloud is done.",
+    Provisioning: "The balancer is being created. After a create with no clear answer, Mooring looks for it for a minute before it tries again.",
+    WrongNodePort: "A listener points at a node port that its Service no longer has. It is corrected first of all; if this lasts, `Synced` says why.",
+    NoBackends: "No listener has anywhere to send traffic: its Service is missing, or no node can be used. The message says which. A Service gets no balancer until a node can be used.",
+    BackendsDown: "Backends fail their health check. `status.listeners` names them for each port.",
+    NoEndpoints: "A Service has no ready pod.",
+    Throttled: "The account's request limit is nearly or fully used. Work resumes by itself, users' changes first. Look for other clients of the account.",
+    CloudError: "A request failed and will be retried. The message has the cloud's reason, and its correlation ID if there is one.",
+    Slowed: "This balancer has changed so often that its next write waits, to leave requests for the others.",
+    Paused: "Writes are paused, so backends do not follow the nodes. The message lists what is waiting.",
+    Updating: "A change is on its way, or the cloud is still busy with one.",
     NotApplied: "The balancer serves, but without what the message names.",
-    BackendsDown: "Backends fail their health check. `status.backends` names them.",
+    Serving: "The balancer has an address and a backend, and its settings are in effect.",
+    Valid: "The spec and the annotations are accepted.",
+    UpToDate: "The cloud matches the cluster.",
+    AsRequested: "Nothing that was asked for is missing.",
+}
+
+impl Reason {
+    pub fn named(name: &str) -> Option<Self> {
+        let mut all = REASONS.iter().map(|(reason, _)| *reason);
+        all.find(|reason| reason.to_string() == name)
+    }
+}
+
+/// A reason and its message.
+pub type Why = (Reason, String);
+
+/// The worst reason, with every message once, the worst first.
+pub fn worst(mut troubles: Vec<Why>) -> Option<Why> {
+    troubles.sort_by_key(|(reason, _)| *reason);
+    let mut seen = BTreeSet::new();
+    let messages = troubles.iter().map(|(_, message)| message.as_str());
+    let messages: Vec<_> = messages
+        .filter(|it| !it.is_empty() && seen.insert(*it))
+        .collect();
+    let message = messages.join("; ").chars().take(MAX_MESSAGE).collect();
+    Some((troubles.first()?.0, message))
+}
+
+pub fn new(kind: &str, holds: bool, (reason, message): Why, now: Timestamp) -> Condition {
+    Condition {
+        type_: kind.into(),
+        status: if holds { "True" } else { "False" }.into(),
+        reason: reason.to_string(),
+        message: message.chars().take(MAX_MESSAGE).collect(),
+        observed_generation: None,
+        last_transition_time: Time(now),
+    }
 }
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, f)
     }
+}
+
+pub fn is_bad(condition: &Condition) -> bool {
+    (condition.status == "True") == [DEGRADED, STALLED].contains(&condition.type_.as_str())
 }
 
 /// Replaces the condition of its type, and keeps its time unless the status changes.

@@ -22,11 +22,7 @@ pub fn definition() -> Value {
             "string",
             r#".status.conditions[?(@.type=="Ready")].status"#
         ),
-        column(
-            "Reason",
-            "string",
-            r#".status.conditions[?(@.type=="Ready")].reason"#
-        ),
+        column("Reason", "string", ".status.reason"),
         column("Age", "date", ".metadata.creationTimestamp"),
         wide("ID", ".status.id"),
         wide("Location", ".status.location"),
@@ -35,6 +31,7 @@ pub fn definition() -> Value {
             "Degraded",
             r#".status.conditions[?(@.type=="Degraded")].message"#
         ),
+        wide("Message", ".status.message"),
     ]);
     let schema = &mut version["schema"]["openAPIV3Schema"];
     schema["x-kubernetes-validations"] = json!([{

@@ -4,7 +4,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::spec::{Protocol, Settings, is_default};
+use super::{
+    conditions::{self, Reason, Why},
+    spec::{Protocol, Settings, is_default},
+};
 
 /// What is in the cloud, as Mooring last saw it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -13,6 +16,12 @@ pub struct Status {
     /// The generation that this status describes; -1 until Mooring has seen the object.
     #[serde(default = "unobserved")]
     pub observed_generation: i64,
+    /// The worst thing that is true now, or Serving.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// All that is wrong, the worst first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
     /// The balancer's ID in the cloud.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
@@ -31,7 +40,10 @@ pub struct Status {
     /// The listeners in effect.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub listeners: Vec<ListenerStatus>,
-    /// The backends and their health, when last seen.
+    /// What was asked for and is not in effect, and concerns every listener.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_applied: Vec<String>,
+    /// The backends and their health, when last seen. One that passes on any listener is healthy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backends: Option<Backends>,
     /// The pinned fingerprint of the machine's SSH host key.
@@ -52,7 +64,7 @@ fn unobserved() -> i64 {
 }
 
 /// One listener in effect.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ListenerStatus {
     /// The port that clients connect to.
@@ -65,6 +77,27 @@ pub struct ListenerStatus {
     /// Why the port is not served.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// The Service behind it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<String>,
+    /// The port on the nodes that it sends traffic to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_port: Option<u16>,
+    /// Its backends and their health, when last seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backends: Option<Backends>,
+    /// The worst thing that is wrong with it, if any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// All that is wrong with it, the worst first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+impl ListenerStatus {
+    pub fn key(&self) -> (u16, Protocol) {
+        (self.port, self.protocol)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -74,7 +107,7 @@ pub struct Backends {
     /// How many of them passed their check; absent until each has been checked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub healthy: Option<u32>,
-    /// The first 10 that failed their check.
+    /// The first 10 that failed their check and should pass it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unhealthy: Vec<String>,
     /// Healthy of total, as kubectl shows it.
@@ -160,6 +193,16 @@ impl Status {
         self.conditions
             .iter()
             .find(|condition| condition.type_ == kind)
+    }
+
+    /// What this condition says, if that is bad.
+    pub fn trouble(&self, kind: &str) -> Option<Why> {
+        let condition = self.condition(kind).filter(|it| conditions::is_bad(it))?;
+        Some((Reason::named(&condition.reason)?, condition.message.clone()))
+    }
+
+    pub fn listener(&self, key: (u16, Protocol)) -> Option<&ListenerStatus> {
+        self.listeners.iter().find(|listener| listener.key() == key)
     }
 
     pub fn is(&self, kind: &str) -> bool {

@@ -120,7 +120,7 @@ impl Review<'_> {
                 .warnings
                 .extend(idle.map(|key| format!("annotation {key} has no effect: {why}")));
         }
-        self.warn_of(|provider| service_notes(service, provider));
+        self.warnings.extend(service_notes(service));
         if service.spec.ports.is_empty() {
             return self.errors.push("spec.ports is required".into());
         }

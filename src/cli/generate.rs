@@ -162,6 +162,7 @@ fn reasons() -> anyhow::Result<String> {
     let mut page = String::from(
         "A condition's reason is also the reason of its Warning event. \
         [Troubleshooting](../troubleshooting.md) explains the conditions.\n\n\
+        The worst comes first. `kubectl get l4balancers` shows the first that is true.\n\n\
         | Reason | What it means, and what to do |\n|---|---|\n",
     );
     for (reason, advice) in REASONS {

@@ -1,18 +1,21 @@
 //! Work that runs by the clock. On a metered cloud each sweep stretches its period so as to use
 //! only its part of the background share; the parts add up to less than the whole.
 
-use std::{ops::Bound, time::Duration};
+use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Context, balancer};
-use crate::{api::objects::Key, plan::balancer::Need, providers::Priority};
+use crate::{
+    plan::{balancer::Need, rota::Rota},
+    providers::Priority,
+};
 
 const DRIFT_PERCENT: u32 = 72;
 const ADDRESSES_PERCENT: u32 = 15;
 const LIST_PERCENT: u32 = 6;
-/// One drift check in this many goes to a balancer whose health is unknown.
-const SUSPECT_TURN: u32 = 4;
+/// Where requests are free, the time between two looks for balancers that need one.
+const SHORTEST_TURN: Duration = Duration::from_secs(2);
 const LONGEST_BATCH: Duration = Duration::from_secs(8);
 
 fn stretched(context: &Context, requests: u32, percent: u32) -> Duration {
@@ -48,69 +51,54 @@ pub async fn batch_node_changes(context: &Context) {
 /// Looks at one balancer after another: for edits made in the cloud, and for backends' health.
 pub async fn check_drift(context: &Context, controller: &balancer::Controller<'_>) {
     let cache = &context.cluster.cache;
-    let next = |after: &Key, wanted: &dyn Fn(&Key) -> bool| {
-        let world = cache.world();
-        let rest = world
-            .balancers
-            .range((Bound::Excluded(after), Bound::Unbounded));
-        let mut round = rest.chain(&world.balancers);
-        round
-            .find(|(key, balancer)| balancer.status.id.is_some() && wanted(key))
-            .map(|(key, _)| key.clone())
-    };
-    // A process that restarts often must not check only the first few.
-    let mut cursor = fastrand::choice(cache.world().balancers.keys())
-        .cloned()
-        .unwrap_or_default();
-    let mut suspect_cursor = Key::default();
-    for turn in (0..SUSPECT_TURN).cycle() {
-        let count = u32::try_from(cache.world().balancers.len())
-            .unwrap_or(u32::MAX)
-            .max(1);
-        let pause = stretched(context, 1, DRIFT_PERCENT)
-            .max(context.policy.capabilities.inspection_period / count);
-        sleep(pause).await;
-        let suspect = (turn == 0)
-            .then(|| next(&suspect_cursor, &|key| controller.is_suspect(key)))
-            .flatten();
-        let (cursor, key) = match suspect {
-            Some(key) => (&mut suspect_cursor, Some(key)),
-            None => {
-                let key = next(&cursor, &|_| true);
-                (&mut cursor, key)
-            }
+    let start = fastrand::choice(cache.world().balancers.keys()).cloned();
+    let mut rota = Rota::new(start.unwrap_or_default(), Instant::now());
+    loop {
+        let count = u32::try_from(cache.world().balancers.len()).unwrap_or(u32::MAX);
+        let affordable = stretched(context, 1, DRIFT_PERCENT);
+        let routine_gap =
+            affordable.max(context.policy.capabilities.inspection_period / count.max(1));
+        sleep(routine_gap.min(affordable.max(SHORTEST_TURN))).await;
+        let next = {
+            let world = cache.world();
+            let made = world
+                .balancers
+                .iter()
+                .filter(|(_, it)| it.status.id.is_some());
+            let made = made.map(|(key, _)| (key, controller.attention(key)));
+            rota.next(&made.collect(), routine_gap, Instant::now())
         };
-        if let Some(key) = key {
-            cursor.clone_from(&key);
+        if let Some(key) = next {
             controller.check_drift(key);
         }
     }
 }
 
-/// Finds what no look at one balancer shows: twins, orphans, and conflicts that have ended.
+/// Finds what no look at one balancer shows: twins, orphans, conflicts that have ended, and
+/// credentials that are refused.
 pub async fn list_balancers(context: &Context, controller: &balancer::Controller<'_>) {
     let cache = &context.cluster.cache;
     let period = || {
         let cost = context.cloud.known_balancers().map_or(1, |list| list.cost);
         stretched(context, cost, LIST_PERCENT).max(context.policy.capabilities.inspection_period)
     };
+    let (mut max_age, mut was_refused) = (period() / 2, false);
     loop {
-        match context
-            .cloud
-            .balancers(Need {
-                priority: Priority::Sweep,
-                max_age: period() / 2,
-            })
-            .await
-        {
-            Ok(_) => cache
-                .world()
-                .balancers
-                .keys()
-                .for_each(|key| controller.revisit(key.clone())),
-            Err(error) => tracing::warn!("cannot list the balancers: {error}"),
+        let priority = Priority::Sweep;
+        let listed = context.cloud.balancers(Need { priority, max_age }).await;
+        if let Err(error) = &listed {
+            tracing::warn!("cannot list the balancers: {error}");
         }
-        sleep(period()).await;
+        let refused = context.cloud.credentials_refused();
+        if listed.is_ok() || refused != was_refused {
+            let world = cache.world();
+            (world.balancers.keys()).for_each(|key| controller.revisit(key.clone()));
+        }
+        was_refused = refused;
+        max_age = match timeout(period(), context.cloud.doubt_of_credentials.notified()).await {
+            Ok(()) => context.cloud.poll_period(),
+            Err(_) => period() / 2,
+        };
     }
 }
 

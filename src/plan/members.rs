@@ -17,6 +17,8 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct Members {
     eligible: Vec<Member>,
+    /// How many nodes are not eligible, by cause.
+    left_out: BTreeMap<String, usize>,
     /// Every address of every node, eligible or not.
     nodes: BTreeMap<IpAddr, Arc<Node>>,
     /// Set if all the nodes whose region is a location have the same one.
@@ -33,15 +35,21 @@ struct Member {
 
 /// Readiness and cordons do not count: the balancer's own checks see those sooner, and for free.
 pub fn is_eligible(node: &Node) -> bool {
+    exclusion(node).is_none()
+}
+
+/// Completes the sentence "3 nodes are left out for ...".
+fn exclusion(node: &Node) -> Option<String> {
     let keeps_it_in =
         |value: &String| matches!(value.to_ascii_lowercase().as_str(), "false" | "f" | "0");
-    !node.metadata.is_deleting()
-        && !node.has_taint(names::AUTOSCALER_TAINT)
-        && node
-            .metadata
-            .labels
-            .get(names::EXCLUDE_LABEL)
-            .is_none_or(keeps_it_in)
+    let label = node.metadata.labels.get(names::EXCLUDE_LABEL);
+    if node.metadata.is_deleting() {
+        Some("being deleted".into())
+    } else if node.has_taint(names::AUTOSCALER_TAINT) {
+        Some(format!("the taint {}", names::AUTOSCALER_TAINT))
+    } else {
+        (!label.is_none_or(keeps_it_in)).then(|| format!("the label {}", names::EXCLUDE_LABEL))
+    }
 }
 
 impl Members {
@@ -64,7 +72,16 @@ impl Members {
                     .find_map(|key| node.metadata.labels.get(*key))
                     .filter(|_| (provider.region_is_location)(&node.spec.provider_id)),
             );
-            let Some(address) = node.ips(kinds).find(IpAddr::is_ipv4) else {
+            let address = node.ips(kinds).find(IpAddr::is_ipv4);
+            let unreachable = || {
+                address
+                    .is_none()
+                    .then(|| format!("having no IPv4 address of the types {kinds:?}"))
+            };
+            if let Some(cause) = exclusion(node).or_else(unreachable) {
+                *members.left_out.entry(cause).or_default() += 1;
+            }
+            let Some(address) = address else {
                 continue;
             };
             members.parking_address.get_or_insert(address);
@@ -85,6 +102,25 @@ impl Members {
             .filter(|_| regions.len() == 1)
             .map(|region| (*region).clone());
         members
+    }
+
+    /// Why [`select`](Self::select) gives no node.
+    pub fn why_none(&self) -> String {
+        let unselected = (!self.eligible.is_empty())
+            .then(|| format!("{} for not matching nodeSelector", self.eligible.len()));
+        let causes = self
+            .left_out
+            .iter()
+            .map(|(cause, count)| format!("{count} for {cause}"));
+        match causes
+            .chain(unselected)
+            .collect::<Vec<_>>()
+            .join(", ")
+            .as_str()
+        {
+            "" => "the cluster has no nodes".into(),
+            causes => format!("every node is left out: {causes}"),
+        }
     }
 
     pub fn node_at(&self, address: IpAddr) -> Option<&str> {

@@ -8,6 +8,7 @@ pub mod lifecycle;
 pub mod members;
 pub mod node;
 pub mod notice;
+pub mod rota;
 pub mod routes;
 pub mod service;
 pub mod subject;

@@ -65,13 +65,24 @@ pub struct World {
     pub balancers: BTreeMap<Key, Arc<L4Balancer>>,
     pub services: BTreeMap<Key, Arc<Service>>,
     pub nodes: BTreeMap<Key, Arc<Node>>,
-    /// For each EndpointSlice, its Service's name and the nodes with ready endpoints.
+    /// For each EndpointSlice with a ready endpoint, its Service's name and the nodes of those.
     pub endpoints: BTreeMap<Key, (String, Vec<String>)>,
     /// The nodes as balancers see them. It lags `nodes`, so that changes come in batches.
     pub members: Arc<Members>,
 }
 
 impl World {
+    /// Whether it selects pods, and none of them is ready.
+    pub fn lacks_pods(&self, service: &Service) -> bool {
+        let key = service.metadata.key();
+        // Slices are named after their Service as a rule, so the search starts there.
+        let likely = self.endpoints.range(&key..).take(1);
+        let mut slices = likely.chain(in_namespace(&self.endpoints, &key.namespace));
+        service.spec.has_selector
+            && !slices
+                .any(|(slice, (owner, _))| slice.namespace == key.namespace && *owner == key.name)
+    }
+
     pub fn endpoint_nodes<'a>(&'a self, service: &'a Key) -> impl Iterator<Item = &'a str> {
         let slices = in_namespace(&self.endpoints, &service.namespace).map(|(_, slice)| slice);
         slices

@@ -35,19 +35,20 @@ impl EndpointSlice {
         self.metadata.labels.get(SERVICE_LABEL).cloned()
     }
 
-    /// Sorted and distinct.
-    pub fn ready_nodes(&self) -> Vec<String> {
+    /// Sorted and distinct. `None` if no endpoint is ready.
+    pub fn ready_nodes(&self) -> Option<Vec<String>> {
         let ready = self
             .endpoints
             .iter()
             .flatten()
             .filter(|endpoint| endpoint.conditions.ready != Some(false));
+        ready.clone().next()?;
         let mut nodes: Vec<_> = ready
             .filter_map(|endpoint| endpoint.node_name.clone())
             .collect();
         nodes.sort_unstable();
         nodes.dedup();
         nodes.shrink_to_fit();
-        nodes
+        Some(nodes)
     }
 }

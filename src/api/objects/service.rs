@@ -1,5 +1,7 @@
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
 use serde_json::Value;
 
 use super::{Kind, Meta, Object};
@@ -32,6 +34,8 @@ pub struct ServiceSpec {
     pub ip_families: Vec<String>,
     pub external_traffic_policy: String,
     pub health_check_node_port: u16,
+    #[serde(rename = "selector", deserialize_with = "has_entries")]
+    pub has_selector: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -89,6 +93,11 @@ fn port_or_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u16, D::Er
         .unwrap_or_default())
 }
 
+fn has_entries<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    let map = Option::<BTreeMap<String, IgnoredAny>>::deserialize(deserializer)?;
+    Ok(map.is_some_and(|map| !map.is_empty()))
+}
+
 impl Object for Service {
     const KIND: Kind = Kind::Service;
 
@@ -115,6 +124,10 @@ impl Object for Service {
 impl Service {
     pub fn is_load_balancer(&self) -> bool {
         self.spec.kind == "LoadBalancer"
+    }
+
+    pub fn is_ipv6_only(&self) -> bool {
+        self.spec.ip_families == ["IPv6"]
     }
 
     pub fn is_local(&self) -> bool {

@@ -23,6 +23,7 @@ use crate::{
     },
     plan::{
         balancer::{Goal, Memory, NextRound},
+        rota::Attention,
         subject::Subject,
     },
     runtime::{lock, queue::Action},
@@ -73,10 +74,11 @@ impl<'a> Controller<'a> {
         }
     }
 
-    pub fn is_suspect(&self, key: &Key) -> bool {
-        lock(&self.memories)
-            .get(key)
-            .is_some_and(|it| it.memory.suspect)
+    /// One that is still at work has nothing new to show.
+    pub fn attention(&self, key: &Key) -> Attention {
+        let memories = lock(&self.memories);
+        let resting = memories.get(key).filter(|it| !it.has_next_round);
+        resting.map(|it| it.memory.attention).unwrap_or_default()
     }
 
     pub async fn reconcile(&self, key: Key) -> Action {

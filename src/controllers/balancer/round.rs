@@ -58,7 +58,7 @@ impl<'a> Round<'a> {
         let (hints, need) = memory.begin(&goal, fingerprint, cache.members_lag(), pace)?;
         let warnings = desired.warnings.clone();
         let mut planner = Planner::new(desired, status, hints, context.clock.now());
-        planner.recall(memory.kept_reads(pace.now));
+        planner.recall(memory.take_kept_reads(pace.now));
         Some(Self {
             generation: object.map_or(0, |object| object.metadata.generation),
             began: pace.now,
@@ -88,7 +88,9 @@ impl<'a> Round<'a> {
         let pace = self.context.cloud.pace_now();
         let next = (self.remembered.memory).end(&outcome, &status, self.need.priority, pace);
         self.store_result(status).await?;
-        self.remembered.memory.stored(&outcome);
+        self.remembered
+            .memory
+            .stored(&outcome, || self.planner.inspections());
         self.announce().await;
         Ok(next)
     }

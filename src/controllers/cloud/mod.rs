@@ -4,11 +4,17 @@ mod snapshot;
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
-use tokio::{sync::RwLock, time::Instant};
+use tokio::{
+    sync::{Notify, RwLock},
+    time::Instant,
+};
 
 pub use snapshot::Snapshot;
 
@@ -41,6 +47,10 @@ pub struct Cloud {
     writing: RwLock<()>,
     /// A list from before a mark that failed may show the wrong owner.
     last_failed_mark: Mutex<Option<Instant>>,
+    /// Only a list decides this: one machine can refuse a login while the account is fine.
+    credentials_refused: AtomicBool,
+    /// A reply suggests that the credentials are refused, or accepted again.
+    pub doubt_of_credentials: Notify,
 }
 
 impl Cloud {
@@ -55,6 +65,8 @@ impl Cloud {
             marking: tokio::sync::Mutex::new(()),
             writing: RwLock::new(()),
             last_failed_mark: Mutex::default(),
+            credentials_refused: AtomicBool::new(false),
+            doubt_of_credentials: Notify::new(),
         }
     }
 
@@ -71,10 +83,25 @@ impl Cloud {
         Duration::from_secs(if self.is_metered() { 3 } else { 1 })
     }
 
+    pub fn credentials_refused(&self) -> bool {
+        self.credentials_refused.load(Ordering::Relaxed)
+    }
+
+    /// Gives whether the credentials were refused, if that is news.
+    fn weigh_credentials<T>(&self, reply: &Result<T>) -> Option<bool> {
+        let refused = matches!(reply, Err(Error::Denied(_)));
+        let is_news = (refused || reply.is_ok()) && refused != self.credentials_refused();
+        if is_news {
+            self.doubt_of_credentials.notify_one();
+        }
+        is_news.then_some(refused)
+    }
+
     pub fn pace_now(&self) -> Pace {
         Pace {
             now: Instant::now(),
             metered: self.is_metered(),
+            credentials_refused: self.credentials_refused(),
             poll_period: self.poll_period(),
             listed: self.known_balancers().map(|list| list.begun),
         }
@@ -99,7 +126,11 @@ impl Cloud {
         priority: Priority,
     ) -> Result<Snapshot<Inventory>> {
         let fetch = async |begun| {
-            let listing = self.provider.balancers.list(priority).await?;
+            let listing = self.provider.balancers.list(priority).await;
+            if let Some(refused) = self.weigh_credentials(&listing) {
+                self.credentials_refused.store(refused, Ordering::Relaxed);
+            }
+            let listing = listing?;
             let mut inventory: Inventory = listing.items.into_iter().collect();
             let mut news = lock(&self.news);
             news.retain(|_, (at, _)| *at >= begun);
@@ -169,10 +200,11 @@ impl Cloud {
                     .await?;
                 Ok(Fact::ListBegunNow(list.value))
             }
-            Read::Inspect { balancer, data } => self.note_inspection(
-                Some(balancer),
-                provider.inspect(balancer, data, need.priority).await,
-            ),
+            Read::Inspect { balancer, data } => {
+                let reply = provider.inspect(balancer, data, need.priority).await;
+                self.weigh_credentials(&reply);
+                self.note_inspection(Some(balancer), reply)
+            }
         }
     }
 

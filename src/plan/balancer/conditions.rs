@@ -1,21 +1,18 @@
-//! The conditions that tell where a plan stands. Nothing else makes one.
+//! What the status tells the user: the conditions, and the worst trouble of all. Nothing else
+//! makes a condition of an L4Balancer.
+
+mod degradation;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::{Goal, Outcome, inputs::Inputs};
+use super::{Goal, Outcome, desired::BackendSource, inputs::Inputs};
 use crate::{
     api::{
-        conditions::{ACCEPTED, DEGRADED, READY, Reason, STALLED, SYNCED},
+        conditions::{self, ACCEPTED, DEGRADED, READY, Reason, STALLED, SYNCED, Why, worst},
         status::Status,
     },
     model::{Balancer, State},
 };
-
-const MAX_MESSAGE: usize = 2_000;
-
-/// A reason and its message.
-type Why = (Reason, String);
 
 /// Outcomes that say that the balancer is not ours to manage.
 const REFUSALS: [Reason; 4] = [
@@ -31,47 +28,86 @@ const STALLS: [Reason; 3] = [
     Reason::DeletionHeld,
 ];
 
-pub fn of(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestamp) -> Vec<Condition> {
-    let Inputs {
-        desired, status, ..
-    } = inputs;
-    let progress = (outcome.reason, outcome.message.clone());
+/// The status, with its conditions, reasons and messages brought up to date.
+pub fn report(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestamp) -> Status {
+    let desired = inputs.desired;
+    let mut status = inputs.status.clone();
     let serving = desired.goal == Goal::Serve;
+    let unsynced = unsynced(inputs, outcome);
     let refusal = refusal(inputs, outcome);
     let blocker = refusal.clone().or_else(|| exposure(inputs, outcome));
-    let stall =
-        (blocker.clone()).or_else(|| STALLS.contains(&outcome.reason).then(|| progress.clone()));
-    let in_effect = status.progress.in_effect.as_ref() == Some(&desired.edition);
-    let up = serving && in_effect && inputs.has_address();
-    let unready = blocker
-        .or_else(|| failure(&*inputs.recorded_balancer()?))
-        .or_else(|| (!up).then(|| progress.clone()));
-
-    let mut conditions = status.conditions.clone();
-    let mut set = |kind: &str, holds: bool, (reason, message): Why| {
-        let new = Condition {
-            type_: kind.into(),
-            status: if holds { "True" } else { "False" }.into(),
-            reason: reason.to_string(),
-            message: message.chars().take(MAX_MESSAGE).collect(),
-            observed_generation: Some(generation),
-            last_transition_time: Time(now),
-        };
-        crate::api::conditions::set(&mut conditions, new);
+    let stuck = unsynced
+        .clone()
+        .filter(|(reason, _)| STALLS.contains(reason));
+    let stall = blocker.clone().or(stuck);
+    let failure = inputs.recorded_balancer().and_then(|it| failure(&it));
+    let published = serving && inputs.has_address();
+    let dead_end = published.then(|| dead_end(inputs)).flatten();
+    let in_effect = published && status.progress.in_effect.as_ref() == Some(&desired.edition);
+    let pending = (!in_effect).then(|| (outcome.reason, outcome.message.clone()));
+    let unready = (blocker.or(failure.clone()).or(pending)).or(dead_end.clone());
+    // With no list, the last notes on the balancer's placement stand.
+    let judges_lacks = serving && (inputs.observed.has_list() || status.id.is_none());
+    let lack = if judges_lacks {
+        report_lacks(inputs, &mut status)
+    } else {
+        status.trouble(DEGRADED).filter(|_| serving)
     };
-    let or = |why: Option<Why>, reason| why.unwrap_or((reason, String::new()));
-    set(ACCEPTED, refusal.is_none(), or(refusal, Reason::Valid));
-    set(READY, unready.is_none(), or(unready, Reason::Serving));
-    set(SYNCED, outcome.reason == Reason::UpToDate, progress);
-    if serving && (inputs.observed.has_list() || status.id.is_none()) {
-        let lack = degradation(inputs);
-        set(DEGRADED, lack.is_some(), or(lack, Reason::AsRequested));
+    let paused = (serving && desired.is_paused()).then(|| (Reason::Paused, String::new()));
+
+    let troubles = [
+        &stall, &unready, &failure, &dead_end, &unsynced, &lack, &paused,
+    ];
+    let troubles = troubles.into_iter().flatten().cloned().collect();
+    let (reason, message) = worst(troubles).unwrap_or((Reason::Serving, String::new()));
+    status.reason = Some(reason.to_string());
+    status.message = Some(message).filter(|message| !message.is_empty());
+
+    let mut set = |kind, holds, why: Option<Why>, otherwise| {
+        let mut new = conditions::new(kind, holds, why.unwrap_or((otherwise, String::new())), now);
+        new.observed_generation = Some(generation);
+        conditions::set(&mut status.conditions, new);
+    };
+    set(ACCEPTED, refusal.is_none(), refusal, Reason::Valid);
+    set(READY, unready.is_none(), unready, Reason::Serving);
+    set(SYNCED, unsynced.is_none(), unsynced, Reason::UpToDate);
+    if judges_lacks {
+        set(DEGRADED, lack.is_some(), lack, Reason::AsRequested);
     }
     match stall {
-        Some(stall) => set(STALLED, true, stall),
-        None => conditions.retain(|condition| condition.type_ != STALLED),
+        Some(_) => set(STALLED, true, stall, Reason::Valid),
+        None => status.conditions.retain(|it| it.type_ != STALLED),
     }
-    conditions
+    status
+}
+
+fn unsynced(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
+    if outcome.reason != Reason::UpToDate {
+        return Some((outcome.reason, outcome.message.clone()));
+    }
+    // The plan needed no request, and would have failed at its first.
+    let refused = "the cloud refuses the credentials";
+    (inputs.hints.credentials_refused).then(|| (Reason::Unauthorized, refused.into()))
+}
+
+/// Fills in each listener's troubles and the balancer's own, and gives them all in one.
+fn report_lacks(inputs: &Inputs, status: &mut Status) -> Option<Why> {
+    status.not_applied = degradation::of_balancer(inputs);
+    let notes = status.not_applied.iter();
+    let mut all: Vec<_> = notes
+        .map(|note| (Reason::NotApplied, note.clone()))
+        .collect();
+    for wanted in inputs.desired.listeners.iter().flatten() {
+        let troubles = degradation::of_listener(inputs, wanted);
+        let mut shown = status.listeners.iter_mut();
+        if let Some(shown) = shown.find(|shown| shown.key() == wanted.listener.key()) {
+            let trouble = worst(troubles.clone());
+            (shown.reason, shown.message) = trouble.map(|(it, why)| (it.to_string(), why)).unzip();
+            shown.service.clone_from(&wanted.facts.service);
+        }
+        all.extend(troubles);
+    }
+    worst(all)
 }
 
 fn refusal(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
@@ -84,26 +120,27 @@ fn refusal(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
     if desired.goal == Goal::Serve && desired.refusal.is_some() {
         return desired.refusal.clone();
     }
-    // A failure to read the cloud does not lift what the last read showed.
-    let failed = outcome.requeue.is_failure()
-        && !inputs.observed.reached_write
-        && (status.id.is_none() || status.progress.owned_elsewhere);
-    let mut standing = [Reason::Conflict, Reason::OwnedElsewhere].into_iter();
-    let reason = standing.find(|reason| failed && had_reason(status, ACCEPTED, *reason))?;
-    Some((reason, status.condition(ACCEPTED)?.message.clone()))
+    // A failure to read the cloud does not lift what the last read showed, unless an edit may have.
+    let standing = if status.progress.owned_elsewhere {
+        Reason::OwnedElsewhere
+    } else if inputs.hints.asked_before && status.id.is_none() {
+        Reason::Conflict
+    } else {
+        return None;
+    };
+    let unread = outcome.requeue.is_failure() && !inputs.observed.reached_write;
+    status
+        .trouble(ACCEPTED)
+        .filter(|(reason, _)| unread && *reason == standing)
 }
 
 fn exposure(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
     let (status, reason) = (inputs.status, Reason::SourceRangesNotEnforced);
     let settled = status.progress.applied.is_some() && outcome.reason == Reason::UpToDate;
-    let known = settled || status.id.is_some() && had_reason(status, READY, reason);
+    let known = settled
+        || status.id.is_some() && status.trouble(READY).is_some_and(|(was, _)| was == reason);
     let message = "source ranges that were asked for are not enforced";
     (known && inputs.desired.lacks_source_ranges(status)).then(|| (reason, message.into()))
-}
-
-fn had_reason(status: &Status, kind: &str, reason: Reason) -> bool {
-    let condition = status.condition(kind);
-    condition.is_some_and(|condition| condition.reason == reason.to_string())
 }
 
 fn failure(balancer: &Balancer) -> Option<Why> {
@@ -114,51 +151,31 @@ fn failure(balancer: &Balancer) -> Option<Why> {
     Some((Reason::CloudFailed, message))
 }
 
-fn degradation(inputs: &Inputs) -> Option<Why> {
+/// Whether traffic has somewhere to go, by what the cloud was last seen to run.
+fn dead_end(inputs: &Inputs) -> Option<Why> {
     let Inputs {
         desired, status, ..
     } = inputs;
-    let mut notes = desired.notes.clone();
-    notes.extend(status.progress.shortfalls.iter().map(|gap| {
-        let (field, old, new) = (&gap.field, &gap.old, &gap.new);
-        format!("{field} is {old}, since {new} was not taken")
-    }));
-    if let Some(balancer) = inputs.recorded_balancer() {
-        notes.extend(placement_notes(inputs, &balancer));
-    }
-    let reason = if notes.is_empty() {
-        Reason::BackendsDown
-    } else {
-        Reason::NotApplied
-    };
-    // Under the Local policy, nodes without a pod are meant to fail.
-    let some_may_fail = desired.served().any(|wanted| wanted.local);
-    let down = status.backends.iter().filter(|backends| {
-        !backends.unhealthy.is_empty() && (!some_may_fail || backends.healthy == Some(0))
+    let astray = desired.served().find_map(|wanted| {
+        let port = status.listener(wanted.listener.key())?.node_port?;
+        let right = wanted.source == BackendSource::Nodes { port };
+        (wanted.facts.service.is_some() && !right).then_some(port)
     });
-    notes.extend(down.map(|it| format!("backends are down: {}", it.unhealthy.join(", "))));
-    (!notes.is_empty()).then(|| (reason, notes.join("; ")))
-}
-
-fn placement_notes(inputs: &Inputs, balancer: &Balancer) -> Vec<String> {
-    let (settings, ours) = (&inputs.desired.settings, &balancer.id);
-    let is_there =
-        |wanted: &str| (balancer.location.iter()).any(|it| it.eq_ignore_ascii_case(wanted));
-    let elsewhere = (settings.location.iter())
-        .filter(|wanted| !is_there(wanted))
-        .map(|wanted| format!("the balancer cannot move to location {wanted}"));
-    let other_id = (settings.adopt_id.iter())
-        .filter(|id| *id != ours)
-        .map(|id| format!("adoptID {id} is not in use: this object has balancer {ours}"));
-    let twins = (inputs.marked())
-        .filter(|twin| twin.id != *ours && inputs.was_published(twin))
-        .map(|twin| {
-            let id = &twin.id;
-            format!(
-                "balancer {id} has the same mark and was published too, so a person must delete it"
-            )
-        });
-    elsewhere.chain(other_id).chain(twins).collect()
+    let released =
+        || (status.progress.node_ports.iter().copied()).find(|it| !desired.has_port(*it));
+    if let Some(port) = astray.or_else(released) {
+        let message = format!("a listener still points at node port {port}");
+        return Some((Reason::WrongNodePort, message));
+    }
+    let configured = status.backends.iter().any(|backends| backends.total > 0);
+    if configured && desired.served().any(|wanted| !wanted.facts.ipv6_only) {
+        return None;
+    }
+    let notes = Some(desired.all_notes()).filter(|notes| !notes.is_empty());
+    Some((
+        Reason::NoBackends,
+        notes.unwrap_or_else(|| "every listener is parked".into()),
+    ))
 }
 
 #[cfg(test)]

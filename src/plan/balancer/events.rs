@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use super::{Goal, MarkReason, UpdateReason, Write, inputs::Inputs, record::Record};
 use crate::{
     api::{
-        conditions::{DEGRADED, Reason, STALLED},
+        conditions::{self, Reason},
         events::Event,
         status::Status,
     },
@@ -13,10 +13,11 @@ use crate::{
 };
 
 /// These are part of ordinary work, or were asked for.
-const QUIET: [Reason; 6] = [
+const QUIET: [Reason; 7] = [
     Reason::UpToDate,
     Reason::Provisioning,
     Reason::Updating,
+    Reason::WrongNodePort,
     Reason::Deleting,
     Reason::Paused,
     Reason::WaitingForService,
@@ -75,9 +76,8 @@ pub fn of_record(inputs: &Inputs, record: &Record) -> Option<Notice> {
 /// Whatever goes wrong is also an event, once.
 pub fn of_conditions(before: &Status, conditions: &[Condition]) -> Vec<Notice> {
     let is_bad = |new: &Condition| {
-        let bad_when_true = [DEGRADED, STALLED].contains(&new.type_.as_str());
         let quiet = QUIET.iter().any(|it| it.to_string() == new.reason);
-        (new.status == "True") == bad_when_true && !quiet
+        conditions::is_bad(new) && !quiet
     };
     let is_news = |new: &Condition| {
         let old = before.condition(&new.type_);

@@ -1,6 +1,6 @@
 //! Which writes may be sent now. Every write passes [`admit`].
 
-use std::{ops::ControlFlow::Continue, time::Duration};
+use std::time::Duration;
 
 use super::{
     Outcome, Requeue, Write,
@@ -40,15 +40,10 @@ impl Gate {
 }
 
 pub fn admit(inputs: &Inputs, write: &Write) -> Flow {
-    // No API can make a write conditional, so the owner is checked just before it.
-    match write.balancer() {
-        Some(balancer) => inputs.observed.require_fresh_entry(&balancer.id)?,
-        None => inputs.observed.require_fresh_list()?,
-    }
     let working = inputs.working_reason();
     match (Gate::of(inputs), write) {
         // The one write that goes out under a pause: it closes a port that is no longer ours.
-        _ if write.is_parking() => Continue(()),
+        _ if write.is_parking() => check_owner(inputs, write),
         (Gate::Paused, _) => stop(Outcome::rest(Reason::Paused, format!("waiting to {write}"))),
         (Gate::Slowed, _) if write.is_rationed() => stop(slowed()),
         (_, Write::Delete { .. }) if inputs.hints.old_reads => {
@@ -59,7 +54,19 @@ pub fn admit(inputs: &Inputs, write: &Write) -> Flow {
             let message = "waiting for node changes to settle";
             stop(Outcome::new(Requeue::OnNodeBatch, working, message))
         }
-        _ => Continue(()),
+        _ => check_owner(inputs, write),
+    }
+}
+
+/// No API can make a write conditional, so the owner is checked just before it. A new name is
+/// checked against the whole list.
+fn check_owner(inputs: &Inputs, write: &Write) -> Flow {
+    match (write, write.balancer()) {
+        (Write::Configure { order, .. }, Some(balancer)) if order.config.name != balancer.name => {
+            inputs.observed.require_fresh_list()
+        }
+        (_, Some(balancer)) => inputs.observed.require_fresh_entry(&balancer.id),
+        (_, None) => inputs.observed.require_fresh_list(),
     }
 }
 

@@ -8,6 +8,7 @@ use super::{Goal, Need, Outcome, Requeue, Write};
 use crate::{
     api::{conditions::Reason, status::Status},
     model::{Inspection, Priority, error::Error},
+    plan::rota::Attention,
 };
 
 /// How long a balancer must stay out of the list before it counts as not there.
@@ -26,6 +27,10 @@ pub struct Hints {
     pub check_drift: bool,
     /// The balancer has been looked for in vain for a minute.
     pub searched: bool,
+    /// The last round was asked for the same.
+    pub asked_before: bool,
+    /// The cloud refused the credentials for the last list.
+    pub credentials_refused: bool,
     /// The last round failed.
     pub failed: bool,
     pub failed_write: Option<FailedWrite>,
@@ -46,11 +51,12 @@ pub enum FailedWrite {
     Parking,
 }
 
-/// The clock, and how fast the cloud may be asked.
+/// The clock, and whether and how fast the cloud may be asked.
 #[derive(Clone, Copy, Debug)]
 pub struct Pace {
     pub now: Instant,
     pub metered: bool,
+    pub credentials_refused: bool,
     pub poll_period: Duration,
     /// When the latest list of balancers was begun.
     pub listed: Option<Instant>,
@@ -66,14 +72,16 @@ pub enum NextRound {
 #[derive(Clone, Default)]
 pub struct Memory {
     pub check_drift: bool,
-    /// Its health is unknown, or its last check failed.
-    pub suspect: bool,
+    /// How soon it should be inspected.
+    pub attention: Attention,
+    /// The cloud has accepted a configuration since the last drift check.
+    changed: bool,
     /// The fingerprint of what the running round is asked for.
     asked: String,
     /// The same, of the last round that had its turn.
     served: String,
-    /// The last round ended at a write that waits for a person.
-    paused: bool,
+    /// The last round ended at a write that waits for a person, and had read this.
+    paused_with: Option<Vec<Inspection>>,
     failed: bool,
     failed_write: Option<FailedWrite>,
     parking_rejected: bool,
@@ -99,13 +107,19 @@ impl Memory {
         if *goal != Goal::Serve {
             self.kept_reads = None;
         }
-        if self.paused && self.served == self.asked && !self.check_drift {
+        let asked_before = self.served == self.asked;
+        self.paused_with
+            .take_if(|_| !asked_before || self.check_drift);
+        // With what it read, a paused balancer can report on its pods at no cost.
+        let can_report = |read: &Vec<Inspection>| *goal == Goal::Serve && !read.is_empty();
+        if !self.paused_with.as_ref().is_none_or(can_report) {
             return None;
         }
-        self.paused = false;
         let hints = Hints {
             check_drift: self.check_drift,
             searched: (self.absent_since).is_some_and(|since| pace.now - since >= SEARCH_TIME),
+            asked_before,
+            credentials_refused: pace.credentials_refused,
             failed: self.failed,
             failed_write: self.failed_write.take(),
             parking_rejected: self.parking_rejected,
@@ -138,10 +152,10 @@ impl Memory {
             .checked_sub(WRITE_PERIOD * (WRITE_BURST - 1))
     }
 
-    pub fn kept_reads(&self, now: Instant) -> Vec<Inspection> {
+    pub fn take_kept_reads(&mut self, now: Instant) -> Vec<Inspection> {
         match &self.kept_reads {
             Some((at, inspections)) if now - *at < READ_AGE_WHEN_STARVED => inspections.clone(),
-            _ => Vec::new(),
+            _ => self.paused_with.take().unwrap_or_default(),
         }
     }
 
@@ -169,7 +183,11 @@ impl Memory {
             _ => write.is_parking().then_some(FailedWrite::Parking),
         };
         match error {
-            None => self.parking_rejected = false,
+            None => {
+                self.parking_rejected = false;
+                self.changed |= !write.changes_ownership();
+                self.check_drift &= write.changes_ownership();
+            }
             Some(Error::Rejected(_)) => self.parking_rejected |= write.is_parking(),
             Some(_) => {}
         }
@@ -190,7 +208,8 @@ impl Memory {
         pace: Pace,
     ) -> NextRound {
         let now = pace.now;
-        self.suspect = status.backends.iter().any(|it| it.healthy.is_none());
+        self.changed &= !self.check_drift;
+        self.attention = Attention::of(status, self.changed);
         match outcome.requeue {
             // These have not had their turn, and come back as they are.
             Requeue::Throttled(wait) if priority > Priority::Sweep => {
@@ -214,7 +233,7 @@ impl Memory {
         match outcome.requeue {
             // The sweep comes back by itself, within its share of the budget.
             _ if self.failed && priority == Priority::Sweep && pace.metered => {
-                self.suspect = true;
+                self.attention = self.attention.max(Attention::Unknown);
                 NextRound::OnChange
             }
             Requeue::Backoff | Requeue::Throttled(_) => {
@@ -236,8 +255,9 @@ impl Memory {
     }
 
     /// The status that tells of this outcome has been stored.
-    pub fn stored(&mut self, outcome: &Outcome) {
-        self.paused = matches!(outcome.reason, Reason::Paused | Reason::DeletionHeld);
+    pub fn stored(&mut self, outcome: &Outcome, reads: impl FnOnce() -> Vec<Inspection>) {
+        let paused = matches!(outcome.reason, Reason::Paused | Reason::DeletionHeld);
+        self.paused_with = paused.then(reads);
     }
 
     fn next_poll(&mut self, pace: Pace) -> NextRound {

@@ -172,14 +172,14 @@ impl Planner {
     }
 
     pub fn status_at(&mut self, outcome: &Outcome, generation: i64) -> Status {
-        let conditions = conditions::of(&self.inputs(), outcome, generation, self.now);
-        for notice in events::of_conditions(&self.status, &conditions) {
+        let report = conditions::report(&self.inputs(), outcome, generation, self.now);
+        for notice in events::of_conditions(&self.status, &report.conditions) {
             if !self.notices.contains(&notice) {
                 self.notices.push(notice);
             }
         }
+        self.status = report;
         record::summary(&mut self.status, &self.desired, generation);
-        self.status.conditions = conditions;
         self.status.clone()
     }
 

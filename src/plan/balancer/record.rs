@@ -1,4 +1,4 @@
-//! What must survive a crash. Nothing else changes the status, its conditions aside.
+//! What must survive a crash. Nothing else changes the status, but for the report of `conditions`.
 
 mod health;
 
@@ -81,16 +81,12 @@ impl Record {
             } => {
                 progress.shortfalls = diff::settings(running, config);
                 applied(status, desired, running);
+                refresh_health(status, desired, observed);
             }
             Self::OutOfStep => progress.applied = None,
             Self::ReleasedPortsParked => progress.node_ports.retain(|it| desired.has_port(*it)),
             Self::AllPortsParked => progress.node_ports.clear(),
-            Self::Health => {
-                if let Some(inspection) = status.id.as_ref().and_then(|id| observed.inspection(id))
-                {
-                    status.backends = Some(health::count(desired, inspection));
-                }
-            }
+            Self::Health => refresh_health(status, desired, observed),
             Self::Published(balancer) if balancer.addresses.is_empty() => {}
             Self::Published(balancer) => {
                 status.addresses = balancer.addresses.iter().map(ToString::to_string).collect();
@@ -175,6 +171,12 @@ pub fn summary(status: &mut Status, desired: &Desired, generation: i64) {
     }
 }
 
+fn refresh_health(status: &mut Status, desired: &Desired, observed: &Observed) {
+    if let Some(inspection) = status.id.as_ref().and_then(|id| observed.inspection(id)) {
+        health::refresh(status, desired, inspection);
+    }
+}
+
 fn own(status: &mut Status, balancer: &Balancer, provider_state: Option<String>) {
     if status.id.as_ref() != Some(&balancer.id) {
         // A create's intent names the ports that the new balancer points at.
@@ -194,6 +196,7 @@ fn forget_balancer(status: &mut Status) {
     status.location = None;
     status.provider_state = None;
     status.backends = None;
+    status.listeners.clear();
     status.addresses.clear();
     let old = std::mem::take(&mut status.progress);
     status.progress = Progress {
@@ -216,6 +219,8 @@ fn applied(status: &mut Status, desired: &Desired, running: &Config) {
         proxy_protocol: (running.listener(wanted.listener.key()))
             .is_some_and(|running| running.proxy_protocol),
         error: wanted.error().map(Into::into),
+        service: wanted.facts.service.clone(),
+        ..(status.listener(wanted.listener.key()).cloned()).unwrap_or_default()
     };
     if let Some(listeners) = &desired.listeners {
         status.listeners = listeners.iter().map(listener).collect();

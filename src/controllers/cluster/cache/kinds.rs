@@ -170,8 +170,7 @@ impl Cached for Node {
 
 impl Cached for EndpointSlice {
     fn store(cache: &Cache, world: &mut World, key: &Key, object: Option<Self>) {
-        let new = object.and_then(|slice| Some((slice.service()?, slice.ready_nodes())));
-        let new = new.filter(|(_, nodes)| !nodes.is_empty());
+        let new = object.and_then(|slice| slice.service().zip(slice.ready_nodes()));
         let old = match &new {
             Some(new) => world.endpoints.insert(key.clone(), new.clone()),
             None => world.endpoints.remove(key),
@@ -179,14 +178,16 @@ impl Cached for EndpointSlice {
         if old == new {
             return;
         }
+        let readiness_changed = old.as_ref().map(|it| &it.0) != new.as_ref().map(|it| &it.0);
         for (name, _) in old.iter().chain(&new) {
-            if world
-                .services
-                .get(&key.sibling(name))
-                .is_some_and(|service| service.is_local())
-            {
-                cache.wake_balancers(world, &key.namespace, |balancer| balancer.fronts(name));
-            }
+            let Some(service) = world.services.get(&key.sibling(name)) else {
+                continue;
+            };
+            // Until it has a balancer, an object has no health to report.
+            cache.wake_balancers(world, &key.namespace, |balancer| {
+                (service.is_local() || readiness_changed && !balancer.status.addresses.is_empty())
+                    && balancer.fronts(name)
+            });
         }
     }
 

@@ -20,7 +20,6 @@ pub fn create_or_adopt(inputs: &Inputs) -> Flow {
     if let Some((reason, message)) = &desired.refusal {
         return stop(Outcome::rest(*reason, message));
     }
-    inputs.observed.require_fresh_list()?;
     match &desired.settings.adopt_id {
         Some(id) if !inputs.status.progress.replaced.contains(id) => adopt(inputs, id),
         _ => create(inputs),
@@ -29,13 +28,23 @@ pub fn create_or_adopt(inputs: &Inputs) -> Flow {
 
 fn create(inputs: &Inputs) -> Flow {
     let desired = inputs.desired;
-    // A declared balancer may come before its Services; a mirror with no use is only a bill.
-    let useful = (desired.served())
-        .any(|wanted| desired.service.is_none() || wanted.source != BackendSource::NoNodePort);
+    // A declared balancer may come before its Services; a mirror that cannot serve is only a bill.
+    let is_mirror = desired.service.is_some();
+    let mut reachable = (desired.served())
+        .filter(|it| it.source != BackendSource::NoNodePort && !it.facts.ipv6_only)
+        .peekable();
+    let useful = !is_mirror || reachable.peek().is_some();
     let Some(config) = desired.config(None).filter(|_| useful) else {
-        let why = desired.notes.join("; ");
-        return stop(Outcome::rest(Reason::NothingToServe, why));
+        return stop(Outcome::rest(Reason::NothingToServe, desired.all_notes()));
     };
+    if is_mirror && reachable.all(|it| it.facts.lacks_nodes) {
+        let message = format!(
+            "no balancer is made yet, since {}",
+            desired.members.why_none()
+        );
+        return stop(Outcome::rest(Reason::NoBackends, message));
+    }
+    inputs.observed.require_fresh_list()?;
     if let Some(other) = inputs.observed.entries().find(|it| is_namesake(inputs, it)) {
         let message = format!(
             "a balancer named {} exists, and nothing proves that it is this one: its ID is {}",
@@ -60,6 +69,7 @@ fn is_namesake(inputs: &Inputs, other: &Balancer) -> bool {
 
 fn adopt(inputs: &Inputs, id: &str) -> Flow {
     let desired = inputs.desired;
+    inputs.observed.require_fresh_list()?;
     let refuse = |reason, why: &str| stop(Outcome::rest(reason, format!("adoptID {id}: {why}")));
     let Some(balancer) = inputs.observed.entry(id) else {
         return refuse(Reason::Conflict, "the account has no such balancer");

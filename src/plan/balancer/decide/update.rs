@@ -67,7 +67,7 @@ fn by_comparison(
 ) -> Flow {
     let (desired, running) = (inputs.desired, inspection.config.as_ref());
     let Some(config) = desired.config(running) else {
-        let nothing = (Reason::NothingToServe, desired.notes.join("; "));
+        let nothing = (Reason::NothingToServe, desired.all_notes());
         let (reason, message) = desired.refusal.clone().unwrap_or(nothing);
         return stop(Outcome::rest(reason, message));
     };

@@ -28,6 +28,23 @@ pub struct DesiredListener {
     pub guarded: bool,
     /// Only the nodes that run its pods pass their checks.
     pub local: bool,
+    #[serde(skip)]
+    pub facts: ListenerFacts,
+}
+
+/// What the cluster tells of a listener's health. None of it is sent to the cloud.
+#[derive(Clone, Debug, Default)]
+pub struct ListenerFacts {
+    pub service: Option<String>,
+    /// What was asked for and cannot be had.
+    pub notes: Vec<String>,
+    /// Its Service selects pods, and none is ready.
+    pub lacks_pods: bool,
+    /// Under the `Local` policy, the nodes that should pass their checks.
+    pub nodes_with_pods: BTreeSet<String>,
+    /// No node can be a backend.
+    pub lacks_nodes: bool,
+    pub ipv6_only: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -44,6 +61,13 @@ pub enum BackendSource {
 }
 
 impl DesiredListener {
+    fn note(&mut self, text: &str) {
+        let (port, protocol) = self.listener.key();
+        self.facts
+            .notes
+            .push(format!("port {port}/{protocol} {text}"));
+    }
+
     pub fn keeps_backends(&self) -> bool {
         self.listener.backends.is_empty()
             && matches!(
@@ -82,16 +106,9 @@ impl Builder<'_> {
     ) -> Vec<DesiredListener> {
         let mut built: Vec<_> = listeners
             .iter()
-            .map(|listener| self.listener(listener, notes))
+            .map(|listener| self.listener(listener))
             .collect();
         built.sort_by_key(|desired| desired.listener.key());
-        let names: BTreeSet<_> = listeners
-            .iter()
-            .filter_map(|listener| Some(&listener.service.as_ref()?.name))
-            .collect();
-        for service in names.into_iter().filter_map(|name| self.service(name)) {
-            notes.extend(service_notes(service, self.policy.capabilities));
-        }
         for (port, _) in self.resolved.proxy_protocol_ports.iter().flatten() {
             if !listeners.iter().any(|listener| listener.port == *port) {
                 notes.push(format!(
@@ -109,7 +126,7 @@ impl Builder<'_> {
             .map(AsRef::as_ref)
     }
 
-    fn listener(&self, wanted: &spec::Listener, notes: &mut Vec<String>) -> DesiredListener {
+    fn listener(&self, wanted: &spec::Listener) -> DesiredListener {
         let (port, protocol) = (wanted.port, wanted.protocol);
         let proxy_protocol = self.proxy_protocol(wanted);
         let listener = Listener {
@@ -124,15 +141,21 @@ impl Builder<'_> {
             source: BackendSource::Targets,
             guarded: false,
             local: false,
+            facts: ListenerFacts {
+                service: wanted.service.as_ref().map(|it| it.name.clone()),
+                ..ListenerFacts::default()
+            },
         };
         if !self.policy.capabilities.protocols.contains(&protocol) {
             desired.source = BackendSource::Unsupported;
-            notes.push(unsupported(wanted, self.policy.capabilities));
+            desired
+                .facts
+                .notes
+                .push(unsupported(wanted, self.policy.capabilities));
             return desired;
         }
-        let mut note = |text: String| notes.push(format!("port {port}/{protocol} {text}"));
         if let Some(target) = &wanted.service {
-            self.front(&mut desired, target, &mut note);
+            self.front(&mut desired, target);
         } else if !self.policy.trusts(&self.identity.namespace) {
             desired.source = BackendSource::Forbidden;
         } else if let Some(node_port) = wanted.node_port {
@@ -153,7 +176,14 @@ impl Builder<'_> {
                 .collect();
         }
         if matches!(desired.source, BackendSource::Nodes { .. }) && desired.keeps_backends() {
-            note("has no node to send traffic to, so its backends stay as they were".into());
+            let why = if desired.facts.lacks_nodes {
+                self.world.members.why_none()
+            } else {
+                "no node has a ready endpoint".into()
+            };
+            desired.note(&format!(
+                "has no node to send traffic to, and keeps any backends that it had: {why}"
+            ));
         }
         desired.listener.backends.sort_unstable();
         desired.listener.backends.dedup();
@@ -177,12 +207,7 @@ impl Builder<'_> {
         .unwrap_or(false)
     }
 
-    fn front(
-        &self,
-        desired: &mut DesiredListener,
-        target: &ServicePort,
-        note: &mut impl FnMut(String),
-    ) {
+    fn front(&self, desired: &mut DesiredListener, target: &ServicePort) {
         let name = &target.name;
         let service = self.service(name);
         let port =
@@ -193,7 +218,7 @@ impl Builder<'_> {
                 IntOrString::String(name) => name.clone(),
             };
             desired.source = BackendSource::NoNodePort;
-            return note(match service {
+            return desired.note(&match service {
                 Some(_) => {
                     format!("is parked: Service {name} has no node port for its port {port}")
                 }
@@ -207,6 +232,11 @@ impl Builder<'_> {
         } else {
             BTreeSet::new()
         };
+        let facts = &mut desired.facts;
+        facts.notes.extend(service_notes(service));
+        facts.lacks_pods = self.world.lacks_pods(service);
+        facts.nodes_with_pods = needed.iter().copied().map(Into::into).collect();
+        facts.ipv6_only = service.is_ipv6_only();
         let http_checks = self.policy.capabilities.http_health_checks;
         // A check of a UDP port cannot tell whether a pod is behind it.
         let needed_only =
@@ -216,7 +246,7 @@ impl Builder<'_> {
             Some(service.spec.health_check_node_port).filter(|port| *port != 0 && http_checks);
         desired.guarded = self.declared && !self.enforces_ranges_of(service);
         if desired.guarded {
-            note(format!(
+            desired.note(&format!(
                 "is parked unless it was serving already: Service {name} has source ranges, and spec.sourceRanges is not within them"
             ));
         }
@@ -248,6 +278,7 @@ impl Builder<'_> {
             .members
             .select(self.identity, self.settings, needed)
             .into_iter();
+        desired.facts.lacks_nodes = nodes.len() == 0;
         let nodes = nodes.filter(|(name, _)| !needed_only || needed.contains(name));
         desired.listener.backends = nodes
             .map(|(_, address)| Backend {
@@ -265,7 +296,7 @@ pub fn unsupported(listener: &spec::Listener, capabilities: &Capabilities) -> St
 }
 
 /// The fields of a Service that its balancer cannot honour.
-pub fn service_notes(service: &Service, capabilities: &Capabilities) -> Vec<String> {
+pub fn service_notes(service: &Service) -> Vec<String> {
     let spec = &service.spec;
     let unmet = [
         (!spec.load_balancer_ip.is_empty()
@@ -276,12 +307,8 @@ pub fn service_notes(service: &Service, capabilities: &Capabilities) -> Vec<Stri
         (spec.session_affinity == "ClientIP").then_some(
             "sessionAffinity is not kept: nodes see the balancer's address, not the client's",
         ),
-        (service.is_load_balancer() && spec.ip_families.iter().any(|family| family == "IPv6"))
+        (service.is_ipv6_only() || service.is_load_balancer() && spec.ip_families.len() > 1)
             .then_some("IPv6 is not served: balancers have IPv4 addresses only"),
-        (service.is_local() && !capabilities.http_health_checks).then_some(
-            "healthCheckNodePort cannot be checked: TCP relies on a check of the node port, \
-            and UDP goes only to nodes with ready endpoints",
-        ),
     ];
     unmet
         .into_iter()

@@ -20,7 +20,7 @@ pub use listeners::{BackendSource, DesiredListener, idle_annotations, service_no
 use super::Goal;
 use crate::{
     api::{
-        conditions::Reason,
+        conditions::{self, Reason},
         objects::Key,
         settings::Resolved,
         spec::{Listener, Settings},
@@ -47,7 +47,7 @@ pub struct Desired {
     pub trusted: bool,
     /// Why the spec is not accepted.
     pub refusal: Option<(Reason, String)>,
-    /// What was asked for and cannot be had.
+    /// What was asked for and cannot be had. Each listener has its own too.
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
     /// Under a refusal, the last good ones.
@@ -221,12 +221,19 @@ impl Desired {
             ),
             (self.is_paused(), self.may_point_at_released_port(status)),
             (
-                &self.notes,
+                self.all_notes(),
                 &self.warnings,
                 refusal,
                 &self.provider_annotations,
             ),
         ))
+    }
+
+    pub fn all_notes(&self) -> String {
+        let listeners = self.listeners.iter().flatten();
+        let notes = listeners.flat_map(|it| &it.facts.notes).chain(&self.notes);
+        let notes = notes.map(|note| (Reason::NotApplied, note.clone()));
+        conditions::worst(notes.collect()).map_or_else(String::new, |(_, all)| all)
     }
 
     pub fn is_paused(&self) -> bool {

@@ -2,37 +2,79 @@
 
 use std::collections::BTreeMap;
 
-use crate::{api::status::Backends, model::Inspection, plan::balancer::Desired};
+use crate::{
+    api::status::{Backends, Status},
+    model::{Backend, Inspection, Listener},
+    plan::balancer::Desired,
+};
 
 const UNHEALTHY_NAMED: usize = 10;
 
-/// A node counts once, and as down if it fails on any listener.
-pub fn count(desired: &Desired, inspection: &Inspection) -> Backends {
-    let mut verdicts = BTreeMap::<String, Option<bool>>::new();
-    let listeners = inspection
-        .config
-        .iter()
-        .flat_map(|running| &running.listeners);
-    for backend in listeners.flat_map(|listener| &listener.backends) {
+/// The better comes later.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Health {
+    /// Under the `Local` policy, a node with no pod is meant to fail.
+    DownByDesign,
+    Down,
+    Unchecked,
+    Up,
+}
+
+/// By the node's name, or the target's address.
+type Checks = BTreeMap<String, Health>;
+
+pub fn refresh(status: &mut Status, desired: &Desired, inspection: &Inspection) {
+    let running = inspection.config.iter().flat_map(|it| &it.listeners);
+    let by_listener: BTreeMap<_, _> = running
+        .map(|it| (it.key(), (it, checks(desired, inspection, it))))
+        .collect();
+    for shown in &mut status.listeners {
+        let running = by_listener.get(&shown.key());
+        let first = running.and_then(|(listener, _)| listener.backends.first());
+        let on_node = first.filter(|it| desired.members.node_at(it.address).is_some());
+        shown.node_port = on_node.map(|backend| backend.port);
+        shown.backends = Some(count(running.map_or(&Checks::new(), |(_, checks)| checks)));
+    }
+    let mut all = Checks::new();
+    for (name, health) in by_listener.into_values().flat_map(|(_, checks)| checks) {
+        let best = all.entry(name).or_insert(health);
+        *best = health.max(*best);
+    }
+    status.backends = Some(count(&all));
+}
+
+fn checks(desired: &Desired, inspection: &Inspection, running: &Listener) -> Checks {
+    let local = (desired.served()).find(|it| it.local && it.listener.key() == running.key());
+    let check = |backend: &Backend| {
         let node = desired.members.node_at(backend.address);
         let name = node.map_or_else(|| backend.socket().to_string(), Into::into);
-        let verdict = verdicts.entry(name).or_default();
-        *verdict = match (*verdict, inspection.health.get(&backend.socket()).copied()) {
-            (Some(before), Some(up)) => Some(before && up),
-            (before, up) => before.or(up),
+        let idle = local.is_some_and(|it| !it.facts.nodes_with_pods.contains(&name));
+        let health = match inspection.health.get(&backend.socket()) {
+            Some(true) => Health::Up,
+            Some(false) if idle => Health::DownByDesign,
+            Some(false) => Health::Down,
+            None => Health::Unchecked,
         };
-    }
-    let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
-    let total = count(verdicts.len());
-    let healthy = (verdicts.values().all(Option::is_some))
-        .then(|| count(verdicts.values().filter(|up| **up == Some(true)).count()));
-    let down = verdicts.into_iter().filter(|(_, up)| *up == Some(false));
+        (name, health)
+    };
+    running.backends.iter().map(check).collect()
+}
+
+fn count(checks: &Checks) -> Backends {
+    let named = |health| {
+        checks
+            .iter()
+            .filter(move |(_, it)| **it == health)
+            .map(|(name, _)| name)
+    };
+    let number = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
+    let total = number(checks.len());
+    let healthy =
+        (named(Health::Unchecked).count() == 0).then(|| number(named(Health::Up).count()));
+    let shown = healthy.map_or_else(|| "?".into(), |healthy| healthy.to_string());
     Backends {
-        summary: format!(
-            "{}/{total}",
-            healthy.map_or_else(|| "?".into(), |healthy| healthy.to_string())
-        ),
-        unhealthy: down.map(|(name, _)| name).take(UNHEALTHY_NAMED).collect(),
+        summary: format!("{shown}/{total}"),
+        unhealthy: named(Health::Down).take(UNHEALTHY_NAMED).cloned().collect(),
         total,
         healthy,
     }

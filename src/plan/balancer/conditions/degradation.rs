@@ -1,0 +1,80 @@
+//! What a balancer serves without, listener by listener.
+
+use crate::{
+    api::{
+        conditions::{Reason, Why},
+        status::Backends,
+    },
+    model::Balancer,
+    plan::balancer::{desired::DesiredListener, inputs::Inputs},
+};
+
+/// Health counts only once there is an address.
+pub fn of_listener(inputs: &Inputs, wanted: &DesiredListener) -> Vec<Why> {
+    let (facts, (port, protocol)) = (&wanted.facts, wanted.listener.key());
+    let place = match &facts.service {
+        Some(name) => format!("port {port}/{protocol} of Service {name}"),
+        None => format!("port {port}/{protocol}"),
+    };
+    let shown = inputs.status.listener((port, protocol));
+    let down = shown
+        .and_then(|shown| shown.backends.as_ref())
+        .and_then(down);
+    let health = match down {
+        _ if !inputs.has_address() => None,
+        // That is why they are down.
+        _ if facts.lacks_pods => Some((Reason::NoEndpoints, format!("{place}: no pod is ready"))),
+        Some(down) => Some((
+            Reason::BackendsDown,
+            format!("{place}: backends are down: {down}"),
+        )),
+        None => None,
+    };
+    let notes = facts
+        .notes
+        .iter()
+        .map(|note| (Reason::NotApplied, note.clone()));
+    health.into_iter().chain(notes).collect()
+}
+
+fn down(backends: &Backends) -> Option<String> {
+    if backends.unhealthy.is_empty() {
+        (backends.healthy == Some(0) && backends.total > 0).then(|| "all of them".into())
+    } else {
+        Some(backends.unhealthy.join(", "))
+    }
+}
+
+/// What concerns every listener.
+pub fn of_balancer(inputs: &Inputs) -> Vec<String> {
+    let mut notes = inputs.desired.notes.clone();
+    notes.extend(inputs.status.progress.shortfalls.iter().map(|gap| {
+        let (field, old, new) = (&gap.field, &gap.old, &gap.new);
+        format!("{field} is {old}, since {new} was not taken")
+    }));
+    if let Some(balancer) = inputs.recorded_balancer() {
+        notes.extend(placement_notes(inputs, &balancer));
+    }
+    notes
+}
+
+fn placement_notes(inputs: &Inputs, balancer: &Balancer) -> Vec<String> {
+    let (settings, ours) = (&inputs.desired.settings, &balancer.id);
+    let is_there =
+        |wanted: &str| (balancer.location.iter()).any(|it| it.eq_ignore_ascii_case(wanted));
+    let elsewhere = (settings.location.iter())
+        .filter(|wanted| !is_there(wanted))
+        .map(|wanted| format!("the balancer cannot move to location {wanted}"));
+    let other_id = (settings.adopt_id.iter())
+        .filter(|id| *id != ours)
+        .map(|id| format!("adoptID {id} is not in use: this object has balancer {ours}"));
+    let twins = (inputs.marked())
+        .filter(|twin| twin.id != *ours && inputs.was_published(twin))
+        .map(|twin| {
+            let id = &twin.id;
+            format!(
+                "balancer {id} has the same mark and was published too, so a person must delete it"
+            )
+        });
+    elsewhere.chain(other_id).chain(twins).collect()
+}

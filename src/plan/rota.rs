@@ -1,0 +1,138 @@
+//! Which balancer is inspected next, for edits made in the cloud and for its backends' health.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::api::{conditions::Reason, objects::Key, status::Status};
+
+/// Health checks take some seconds to turn.
+const SHORTEST_GAP: Duration = Duration::from_secs(10);
+
+/// The more urgent comes later.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Attention {
+    #[default]
+    Routine,
+    /// Its health is unknown, or the last look failed.
+    Unknown,
+    Down,
+    /// It has not been looked at since it was changed.
+    Changed,
+}
+
+impl Attention {
+    pub fn of(status: &Status, changed: bool) -> Self {
+        let (down, mut listeners) = (Reason::BackendsDown.to_string(), status.listeners.iter());
+        if changed {
+            Self::Changed
+        } else if listeners
+            .clone()
+            .any(|it| it.reason.as_ref() == Some(&down))
+        {
+            Self::Down
+        } else if listeners.any(|it| it.backends.as_ref().is_none_or(|it| it.healthy.is_none())) {
+            Self::Unknown
+        } else {
+            Self::Routine
+        }
+    }
+}
+
+/// Who may go ahead of the routine round in each of four turns. One is always the round's own.
+const TURNS: [&[Attention]; 4] = [
+    &[Attention::Changed, Attention::Down],
+    &[Attention::Changed],
+    &[Attention::Down, Attention::Changed, Attention::Unknown],
+    &[],
+];
+const ALL_URGENT: &[Attention] = &[Attention::Changed, Attention::Down, Attention::Unknown];
+
+pub struct Rota {
+    /// Where the first round starts: a process that restarts often must not check only the first few.
+    start: Key,
+    checked: BTreeMap<Key, Instant>,
+    last_routine: Instant,
+    turn: usize,
+}
+
+impl Rota {
+    pub fn new(start: Key, now: Instant) -> Self {
+        Self {
+            start,
+            checked: BTreeMap::new(),
+            last_routine: now,
+            turn: 0,
+        }
+    }
+
+    /// `routine_gap` is the time between two routine checks.
+    pub fn next(
+        &mut self,
+        balancers: &BTreeMap<&Key, Attention>,
+        routine_gap: Duration,
+        now: Instant,
+    ) -> Option<Key> {
+        self.checked.retain(|key, _| balancers.contains_key(key));
+        let routine_is_due = now - self.last_routine >= routine_gap;
+        let mut ahead = ALL_URGENT;
+        if routine_is_due {
+            ahead = TURNS[self.turn];
+            self.turn = (self.turn + 1) % TURNS.len();
+        }
+        let longest_unchecked = |wanted: Option<Attention>| {
+            let rested = |key| {
+                self.checked
+                    .get(key)
+                    .is_none_or(|at| now - *at >= SHORTEST_GAP)
+            };
+            let candidates = balancers.iter().filter(|(key, attention)| {
+                wanted.is_none_or(|wanted| {
+                    **attention == wanted && (wanted == Attention::Changed || rested(**key))
+                })
+            });
+            let keys = candidates.map(|(key, _)| *key);
+            keys.min_by_key(|key| (self.checked.get(*key), **key < self.start))
+        };
+        let urgent = ahead.iter().find_map(|it| longest_unchecked(Some(*it)));
+        let key = urgent
+            .or_else(|| longest_unchecked(None).filter(|_| routine_is_due))?
+            .clone();
+        if urgent.is_none() {
+            self.last_routine = now;
+        }
+        self.checked.insert(key.clone(), now);
+        Some(key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Attention::*, *};
+
+    /// The first eight turns, 25 s apart, of balancers `a` to `e`, of which `e` has this attention.
+    fn turns(attention: Attention, routine_gap: u64) -> String {
+        let keys = ["a", "b", "c", "d", "e"].map(|name| Key::new("", name));
+        let mut balancers: BTreeMap<_, _> = keys.iter().map(|key| (key, Routine)).collect();
+        balancers.insert(&keys[4], attention);
+        let (began, seconds) = (Instant::now(), Duration::from_secs);
+        let mut rota = Rota::new(keys[1].clone(), began);
+        let turn = |turn| rota.next(&balancers, seconds(routine_gap), began + seconds(25 * turn));
+        let name = |key: Option<Key>| key.map_or("-".into(), |key| key.name);
+        (1..=8).map(turn).map(name).collect()
+    }
+
+    #[test]
+    fn trouble_is_looked_at_sooner_and_never_starves_the_round() {
+        assert_eq!(turns(Routine, 25), "bcdeabcd");
+        assert_eq!(turns(Unknown, 25), "bcedabec");
+        assert_eq!(turns(Down, 25), "ebecedea");
+        assert_eq!(turns(Changed, 25), "eeebeeec");
+    }
+
+    #[test]
+    fn turns_between_routine_checks_go_only_to_trouble() {
+        assert_eq!(turns(Routine, 100), "---b---c");
+        assert_eq!(turns(Down, 1_000), "eeeeeeee");
+    }
+}
