@@ -104,6 +104,9 @@ impl Planner {
             Break(read) => return read,
         };
         if let (Goal::Serve, Phase::Owned(balancer)) = (&self.desired.goal, &phase) {
+            if let Some(other) = decide::namesake(&self.inputs(), Some(balancer)) {
+                self.desired.keep_name(balancer, &other);
+            }
             self.desired.apply_hold(balancer);
         }
         decide::next(&self.inputs(), &phase)

@@ -1,11 +1,13 @@
 //! Getting a balancer for an object that has none.
 
+use std::sync::Arc;
+
 use super::{
     absence::{Proof, require_account},
     claim::claim,
 };
 use crate::{
-    api::{conditions::Reason, validate::quoted},
+    api::conditions::Reason,
     model::{Balancer, Owner},
     plan::balancer::{
         MarkReason, Outcome, Write,
@@ -45,13 +47,9 @@ fn create(inputs: &Inputs) -> Flow {
         return stop(Outcome::rest(Reason::NoBackends, message));
     }
     inputs.observed.require_fresh_list()?;
-    if let Some(other) = inputs.observed.entries().find(|it| is_namesake(inputs, it)) {
-        let message = format!(
-            "a balancer named {} exists, and nothing proves that it is this one: its ID is {}",
-            quoted(&config.name),
-            other.id
-        );
-        return stop(Outcome::rest(Reason::Conflict, message));
+    if let Some(other) = namesake(inputs, None) {
+        let (reason, message) = desired.name_conflict(&other);
+        return stop(Outcome::rest(reason, message));
     }
     require_account(inputs, Proof::Sibling)?;
     write(Write::Create {
@@ -59,12 +57,21 @@ fn create(inputs: &Inputs) -> Flow {
     })
 }
 
-/// A neighbour that has this one's default name, by adoption or by choice, cannot block it.
-fn is_namesake(inputs: &Inputs, other: &Balancer) -> bool {
+/// A balancer that has the name that a new one would get, or that `own` would be renamed to.
+pub fn namesake(inputs: &Inputs, own: Option<&Arc<Balancer>>) -> Option<Arc<Balancer>> {
     let desired = inputs.desired;
-    other.name == desired.name
-        && !inputs.is_deleting(other)
-        && (desired.settings.cloud_name.is_some() || !desired.shares_cluster_with(other))
+    let chosen = desired.settings.cloud_name.is_some();
+    if own.is_some_and(|own| !chosen || own.name == desired.name) {
+        return None;
+    }
+    // A neighbour that has this one's default name, by adoption or by choice, cannot block it.
+    let blocks = |other: &&Arc<Balancer>| {
+        other.name == desired.name
+            && !inputs.is_deleting(other)
+            && !desired.owns(other)
+            && (chosen || !desired.shares_cluster_with(other))
+    };
+    inputs.observed.entries().find(blocks).cloned()
 }
 
 fn adopt(inputs: &Inputs, id: &str) -> Flow {

@@ -12,6 +12,8 @@ mod wait;
 
 use std::ops::ControlFlow::{Break, Continue};
 
+pub use create::namesake;
+
 use super::{
     Goal, MarkReason, Outcome, Step, gate,
     inputs::Inputs,

@@ -1,7 +1,13 @@
-//! How a mark relates to this object.
+//! How a mark or a name relates to this object.
 
 use super::{Desired, Goal};
-use crate::model::{Balancer, Mark};
+use crate::{
+    api::{
+        conditions::{Reason, Why},
+        validate::quoted,
+    },
+    model::{Balancer, Mark},
+};
 
 impl Desired {
     /// The mark that its balancer should carry while it serves.
@@ -29,6 +35,22 @@ impl Desired {
             self.inherit_from.as_ref() == Some(&theirs.cluster)
                 && (&theirs.namespace, &theirs.name) == (&ours.namespace, &ours.name)
         })
+    }
+
+    pub fn name_conflict(&self, other: &Balancer) -> Why {
+        let (name, id) = (quoted(&self.name), &other.id);
+        let message = format!(
+            "a balancer named {name} exists, and nothing proves that it is this one: its ID is {id}"
+        );
+        (Reason::Conflict, message)
+    }
+
+    /// Refuses the new name, which `other` has. All else is still followed.
+    pub fn keep_name(&mut self, own: &Balancer, other: &Balancer) {
+        let conflict = self.name_conflict(other);
+        self.refusal.get_or_insert(conflict);
+        self.name.clone_from(&own.name);
+        self.digest = self.compute_digest();
     }
 
     pub fn shares_cluster_with(&self, balancer: &Balancer) -> bool {
