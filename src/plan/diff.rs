@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeSet, fmt::Display};
 
+use super::balancer::desired::{ranges, tuning};
 use crate::{
-    api::status::Change,
+    api::status::{Change, Status},
     model::{Backend, Config, Listener},
 };
 
@@ -55,6 +56,65 @@ pub fn diff(old: Option<&Config>, new: &Config) -> Vec<Change> {
             new,
             &mut changes,
         );
+    }
+    changes
+}
+
+/// What `new` changes, as far as a status tells what was running: it has counts, not addresses.
+pub fn since(status: &Status, new: &Config) -> Vec<Change> {
+    let old = status.settings.as_ref().map(|old| Config {
+        name: old.cloud_name.clone().unwrap_or_default(),
+        listeners: Vec::new(),
+        tuning: tuning::in_effect(old),
+        source_ranges: ranges(&old.source_ranges),
+        dedicated_cluster: old.dedicated_cluster.clone(),
+    });
+    let mut changes = old.map_or_else(Vec::new, |old| settings(&old, new));
+    let outline = |count: usize, port: Option<u16>, proxied: bool| {
+        let port = port.map_or_else(String::new, |port| format!(" on port {port}"));
+        let proxy = if proxied {
+            " with the PROXY protocol"
+        } else {
+            ""
+        };
+        format!("{count} backends{port}{proxy}")
+    };
+    let served = status
+        .listeners
+        .iter()
+        .filter(|it| it.error.as_deref() != Some("UnsupportedProtocol"));
+    let keys = served
+        .map(|it| it.key())
+        .chain(new.listeners.iter().map(Listener::key));
+    for key in keys.collect::<BTreeSet<_>>() {
+        let was = status.listener(key);
+        let old = was.map(|it| {
+            let count = it.backends.as_ref().or(status.backends.as_ref());
+            outline(
+                count.map_or(0, |it| it.total as usize),
+                it.node_port,
+                it.proxy_protocol,
+            )
+        });
+        let new = new.listener(key).map(|it| {
+            let port = it
+                .backends
+                .first()
+                .filter(|_| was.is_none_or(|was| was.node_port.is_some()));
+            outline(it.backends.len(), port.map(|it| it.port), it.proxy_protocol)
+        });
+        changes.extend(change(
+            format!("listeners[{}/{}]", key.0, key.1),
+            text(old),
+            text(new),
+        ));
+    }
+    if changes.is_empty() {
+        changes.extend(change(
+            "backends".into(),
+            "as they were".into(),
+            "others, equal in number".into(),
+        ));
     }
     changes
 }

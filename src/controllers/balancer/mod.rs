@@ -23,6 +23,7 @@ use crate::{
     },
     plan::{
         balancer::{Goal, Memory, NextRound},
+        notice::Notice,
         rota::Attention,
         subject::Subject,
     },
@@ -38,7 +39,7 @@ struct Remembered {
     /// Its next round is set, and no sweep should bring it forward.
     has_next_round: bool,
     /// Those that have been given as events.
-    warnings: Vec<String>,
+    warnings: Vec<Notice>,
     /// When its create was sent, until it has an address.
     created: Option<Instant>,
 }

@@ -198,7 +198,11 @@ impl DryRun<'_> {
         // The planner would leave an old one in place on the way out.
         status.conditions.retain(|old| old.type_ != DEGRADED);
         let desired = Desired::of(&context.policy, &self.world, &subject, goal, &status);
-        self.forecast(key).warnings.clone_from(&desired.warnings);
+        self.forecast(key).warnings = desired
+            .warnings
+            .iter()
+            .map(|it| it.message.clone())
+            .collect();
         for searched in [false, true] {
             let hints = Hints {
                 check_drift: true,

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::Remembered;
 use crate::{
-    api::{events::Event, names, objects::L4Balancer, status::Status},
+    api::{names, objects::L4Balancer, status::Status},
     controllers::{
         Context,
         cluster::{self, Part, remove_finalizers, set},
@@ -32,7 +32,7 @@ pub struct Round<'a> {
     need: Need,
     began: Instant,
     generation: i64,
-    warnings: Vec<String>,
+    warnings: Vec<Notice>,
 }
 
 impl<'a> Round<'a> {
@@ -184,7 +184,7 @@ impl<'a> Round<'a> {
             .warnings
             .iter()
             .filter(|warning| !self.remembered.warnings.contains(warning));
-        notices.extend(new_warnings.map(|warning| Notice::of(Event::IgnoredAnnotation, warning)));
+        notices.extend(new_warnings.cloned());
         self.remembered.warnings = std::mem::take(&mut self.warnings);
         for notice in &notices {
             if let Some(object) = &self.subject.object {

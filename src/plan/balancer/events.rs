@@ -9,7 +9,10 @@ use crate::{
         events::Event,
         status::Status,
     },
-    plan::{diff::join, notice::Notice},
+    plan::{
+        diff::{self, join},
+        notice::Notice,
+    },
 };
 
 /// These are part of ordinary work, or were asked for.
@@ -38,7 +41,8 @@ pub fn before_write(write: &Write) -> Option<Notice> {
     Some(Notice::of(Event::Drifted, message))
 }
 
-pub fn after_write(write: &Write) -> Notice {
+/// Asked before the status takes the reply in.
+pub fn after_write(status: &Status, write: &Write) -> Notice {
     let event = match write {
         Write::Create { .. } => Event::CreatingLoadBalancer,
         Write::Configure { .. } if write.is_parking() => Event::ParkedLoadBalancer,
@@ -50,7 +54,17 @@ pub fn after_write(write: &Write) -> Notice {
         },
         Write::Delete { .. } => Event::DeletingLoadBalancer,
     };
-    Notice::of(event, format!("the cloud accepted a request to {write}"))
+    let what = match write {
+        Write::Configure { order, changes, .. } if changes.is_empty() => {
+            format!(": {}", join(&diff::since(status, &order.config)))
+        }
+        Write::Configure { changes, .. } => format!(": {}", join(changes)),
+        _ => String::new(),
+    };
+    Notice::of(
+        event,
+        format!("the cloud accepted a request to {write}{what}"),
+    )
 }
 
 /// Asked before the record is applied.

@@ -127,7 +127,7 @@ impl Planner {
     }
 
     pub fn wrote(&mut self, write: &Write, reply: Fact) {
-        self.notices.push(events::after_write(write));
+        self.notices.push(events::after_write(&self.status, write));
         record::after_write(&mut self.status, write, &reply);
         self.observed.learn_reply(write, reply);
     }

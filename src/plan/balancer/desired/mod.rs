@@ -21,9 +21,10 @@ use super::Goal;
 use crate::{
     api::{
         conditions::{self, Reason},
+        events::Event,
         objects::Key,
         settings::Resolved,
-        spec::{Listener, Settings},
+        spec::{Listener, Protocol, Settings},
         status::Status,
         validate, values,
     },
@@ -31,6 +32,7 @@ use crate::{
     model::{Identity, Tuning},
     plan::{
         members::Members,
+        notice::Notice,
         service::{self, Obstacle},
         subject::Subject,
         world::{Policy, World, in_namespace},
@@ -49,7 +51,7 @@ pub struct Desired {
     pub refusal: Option<(Reason, String)>,
     /// What was asked for and cannot be had. Each listener has its own too.
     pub notes: Vec<String>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Notice>,
     /// Under a refusal, the last good ones.
     pub settings: Settings,
     /// False under a refusal with no last good settings: the cloud's own then stay.
@@ -156,6 +158,13 @@ impl Desired {
                 sharing.flat_map(|(_, service)| idle_annotations(policy.annotations, service)),
             );
         }
+        let ignored = |warning| Notice::of(Event::IgnoredAnnotation, warning);
+        let mut warnings: Vec<_> = warnings.into_iter().map(ignored).collect();
+        warnings.extend(
+            listeners
+                .as_deref()
+                .and_then(|it| proxied_udp(it, &resolved)),
+        );
         let traffic = Settings {
             paused: None,
             deletion_policy: None,
@@ -222,7 +231,10 @@ impl Desired {
             (self.is_paused(), self.may_point_at_released_port(status)),
             (
                 self.all_notes(),
-                &self.warnings,
+                self.warnings
+                    .iter()
+                    .map(|it| &it.message)
+                    .collect::<Vec<_>>(),
                 refusal,
                 &self.provider_annotations,
             ),
@@ -281,6 +293,19 @@ pub fn refusal(
         "listener {port} uses nodePort or targets, and namespace {namespace} is not in --trusted-namespaces"
     );
     Some((Reason::UntrustedNamespace, message))
+}
+
+/// With TCP beside it, a UDP port most likely gets the header by oversight.
+fn proxied_udp(listeners: &[Listener], resolved: &Resolved) -> Option<Notice> {
+    let on_all = resolved.settings.proxy_protocol == Some(true)
+        && resolved.proxy_protocol_ports.is_none()
+        && listeners.iter().any(|it| it.protocol == Protocol::Tcp);
+    let mut udp = listeners.iter().filter(|it| it.protocol == Protocol::Udp);
+    let port = udp.find(|it| on_all && it.proxy_protocol.is_none())?.port;
+    let message = format!(
+        "port {port}/UDP gets the PROXY header too: name the ports that need it in mooring.dev/proxy-protocol-ports, or set proxyProtocol by listener"
+    );
+    Some(Notice::of(Event::ProxyProtocolOnUDP, message))
 }
 
 /// Sorted and distinct. Ranges that cover every IPv4 address restrict nothing.

@@ -81,6 +81,21 @@ pub fn as_settings(tuning: &Tuning) -> Settings {
     }
 }
 
+/// The tuning that these settings record.
+pub fn in_effect(settings: &Settings) -> Tuning {
+    let (timeouts, check) = (settings.timeouts, settings.health_check);
+    Tuning {
+        algorithm: settings.algorithm,
+        connection_limit: settings.connection_limit,
+        client_timeout: timeouts.client,
+        server_timeout: timeouts.server,
+        check_interval: check.interval,
+        check_timeout: check.timeout,
+        healthy_threshold: check.healthy_threshold,
+        unhealthy_threshold: check.unhealthy_threshold,
+    }
+}
+
 struct Fitter<'a> {
     provider: &'a str,
     notes: Vec<String>,
