@@ -8,8 +8,9 @@ use serde_json::Value;
 pub use table::Table;
 
 use super::{
+    names,
     seconds::Seconds,
-    spec::{DeletionPolicy, MAX_CONNECTIONS, MAX_NODES, MAX_THRESHOLD},
+    spec::{DeletionPolicy, IpMode, MAX_CONNECTIONS, MAX_NODES, MAX_THRESHOLD},
     values::{self, Parsed},
 };
 
@@ -162,6 +163,12 @@ pub const SETTINGS: &[Annotation] = &[
         key: Some("mooring.dev/hostname"),
         parse: |text| json(values::hostname(text)),
         meaning: "Shown in the Service's status instead of the addresses.",
+    },
+    Annotation {
+        field: "ipMode",
+        key: Some(names::IP_MODE_ANNOTATION),
+        parse: |text| json(text.parse::<IpMode>()),
+        meaning: "The `ipMode` in the Service's status. With `VIP`, clients inside the cluster bypass the balancer.",
     },
     Annotation {
         field: "deletionPolicy",

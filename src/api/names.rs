@@ -10,6 +10,7 @@ pub const UPSTREAM_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanu
 pub const MIRROR_LABEL: &str = "mooring.dev/service";
 /// On a mirror: a digest of each part that Mooring last wrote, to tell edits by others.
 pub const COPIED_ANNOTATION: &str = "mooring.dev/copied";
+pub const IP_MODE_ANNOTATION: &str = "mooring.dev/ip-mode";
 pub const BALANCER_ANNOTATION: &str = "mooring.dev/balancer";
 
 pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";

@@ -143,6 +143,9 @@ pub struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub hostname: Option<String>,
+    /// The ipMode in its Services' statuses. By default Proxy wherever VIP could misroute clients inside the cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ip_mode: Option<IpMode>,
     /// Whether deleting this object deletes the balancer, or leaves it and its address in the cloud.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_policy: Option<DeletionPolicy>,
@@ -216,6 +219,31 @@ pub enum Algorithm {
 impl fmt::Display for Algorithm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum IpMode {
+    #[serde(rename = "VIP")]
+    Vip,
+    Proxy,
+}
+
+impl fmt::Display for IpMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl FromStr for IpMode {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "vip" => Ok(Self::Vip),
+            "proxy" => Ok(Self::Proxy),
+            _ => Err("VIP or Proxy".into()),
+        }
     }
 }
 

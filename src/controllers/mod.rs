@@ -119,6 +119,7 @@ impl Manager {
         let context = &*context;
         context.cluster.cache.publish_members();
         let balancer = balancer::Controller::new(context);
+        let service = service::Controller::new(context);
         let node = node::Controller::new(context);
         let monitor = lifecycle::Controller::new(context, options);
         let mut tasks: Vec<LocalBoxFuture<'_, ()>> = vec![std::future::pending().boxed_local()];
@@ -126,9 +127,7 @@ impl Manager {
         let mut start = |on: bool, task| tasks.extend(on.then_some(task));
         start(
             runs.service,
-            services
-                .run(|key| service::reconcile(context, key))
-                .boxed_local(),
+            services.run(|key| service.reconcile(key)).boxed_local(),
         );
         start(
             runs.service,

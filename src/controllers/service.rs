@@ -1,6 +1,9 @@
 //! The service controller: keeps a Service's finalizer, mirror and status.
 
+use std::{collections::BTreeMap, sync::Mutex};
+
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{
     Context,
@@ -8,48 +11,125 @@ use super::{
 };
 use crate::{
     api::{
+        conditions::{Reason, Why},
         events::Event,
         objects::{Ingress, Key, Kind, L4Balancer, Service},
     },
     plan::{
         notice::Notice,
-        service::{self, Step},
+        service::{self, Step, Written},
     },
-    runtime::queue::Action,
+    runtime::{lock, queue::Action},
 };
 
-pub async fn reconcile(context: &Context, key: Key) -> Action {
-    act(context, key)
-        .await
-        .map_or_else(Action::from, |()| Action::Done)
+pub struct Controller<'a> {
+    context: &'a Context,
+    written: Mutex<BTreeMap<Key, Written>>,
 }
 
-async fn act(context: &Context, key: Key) -> cluster::Result<()> {
-    let Context {
-        policy, cluster, ..
-    } = context;
-    let (steps, mut service, mirror) = {
-        let world = cluster.cache.world();
-        (
-            service::plan(policy, &world, &key),
-            world.services.get(&key).cloned(),
-            world.balancers.get(&key).cloned(),
-        )
-    };
-    for step in steps {
-        let written = take(context, &key, step, service.as_deref(), mirror.as_deref()).await;
-        match (written, &service) {
-            (Ok(patched), _) => service = patched.map(Into::into).or(service),
-            (Err(Error::Failed(why)), Some(service)) => {
-                cluster
-                    .record(&**service, &Notice::of(Event::SyncLoadBalancerFailed, &why))
-                    .await;
-                return Err(Error::Failed(why));
+impl<'a> Controller<'a> {
+    pub fn new(context: &'a Context) -> Self {
+        let written = Mutex::default();
+        Self { context, written }
+    }
+
+    pub async fn reconcile(&self, key: Key) -> Action {
+        let Context {
+            policy, cluster, ..
+        } = self.context;
+        let (steps, mut service, mirror) = {
+            let world = cluster.cache.world();
+            (
+                service::plan(policy, &world, &key),
+                world.services.get(&key).cloned(),
+                world.balancers.get(&key).cloned(),
+            )
+        };
+        if service.is_none() {
+            lock(&self.written).remove(&key);
+        }
+        let mut action = Action::Done;
+        for step in steps {
+            let written = match self.admit(service.as_deref(), &step).await {
+                Ok(written) => written,
+                Err(due) => return Action::Again(due),
+            };
+            let makes_mirror = matches!(step, Step::CreateMirror(_));
+            match take(
+                self.context,
+                &key,
+                step,
+                service.as_deref(),
+                mirror.as_deref(),
+            )
+            .await
+            {
+                Ok(patched) => {
+                    service = patched.map(Into::into).or(service);
+                    lock(&self.written).extend(written.map(|it| (key.clone(), it)));
+                }
+                // The steps that follow do not depend on it.
+                Err(Error::Refused(why)) => {
+                    if let Some(service) = &service {
+                        self.tell_refusal(service, &why, makes_mirror).await;
+                    }
+                    action = Error::Refused(why).into();
+                }
+                Err(error) => return error.into(),
             }
-            (Err(error), _) => return Err(error),
+        }
+        action
+    }
+
+    /// What to remember if the step is taken, or when it may be.
+    async fn admit(
+        &self,
+        service: Option<&Service>,
+        step: &Step,
+    ) -> Result<Option<Written>, Instant> {
+        let (Some(service), Step::SetStatus(ingress, conditions)) = (service, step) else {
+            return Ok(None);
+        };
+        let last = lock(&self.written).get(&service.metadata.key()).cloned();
+        let next = Written::after(
+            last.as_ref(),
+            service,
+            (ingress, conditions),
+            Instant::now(),
+        );
+        if next.is_err() {
+            let message = "another writer keeps undoing this Service's status, so Mooring backs off: does a second controller serve it?";
+            let notice = Notice::of(Event::StatusContested, message);
+            self.context.cluster.record(service, &notice).await;
+        }
+        next.map(Some)
+    }
+
+    async fn tell_refusal(&self, service: &Service, why: &str, lacks_mirror: bool) {
+        let notice = Notice::of(Event::SyncLoadBalancerFailed, why);
+        self.context.cluster.record(service, &notice).await;
+        let why = (Reason::SyncLoadBalancerFailed, why.to_owned());
+        if lacks_mirror && let Err(error) = report(self.context, service, &why).await {
+            tracing::debug!("cannot put the refusal into the status: {error}");
         }
     }
-    Ok(())
+}
+
+async fn report(
+    context: &Context,
+    service: &Service,
+    why: &Why,
+) -> cluster::Result<Option<Service>> {
+    let conditions = service::without_balancer(service, why, context.clock.now());
+    if conditions == service.status.conditions {
+        return Ok(None);
+    }
+    let operations = vec![set("/status/conditions", conditions)];
+    (context
+        .cluster
+        .patch(service, Part::Status, operations)
+        .await)
+        .map(Some)
 }
 
 /// The cache may not show the last round's mirror yet, and a ResourceQuota is charged even for a
@@ -101,6 +181,7 @@ async fn take(
         Step::DeleteMirror => cluster.delete(mirror()?).await?,
         Step::TearDown => cluster.cache.triggers.balancers.now(key.clone()),
         Step::Warn(notice) => cluster.record(service()?, &notice).await,
+        Step::Report(why) => return report(context, service()?, &why).await,
         Step::AddFinalizer => {
             let add = add_finalizer(&service()?.metadata, policy.service_finalizer());
             return write(vec![add]).await;

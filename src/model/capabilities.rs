@@ -20,6 +20,9 @@ pub struct Capabilities {
     pub locations: bool,
     /// Whether the region label of such a node names a place where balancers can be.
     pub region_is_location: fn(provider_id: &str) -> bool,
+    /// A balancer reaches the nodes from the address that clients use, so nodes must be able to
+    /// answer that address.
+    pub connects_from_its_address: bool,
     /// The kinds of node address that a balancer can reach, best first.
     pub backend_addresses: &'static [AddressKind],
     /// The name that the provider's former CCM gives a balancer.

@@ -183,6 +183,7 @@ impl Service {
         self.is_load_balancer()
             || self.node_ports().next().is_some()
             || !self.metadata.finalizers.is_empty()
+            || !self.status.conditions.is_empty()
             || self.shared_balancer().is_some()
     }
 }

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     api::{
+        events::Event,
         names,
         objects::{Key, L4Balancer, Service},
         status::Status,
@@ -90,7 +91,7 @@ impl<'a> Controller<'a> {
                 lock(&self.memories).remove(&key);
                 return Action::Done;
             }
-            Err(error) => return error.into(),
+            Err(error) => return self.failed(&key, error).await,
         };
         let mut remembered = lock(&self.memories).get(&key).cloned().unwrap_or_default();
         remembered.memory.check_drift |= check_drift;
@@ -105,11 +106,22 @@ impl<'a> Controller<'a> {
             Ok(NextRound::OnChange) => Action::Done,
             Ok(NextRound::At(at)) => Action::Again(at),
             Ok(NextRound::AfterBackoff) => Action::Failed,
-            Err(error) => error.into(),
+            Err(error) => self.failed(&key, error).await,
         };
         remembered.has_next_round = action != Action::Done;
         lock(&self.memories).insert(key, remembered);
         action
+    }
+
+    /// The user of a mirror looks at its Service.
+    async fn failed(&self, key: &Key, error: cluster::Error) -> Action {
+        let cluster = &self.context.cluster;
+        let service = Subject::of(&cluster.cache.world(), key).service;
+        if let (cluster::Error::Refused(why), Some(service)) = (&error, service) {
+            let notice = Notice::of(Event::SyncLoadBalancerFailed, why);
+            cluster.record(&*service, &notice).await;
+        }
+        error.into()
     }
 
     async fn observe(&self, key: &Key) -> cluster::Result<Option<(Subject, Goal)>> {

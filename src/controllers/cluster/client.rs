@@ -35,7 +35,8 @@ impl Remote {
 
     /// `None` for a 404.
     async fn send(&self, method: Method, path: &str, body: Option<Value>) -> Result<Option<Value>> {
-        let failed = |why: String| Error::Failed(format!("Kubernetes: {method} {path}: {why}"));
+        let explain = |why: String| format!("Kubernetes: {method} {path}: {why}");
+        let failed = |why| Error::Failed(explain(why));
         let content_type = if method == Method::PATCH {
             "application/json-patch+json"
         } else {
@@ -61,6 +62,8 @@ impl Remote {
             Ok(Err(kube::Error::Api(status))) => match status.code {
                 404 => Ok(None),
                 409 => Err(Error::Stale),
+                // A webhook that cannot be reached gives a 500.
+                400..429 | 500 => Err(Error::Refused(explain(status.message))),
                 _ => Err(failed(status.message)),
             },
             Ok(Err(error)) => Err(failed(format!("{}: {}", self.route, causes(&error)))),
@@ -102,7 +105,7 @@ impl ApiServer for Remote {
             .send(Method::POST, &collection(kind, namespace), Some(object))
             .await?;
         created.map(drop).ok_or_else(|| {
-            Error::Failed(format!(
+            Error::Refused(format!(
                 "the API server does not serve {} in {namespace}",
                 kind.plural()
             ))

@@ -15,9 +15,11 @@ pub use cache::{Cache, Cached, ROUTE_TABLE, Triggers};
 
 use crate::{
     api::{
+        events::Event,
         names,
         objects::{Key, Kind, Meta, Object},
     },
+    plan::notice::Notice,
     providers,
     runtime::{clock::Clock, fence::Fence, queue::Action},
 };
@@ -27,6 +29,9 @@ pub enum Error {
     /// The object has changed or gone since it was read.
     #[error("the object has changed")]
     Stale,
+    /// The API server answered, and will answer the same again.
+    #[error("{0}")]
+    Refused(String),
     #[error("{0}")]
     Failed(String),
 }
@@ -37,7 +42,7 @@ impl From<Error> for Action {
     fn from(error: Error) -> Self {
         match error {
             Error::Stale => tracing::debug!("{error}"),
-            Error::Failed(_) => tracing::warn!("{error}"),
+            Error::Refused(_) | Error::Failed(_) => tracing::warn!("{error}"),
         }
         Self::Failed
     }
@@ -144,17 +149,27 @@ impl Cluster {
     ) -> Result<T> {
         let meta = object.meta();
         operations.push(set("/metadata/resourceVersion", &meta.resource_version));
-        let patched: T = decode(
-            self.writer()?
-                .patch(T::KIND, &meta.key(), part, operations)
-                .await?,
-        )?;
+        let reply = self
+            .writer()?
+            .patch(T::KIND, &meta.key(), part, operations)
+            .await;
+        let patched: T = decode(self.warn_of_refusal(object, reply).await?)?;
         self.cache.refresh(patched.clone());
         Ok(patched)
     }
 
     pub async fn delete<T: Object>(&self, object: &T) -> Result<()> {
-        self.writer()?.delete(T::KIND, object.meta()).await
+        let reply = self.writer()?.delete(T::KIND, object.meta()).await;
+        self.warn_of_refusal(object, reply).await
+    }
+
+    async fn warn_of_refusal<T: Object, R>(&self, object: &T, reply: Result<R>) -> Result<R> {
+        // A Service's controllers use the event that upstream's does.
+        if let (Err(Error::Refused(why)), false) = (&reply, T::KIND == Kind::Service) {
+            self.record(object, &Notice::of(Event::WriteRefused, why))
+                .await;
+        }
+        reply
     }
 
     fn writer(&self) -> Result<&dyn ApiServer> {

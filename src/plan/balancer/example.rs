@@ -54,6 +54,7 @@ pub static CAPABILITIES: Capabilities = Capabilities {
     dedicated_clusters: false,
     locations: false,
     region_is_location: |_| false,
+    connects_from_its_address: false,
     backend_addresses: &[AddressKind::InternalIP],
     former_name: Some(|_, _| FORMER_NAME.into()),
     inspection_period: Duration::ZERO,

@@ -253,6 +253,7 @@ fn in_effect(status: &mut Status, desired: &Desired) {
         max_nodes: wanted.max_nodes,
         proxy_protocol: wanted.proxy_protocol,
         hostname: wanted.hostname.clone(),
+        ip_mode: wanted.ip_mode,
         deletion_policy: wanted.deletion_policy,
         location: status.location.clone(),
         ..in_cloud

@@ -1,5 +1,6 @@
 //! What a Service needs: its finalizer, its mirror and its status.
 
+mod contest;
 mod mirror;
 mod move_to_shared;
 mod stance;
@@ -9,10 +10,11 @@ mod tests;
 
 use serde_json::Value;
 
+pub use contest::Written;
 pub use mirror::{mirror_spec, own_safeguards, safeguard_at_stake};
 pub use move_to_shared::{Obstacle, obstacle};
 pub use stance::{Stance, has_our_finalizer, our_finalizers, shows_another_balancer};
-pub use status::others_conditions;
+pub use status::{others_conditions, without_balancer};
 
 use self::{
     mirror::new_mirror, move_to_shared::shared_balancer, stance::is_of_another_class,
@@ -23,6 +25,7 @@ use super::{
     world::{Policy, World},
 };
 use crate::api::{
+    conditions::{Reason, Why},
     events::Event,
     names,
     objects::{Ingress, Key, L4Balancer, Service},
@@ -42,6 +45,8 @@ pub enum Step {
     /// Clear the status, unless the L4Balancer is only absent because its CRD is.
     Withdraw(Vec<Value>),
     Warn(Notice),
+    /// It has no L4Balancer to take conditions from, for this reason.
+    Report(Why),
 }
 
 pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
@@ -66,10 +71,9 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
                 "rename one, or annotate the Service with {}",
                 names::BALANCER_ANNOTATION
             );
-            steps.push(Step::Warn(Notice::of(
-                Event::NameTaken,
-                format!("a declared L4Balancer has this Service's name: {advice}"),
-            )));
+            let message = format!("a declared L4Balancer has this Service's name: {advice}");
+            steps.push(Step::Warn(Notice::of(Event::NameTaken, &message)));
+            steps.push(Step::Report((Reason::NameTaken, message)));
         }
         Stance::Own => {
             steps.extend((!finalized).then_some(Step::AddFinalizer));
@@ -85,13 +89,16 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
                 Some(Obstacle::Refused(why)) => Some(Notice::of(Event::MoveRefused, why)),
                 Some(Obstacle::Pending) | None => None,
             };
-            steps.extend(warning.map(Step::Warn));
+            steps.extend(warning.clone().map(Step::Warn));
             steps.extend(
                 (finalized && namesake.is_none())
                     .then(|| Step::CreateMirror(new_mirror(policy, service))),
             );
-            if mirror.is_none() && !finalized && !service.status.load_balancer.ingress.is_empty() {
-                steps.push(Step::Withdraw(others_conditions(service)));
+            if mirror.is_none() && !finalized {
+                let shows_address = !service.status.load_balancer.ingress.is_empty();
+                steps.extend(shows_address.then(|| Step::Withdraw(others_conditions(service))));
+                steps
+                    .extend(warning.map(|it| Step::Report((Reason::BalancerNotFound, it.message))));
             }
         }
         Stance::Shared | Stance::Unwanted => {
@@ -118,9 +125,10 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
         Stance::Unwanted => mirror.filter(|_| finalized && !is_of_another_class(policy, service)),
     };
     let status = match shown {
-        Some(balancer) => Some(status(service, balancer)),
-        None => (!service.is_load_balancer() && service.shared_balancer().is_some())
-            .then(|| (Vec::new(), others_conditions(service))),
+        Some(balancer) => Some(status(policy, service, balancer)),
+        None => (!service.is_load_balancer()
+            && (service.shared_balancer().is_some() || status::tells_of_early_trouble(service)))
+        .then(|| (Vec::new(), others_conditions(service))),
     };
     let current = (
         &service.status.load_balancer.ingress,

@@ -2,8 +2,9 @@
 
 use crate::{
     api::{
-        conditions::{READY, STALLED},
+        conditions::{READY, Reason, STALLED},
         objects::{L4Balancer, Service},
+        status::ListenerStatus,
         validate::{self, quoted},
     },
     plan::{
@@ -128,8 +129,18 @@ fn can_replace(
         _ => {}
     }
     let current = status.observed_generation == shared.metadata.generation;
-    match status.condition(STALLED) {
-        Some(stall) if current => Err(stall.message.clone()),
-        _ => Ok(current && status.is(READY)),
+    if let Some(stall) = status.condition(STALLED).filter(|_| current) {
+        return Err(stall.message.clone());
     }
+    let serves = |listener: &ListenerStatus| {
+        let backends = listener.backends.as_ref();
+        let dead = listener.reason == Some(Reason::BackendsDown.to_string())
+            && backends.is_some_and(|it| it.healthy == Some(0));
+        !dead && backends.is_some_and(|it| it.total > 0)
+    };
+    let mut own = status
+        .listeners
+        .iter()
+        .filter(|it| it.service.as_ref() == Some(name));
+    Ok(current && status.is(READY) && own.clone().next().is_some() && own.all(serves))
 }

@@ -1,14 +1,28 @@
 //! A Service's status, from that of the L4Balancer that serves it.
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::{
-    conditions,
-    objects::{Ingress, IngressPort, L4Balancer, Port, Service},
-    spec::Listener,
-    validate,
+use crate::{
+    api::{
+        conditions::{self, ACCEPTED, DEGRADED, READY, Reason, STALLED, SYNCED, Why, worst},
+        names,
+        objects::{Ingress, IngressPort, L4Balancer, Port, Service},
+        spec::{IpMode, Listener},
+        status::{ListenerStatus, Status},
+        validate,
+    },
+    plan::world::Policy,
 };
+
+/// What can go wrong before there is a mirror to tell of it.
+const EARLY_TROUBLES: [Reason; 3] = [
+    Reason::NameTaken,
+    Reason::BalancerNotFound,
+    Reason::SyncLoadBalancerFailed,
+];
 
 fn type_of(condition: &Value) -> &str {
     condition["type"].as_str().unwrap_or_default()
@@ -20,40 +34,116 @@ pub fn others_conditions(service: &Service) -> Vec<Value> {
     others
 }
 
-pub fn status(service: &Service, balancer: &L4Balancer) -> (Vec<Ingress>, Vec<Value>) {
-    let status = &balancer.status;
+/// Its conditions with ours replaced, each in its place.
+fn with_ours(service: &Service, ours: &[Condition]) -> Vec<Value> {
     let mut conditions = service.status.conditions.clone();
-    if !status.conditions.is_empty() {
-        conditions.retain(|old| {
-            !conditions::ALL.contains(&type_of(old)) || status.condition(type_of(old)).is_some()
-        });
-    }
-    for condition in &status.conditions {
-        // The L4Balancer's generation means nothing on a Service.
-        let copy = json!(Condition {
-            observed_generation: None,
-            ..condition.clone()
-        });
-        match conditions
-            .iter_mut()
-            .find(|old| type_of(old) == condition.type_)
-        {
-            Some(old) => *old = copy,
-            None => conditions.push(copy),
+    conditions.retain(|old| {
+        !conditions::ALL.contains(&type_of(old)) || ours.iter().any(|it| it.type_ == type_of(old))
+    });
+    for new in ours {
+        match conditions.iter_mut().find(|old| type_of(old) == new.type_) {
+            Some(old) => *old = json!(new),
+            None => conditions.push(json!(new)),
         }
     }
+    conditions
+}
+
+/// Its conditions while it has no L4Balancer, for this reason.
+pub fn without_balancer(service: &Service, why: &Why, now: Timestamp) -> Vec<Value> {
+    let known = service.status.conditions.iter();
+    let mut ours: Vec<_> = known
+        .filter_map(|it| Condition::deserialize(it).ok())
+        .collect();
+    // A missing L4Balancer, or room in a quota, can arrive by itself.
+    let stalled = (why.0 == Reason::NameTaken).then_some(STALLED);
+    let kinds: Vec<_> = [ACCEPTED, READY, SYNCED]
+        .into_iter()
+        .chain(stalled)
+        .collect();
+    ours.retain(|condition| kinds.contains(&condition.type_.as_str()));
+    for kind in kinds {
+        conditions::set(
+            &mut ours,
+            conditions::new(kind, kind == STALLED, why.clone(), now),
+        );
+    }
+    with_ours(service, &ours)
+}
+
+pub fn tells_of_early_trouble(service: &Service) -> bool {
+    let is_early = |reason| EARLY_TROUBLES.contains(&reason);
+    let mut reasons = service
+        .status
+        .conditions
+        .iter()
+        .filter_map(|it| it["reason"].as_str());
+    reasons.any(|reason| Reason::named(reason).is_some_and(is_early))
+}
+
+/// The L4Balancer's conditions, but with only this Service's listeners' health.
+pub fn conditions_for(service: &Service, balancer: &L4Balancer) -> Vec<Condition> {
+    let status = &balancer.status;
+    let name = Some(&service.metadata.name);
+    let listeners = status.listeners.iter();
+    let own: Vec<_> = listeners.filter(|it| it.service.as_ref() == name).collect();
+    let shares = !own.is_empty() && own.len() < status.listeners.len();
+    let lack = lack(status, &own);
+    let closed = (own.iter()).all(|it| it.backends.as_ref().is_some_and(|it| it.total == 0));
+    let for_service = |condition: &Condition| {
+        let (kind, time) = (condition.type_.as_str(), condition.last_transition_time.0);
+        match (kind, lack.clone()) {
+            (DEGRADED, Some(lack)) if shares => conditions::new(kind, true, lack, time),
+            (DEGRADED, None) if shares => {
+                conditions::new(kind, false, (Reason::AsRequested, String::new()), time)
+            }
+            (READY, lack) if shares && closed && status.is(READY) => {
+                let why = lack.map(|(_, why)| why).unwrap_or_default();
+                conditions::new(kind, false, (Reason::NoBackends, why), time)
+            }
+            // The L4Balancer's generation means nothing on a Service.
+            _ => Condition {
+                observed_generation: None,
+                ..condition.clone()
+            },
+        }
+    };
+    status.conditions.iter().map(for_service).collect()
+}
+
+fn lack(status: &Status, listeners: &[&ListenerStatus]) -> Option<Why> {
+    let own = listeners.iter().filter_map(|listener| {
+        Reason::named(listener.reason.as_ref()?).zip(listener.message.clone())
+    });
+    let common = status
+        .not_applied
+        .iter()
+        .map(|it| (Reason::NotApplied, it.clone()));
+    worst(own.chain(common).collect())
+}
+
+pub fn status(
+    policy: &Policy,
+    service: &Service,
+    balancer: &L4Balancer,
+) -> (Vec<Ingress>, Vec<Value>) {
+    let status = &balancer.status;
+    let conditions = match conditions_for(service, balancer).as_slice() {
+        [] => service.status.conditions.clone(),
+        ours => with_ours(service, ours),
+    };
     // A published address goes only on proof that its balancer has gone.
     let ingress = if !service.is_load_balancer() {
         Vec::new()
     } else if status.addresses.is_empty() && status.progress.replaced.is_empty() {
         service.status.load_balancer.ingress.clone()
     } else {
-        ingress(service, balancer)
+        ingress(policy, service, balancer)
     };
     (ingress, conditions)
 }
 
-fn ingress(service: &Service, balancer: &L4Balancer) -> Vec<Ingress> {
+fn ingress(policy: &Policy, service: &Service, balancer: &L4Balancer) -> Vec<Ingress> {
     let status = &balancer.status;
     let ports = port_errors(service, balancer);
     let hostname = status
@@ -67,17 +157,38 @@ fn ingress(service: &Service, balancer: &L4Balancer) -> Vec<Ingress> {
             ..Ingress::default()
         }];
     }
-    let proxied = status
-        .listeners
-        .iter()
-        .any(|listener| listener.proxy_protocol);
+    let mode = ip_mode(policy, service, balancer);
     let entry = |address: &String| Ingress {
         ip: Some(address.clone()),
-        ip_mode: Some(if proxied { "Proxy" } else { "VIP" }.into()),
+        ip_mode: Some(mode.to_string()),
         ports: ports.clone(),
         hostname: None,
     };
     status.addresses.iter().map(entry).collect()
+}
+
+/// Under `VIP`, kube-proxy answers for the address itself, by the Service's own ports, and in IPVS
+/// mode every node takes the address as its own.
+fn ip_mode(policy: &Policy, service: &Service, balancer: &L4Balancer) -> IpMode {
+    let annotated = service.metadata.annotations.get(names::IP_MODE_ANNOTATION);
+    let in_effect = balancer.status.settings.as_ref().and_then(|it| it.ip_mode);
+    if let Some(asked) = annotated.and_then(|text| text.parse().ok()).or(in_effect) {
+        return asked;
+    }
+    let listeners = validate::listeners(&balancer.spec).unwrap_or_default();
+    let is_own_port = |listener: &Listener| {
+        service
+            .port_behind(listener)
+            .is_some_and(|own| own.port == listener.port)
+    };
+    let bypass_is_harmless = !policy.capabilities.connects_from_its_address
+        && !balancer.status.listeners.iter().any(|it| it.proxy_protocol)
+        && (balancer.is_mirror() || listeners.iter().all(is_own_port));
+    if bypass_is_harmless {
+        IpMode::Vip
+    } else {
+        IpMode::Proxy
+    }
 }
 
 /// Every port if any is unserved, as the API asks, and otherwise none.

@@ -94,7 +94,7 @@ fn moving() -> Example {
     example.others.push(json!({
         "metadata": {"namespace": "shop", "name": "front", "generation": 1},
         "spec": example.object["spec"],
-        "status": {"observedGeneration": 1, "id": "lb-9", "conditions": ready},
+        "status": {"observedGeneration": 1, "id": "lb-9", "conditions": ready, "listeners": example.status.listeners},
     }));
     example
 }
@@ -109,7 +109,7 @@ fn adopt(example: &mut Example, id: &str) {
 fn a_service_gives_its_balancer_up_only_to_one_that_can_take_its_place() {
     fn result(example: &mut Example) -> String {
         let warnings = example.follow_service().join("");
-        let said = example.desired().notes.join("");
+        let said = example.desired().all_notes();
         assert_eq!(said, warnings, "the mirror says the same");
         format!("{:?}{}", example.goal().unwrap(), if said.is_empty() { "" } else { ", and says why" })
     }
@@ -120,6 +120,7 @@ fn a_service_gives_its_balancer_up_only_to_one_that_can_take_its_place() {
         ("it is to adopt this one", |it| adopt(it, "lb-1"), "Delete"),
         ("it is being made", |it| it.others[0]["status"] = json!({}), "Serve"),
         ("its listener is being added", |it| it.others[0]["metadata"]["generation"] = 2.into(), "Serve"),
+        ("its listener is parked", |it| it.others[0]["status"]["listeners"][0]["backends"]["total"] = 0.into(), "Serve"),
         ("it is to adopt another", |it| adopt(it, "lb-9"), "Serve"),
         ("it is missing", |it| it.others.clear(), KEPT),
         ("it is being deleted", |it| it.others[0]["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into(), KEPT),

@@ -47,6 +47,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     dedicated_clusters: false,
     locations: true,
     region_is_location: |_| true,
+    connects_from_its_address: true,
     backend_addresses: &[AddressKind::ExternalIP, AddressKind::InternalIP],
     former_name: Some(former::hostname),
     inspection_period: Duration::from_secs(30),

@@ -42,6 +42,7 @@ pub const DRIVER: Driver = Driver {
         dedicated_clusters: false,
         locations: false,
         region_is_location: |_| false,
+        connects_from_its_address: false,
         backend_addresses: &[AddressKind::InternalIP, AddressKind::ExternalIP],
         former_name: None,
         inspection_period: Duration::from_secs(5),

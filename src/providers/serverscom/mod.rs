@@ -78,6 +78,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     dedicated_clusters: true,
     locations: true,
     region_is_location: servers::region_is_location,
+    connects_from_its_address: false,
     backend_addresses: &[AddressKind::InternalIP],
     former_name: Some(former_name),
     inspection_period: Duration::from_secs(10),

@@ -319,8 +319,14 @@ pub fn service_notes(service: &Service) -> Vec<String> {
 
 /// The settings on a Service that the declared balancer which serves it does not read.
 pub fn idle_annotations(table: &Table, service: &Service) -> impl Iterator<Item = String> {
-    // Its ranges guard its listener, and its policy decides the fate of a balancer that it had.
-    let counts = |key: &str| matches!(table.field_of(key), Some("sourceRanges" | "deletionPolicy"));
+    // Its ranges guard its listener, its policy decides the fate of a balancer that it had, and
+    // its status is its own.
+    let counts = |key: &str| {
+        matches!(
+            table.field_of(key),
+            Some("sourceRanges" | "deletionPolicy" | "ipMode")
+        )
+    };
     let keys = service.metadata.annotations.keys();
     keys.filter(move |key| table.is_setting(key) && !counts(key))
         .map(|key| {

@@ -169,6 +169,7 @@ impl Desired {
             paused: None,
             deletion_policy: None,
             adopt_id: None,
+            ip_mode: None,
             ..resolved.settings.clone()
         };
         let settings_digest = digest::short(&(&traffic, &resolved.proxy_protocol_ports));
