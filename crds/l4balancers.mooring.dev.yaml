@@ -26,7 +26,7 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - jsonPath: .status.reason
       name: Reason
       type: string
     - jsonPath: .metadata.creationTimestamp
@@ -46,6 +46,10 @@ spec:
       type: string
     - jsonPath: .status.conditions[?(@.type=="Degraded")].message
       name: Degraded
+      priority: 1
+      type: string
+    - jsonPath: .status.message
+      name: Message
       priority: 1
       type: string
     name: v1alpha1
@@ -131,6 +135,14 @@ spec:
                 description: Shown in a Service's status instead of the addresses.
                 maxLength: 253
                 minLength: 1
+                type: string
+              ipMode:
+                description: >-
+                  The ipMode in its Services' statuses. By default Proxy wherever VIP could
+                  misroute clients inside the cluster.
+                enum:
+                - VIP
+                - Proxy
                 type: string
               listeners:
                 description: The ports that the balancer serves, and where each sends its traffic.
@@ -328,7 +340,9 @@ spec:
                   type: string
                 type: array
               backends:
-                description: The backends and their health, when last seen.
+                description: >-
+                  The backends and their health, when last seen. One that passes on any listener
+                  is healthy.
                 properties:
                   healthy:
                     description: How many of them passed their check; absent until each has been checked.
@@ -344,7 +358,7 @@ spec:
                     minimum: 0
                     type: integer
                   unhealthy:
-                    description: The first 10 that failed their check.
+                    description: The first 10 that failed their check and should pass it.
                     items:
                       type: string
                     type: array
@@ -414,9 +428,43 @@ spec:
                 items:
                   description: One listener in effect.
                   properties:
+                    backends:
+                      description: Its backends and their health, when last seen.
+                      properties:
+                        healthy:
+                          description: How many of them passed their check; absent until each has been checked.
+                          format: int32
+                          minimum: 0
+                          type: integer
+                        summary:
+                          description: Healthy of total, as kubectl shows it.
+                          type: string
+                        total:
+                          description: How many nodes and targets take traffic.
+                          format: int32
+                          minimum: 0
+                          type: integer
+                        unhealthy:
+                          description: The first 10 that failed their check and should pass it.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - summary
+                      - total
+                      type: object
                     error:
                       description: Why the port is not served.
                       type: string
+                    message:
+                      description: All that is wrong with it, the worst first.
+                      type: string
+                    nodePort:
+                      description: The port on the nodes that it sends traffic to.
+                      format: int32
+                      maximum: 65535
+                      minimum: 0
+                      type: integer
                     port:
                       description: The port that clients connect to.
                       format: int32
@@ -433,6 +481,12 @@ spec:
                     proxyProtocol:
                       description: Whether backends get a PROXY protocol header.
                       type: boolean
+                    reason:
+                      description: The worst thing that is wrong with it, if any.
+                      type: string
+                    service:
+                      description: The Service behind it.
+                      type: string
                   required:
                   - port
                   - protocol
@@ -441,6 +495,14 @@ spec:
               location:
                 description: Where the balancer is.
                 type: string
+              message:
+                description: All that is wrong, the worst first.
+                type: string
+              notApplied:
+                description: What was asked for and is not in effect, and concerns every listener.
+                items:
+                  type: string
+                type: array
               observedGeneration:
                 default: -1
                 description: The generation that this status describes; -1 until Mooring has seen the object.
@@ -522,6 +584,9 @@ spec:
                       type: object
                     type: array
                 type: object
+              reason:
+                description: The worst thing that is true now, or Serving.
+                type: string
               settings:
                 description: The settings in effect, from the spec, the annotations and the defaults.
                 properties:
@@ -574,6 +639,14 @@ spec:
                     type: object
                   hostname:
                     description: Shown in a Service's status instead of the addresses.
+                    type: string
+                  ipMode:
+                    description: >-
+                      The ipMode in its Services' statuses. By default Proxy wherever VIP could
+                      misroute clients inside the cluster.
+                    enum:
+                    - VIP
+                    - Proxy
                     type: string
                   location:
                     description: >-

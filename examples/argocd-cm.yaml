@@ -36,7 +36,7 @@ data:
     elseif not holds("Ready") then
       return health("Progressing", "Ready")
     elseif holds("Degraded") then
-      -- It serves. Failing here would hold back the sync wave that brings its Services and pods.
+      -- It serves. Failing here would hold back the sync wave that brings its pods.
       return health("Healthy", "Degraded")
     end
     return health("Healthy", "Ready")

@@ -117,7 +117,8 @@ mod tests {
         balancers.insert(&keys[4], attention);
         let (began, seconds) = (Instant::now(), Duration::from_secs);
         let mut rota = Rota::new(keys[1].clone(), began);
-        let turn = |turn| rota.next(&balancers, seconds(routine_gap), began + seconds(25 * turn));
+        let turn =
+            |turn: u64| rota.next(&balancers, seconds(routine_gap), began + seconds(25 * turn));
         let name = |key: Option<Key>| key.map_or("-".into(), |key| key.name);
         (1..=8).map(turn).map(name).collect()
     }

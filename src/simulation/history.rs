@@ -38,7 +38,7 @@ pub struct History {
     nodes: u16,
 }
 
-fn pick<T: Clone>(choices: &[T]) -> T {
+pub fn pick<T: Clone>(choices: &[T]) -> T {
     choices[fastrand::usize(..choices.len())].clone()
 }
 

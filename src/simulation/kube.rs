@@ -47,6 +47,15 @@ pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
         .unwrap_or(&Value::Null)
 }
 
+/// What `kubectl get l4balancers` shows under READY and REASON.
+pub fn row(object: &Value) -> String {
+    let cells = [
+        &condition(object, "Ready")["status"],
+        &object["status"]["reason"],
+    ];
+    cells.map(|cell| cell.as_str().unwrap_or("-")).join(" ")
+}
+
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
@@ -118,6 +127,21 @@ impl Kube {
         }
         self.store(kind, object);
         Ok(())
+    }
+
+    /// Gives a Service a selector, and one pod that is ready or not.
+    pub fn set_pod(&self, service: &Key, node: &str, ready: bool) {
+        self.edit(Kind::Service, service, |it| {
+            it["spec"]["selector"] = json!({"app": "it"})
+        });
+        let slice = json!({
+            "metadata": {
+                "namespace": service.namespace, "name": service.name,
+                "labels": {"kubernetes.io/service-name": service.name},
+            },
+            "endpoints": [{"nodeName": node, "conditions": {"ready": ready}}],
+        });
+        self.store(Kind::EndpointSlice, slice);
     }
 
     /// As a user's update. It does nothing if there is no such object.

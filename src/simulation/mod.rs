@@ -9,6 +9,7 @@ mod referee;
 mod scenarios;
 mod site;
 mod soak;
+mod trouble;
 mod verdict;
 
 use std::time::Duration;

@@ -15,7 +15,7 @@ use std::{
 
 use tokio::time::{Instant, sleep};
 
-use super::{history::History, in_virtual_time, referee::RESTRICTED, seconds, verdict};
+use super::{history::History, in_virtual_time, referee::RESTRICTED, seconds, trouble, verdict};
 use crate::{controllers::balancer::preview::preview, plan::balancer::Write, runtime::lock};
 
 /// The longest back-off, twice over, and then a sweep.
@@ -35,6 +35,9 @@ fn run(seed: u64) -> Result<Vec<String>, String> {
         while verdict.is_err() && Instant::now() < deadline {
             sleep(seconds(30)).await;
             verdict = settled(&mut history).await;
+        }
+        if verdict.is_ok() {
+            verdict = trouble::shows_in_the_row(&history).await;
         }
         history
             .referee

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     history::{BEHIND, DECLARED, History, SERVICES},
-    kube::{condition, is_deleting, items, key_of},
+    kube::{condition, is_deleting, items, key_of, row},
     referee::{RESTRICTED, has_ranges, label, open_ports, owner},
     site::Site,
 };
@@ -150,7 +150,16 @@ fn served(site: &Site, owner: &Value, own: &[&Value], nodes: &BTreeSet<String>) 
             || fail("is open without its ranges"),
         );
     }
-    ensure(ready["status"] == "True", || fail("is not ready"))?;
+    let truth = match open_ports(balancer).len() {
+        0 => "False NoBackends",
+        _ if label(balancer, "hold").is_empty() && object["status"]["notApplied"].is_null() => {
+            "True Serving"
+        }
+        _ => "True NotApplied",
+    };
+    ensure(row(&object) == truth, || {
+        fail(&format!("does not show {truth}"))
+    })?;
     let service = if key.name == DECLARED {
         site.kube().get(Kind::Service, &key.sibling(BEHIND))
     } else {

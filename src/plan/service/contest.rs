@@ -65,3 +65,27 @@ fn digest_of_ours(all: &[Value]) -> String {
     let is_ours = |it: &&Value| conditions::ALL.iter().any(|kind| it["type"] == *kind);
     digest::of(&all.iter().filter(is_ours).collect::<Vec<_>>())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_status_that_is_undone_at_once_is_written_ever_more_rarely() {
+        let ours = [Ingress {
+            ip: Some("203.0.113.1".into()),
+            ..Ingress::default()
+        }];
+        let (mut now, mut last, mut waits) = (Instant::now(), None, Vec::new());
+        while waits.len() < 10 {
+            match Written::after(last.as_ref(), &Service::default(), (&ours, &[]), now) {
+                Ok(written) => last = Some(written),
+                Err(due) => {
+                    waits.push((due - now).as_secs());
+                    now = due;
+                }
+            }
+        }
+        assert_eq!(waits, [2, 4, 8, 16, 32, 64, 128, 256, 300, 300]);
+    }
+}

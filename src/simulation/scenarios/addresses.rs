@@ -2,20 +2,12 @@
 
 use super::*;
 
-const WEB: &str = "web-0";
-
-fn key(name: &str) -> Key {
-    Key::new("shop", name)
-}
-
 impl Fleet {
     /// Declares `front` with a listener for the Service, and with these fields in its spec.
     fn declare_front(&self, mut spec: Value) {
-        let listener = json!({"port": 80, "service": {"name": WEB, "port": 80}});
         let others = spec["listeners"].as_array().cloned().unwrap_or_default();
-        spec["listeners"] = [listener].into_iter().chain(others).collect();
-        let front = json!({"metadata": {"namespace": "shop", "name": "front"}, "spec": spec});
-        self.site.kube().create(Kind::L4Balancer, front).unwrap();
+        spec["listeners"] = [listener(80, WEB)].into_iter().chain(others).collect();
+        self.declare("front", spec);
     }
 
     async fn assert_keeps_serving_and_both_say(&self, reason: &str, words: &str) {

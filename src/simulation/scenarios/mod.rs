@@ -5,21 +5,66 @@ mod autoscale;
 mod balancers;
 mod nodes;
 mod requests;
+mod truth;
 
 use mooring_e2e::serverscom::{Fault, When};
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{
     budget::{Fleet, change_node_port},
     in_virtual_time,
-    kube::condition,
+    kube::{condition, row},
     referee::{label, open_ports},
     seconds, site, until,
 };
 use crate::api::objects::{Key, Kind};
 
+const WEB: &str = "web-0";
+
+fn key(name: &str) -> Key {
+    Key::new("shop", name)
+}
+
+fn listener(port: u16, service: &str) -> Value {
+    json!({"port": port, "service": {"name": service, "port": 80}})
+}
+
 impl Fleet {
+    fn declare(&self, name: &str, spec: Value) {
+        let object = json!({"metadata": {"namespace": "shop", "name": name}, "spec": spec});
+        self.site.kube().create(Kind::L4Balancer, object).unwrap();
+    }
+
+    fn service(&self, name: &str) -> Value {
+        Value::clone(&self.site.kube().get(Kind::Service, &key(name)).unwrap())
+    }
+
+    /// Waits for these words under READY and REASON, and gives the message.
+    async fn shows(&self, name: &str, wanted: &str, limit: u64) -> String {
+        let deadline = Instant::now() + seconds(limit);
+        while row(&self.object(name)) != wanted {
+            let late = Instant::now() > deadline;
+            assert!(
+                !late,
+                "{name} does not show {wanted}: {}",
+                self.object(name)["status"]
+            );
+            sleep(seconds(limit) / 100).await;
+        }
+        let message = &self.object(name)["status"]["message"];
+        message.as_str().unwrap_or_default().into()
+    }
+
+    /// The messages of the events with this reason.
+    fn events(&self, reason: &str) -> String {
+        let events = self.site.kube().events();
+        let events = events.iter().filter(|event| event["reason"] == reason);
+        events
+            .filter_map(|event| event["message"].as_str())
+            .collect()
+    }
+
     fn object(&self, name: &str) -> Value {
         self.site
             .kube()

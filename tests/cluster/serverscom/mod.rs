@@ -9,6 +9,7 @@ mod listeners;
 mod node_initialisation;
 mod node_lifecycle;
 mod ownership;
+mod refusals;
 mod restart;
 mod services;
 pub mod support;
