@@ -32,7 +32,7 @@ pub fn uninitialized_node(name: &str) -> Value {
     node
 }
 
-/// A Service of type LoadBalancer with these TCP ports.
+/// A Service of type LoadBalancer with these TCP ports. It has no selector, so it misses no pods.
 pub fn service(key: &str, ports: &[u16]) -> Value {
     let metadata = metadata(key);
     let ports: Vec<_> = ports
@@ -42,7 +42,7 @@ pub fn service(key: &str, ports: &[u16]) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "Service",
-        "spec": {"type": "LoadBalancer", "selector": {"app": metadata["name"]}, "ports": ports},
+        "spec": {"type": "LoadBalancer", "ports": ports},
         "metadata": metadata,
     })
 }

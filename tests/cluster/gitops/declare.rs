@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use mooring_e2e::cases;
-use mooring_e2e::control_plane::{condition, fixtures};
+use mooring_e2e::control_plane::fixtures;
 use mooring_e2e::scratch::Scratch;
 use mooring_e2e::{process, repository_path};
 use serde_json::{Value, json};
@@ -171,8 +171,8 @@ async fn listeners_follow_their_services(builder: Builder<impl Inspect>) {
 
     bed.remove("svc", "sharing/web").await;
     wait_until_parked(&bed, &edge.id, node_port(&web)).await;
-    let parked = bed.says(key, "Degraded", "port 8080/TCP is parked").await;
-    assert_eq!(condition(&parked, "Ready")["status"], "True");
+    bed.says(key, "Degraded", "port 8080/TCP is parked").await;
+    bed.serving(key).await;
     for port in [node_port(&late), &json!(29001), &json!(29002)] {
         assert!(points_at(&bed, &edge.id, port), "{port}");
     }

@@ -84,6 +84,9 @@ async fn an_object_that_cannot_be_decoded_keeps_its_balancer_and_stops_no_other(
     })
     .await;
     bed.mooring.start().await;
+    let mut web = service("web", json!({}));
+    web["spec"]["type"] = json!("NodePort");
+    bed.apply(&web).await;
     let before = bed.serve(&declared("odd")).await;
     bed.mooring.stop().await;
     let mut odd = declared("odd");

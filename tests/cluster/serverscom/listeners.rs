@@ -148,5 +148,8 @@ async fn what_the_api_server_leaves_unchecked_in_a_service_stops_nothing_and_rea
     bed.mooring.start().await;
     let listener = json!({"port": 80, "service": {"name": "alias", "port": 80}});
     let edge = l4balancer("edge", json!({"listeners": [listener]}));
-    assert!(is_parked(&bed.serve(&edge).await));
+    bed.apply(&edge).await;
+    bed.reports("edge", "Ready", "NoBackends", "Service alias")
+        .await;
+    assert!(is_parked(&bed.balancers_of("edge")[0]));
 }

@@ -20,13 +20,7 @@ async fn without_nodes() -> Bed {
 async fn with_no_default_location_a_balancer_waits_for_nodes_and_goes_where_they_are() {
     let bed = without_nodes().await;
     bed.admin.apply(&service("web", json!({}))).await;
-    bed.reports(
-        "web",
-        "Ready",
-        "CloudRejected",
-        "SERVERSCOM_DEFAULT_LOCATION_ID",
-    )
-    .await;
+    bed.reports("web", "Ready", "NoBackends", "no nodes").await;
     let host = bed.cloud.add_host(HostType::Dedicated, "node-1", NODE_IP);
     bed.cloud
         .edit_server(&host, |it| it["location_code"] = json!("DFW1"));

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use mooring_e2e::bed::Builder;
 use mooring_e2e::control_plane::fixtures::{self, UNINITIALIZED_TAINT};
-use mooring_e2e::serverscom::{Fault, Server, Simulator, When};
+use mooring_e2e::serverscom::{Config, Fault, Server, Simulator, When};
 use serde_json::{Value, json};
 
 use super::support::*;
@@ -32,7 +32,12 @@ async fn ailing_cluster() -> Bed {
 
 /// The real request limit would space Mooring's looks far apart.
 fn empty_account() -> Server {
-    let account = Simulator::default().serve();
+    // With the same seed, its servers would get the same IDs.
+    let account = Simulator::new(Config {
+        seed: 7,
+        ..Config::default()
+    })
+    .serve();
     account.configure(|config| config.rate_limit = 360_000);
     account
 }

@@ -14,7 +14,6 @@ fn vendors_example() -> Value {
         NAME,
         json!({"servers.com/proxy-protocol": "true", "example.com/team": "shop"}),
     );
-    example["spec"]["selector"] = json!({"app": "hello-world-app"});
     example["metadata"]["labels"] = json!({"app.kubernetes.io/instance": "shop"});
     example
 }
@@ -53,9 +52,14 @@ async fn a_mirror_has_the_services_ports_and_settings_and_nothing_else() {
     assert_eq!(mirror["spec"], json!({"listeners": [listener]}));
     let metadata = &mirror["metadata"];
     assert_eq!(metadata["labels"], json!({"mooring.dev/service": NAME}));
+    let annotations: Vec<_> = metadata["annotations"]
+        .as_object()
+        .unwrap()
+        .keys()
+        .collect();
     assert_eq!(
-        metadata["annotations"],
-        json!({"servers.com/proxy-protocol": "true"})
+        annotations,
+        ["mooring.dev/copied", "servers.com/proxy-protocol"]
     );
     assert_eq!(metadata["finalizers"], json!([FINALIZER]));
     assert_eq!(
@@ -195,22 +199,17 @@ async fn a_change_of_type_ends_the_balancer_and_another_makes_one() {
 }
 
 #[tokio::test]
-async fn the_local_policy_is_reported_and_keeps_the_address() {
+async fn the_local_policy_needs_no_write_and_is_no_fault() {
     let bed = two_nodes().await;
     let before = bed.serve(&service("policy", json!({}))).await;
-    for (policy, reason, says) in [
-        (
-            "Local",
-            "NotApplied",
-            "healthCheckNodePort cannot be checked",
-        ),
-        ("Cluster", "AsRequested", ""),
-    ] {
-        let patch = json!({"spec": {"externalTrafficPolicy": policy}});
-        bed.admin.patch("svc", "policy", &patch).await;
-        bed.reports("policy", "Degraded", reason, says).await;
-        assert_same(&before, &bed.settled("policy").await);
-    }
+    let patch = json!({"spec": {"externalTrafficPolicy": "Local"}});
+    bed.admin.patch("svc", "policy", &patch).await;
+    bed.await_inspection(&before).await;
+    assert_same(&before, &bed.settled("policy").await);
+    assert_eq!(
+        bed.admin.get("l4b", "policy").await["status"]["reason"],
+        "Serving"
+    );
     assert!(bed.writes_to(&before).is_empty());
     assert_no_write_was_refused(&bed);
 }

@@ -111,6 +111,7 @@ pub fn conditions(heartbeat: &str) -> Value {
 pub fn balanced_service(index: usize, max_nodes: Option<usize>) -> Value {
     let name = service_name(index);
     let mut service = fixtures::service(&name, &[80, 443]);
+    service["spec"]["selector"] = json!({"app": name});
     service["metadata"]["labels"] = json!({
         "app.kubernetes.io/name": name,
         "app.kubernetes.io/managed-by": "Helm",
