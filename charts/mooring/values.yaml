@@ -89,6 +89,11 @@ prometheusRule:
 crd:
   install: true
 
+# `kubectl apply` warns of a bad or unknown annotation on a Service. Nothing is ever refused.
+# It is left out before Kubernetes 1.30.
+admissionPolicy:
+  enabled: true
+
 extraArgs: []
 extraEnv: []
 extraVolumes: []

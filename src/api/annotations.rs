@@ -1,10 +1,14 @@
 //! The annotations that every provider shares, and what a provider may add to them.
 
+pub mod policy;
+mod syntax;
 mod table;
 
+use anyhow::Context;
 use serde::Serialize;
 use serde_json::Value;
 
+pub use syntax::Syntax;
 pub use table::Table;
 
 use super::{
@@ -20,6 +24,8 @@ pub struct Annotation {
     /// `None` if only providers have a key for it.
     pub key: Option<&'static str>,
     pub parse: fn(&str) -> Parsed<Value>,
+    /// What the admission policy can check of `parse`.
+    pub syntax: Syntax,
     pub meaning: &'static str,
 }
 
@@ -47,11 +53,19 @@ impl Extension {
 pub struct ProviderAnnotation {
     pub key: &'static str,
     pub parse: fn(&str) -> Parsed<String>,
+    pub syntax: Syntax,
     pub meaning: &'static str,
 }
 
 /// It has no spec field.
 pub const PROXY_PORTS: &str = "proxyProtocolPorts";
+pub const PROXY_PORTS_CONFLICT: &str = "annotation mooring.dev/proxy-protocol-ports turns the PROXY \
+    protocol on, and another annotation turns it off: keep one";
+
+/// A parser's error is the list of what it allows.
+pub fn allowed<T>(parse: fn(&str) -> Parsed<T>) -> anyhow::Result<String> {
+    parse("\0").err().context("a parser takes anything")
+}
 
 fn json(parsed: Parsed<impl Serialize>) -> Parsed<Value> {
     serde_json::to_value(parsed?).map_err(|error| error.to_string())
@@ -66,126 +80,147 @@ pub const SETTINGS: &[Annotation] = &[
         field: "algorithm",
         key: Some("mooring.dev/algorithm"),
         parse: |text| json(values::algorithm(text)),
+        syntax: Syntax::Algorithm,
         meaning: "How connections are spread. `roundrobin`, `leastconn` and `source` work too.",
     },
     Annotation {
         field: "proxyProtocol",
         key: Some("mooring.dev/proxy-protocol"),
         parse: |text| json(values::boolean(text)),
+        syntax: Syntax::Boolean,
         meaning: "Send backends a PROXY protocol version 1 header.",
     },
     Annotation {
         field: PROXY_PORTS,
         key: Some("mooring.dev/proxy-protocol-ports"),
         parse: |text| json(values::ports(text)),
+        syntax: Syntax::Ports,
         meaning: "Send the PROXY header on these ports only.",
     },
     Annotation {
         field: "connectionLimit",
         key: Some("mooring.dev/connection-limit"),
         parse: |text| json(values::number(text, MAX_CONNECTIONS)),
+        syntax: Syntax::Number(MAX_CONNECTIONS),
         meaning: "The most connections at one time.",
     },
     Annotation {
         field: "timeouts.client",
         key: Some("mooring.dev/client-timeout"),
         parse: seconds,
+        syntax: Syntax::Seconds,
         meaning: "How long a client may be idle.",
     },
     Annotation {
         field: "timeouts.server",
         key: Some("mooring.dev/server-timeout"),
         parse: seconds,
+        syntax: Syntax::Seconds,
         meaning: "How long a backend may be idle.",
     },
     Annotation {
         field: "healthCheck.interval",
         key: Some("mooring.dev/health-check-interval"),
         parse: seconds,
+        syntax: Syntax::Seconds,
         meaning: "The time between two checks of a backend.",
     },
     Annotation {
         field: "healthCheck.timeout",
         key: Some("mooring.dev/health-check-timeout"),
         parse: seconds,
+        syntax: Syntax::Seconds,
         meaning: "How long a check may take.",
     },
     Annotation {
         field: "healthCheck.healthyThreshold",
         key: Some("mooring.dev/health-check-threshold-healthy"),
         parse: |text| json(values::number(text, MAX_THRESHOLD)),
+        syntax: Syntax::Number(MAX_THRESHOLD),
         meaning: "Passes in a row that bring a backend back.",
     },
     Annotation {
         field: "healthCheck.unhealthyThreshold",
         key: Some("mooring.dev/health-check-threshold-unhealthy"),
         parse: |text| json(values::number(text, MAX_THRESHOLD)),
+        syntax: Syntax::Number(MAX_THRESHOLD),
         meaning: "Failures in a row that take a backend out.",
     },
     Annotation {
         field: "sourceRanges",
         key: Some("service.beta.kubernetes.io/load-balancer-source-ranges"),
         parse: |text| json(values::source_ranges(text)),
+        syntax: Syntax::SourceRanges,
         meaning: "Only these clients may connect. A Service's `loadBalancerSourceRanges` beats it.",
     },
     Annotation {
         field: "nodeSelector",
         key: Some("mooring.dev/node-selector"),
         parse: |text| json(values::selector(text)),
+        syntax: Syntax::Selector,
         meaning: "Only nodes with these labels are backends.",
     },
     Annotation {
         field: "maxNodes",
         key: Some("mooring.dev/max-nodes"),
         parse: |text| json(values::number(text, MAX_NODES)),
+        syntax: Syntax::Number(MAX_NODES),
         meaning: "Use a stable subset of this many nodes. Nodes that a `Local` Service needs are always in it.",
     },
     Annotation {
         field: "location",
         key: Some("mooring.dev/location"),
         parse: |text| json(values::identifier(text).map(|location| location.to_ascii_lowercase())),
+        syntax: Syntax::Identifier,
         meaning: "The code or the ID of the location. It counts at creation only.",
     },
     Annotation {
         field: "dedicatedCluster",
         key: None,
         parse: |text| json(values::identifier(text)),
+        syntax: Syntax::Identifier,
         meaning: "The ID of a dedicated cluster of balancers.",
     },
     Annotation {
         field: "cloudName",
         key: Some("mooring.dev/cloud-name"),
         parse: |text| json(values::cloud_name(text)),
+        syntax: Syntax::CloudName,
         meaning: "The name that the cloud shows.",
     },
     Annotation {
         field: "hostname",
         key: Some("mooring.dev/hostname"),
         parse: |text| json(values::hostname(text)),
+        syntax: Syntax::Hostname,
         meaning: "Shown in the Service's status instead of the addresses.",
     },
     Annotation {
         field: "ipMode",
         key: Some(names::IP_MODE_ANNOTATION),
         parse: |text| json(text.parse::<IpMode>()),
+        syntax: Syntax::Word(&["VIP", "Proxy"]),
         meaning: "The `ipMode` in the Service's status. With `VIP`, clients inside the cluster bypass the balancer.",
     },
     Annotation {
         field: "deletionPolicy",
         key: Some("mooring.dev/deletion-policy"),
         parse: |text| json(text.parse::<DeletionPolicy>()),
+        syntax: Syntax::Word(&["Delete", "Retain"]),
         meaning: "Whether the balancer and its address outlive the object.",
     },
     Annotation {
         field: "adoptID",
         key: Some("mooring.dev/adopt-id"),
         parse: |text| json(values::identifier(text)),
+        syntax: Syntax::Identifier,
         meaning: "The ID of an existing balancer to use.",
     },
     Annotation {
         field: "paused",
         key: Some("mooring.dev/paused"),
         parse: |text| json(values::boolean(text)),
+        syntax: Syntax::Boolean,
         meaning: "Stop all writes to the cloud, deletion included. Released node ports are still parked.",
     },
 ];

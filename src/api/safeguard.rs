@@ -26,9 +26,9 @@ pub const SAFEGUARDS: [Safeguard; 2] = [
 pub const ADOPT_ID: &str = "mooring.dev/adopt-id";
 
 /// Keys that decide whether an address is kept.
-const VITAL_KEYS: [&str; 3] = [SAFEGUARDS[0].annotation, SAFEGUARDS[1].annotation, ADOPT_ID];
+pub const VITAL_KEYS: [&str; 3] = [SAFEGUARDS[0].annotation, SAFEGUARDS[1].annotation, ADOPT_ID];
 /// `mooring.io/paused` and `mooring.dev/deletionPolicy` are within it, and no real key is.
-const MOST_TYPOS: usize = 3;
+pub const MOST_TYPOS: usize = 3;
 
 /// The vital key that this one looks like, and is not.
 pub fn misspelt(key: &str) -> Option<&'static str> {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    annotations::{PROXY_PORTS, SETTINGS, Table},
+    annotations::{PROXY_PORTS, PROXY_PORTS_CONFLICT, SETTINGS, Table},
     spec::{Protocol, Settings},
     validate::{self, Problem, quoted},
     values::Parsed,
@@ -95,11 +95,9 @@ pub fn resolve(
         }
     }
     if merged["proxyProtocol"] == false && !merged[PROXY_PORTS].is_null() {
-        let message = "annotation mooring.dev/proxy-protocol-ports turns the PROXY protocol on, \
-            and another annotation turns it off: keep one";
         problems.push(Problem {
             field: PROXY_PORTS,
-            message: message.into(),
+            message: PROXY_PORTS_CONFLICT.into(),
         });
     }
     let resolved = serde_json::from_value(merged).unwrap_or_else(|error| {

@@ -7,12 +7,11 @@ use anyhow::Context;
 use super::flags;
 use crate::{
     api::{
-        annotations::{PROXY_PORTS, SETTINGS},
+        annotations::{PROXY_PORTS, SETTINGS, allowed, policy},
         conditions::REASONS,
         crd,
         events::EVENTS,
         names,
-        values::Parsed,
     },
     providers::{self, DRIVERS},
     runtime::metrics::metrics,
@@ -25,12 +24,17 @@ pub fn run() -> anyhow::Result<ExitCode> {
         "# {NOTICE}\n{}",
         serde_saphyr::to_string(&crd::definition())?
     );
+    let policy = serde_saphyr::to_string(&policy::spec(providers::annotations())?)?;
     let page = |title: &str, body: String| format!("<!-- {NOTICE} -->\n# {title}\n\n{body}");
     let files = [
         (format!("crds/{}.yaml", names::CRD), definition.clone()),
         (
             format!("charts/mooring/files/{}.yaml", names::CRD),
             definition,
+        ),
+        (
+            "charts/mooring/files/admission-policy.yaml".into(),
+            format!("# {NOTICE}\n{policy}"),
         ),
         (
             "docs/reference/annotations.md".into(),
@@ -69,7 +73,8 @@ fn annotations() -> anyhow::Result<String> {
         - A spec field beats an annotation. Two annotations that disagree are an error.\n\
         - Letter case and spaces around a value do not matter, and an empty value is unset.\n\
         - With a bad value, no balancer is created; a live one keeps its last good settings.\n\
-        - A setting that the provider lacks is reported as `Degraded`.\n",
+        - A setting that the provider lacks is reported as `Degraded`.\n\
+        - On a Service, a bad value or an unknown key gets a [warning from `kubectl apply`](../install.md#warnings-at-kubectl-apply).\n",
     );
     for driver in DRIVERS {
         let ids = driver.annotations.id_aliases.iter();
@@ -107,11 +112,6 @@ fn annotations() -> anyhow::Result<String> {
         names::BALANCER_ANNOTATION
     )?;
     Ok(page)
-}
-
-/// A parser's error is the list of what it allows.
-fn allowed<T>(parse: fn(&str) -> Parsed<T>) -> anyhow::Result<String> {
-    parse("\0").err().context("a parser takes anything")
 }
 
 fn fields() -> anyhow::Result<String> {

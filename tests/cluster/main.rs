@@ -2,6 +2,7 @@
 
 mod chaos;
 mod chart;
+mod chart_policy;
 mod check;
 mod clouddk;
 mod connection;

@@ -1,11 +1,13 @@
-//! Every annotation key, the providers' included. It drives parsing, mirroring and the reference page.
+//! Every annotation key, the providers' included. It drives parsing, mirroring, the admission policy
+//! and the reference page.
 
 use std::fmt;
 
 use super::{Annotation, Extension, ProviderAnnotation, SETTINGS};
 use crate::api::{names, safeguard};
 
-const PREFIX: &str = "mooring.dev/";
+pub const PREFIX: &str = "mooring.dev/";
+pub const NOT_SETTINGS: [&str; 2] = [names::BALANCER_ANNOTATION, names::COPIED_ANNOTATION];
 
 /// Each extension, with the name of its provider.
 pub struct Table(Vec<(&'static str, &'static Extension)>);
@@ -43,10 +45,19 @@ impl Table {
         SETTINGS.iter().find(has_key).map(|setting| setting.field)
     }
 
+    /// Each key that holds an ID, after the name of its provider.
+    pub fn id_aliases(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        (self.0.iter()).flat_map(|(name, it)| it.id_aliases.iter().map(|(_, key)| (*name, *key)))
+    }
+
     /// Whether the key holds an ID of a provider other than this one.
     pub fn is_foreign_id(&self, key: &str, provider: &str) -> bool {
-        let others = self.0.iter().filter(|(name, _)| *name != provider);
-        (others.flat_map(|(_, it)| it.id_aliases)).any(|(_, id)| *id == key)
+        (self.id_aliases()).any(|(name, id)| name != provider && id == key)
+    }
+
+    pub fn prefixes(&self) -> impl Iterator<Item = &'static str> {
+        let providers = self.0.iter().flat_map(|(_, it)| it.prefixes);
+        [PREFIX].into_iter().chain(providers.copied())
     }
 
     pub fn is_setting(&self, key: &str) -> bool {
@@ -55,19 +66,14 @@ impl Table {
 
     /// A setting, or something that was probably meant as one.
     pub fn concerns_us(&self, key: &str) -> bool {
-        let mut prefixes = self.0.iter().flat_map(|(_, it)| it.prefixes);
-        key.starts_with(PREFIX)
-            || prefixes.any(|prefix| key.starts_with(prefix))
+        self.prefixes().any(|prefix| key.starts_with(prefix))
             || self.is_setting(key)
             || safeguard::misspelt(key).is_some()
     }
 
     /// For an unknown key under one of our prefixes, the known one that is most like it.
     pub fn suggestion(&self, key: &str) -> Option<&'static str> {
-        if !self.concerns_us(key)
-            || self.is_setting(key)
-            || [names::BALANCER_ANNOTATION, names::COPIED_ANNOTATION].contains(&key)
-        {
+        if !self.concerns_us(key) || self.is_setting(key) || NOT_SETTINGS.contains(&key) {
             return None;
         }
         let key = key.to_ascii_lowercase();

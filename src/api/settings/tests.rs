@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::*;
 use crate::api::{
-    annotations::{Extension, ProviderAnnotation},
+    annotations::{Extension, ProviderAnnotation, Syntax},
     seconds::Seconds,
     spec::Algorithm,
     values,
@@ -18,6 +18,7 @@ const ACME: Extension = Extension {
     own: &[ProviderAnnotation {
         key: "acme.example/rack",
         parse: values::identifier,
+        syntax: Syntax::Identifier,
         meaning: "",
     }],
 };

@@ -1,7 +1,10 @@
 //! Which SSH host key a machine may present: the first that was seen, until a user accepts another.
 
 use crate::{
-    api::{annotations::ProviderAnnotation, conditions::Reason},
+    api::{
+        annotations::{ProviderAnnotation, Syntax},
+        conditions::Reason,
+    },
     model::ProviderData,
     providers::Error,
 };
@@ -14,6 +17,7 @@ pub const ACCEPT: ProviderAnnotation = ProviderAnnotation {
         }
         _ => Err("a fingerprint that starts with SHA256:".into()),
     },
+    syntax: Syntax::Pattern("^sha256:"),
     meaning: "Pin this SSH host key if the machine presents it.",
 };
 
