@@ -105,7 +105,8 @@ impl Cluster {
         command
     }
 
-    fn kubeconfig(&self) -> PathBuf {
+    /// An administrator's.
+    pub fn kubeconfig(&self) -> PathBuf {
         self.scratch.join("super-admin.conf")
     }
 

@@ -2,6 +2,7 @@
 //! the one before.
 
 mod image;
+mod shared_address;
 mod shop;
 
 use std::collections::BTreeSet;
