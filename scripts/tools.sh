@@ -25,7 +25,7 @@ need_demo() {
 need_test() {
   need_demo
   conda_needs+=(kustomize:kustomize=5.8.1)
-  apt_needs+=(promtool:prometheus lua5.1:lua5.1 ssh-keygen:openssh-client)
+  apt_needs+=(prometheus:prometheus promtool:prometheus lua5.1:lua5.1 ssh-keygen:openssh-client)
 }
 
 need_e2e() {

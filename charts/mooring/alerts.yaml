@@ -13,24 +13,48 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The balancer {{ $labels.namespace }}/{{ $labels.name }} has no healthy backend."
+          # As a label, the reason would start the wait again each time that it changes.
+          description: &reason >-
+            {{ with printf "mooring_balancer_reason{namespace=%q, name=%q}" $labels.namespace $labels.name | query -}}
+            Its reason is {{ first . | label "reason" }}. {{ end -}}
+            See kubectl -n {{ $labels.namespace }} describe l4balancer {{ $labels.name }}
+      - alert: MooringListenerHasNoHealthyBackend
+        expr: |
+          max by (namespace, name, port, protocol) (mooring_listener_healthy_backends) == 0
+            unless on (namespace, name) max by (namespace, name) (mooring_balancer_healthy_backends) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Port {{ $labels.port }}/{{ $labels.protocol }} of the balancer {{ $labels.namespace }}/{{ $labels.name }} has no healthy backend."
+          description: *reason
       - alert: MooringBalancersStalled
-        expr: max(mooring_balancers{condition="Stalled", status="true"}) > 0
+        expr: max by (namespace, name) (mooring_balancer_condition{condition="Stalled"}) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Balancers that only an edit can help: {{ $value }}. See kubectl get l4balancers -A."
+          summary: "The balancer {{ $labels.namespace }}/{{ $labels.name }} is stalled, and only an edit can help."
+          description: *reason
       - alert: MooringBalancersNotReady
-        expr: max(mooring_balancers{condition="Ready", status="false"}) > 0
+        expr: max by (namespace, name) (mooring_balancer_condition{condition="Ready"}) == 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "Balancers that are not ready: {{ $value }}. See kubectl get l4balancers -A."
+          summary: "The balancer {{ $labels.namespace }}/{{ $labels.name }} is not ready."
+          description: *reason
       - alert: MooringBalancersOutOfSync
-        expr: max(mooring_balancers{condition="Synced", status="false"}) > 0
+        expr: max by (namespace, name) (mooring_balancer_condition{condition="Synced"}) == 0
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "Balancers that do not match the cluster: {{ $value }}. See kubectl get l4balancers -A."
+          summary: "The balancer {{ $labels.namespace }}/{{ $labels.name }} does not match the cluster."
+          description: *reason
+      - alert: MooringBalancerDegraded
+        expr: max by (namespace, name) (mooring_balancer_condition{condition="Degraded"}) == 1
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "The balancer {{ $labels.namespace }}/{{ $labels.name }} is degraded."
+          description: *reason
       - alert: MooringCloudRequestsFailing
         expr: |
           sum(rate(mooring_cloud_requests_total{code=~"none|401|403|429|5.."}[15m]))

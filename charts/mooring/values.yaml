@@ -84,6 +84,13 @@ podMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+# A ConfigMap for the dashboard sidecar of Grafana's chart, labelled grafana_dashboard: "1".
+grafanaDashboard:
+  enabled: false
+  # If empty: the release's.
+  namespace: ""
+  labels: {}
+  annotations: {}
 
 # `helm upgrade` upgrades the CRD, and `helm uninstall` keeps it.
 crd:

@@ -15,6 +15,7 @@ pub mod mooring;
 pub mod net;
 pub mod network;
 pub mod process;
+pub mod prometheus;
 pub mod scratch;
 pub mod serverscom;
 pub mod wait;

@@ -117,7 +117,7 @@ impl Mooring {
     /// Starts the controllers, and returns at once.
     pub fn spawn(&mut self) {
         let mut command = self.command(&[]);
-        command.arg(format!("--listen=127.0.0.1:{}", self.port));
+        command.arg(format!("--listen={}", self.address()));
         self.process = None;
         self.process = Some(Process::spawn(&mut command, &self.log_file()));
     }
@@ -167,9 +167,14 @@ impl Mooring {
         self.process.as_ref().map(Process::logs).unwrap_or_default()
     }
 
+    /// Where its probes and metrics are served.
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
     /// The status and body of one of its HTTP endpoints, such as `/metrics`.
     pub async fn get(&self, path: &str) -> anyhow::Result<(u16, String)> {
-        crate::net::http_get(&format!("http://127.0.0.1:{}{path}", self.port)).await
+        crate::net::http_get(&format!("http://{}{path}", self.address())).await
     }
 
     /// Runs to the end with `args`, such as a subcommand, ahead of the flags.

@@ -1,33 +1,11 @@
-//! The state of all balancers, counted for each scrape of the metrics.
+//! The state of all balancers, taken for each scrape of the metrics.
 
 use super::Context;
-use crate::{
-    api::conditions,
-    plan::unattached,
-    runtime::metrics::{BackendCount, Census},
-};
+use crate::{plan::unattached, runtime::metrics::Census};
 
 pub fn take(context: &Context) -> Census {
     let world = context.cluster.cache.world();
-    let mut census = Census::default();
-    for (key, balancer) in &world.balancers {
-        census
-            .conditions
-            .extend(conditions::ALL.map(|kind| (kind.to_owned(), balancer.status.is(kind))));
-        census.backends.extend(
-            balancer
-                .status
-                .backends
-                .as_ref()
-                .map(|backends| BackendCount {
-                    namespace: key.namespace.clone(),
-                    name: key.name.clone(),
-                    total: backends.total,
-                    healthy: backends.healthy,
-                }),
-        );
-    }
-    census.unattached = context.cloud.known_balancers().map(|list| {
+    let unattached = context.cloud.known_balancers().map(|list| {
         let unattached = unattached::find(&context.policy, &world, &list.value);
         let retained = unattached
             .iter()
@@ -35,5 +13,8 @@ pub fn take(context: &Context) -> Census {
             .count();
         (retained, unattached.len() - retained)
     });
-    census
+    Census {
+        balancers: world.balancers.values().cloned().collect(),
+        unattached,
+    }
 }

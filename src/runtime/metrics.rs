@@ -1,5 +1,7 @@
 //! The Prometheus metrics. Their names and labels are a public interface.
 
+mod census;
+
 use std::{
     fmt,
     sync::{LazyLock, Mutex, OnceLock},
@@ -18,7 +20,10 @@ use prometheus_client::{
     registry::Registry,
 };
 
+pub use census::Census;
+
 use super::lock;
+use census::CensusGauges;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -38,27 +43,7 @@ pub struct Metrics {
     cloud_requests: Family<Labels, Counter>,
     budget: Family<Labels, Gauge>,
     time_to_address: Histogram,
-    balancers: Family<Labels, Gauge>,
-    backends: Family<Labels, Gauge>,
-    healthy_backends: Family<Labels, Gauge>,
-    unattached: Family<Labels, Gauge>,
-}
-
-/// The state of all balancers at one moment.
-#[derive(Default)]
-pub struct Census {
-    /// One entry for each condition of each balancer: its type, and whether it is true.
-    pub conditions: Vec<(String, bool)>,
-    pub backends: Vec<BackendCount>,
-    /// Retained and orphaned balancers, once the cloud has been listed.
-    pub unattached: Option<(usize, usize)>,
-}
-
-pub struct BackendCount {
-    pub namespace: String,
-    pub name: String,
-    pub total: u32,
-    pub healthy: Option<u32>,
+    counted: CensusGauges,
 }
 
 impl Metrics {
@@ -106,22 +91,44 @@ impl Metrics {
                 "From the creation of a balancer to the publication of its address",
                 Histogram::new(exponential_buckets(1.0, 2.0, 11))
             ),
-            balancers: metric!(
-                "balancers",
-                "L4Balancers, by `condition` and `status` (true or false)"
-            ),
-            backends: metric!(
-                "balancer_backends",
-                "Backends of each balancer, by `namespace` and `name`"
-            ),
-            healthy_backends: metric!(
-                "balancer_healthy_backends",
-                "Backends that passed their last known check, by `namespace` and `name`"
-            ),
-            unattached: metric!(
-                "unattached_balancers",
-                "Billed balancers of this cluster that no object owns, by `state` (retained or orphaned)"
-            ),
+            counted: CensusGauges {
+                balancers: metric!(
+                    "balancers",
+                    "L4Balancers, by `condition` and `status` (true or false)"
+                ),
+                info: metric!(
+                    "balancer_info",
+                    "1 for each balancer, by `namespace` and `name`, with its `id`, `address` (several are joined by commas) and `location`"
+                ),
+                condition: metric!(
+                    "balancer_condition",
+                    "1 if a condition of a balancer is true, and else 0, by `namespace`, `name` and `condition` (Accepted, Ready, Synced, Degraded or Stalled)"
+                ),
+                reason: metric!(
+                    "balancer_reason",
+                    "1 for each balancer, by `namespace` and `name`, with the `reason` that kubectl shows (Unknown until it has one)"
+                ),
+                backends: metric!(
+                    "balancer_backends",
+                    "Backends of each balancer, by `namespace` and `name`"
+                ),
+                healthy_backends: metric!(
+                    "balancer_healthy_backends",
+                    "Backends that passed their last known check, by `namespace` and `name`"
+                ),
+                listener_backends: metric!(
+                    "listener_backends",
+                    "Backends of each listener, by the balancer's `namespace` and `name`, and by `port`, `protocol` and `service`"
+                ),
+                listener_healthy_backends: metric!(
+                    "listener_healthy_backends",
+                    "Backends of each listener that passed their last known check, by the same labels; absent until each has been checked"
+                ),
+                unattached: metric!(
+                    "unattached_balancers",
+                    "Billed balancers of this cluster that no object owns, by `state` (retained or orphaned)"
+                ),
+            },
             registry: Mutex::new(registry),
             census: OnceLock::new(),
             catalogue,
@@ -164,33 +171,6 @@ impl Metrics {
         self.census.get_or_init(|| Box::new(take));
     }
 
-    fn set_census(&self, census: Census) {
-        for family in [&self.balancers, &self.backends, &self.healthy_backends] {
-            family.clear();
-        }
-        for (condition, status) in census.conditions {
-            let labels = vec![("condition", condition), ("status", status.to_string())];
-            self.balancers.get_or_create(&labels).inc();
-        }
-        for count in census.backends {
-            let labels = vec![("namespace", count.namespace), ("name", count.name)];
-            self.backends.get_or_create(&labels).set(count.total.into());
-            if let Some(healthy) = count.healthy {
-                self.healthy_backends
-                    .get_or_create(&labels)
-                    .set(healthy.into());
-            }
-        }
-        if let Some((retained, orphaned)) = census.unattached {
-            for (state, count) in [("retained", retained), ("orphaned", orphaned)] {
-                let count = i64::try_from(count).unwrap_or(i64::MAX);
-                self.unattached
-                    .get_or_create(&vec![("state", state.into())])
-                    .set(count);
-            }
-        }
-    }
-
     pub fn markdown_table(&self) -> String {
         let row = |(name, kind, help): &(&str, MetricType, &str)| {
             let suffix = if matches!(kind, MetricType::Counter) {
@@ -214,7 +194,7 @@ impl Metrics {
         let mut text = String::new();
         let registry = lock(&self.registry);
         if let Some(take) = self.census.get() {
-            self.set_census(take());
+            self.counted.set(&take());
         }
         encode(&mut text, &registry)?;
         Ok(text)

@@ -25,11 +25,11 @@ async fn helm_template(values: &str) -> Output {
     run(helm, b"").await
 }
 
-async fn render(values: &str) -> Vec<Value> {
+pub async fn render(values: &str) -> Vec<Value> {
     serde_saphyr::from_multiple(&helm_template(values).await.success()).unwrap()
 }
 
-fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+pub fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
     let found = objects.iter().find(|object| object["kind"] == kind);
     found.unwrap_or_else(|| panic!("no {kind}"))
 }
@@ -175,6 +175,22 @@ async fn the_alerts_fire_as_their_tests_say() {
             "an alert uses {name}"
         );
     }
+}
+
+#[tokio::test]
+async fn the_dashboard_goes_where_the_sidecar_of_grafana_looks() {
+    let plane = ControlPlane::start_bare().await;
+    let values = "grafanaDashboard.enabled=true,grafanaDashboard.namespace=default,\
+        grafanaDashboard.labels.team=edge,grafanaDashboard.annotations.folder=Network";
+    let map = of_kind(&render(values).await, "ConfigMap").clone();
+    let stored = plane.admin().await.apply(&map).await;
+    let meta = &stored["metadata"];
+    assert_eq!(meta["namespace"], "default");
+    assert_eq!(meta["labels"]["grafana_dashboard"], "1");
+    assert_eq!(meta["labels"]["team"], "edge");
+    assert_eq!(meta["annotations"]["folder"], "Network");
+    let file = std::fs::read_to_string(repository_path("charts/mooring/dashboard.json"));
+    assert_eq!(stored["data"]["mooring.json"], file.unwrap());
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ mod connection;
 mod gitops;
 mod leader_election;
 mod local;
+mod monitoring;
 mod operation;
 mod release;
 mod serverscom;

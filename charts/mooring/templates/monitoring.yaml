@@ -24,3 +24,23 @@ metadata:
 spec:
   {{- .Files.Get "alerts.yaml" | trim | nindent 2 }}
 {{- end }}
+{{- /* The parentheses are for --reuse-values from a release that had no such value. */}}
+{{- if (.Values.grafanaDashboard).enabled }}
+{{- $dashboard := .Values.grafanaDashboard }}
+{{- $metadata := include "mooring.metadata" . | fromYaml }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $metadata.name }}-dashboard
+  namespace: {{ $dashboard.namespace | default .Release.Namespace | quote }}
+  labels:
+    {{- merge $metadata.labels ($dashboard.labels | default dict) (dict "grafana_dashboard" "1") | toYaml | nindent 4 }}
+  {{- with $dashboard.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+data:
+  mooring.json: |
+    {{- .Files.Get "dashboard.json" | trim | nindent 4 }}
+{{- end }}

@@ -1,0 +1,131 @@
+//! The gauges that are made anew for each scrape, so that a series goes with its object.
+
+use std::sync::Arc;
+
+use prometheus_client::metrics::{family::Family, gauge::Gauge};
+
+use super::Labels;
+use crate::api::{conditions, objects::L4Balancer, status::Backends};
+
+type Gauges = Family<Labels, Gauge>;
+
+/// The state of all balancers at one moment.
+pub struct Census {
+    pub balancers: Vec<Arc<L4Balancer>>,
+    /// Retained and orphaned balancers, once the cloud has been listed.
+    pub unattached: Option<(usize, usize)>,
+}
+
+pub struct CensusGauges {
+    pub balancers: Gauges,
+    pub info: Gauges,
+    pub condition: Gauges,
+    pub reason: Gauges,
+    pub backends: Gauges,
+    pub healthy_backends: Gauges,
+    pub listener_backends: Gauges,
+    pub listener_healthy_backends: Gauges,
+    pub unattached: Gauges,
+}
+
+impl CensusGauges {
+    pub fn set(&self, census: &Census) {
+        for family in [
+            &self.balancers,
+            &self.info,
+            &self.condition,
+            &self.reason,
+            &self.backends,
+            &self.healthy_backends,
+            &self.listener_backends,
+            &self.listener_healthy_backends,
+        ] {
+            family.clear();
+        }
+        for balancer in &census.balancers {
+            self.add(balancer);
+        }
+        if let Some((retained, orphaned)) = census.unattached {
+            for (state, count) in [("retained", retained), ("orphaned", orphaned)] {
+                let count = i64::try_from(count).unwrap_or(i64::MAX);
+                set(&self.unattached, &labels(&[("state", state)]), count);
+            }
+        }
+    }
+
+    fn add(&self, balancer: &L4Balancer) {
+        let (meta, status) = (&balancer.metadata, &balancer.status);
+        let own = labels(&[("namespace", &meta.namespace), ("name", &meta.name)]);
+        let with = |more: &[(&'static str, &str)]| [own.clone(), labels(more)].concat();
+
+        let info = with(&[
+            ("id", status.id.as_deref().unwrap_or_default()),
+            ("address", &status.addresses.join(",")),
+            ("location", status.location.as_deref().unwrap_or_default()),
+        ]);
+        set(&self.info, &info, 1);
+        let reason = status.reason.as_deref().unwrap_or("Unknown");
+        set(&self.reason, &with(&[("reason", reason)]), 1);
+        for kind in conditions::ALL {
+            let holds = status.is(kind);
+            set(&self.condition, &with(&[("condition", kind)]), holds.into());
+            let group = labels(&[("condition", kind), ("status", &holds.to_string())]);
+            self.balancers.get_or_create(&group).inc();
+        }
+        if let Some(backends) = &status.backends {
+            count(backends, &own, &self.backends, &self.healthy_backends);
+        }
+        for listener in &status.listeners {
+            let labels = with(&[
+                ("port", &listener.port.to_string()),
+                ("protocol", &listener.protocol.to_string()),
+                ("service", listener.service.as_deref().unwrap_or_default()),
+            ]);
+            if let Some(backends) = &listener.backends {
+                let (total, healthy) = (&self.listener_backends, &self.listener_healthy_backends);
+                count(backends, &labels, total, healthy);
+            }
+        }
+    }
+}
+
+fn count(backends: &Backends, labels: &Labels, total: &Gauges, healthy: &Gauges) {
+    set(total, labels, backends.total.into());
+    if let Some(count) = backends.healthy {
+        set(healthy, labels, count.into());
+    }
+}
+
+fn set(family: &Gauges, labels: &Labels, value: i64) {
+    family.get_or_create(labels).set(value);
+}
+
+/// The encoder escapes nothing, and one stray quote in a status would fail the whole scrape.
+fn labels(pairs: &[(&'static str, &str)]) -> Labels {
+    let escaped = |text: &str| {
+        text.replace('\\', r"\\")
+            .replace('"', r#"\""#)
+            .replace('\n', r"\n")
+    };
+    let pairs = pairs.iter();
+    pairs.map(|(name, text)| (*name, escaped(text))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::metrics::Metrics;
+
+    #[test]
+    fn text_from_the_cloud_stays_inside_its_label() {
+        let mut balancer = L4Balancer::default();
+        balancer.status.id = Some("a\"} 1\nb\\".into());
+        let metrics = Metrics::new();
+        metrics.counted.set(&Census {
+            balancers: vec![balancer.into()],
+            unattached: None,
+        });
+        let page = metrics.render().unwrap();
+        assert!(page.contains(r#",id="a\"} 1\nb\\","#), "{page}");
+    }
+}
