@@ -1,6 +1,10 @@
 //! Services and L4Balancers out of files, folders and standard input.
 
 mod admission;
+mod dialect;
+mod documents;
+mod objects;
+mod yaml;
 
 use std::{
     fmt, fs,
@@ -11,10 +15,14 @@ use std::{
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
+use self::documents::Document;
 use crate::api::objects::{Key, Kind};
 
 const MAX_MIB: usize = 16;
 const MAX_BYTES: usize = MAX_MIB << 20;
+/// In one document.
+const MAX_VALUES: usize = 1 << 21;
+const MAX_DEPTH: usize = 128;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 pub struct Manifest {
@@ -31,13 +39,23 @@ pub struct Manifests {
     pub others: usize,
     /// One line for each file that could not be read.
     pub failures: Vec<String>,
+    /// Text that may hold an object of ours, and that kubectl would drop.
+    pub warnings: Vec<String>,
+    /// Objects of other kinds that could not be read. They fail nothing.
+    pub notes: Vec<String>,
 }
 
 impl Manifests {
     /// Finding nothing is a failure: whatever was to print the manifests has probably failed.
     pub fn read(paths: &[PathBuf]) -> Self {
         let mut found = Self::default();
-        paths.iter().for_each(|path| found.add_path(path));
+        for path in paths {
+            // kubectl takes `-f a.yaml,b.yaml`.
+            match path.to_str().filter(|_| !path.exists()) {
+                Some(list) => list.split(',').for_each(|it| found.add_path(it.as_ref())),
+                None => found.add_path(path),
+            }
+        }
         if found.ours.is_empty() && found.others == 0 && found.failures.is_empty() {
             let empty = |path: &PathBuf| format!("{}: no Kubernetes object is in it", source(path));
             found.failures.extend(paths.iter().map(empty));
@@ -83,51 +101,57 @@ impl Manifests {
             bytes.len() <= MAX_BYTES,
             "it is larger than the limit of {MAX_MIB} MiB"
         );
-        // The size limit bounds these too. The limits on depth and aliases stay.
-        let options = serde_saphyr::options! {
-            with_snippet: false,
-            budget: serde_saphyr::budget! {
-                max_documents: MAX_BYTES,
-                max_nodes: MAX_BYTES / 8,
-                max_events: MAX_BYTES / 4,
-                max_depth: 128,
-            },
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let (source, mut spare) = (source(path), MAX_BYTES);
+        (documents::split(&text).iter())
+            .try_for_each(|document| self.add_document(&source, document, &mut spare))
+    }
+
+    fn add_document(
+        &mut self,
+        source: &str,
+        document: &Document,
+        spare: &mut usize,
+    ) -> anyhow::Result<()> {
+        let line = document.line;
+        let is_other = |header: Value| objects::kind_of(&header).is_none();
+        let parsed = match document.parse(spare) {
+            Err(error) if document.header().is_some_and(is_other) => {
+                self.others += 1;
+                (self.notes).push(format!("{source}: {error:#} (in another kind, so skipped)"));
+                return Ok(());
+            }
+            parsed => parsed?,
         };
-        for document in serde_saphyr::read_with_options(&mut bytes.as_slice(), options) {
-            let document: Value = document?;
-            ensure!(!document.is_string(), "it holds plain text, not an object");
-            self.add_document(&source(path), document);
+        ensure!(
+            !parsed.value.is_string(),
+            "line {line}: it holds plain text, not an object"
+        );
+        let mut words = document.text.split(|c: char| !c.is_alphanumeric());
+        if (parsed.has_rest || document.has_several_kinds())
+            && words.any(|word| matches!(word, "Service" | "L4Balancer"))
+        {
+            self.warnings.push(format!(
+                "{source}: kubectl reads only part of the document from line {line}: is a --- missing, or the indentation off?"
+            ));
         }
+        self.add_object(source, parsed.value);
         Ok(())
     }
 
-    fn add_document(&mut self, source: &str, mut document: Value) {
-        let text = |field: &str| document[field].as_str().unwrap_or_default().to_lowercase();
-        let (version, kind) = (text("apiVersion"), text("kind"));
-        // A slip in either field is claimed too, and then reported.
-        let ours = if kind == "l4balancer" || version.starts_with("mooring.dev") {
-            Some(Kind::L4Balancer)
-        } else {
-            let has_ports = version.trim() == "v1" && document["spec"]["ports"].is_array();
-            (has_ports || kind.trim() == "service" && !version.contains('.'))
-                .then_some(Kind::Service)
-        };
-        let items = match &mut document {
-            Value::Object(list) if kind.ends_with("list") => list.get_mut("items"),
-            other => Some(other),
-        };
-        if let Some(Value::Array(items)) = items {
-            for item in std::mem::take(items) {
-                self.add_document(source, item);
+    fn add_object(&mut self, source: &str, mut object: Value) {
+        if let Some(items) = objects::take_items(&mut object) {
+            for item in items {
+                self.add_object(source, item);
             }
-        } else if let Some(kind) = ours {
-            drop_nulls(&mut document);
+        } else if let Some(kind) = objects::kind_of(&object) {
+            objects::normalise(kind, &mut object);
             self.ours.push(Manifest {
                 source: source.into(),
                 kind,
-                object: document,
+                object,
             });
-        } else if !kind.is_empty() {
+        } else if object["kind"].as_str().is_some_and(|kind| !kind.is_empty()) {
             self.others += 1;
         }
     }
@@ -138,18 +162,6 @@ fn source(path: &Path) -> String {
         "standard input".into()
     } else {
         path.display().to_string()
-    }
-}
-
-/// Templates leave keys with no value behind, and the API server ignores them.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
     }
 }
 

@@ -9,6 +9,7 @@ mod connection;
 mod gitops;
 mod leader_election;
 mod local;
+mod manifests;
 mod monitoring;
 mod operation;
 mod release;

@@ -1,0 +1,122 @@
+//! A file cut into documents, as kubectl cuts it: at each `---`, and after each JSON object.
+//! Each is parsed alone, so one that cannot be read hides no other.
+
+use anyhow::{Context, ensure};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Deserializer, Value, json};
+
+use super::{
+    MAX_VALUES,
+    yaml::{self, Parsed},
+};
+
+pub struct Document<'a> {
+    /// The file's line that it starts on.
+    pub line: usize,
+    pub text: &'a str,
+    is_json: bool,
+}
+
+pub fn split(file: &str) -> Vec<Document<'_>> {
+    let (mut documents, mut line) = (Vec::new(), 1);
+    let mut add = |text, is_json| {
+        let document = Document {
+            line,
+            text,
+            is_json,
+        };
+        line += text.matches('\n').count();
+        documents.extend(Some(document).filter(|it| !it.is_blank()));
+    };
+    for part in parts(file) {
+        // Each of several files that were joined may have a byte-order mark.
+        let mut rest = part.trim_start_matches('\u{feff}');
+        while let Some((object, after)) = leading_json(rest) {
+            add(object, true);
+            rest = after;
+        }
+        add(rest, false);
+    }
+    documents
+}
+
+/// What lies between the separators.
+fn parts(file: &str) -> impl Iterator<Item = &str> {
+    let is_separator = |at: &usize| {
+        let next = file[at + 3..].chars().next();
+        (*at == 0 || file[..*at].ends_with('\n'))
+            && next.is_none_or(|next| next.is_ascii_whitespace() || next == '#')
+    };
+    let dashes = file.match_indices("---").map(|(at, _)| at);
+    let mut start = 0;
+    (dashes.filter(is_separator).chain([file.len()]))
+        .map(move |end| &file[std::mem::replace(&mut start, end + 3)..end])
+}
+
+fn leading_json(text: &str) -> Option<(&str, &str)> {
+    if !text.trim_start().starts_with('{') {
+        return None;
+    }
+    let mut objects = Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    objects.next()?.ok()?;
+    text.split_at_checked(objects.byte_offset())
+}
+
+impl Document<'_> {
+    fn lines(&self) -> impl Iterator<Item = &str> {
+        self.text.split(['\n', '\r'])
+    }
+
+    fn is_blank(&self) -> bool {
+        (self.lines().map(str::trim)).all(|line| line.is_empty() || line.starts_with(['#', '%']))
+    }
+
+    /// `spare` is how many bytes the aliases of the whole file may still copy.
+    pub fn parse(&self, spare: &mut usize) -> anyhow::Result<Parsed> {
+        if !self.is_json {
+            // A share of its own, so that a greedy document does not fail the modest ones after it.
+            let mut own = *spare + 4 * self.text.len();
+            let parsed = yaml::parse(self.text, self.line, &mut own);
+            *spare = own.min(*spare);
+            return parsed;
+        }
+        let place = || format!("the object from line {}", self.line);
+        ensure!(
+            self.text.matches(['{', '[', ',']).count() <= MAX_VALUES,
+            "{} has more values than the limit of {MAX_VALUES}",
+            place()
+        );
+        Ok(Parsed {
+            value: serde_json::from_str(self.text).with_context(place)?,
+            has_rest: false,
+        })
+    }
+
+    /// Two objects with no `---` between them are one, with the fields of the last.
+    pub fn has_several_kinds(&self) -> bool {
+        (self.lines().filter(|line| line.starts_with("kind:"))).count() > 1
+    }
+
+    /// The `apiVersion` and `kind` of a single object, whatever is wrong with the rest of it.
+    pub fn header(&self) -> Option<Value> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Header {
+            api_version: String,
+            kind: String,
+            items: Option<IgnoredAny>,
+        }
+        let header: Header = if self.is_json {
+            serde_json::from_str(self.text).ok()?
+        } else {
+            let keys = ["apiVersion:", "kind:", "items:"];
+            let lines = self.lines();
+            let lines = lines.filter(|line| keys.iter().any(|key| line.starts_with(key)));
+            let [a, b] = lines.collect::<Vec<_>>().try_into().ok()?;
+            let parsed = yaml::parse(&format!("{a}\n{b}"), self.line, &mut 0).ok()?;
+            Header::deserialize(parsed.value).ok()?
+        };
+        (header.items.is_none())
+            .then(|| json!({"apiVersion": header.api_version, "kind": header.kind}))
+    }
+}
