@@ -1,5 +1,7 @@
 //! `mooring check`: the controllers' rules, applied to files.
 
+mod references;
+
 use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
 
 use serde::Deserialize;
@@ -16,7 +18,7 @@ use crate::{
         objects::{Key, Kind, L4Balancer, Meta, Service},
         settings,
         spec::Listener,
-        validate,
+        validate, values,
     },
     model::Capabilities,
     plan::{
@@ -27,7 +29,7 @@ use crate::{
     providers::{self, DRIVERS},
 };
 
-pub fn run(flags: &Flags, paths: &[PathBuf]) -> anyhow::Result<ExitCode> {
+pub fn run(flags: &Flags, paths: &[PathBuf], strict: bool) -> anyhow::Result<ExitCode> {
     let manifests = Manifests::read(paths);
     let balancers = manifests
         .ours
@@ -46,9 +48,15 @@ pub fn run(flags: &Flags, paths: &[PathBuf]) -> anyhow::Result<ExitCode> {
         .filter(|it| it.kind == Kind::Service)
         .filter_map(|it| Some((it.key(), Service::deserialize(&it.object).ok()?)))
         .collect();
-    let failures = manifests.failures.iter();
-    let mut lines: Vec<_> = failures.map(|line| format!("error: {line}")).collect();
-    let (mut errors, mut warnings) = (lines.len(), 0);
+    let mut lines = Vec::new();
+    for (level, found) in [
+        ("error", &manifests.failures),
+        ("warning", &manifests.warnings),
+        ("note", &manifests.notes),
+    ] {
+        lines.extend(found.iter().map(|it| format!("{level}: {it}")));
+    }
+    let (mut errors, mut warnings) = (manifests.failures.len(), manifests.warnings.len());
     for manifest in &manifests.ours {
         let mut review = Review {
             flags,
@@ -72,7 +80,7 @@ pub fn run(flags: &Flags, paths: &[PathBuf]) -> anyhow::Result<ExitCode> {
         output::count(warnings, "warning"),
     ));
     output::print(&lines)?;
-    Ok(u8::from(errors > 0).into())
+    Ok(u8::from(errors > 0 || strict && warnings > 0).into())
 }
 
 struct Review<'a> {
@@ -130,6 +138,9 @@ impl Review<'_> {
                 .replace("spec.sourceRanges", "spec.loadBalancerSourceRanges");
         }
         let annotation = names::BALANCER_ANNOTATION;
+        if service.shared_balancer().is_none() {
+            self.own_ports(service);
+        }
         match service.shared_balancer() {
             None if self.declared.contains_key(&meta.key()) => {
                 let advice = format!("rename one, or annotate the Service with {annotation}");
@@ -138,6 +149,10 @@ impl Review<'_> {
                 ));
             }
             None => {}
+            Some(name) if !values::is_object_name(&name) => self.errors.push(format!(
+                "annotation {annotation}: {} is not the name of an L4Balancer, which must be in this namespace",
+                validate::quoted(&name)
+            )),
             Some(name) => {
                 self.warnings
                     .extend(idle_annotations(providers::annotations(), service));
@@ -177,24 +192,6 @@ impl Review<'_> {
             notes.extend(unserved.map(|it| unsupported(it, provider)));
             notes
         });
-    }
-
-    /// A Service that is not in the input may be in the cluster.
-    fn references(&mut self, meta: &Meta, spec: &Value) {
-        let listeners = validate::listeners(spec).unwrap_or_default();
-        for (index, listener) in listeners.iter().enumerate() {
-            let lacking = listener.service.as_ref().filter(|target| {
-                let service = self.services.get(&meta.key().sibling(&target.name));
-                service.is_some_and(|it| it.port(&target.port, listener.protocol).is_none())
-            });
-            self.warnings.extend(lacking.map(|target| {
-                let (name, port) = (&target.name, json!(target.port));
-                format!(
-                    "spec.listeners[{index}].service: Service {name} has no {} port {port}",
-                    listener.protocol
-                )
-            }));
-        }
     }
 
     fn trust(&mut self, namespace: &str, listeners: &[Listener]) {

@@ -50,7 +50,11 @@ fn execute(
             Some(Command::Generate) => generate::run(),
             Some(Command::Plan { files, output }) => plan::run(&flags, &files, output).await,
             Some(Command::Prune { balancer, yes }) => prune::run(&flags, &balancer, yes).await,
-            Some(Command::Check { paths, files }) => check::run(&flags, &[paths, files].concat()),
+            Some(Command::Check {
+                paths,
+                files,
+                strict,
+            }) => check::run(&flags, &[paths, files].concat(), strict),
         }
     });
     runtime.shutdown_background();

@@ -28,9 +28,8 @@ fn mooring() -> Mooring {
 }
 
 async fn check(input: impl AsRef<[u8]>, flags: &[&str]) -> Output {
-    (mooring().args(flags))
-        .run_with_input(&["check", "-"], input.as_ref())
-        .await
+    let args = [&["check", "-"], flags].concat();
+    mooring().run_with_input(&args, input.as_ref()).await
 }
 
 #[track_caller]
@@ -246,4 +245,74 @@ async fn a_name_that_would_be_more_than_one_segment_of_a_url_is_an_error() {
         1,
         "is not a name of lower-case letters",
     );
+}
+
+#[tokio::test]
+async fn strict_fails_on_a_warning() {
+    let good = SERVICE.replace("fastest", "RoundRobin");
+    let doubtful = good.replace("algorithm", "algoritm");
+    assert_says(&check(&good, &["--strict"]).await, 0, "0 warnings");
+    assert_says(&check(&doubtful, &[]).await, 0, "1 warning");
+    assert_says(&check(&doubtful, &["--strict"]).await, 1, "1 warning");
+}
+
+#[tokio::test]
+async fn a_listener_that_its_service_would_leave_parked_gets_a_warning() {
+    let unallotted = |ports| json!({"allocateLoadBalancerNodePorts": false, "ports": ports});
+    for (change, words) in [
+        (
+            unallotted(json!([{"port": 80}])),
+            "service: Service web has no node port for port 80: remove allocate",
+        ),
+        (
+            unallotted(json!([{"port": 80, "nodePort": 30080}])),
+            "0 warnings",
+        ),
+        (json!({"type": "ClusterIP"}), "make its type NodePort"),
+        (json!({"type": null}), "make its type NodePort"),
+        (
+            json!({"loadBalancerSourceRanges": ["10.0.0.0/8"]}),
+            "0 warnings",
+        ),
+        (
+            json!({"loadBalancerSourceRanges": ["10.1.1.0/24"]}),
+            "is not within them",
+        ),
+    ] {
+        let mut web = fixtures::service("web", &[80]);
+        web["metadata"]["annotations"] = json!({"mooring.dev/balancer": "edge"});
+        (web["spec"].as_object_mut().unwrap()).extend(change.as_object().unwrap().clone());
+        let edge = balancer(json!({"sourceRanges": ["10.1.0.0/16"]}));
+        assert_says(&check(format!("{web}{edge}"), &[]).await, 0, words);
+    }
+}
+
+#[tokio::test]
+async fn a_service_without_node_ports_gets_a_warning() {
+    let mut web = fixtures::service("web", &[80]);
+    web["spec"]["allocateLoadBalancerNodePorts"] = json!(false);
+    let output = check(web.to_string(), &[]).await;
+    assert_says(&output, 0, "spec.ports[0] has no node port");
+}
+
+#[tokio::test]
+async fn a_reference_that_nothing_can_match_is_an_error() {
+    let listener = |name: &str, port: Value| {
+        balancer(json!({"listeners": [{"port": 80, "service": {"name": name, "port": port}}]}))
+    };
+    let mut sharing = fixtures::service("web", &[80]);
+    sharing["metadata"]["annotations"] = json!({"mooring.dev/balancer": "other/edge"});
+    for (object, words) in [
+        (
+            listener("other-namespace/web", json!(80)),
+            "only its own namespace",
+        ),
+        (listener("web.shop.svc", json!(80)), "service.name: "),
+        (listener("Web", json!(80)), "service.name: "),
+        (listener("web", json!(80_000)), "service.port: 80000"),
+        (listener("web", json!("80/TCP")), "service.port: "),
+        (sharing, "\"other/edge\" is not the name of an L4Balancer"),
+    ] {
+        assert_says(&check(object.to_string(), &[]).await, 1, words);
+    }
 }

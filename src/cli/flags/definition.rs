@@ -50,6 +50,9 @@ pub enum Command {
         /// The same, as for plan
         #[arg(short = 'f', long = "filename", value_name = "PATH")]
         files: Vec<PathBuf>,
+        /// Exit with 1 for a warning too
+        #[arg(long)]
+        strict: bool,
     },
     #[command(hide = true)]
     Generate,
