@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
@@ -35,6 +36,8 @@ pub(super) struct Account {
     pub faults: Vec<(Fault, Matcher)>,
     pub log: Vec<LoggedRequest>,
     pub network: Option<Network>,
+    /// Until when an order or a deletion is under way.
+    pub acting_until: Instant,
     made: u32,
 }
 
@@ -46,6 +49,7 @@ impl Account {
             faults: Vec::new(),
             log: Vec::new(),
             network,
+            acting_until: Instant::now(),
             made: 0,
         }
     }

@@ -1,6 +1,7 @@
 //! The HTTP side: routes, validation, paging and faults.
 
 use std::convert::Infallible;
+use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::{ConnectInfo, State};
@@ -24,6 +25,23 @@ pub(super) async fn answer(
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
+    let is_action = matches!(method, Method::POST | Method::DELETE);
+    let reply = answer_at_once(&account, &connection, method, &uri, &headers, &body);
+    if is_action {
+        let until = account.lock().acting_until;
+        tokio::time::sleep_until(until.into()).await;
+    }
+    reply
+}
+
+fn answer_at_once(
+    account: &Shared,
+    connection: &Connection,
+    method: Method,
+    uri: &Uri,
+    headers: &HeaderMap,
+    body: &[u8],
+) -> Response {
     let parameter = |name: &str| {
         let mut pairs = url::form_urlencoded::parse(uri.query()?.as_bytes());
         pairs.find(|(key, _)| key == name)?.1.parse::<usize>().ok()
@@ -32,7 +50,7 @@ pub(super) async fn answer(
         method,
         path: uri.path().strip_prefix("/v1").unwrap_or("/").to_owned(),
         page: parameter("page").unwrap_or(1).max(1),
-        body: serde_json::from_slice(&body).unwrap_or_default(),
+        body: serde_json::from_slice(body).unwrap_or_default(),
     };
     let mut account = account.lock();
     account.log.push(request.clone());
@@ -69,6 +87,12 @@ fn route(account: &mut Account, request: &LoggedRequest) -> Result<Value, Refusa
     let config = account.config.clone();
     let segments: Vec<_> = request.path.split('/').skip(1).collect();
     let missing = || (404, "Object not found".to_owned());
+    if matches!(request.method, Method::POST | Method::DELETE) {
+        if Instant::now() < account.acting_until {
+            return Err((500, "Another action is in progress".into()));
+        }
+        account.acting_until = Instant::now() + config.action_time;
+    }
     match (request.method.as_str(), segments.as_slice()) {
         ("GET", ["locations"]) => Ok(LOCATIONS.map(entry).into()),
         ("GET", ["templates"]) => Ok(TEMPLATES.map(entry).into()),

@@ -1,5 +1,7 @@
 //! Switches for what is not known about the API, and ways for a request to fail.
 
+use std::time::Duration;
+
 pub const API_KEY: &str = "simulated-clouddk-key";
 /// Identifier and processors.
 pub const PACKAGES: [(&str, u32); 3] = [
@@ -32,6 +34,8 @@ pub struct Config {
     pub boots_without_machine: bool,
     /// The servers that were ordered are missing from the list.
     pub hides_ordered: bool,
+    /// How long the reply to an order or a deletion takes. Another one in that time gets 500.
+    pub action_time: Duration,
     /// A shell script that a new machine runs before it boots.
     pub first_boot: String,
 }
@@ -47,6 +51,7 @@ impl Default for Config {
             booted_lags: false,
             boots_without_machine: false,
             hides_ordered: false,
+            action_time: Duration::ZERO,
             first_boot: String::new(),
         }
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Mutex, time::Duration};
 use bytes::Bytes;
 use http::{HeaderName, Method, Response, header};
 use serde_json::{Value, json};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::record::{self, Entry, Record};
 use crate::{
@@ -19,11 +19,17 @@ use crate::{
 const DEFAULT_ENDPOINT: &str = "https://api.cloud.dk/v1";
 const SERVERS: &str = "cloudservers";
 const PASSWORD_FIELD: &str = "initialRootPassword";
+/// Well within the minute for which a create with no clear answer is looked for.
+const LONGEST_QUEUE: Duration = Duration::from_secs(15);
+/// How often a list is read before it is given up as changing too fast.
+const READINGS: u32 = 4;
 
 pub struct Client {
     api: Api,
     /// After a 429, nothing is sent until then.
     paused_until: Mutex<Instant>,
+    /// Orders and deletions that overlap can fail, so they take turns.
+    turn: tokio::sync::Mutex<()>,
 }
 
 pub struct NewServer<'a> {
@@ -41,6 +47,8 @@ struct Pass {
     items: Vec<Value>,
     pages: u32,
     requests: u32,
+    /// How many entries the last page says that there are.
+    total: Option<u64>,
 }
 
 impl Client {
@@ -55,6 +63,7 @@ impl Client {
         Ok(Self {
             api: Api::new(setup, base, key)?,
             paused_until: Mutex::new(Instant::now()),
+            turn: tokio::sync::Mutex::default(),
         })
     }
 
@@ -91,6 +100,7 @@ impl Client {
             "template": new.template,
             "location": new.location,
         });
+        let _turn = self.take_turn().await?;
         let reply = self
             .call(Method::POST, &[SERVERS], &[], Some(&body))
             .await?;
@@ -110,29 +120,36 @@ impl Client {
     }
 
     pub async fn delete(&self, id: &str) -> Result<()> {
+        let _turn = self.take_turn().await?;
         match self.call(Method::DELETE, &[SERVERS, id], &[], None).await {
             Ok(_) | Err(Error::NotFound(_)) => Ok(()),
             Err(error) => Err(error),
         }
     }
 
+    async fn take_turn(&self) -> Result<tokio::sync::MutexGuard<'_, ()>> {
+        let turn = timeout(LONGEST_QUEUE, self.turn.lock()).await;
+        turn.map_err(|_| Error::Busy("other servers are being ordered or deleted first".into()))
+    }
+
     /// An entry that goes between two pages hides another one, so a list of several pages counts
-    /// only if a second reading agrees.
+    /// only if the next reading agrees. Servers that are being ordered can spoil a reading or two.
     async fn list(&self, path: &[&str]) -> Result<Listing<Value>> {
-        let mut pass = self.read_pages(path).await?;
-        let mut cost = pass.requests;
-        if pass.pages > 1 {
-            let second = self.read_pages(path).await?;
-            if !same_entries(&pass.items, &second.items) {
-                return Err(incomplete("it changed while it was being read"));
+        let (mut cost, mut last) = (0, None::<Vec<Value>>);
+        let mut failure = changed();
+        for _ in 0..READINGS {
+            let pass = self.read_pages(path).await?;
+            cost += pass.requests;
+            let items = pass.items;
+            if let Err(error) = check_entries(&items, pass.total) {
+                (failure, last) = (error, None);
+            } else if pass.pages <= 1 || last.is_some_and(|last| same_entries(&last, &items)) {
+                return Ok(Listing { items, cost });
+            } else {
+                (failure, last) = (changed(), Some(items));
             }
-            cost += second.requests;
-            pass = second;
         }
-        Ok(Listing {
-            items: pass.items,
-            cost,
-        })
+        Err(failure)
     }
 
     async fn read_pages(&self, path: &[&str]) -> Result<Pass> {
@@ -159,7 +176,7 @@ impl Client {
                 return Err(incomplete(&format!("page {number} is missing")));
             }
             if past_end || count.is_some_and(|count| count <= u64::from(number)) {
-                check_entries(&pass.items, number_in(&reply, "x-pagination-total-count"))?;
+                pass.total = number_in(&reply, "x-pagination-total-count");
                 return Ok(pass);
             }
             previous = page;
@@ -235,6 +252,10 @@ fn number_in(reply: &Response<Bytes>, header: &str) -> Option<u64> {
 
 fn incomplete(why: &str) -> Error {
     Error::Unknown(format!("a list from Cloud.dk is incomplete: {why}"))
+}
+
+fn changed() -> Error {
+    incomplete("it changed while it was being read")
 }
 
 /// What tells an entry from the others, whatever else changes in it.
