@@ -21,13 +21,14 @@ use super::{
     host_key::HostKey,
     keys::{self, Keys},
     label::{self, Label},
-    machine::Access,
+    machine::{Access, Machine},
+    ports,
     record::Record,
-    setup, ssh,
+    setup, sshd,
 };
 use crate::{
     haproxy::Running,
-    model::{Balancer, Inspection, Mark, Order, Owner, ProviderData, State},
+    model::{Balancer, Config, Inspection, Mark, Order, Owner, ProviderData, State},
     providers::{Balancers, Error, Listing, Priority, Result},
     runtime::{fence::Fence, lock},
 };
@@ -110,9 +111,16 @@ impl Balancers for Machines {
         order: &Order,
     ) -> Result<Inspection> {
         let mut record = self.reread(balancer).await?;
-        let access = self.access(&record, data)?;
-        let running =
-            setup::configure(&access, &order.config, catalogue::capacity(&record)).await?;
+        let (access, mut config) = (self.access(&record, data)?, order.config.clone());
+        let (machine, refusals) = self.make_way(balancer, &access, &mut config).await?;
+        if config.listeners.is_empty() {
+            return Err(Error::Unknown(refusals.join("; ")));
+        }
+        let running = setup::load(&machine, config, catalogue::capacity(&record)).await?;
+        // The other ports serve. The cure is on the machine, so this has to be tried again.
+        if !refusals.is_empty() {
+            return Err(Error::Unknown(refusals.join("; ")));
+        }
         let hostname = hostname(&order.config.name);
         if record.hostname != hostname {
             // The label goes with the name, and set-up may have taken minutes.
@@ -132,19 +140,11 @@ impl Balancers for Machines {
 
     async fn mark(&self, balancer: &Balancer, mark: &Mark) -> Result<Balancer> {
         let before = self.reread(balancer).await?;
-        let label = Label::new(mark, label::salt(&before)).text();
-        let after = self
-            .client
-            .update(&before.id, &before.hostname, &label)
-            .await?;
-        if after.label != label {
-            if after.label != before.label {
-                self.client
-                    .update(&before.id, &before.hostname, &before.label)
-                    .await?;
-            }
-            return Err(altered(&label, &after));
-        }
+        let label = Label {
+            ssh_port: label::ssh_port(&before),
+            ..Label::new(mark, label::salt(&before))
+        };
+        let after = self.relabel(&before, &label).await?;
         Ok(describe(
             &after,
             Owner::Marked(mark.clone()),
@@ -162,6 +162,62 @@ impl Balancers for Machines {
 }
 
 impl Machines {
+    /// Sets the machine up, and frees the ports of `config`. A listener whose port cannot be freed
+    /// is removed from it, with a reason.
+    async fn make_way(
+        &self,
+        balancer: &Balancer,
+        access: &Access<'_>,
+        config: &mut Config,
+    ) -> Result<(Machine, Vec<String>)> {
+        let (mut port, mut machine) = (access.port, setup::prepare(access).await?);
+        if ports::wants(config, port) {
+            match self.move_sshd(balancer, &machine, access, config).await {
+                Ok(moved) => (port, machine) = moved,
+                Err(error) => {
+                    let mut refusals = vec![format!(
+                        "port {port} is not served, because sshd cannot leave it: {error}"
+                    )];
+                    config.listeners.retain(|listener| listener.port != port);
+                    // The label may name the other port by now, so sshd must keep both.
+                    let taken = ports::Taken::on(&machine).await?.unwrap_or_default();
+                    refusals.extend(setup::leave_out_taken(config, &taken));
+                    return Ok((machine, refusals));
+                }
+            }
+        }
+        let taken = sshd::release_ports(&machine, port, config).await?;
+        Ok((machine, setup::leave_out_taken(config, &taken)))
+    }
+
+    async fn move_sshd(
+        &self,
+        balancer: &Balancer,
+        machine: &Machine,
+        access: &Access<'_>,
+        config: &Config,
+    ) -> Result<(u16, Machine)> {
+        let (ssh_port, machine) = sshd::open_spare_port(machine, access, config).await?;
+        let record = self.reread(balancer).await?;
+        let label = Label::read(&record.label)
+            .ok_or_else(|| Error::Busy("the server has no label of Mooring's yet".into()))?;
+        self.relabel(&record, &Label { ssh_port, ..label }).await?;
+        Ok((ssh_port, machine))
+    }
+
+    /// A label that the cloud does not keep whole gives way to the one before.
+    async fn relabel(&self, before: &Record, label: &Label) -> Result<Record> {
+        let (id, hostname, label) = (&before.id, &before.hostname, label.text());
+        let after = self.client.update(id, hostname, &label).await?;
+        if after.label == label {
+            return Ok(after);
+        }
+        if after.label != before.label {
+            self.client.update(id, hostname, &before.label).await?;
+        }
+        Err(altered(&label, &after))
+    }
+
     /// If the cloud damages labels, a list may not show our machine, and each retry would buy another.
     async fn prepare(&self, order: &Order, hostname: &str) -> Result<Parts> {
         let parts = self.choices.parts(&self.client, order).await?;
@@ -213,6 +269,8 @@ impl Machines {
     fn access<'a>(&'a self, record: &Record, data: &'a ProviderData) -> Result<Access<'a>> {
         Ok(Access {
             address: record.ipv4_addresses().next().ok_or_else(no_address)?,
+            port: label::ssh_port(record),
+            template: record.template.as_ref().map(|it| it.id.clone()),
             host_key: HostKey::of(data),
             keys: self.keys()?,
             salt: label::salt(record),
@@ -231,7 +289,8 @@ async fn knock(record: &Record) -> State {
     let Some(address) = record.ipv4_addresses().next() else {
         return State::Busy(BUILDING.into());
     };
-    match timeout(KNOCK_DEADLINE, TcpStream::connect((address, ssh::PORT))).await {
+    let sshd = (address, label::ssh_port(record));
+    match timeout(KNOCK_DEADLINE, TcpStream::connect(sshd)).await {
         Ok(Ok(_)) => State::Active,
         Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => {
             State::Busy(BUILDING.into())

@@ -19,7 +19,7 @@ use crate::{
 const FINGERPRINT: &str = "ssh-keygen -l -f /etc/ssh/ssh_host_ed25519_key.pub | cut -d' ' -f2";
 const ANOTHER_KEY: &str = "SHA256:another";
 
-async fn account(cloud: Rc<Cloud>, node: Ipv4Addr) -> Account {
+pub(super) async fn account(cloud: Rc<Cloud>, node: Ipv4Addr) -> Account {
     cloud.add_server("worker", node);
     let variables = [
         ("CLOUDDK_API_KEY", API_KEY),
@@ -58,7 +58,7 @@ contract::configuration_tests!(
 );
 
 /// The answers of `inspect` and `configure` on a new machine. Its sshd takes nobody's login, so a
-/// call that tried one would answer `Denied`. `data` is given the machine's fingerprint.
+/// call that tried one would be refused. `data` is given the machine's fingerprint.
 async fn answers(data: fn(&str) -> ProviderData) -> Result<(String, [Option<Error>; 2])> {
     let cloud = Rc::new(Cloud::with_machines());
     let deny = "echo 'DenyUsers *' >/etc/ssh/sshd_config.d/deny.conf";
@@ -123,7 +123,8 @@ async fn a_host_key_that_is_neither_pinned_nor_accepted_needs_the_user() -> Resu
 async fn the_pinned_host_key_gets_a_login() -> Result<()> {
     let (_, answers) = answers(|key| pinned(key, None)).await?;
     for answer in answers {
-        assert!(matches!(answer, Some(Error::Denied(_))), "{answer:?}");
+        let refusal = answer.map(|error| error.to_string()).unwrap_or_default();
+        assert!(refusal.contains("refuses the root password"), "{refusal}");
     }
     Ok(())
 }

@@ -19,12 +19,14 @@ pub struct Source {
     environment: Environment,
 }
 
+#[derive(Clone)]
 pub struct Keys {
     pub current: Key,
     /// The key that is being replaced.
     pub previous: Option<Key>,
 }
 
+#[derive(Clone)]
 pub struct Key {
     pub private: Arc<PrivateKey>,
     /// The type and the Base64 of the public half, as `authorized_keys` has them.

@@ -1,9 +1,10 @@
-//! The mark, as a server's `label`: `mooring_v1_CLUSTER_NAMESPACE_NAME[_retained][_hold-X]_SALT`.
+//! The mark, as a server's `label`:
+//! `mooring_v1_CLUSTER_NAMESPACE_NAME[_retained][_hold-X][_ssh-PORT]_SALT`.
 //!
 //! The salt has a fixed length and comes last, so a label that was cut short cannot pass for
 //! another balancer's.
 
-use super::{former, record::Record};
+use super::{former, record::Record, ssh};
 use crate::model::{Identity, Mark, Owner};
 
 const FAMILY: &str = "mooring_v";
@@ -14,6 +15,8 @@ pub struct Label {
     pub mark: Mark,
     /// With the SSH key, it gives the first root password. It survives a change of mark.
     pub salt: String,
+    /// Where sshd listens. No probe could tell: a listener's backends may speak SSH too.
+    pub ssh_port: u16,
 }
 
 impl Label {
@@ -22,6 +25,7 @@ impl Label {
         Self {
             mark: mark.clone(),
             salt: salt.unwrap_or_else(random),
+            ssh_port: ssh::PORT,
         }
     }
 
@@ -30,6 +34,10 @@ impl Label {
         let ["1", cluster, namespace, name, flags @ .., salt] = parts.as_slice() else {
             return None;
         };
+        let moved = flags
+            .split_last()
+            .and_then(|(last, others)| Some((last.strip_prefix("ssh-")?.parse().ok()?, others)));
+        let (ssh_port, flags) = moved.unwrap_or((ssh::PORT, flags));
         let (retained, hold) = match flags {
             [] => (false, None),
             ["retained"] => (true, None),
@@ -53,6 +61,7 @@ impl Label {
                 hold: hold.map(String::from),
             },
             salt: (*salt).into(),
+            ssh_port,
         })
     }
 
@@ -65,12 +74,18 @@ impl Label {
         let retained = if self.mark.retained { "_retained" } else { "" };
         let hold = self.mark.hold.as_ref().map(|hold| format!("_hold-{hold}"));
         let (hold, salt) = (hold.unwrap_or_default(), &self.salt);
-        format!("{FAMILY}1_{cluster}_{namespace}_{name}{retained}{hold}_{salt}")
+        let moved = (self.ssh_port != ssh::PORT).then(|| format!("_ssh-{}", self.ssh_port));
+        let moved = moved.unwrap_or_default();
+        format!("{FAMILY}1_{cluster}_{namespace}_{name}{retained}{hold}{moved}_{salt}")
     }
 }
 
 pub fn salt(record: &Record) -> Option<String> {
     Label::read(&record.label).map(|label| label.salt)
+}
+
+pub fn ssh_port(record: &Record) -> u16 {
+    Label::read(&record.label).map_or(ssh::PORT, |label| label.ssh_port)
 }
 
 /// Whether the label began as one of ours, and is one no longer.
@@ -108,9 +123,12 @@ mod tests {
 
     #[test]
     fn a_label_holds_the_whole_mark_and_no_shorter_text_passes_for_one() {
-        for retained in [false, true] {
+        for (retained, ssh_port) in [(false, 22), (true, 22), (false, 65_022), (true, 65_022)] {
             for hold in [None, Some("sixteen-letters1")] {
-                let label = Label::new(&mark(retained, hold), None);
+                let label = Label {
+                    ssh_port,
+                    ..Label::new(&mark(retained, hold), None)
+                };
                 let text = label.text();
                 assert!(text.len() <= 255);
                 assert_eq!(Label::read(&text), Some(label));

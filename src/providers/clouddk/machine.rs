@@ -1,6 +1,9 @@
 //! A balancer's machine once logged in to, and the HAProxy on it.
 
-use std::{net::Ipv4Addr, time::Duration};
+use std::{
+    net::{Ipv4Addr, SocketAddrV4},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use tokio::time::timeout;
@@ -8,9 +11,10 @@ use tokio::time::timeout;
 use super::{
     host_key::HostKey,
     keys::Keys,
-    ssh::{Connection, Output},
+    ssh::{Connection, Output, PasswordLogin},
 };
 use crate::{
+    api::conditions::Reason,
     haproxy::{self, Host, Jail, Site},
     providers::{Error, Result},
     runtime::fence::Fence,
@@ -76,8 +80,12 @@ const RELOAD: Step = Step::writing(
 const QUERY: Step = Step::reading("query HAProxy", include_str!("scripts/query.sh"));
 
 /// All that it takes to log in.
+#[derive(Clone)]
 pub struct Access<'a> {
     pub address: Ipv4Addr,
+    pub port: u16,
+    /// What the machine was made from, to name it when it lets nobody in.
+    pub template: Option<String>,
     pub host_key: HostKey<'a>,
     pub keys: Keys,
     pub salt: Option<String>,
@@ -92,32 +100,57 @@ pub struct Machine {
 }
 
 impl Access<'_> {
+    pub fn through(&self, port: u16) -> Self {
+        Self {
+            port,
+            ..self.clone()
+        }
+    }
+
     pub async fn log_in(&self) -> Result<Machine> {
-        let mut connection = Connection::open(self.address, self.host_key).await?;
-        let offers_passwords = connection.offers_passwords().await?;
+        let address = SocketAddrV4::new(self.address, self.port);
+        let mut connection = Connection::open(address, self.host_key).await?;
+        let passwords = connection.password_login().await?;
         let has_current_key = connection.accepts_key(&self.keys.current).await?;
-        if !has_current_key
-            && !self
-                .log_in_otherwise(&mut connection, offers_passwords)
-                .await?
-        {
-            return Err(Error::Denied(format!(
-                "{} does not accept the SSH key: if the key has changed, give the one before as CLOUDDK_SSH_PREVIOUS_PRIVATE_KEY",
-                self.address
-            )));
+        if !has_current_key && !self.log_in_otherwise(&mut connection, passwords).await? {
+            return Err(self.refusal(passwords.is_some()));
         }
         Ok(Machine {
             connection,
             fence: self.fence.clone(),
             has_current_key,
-            offers_passwords,
+            offers_passwords: passwords.is_some(),
         })
+    }
+
+    /// Set-up turns passwords off, so a machine that offers them has not been set up. One that does
+    /// not may have been, or may have come that way.
+    fn refusal(&self, offers_passwords: bool) -> Error {
+        let address = self.address;
+        let template = self.template.as_deref().unwrap_or("of this machine");
+        let other_key =
+            "if the SSH key has changed, give the one before as CLOUDDK_SSH_PREVIOUS_PRIVATE_KEY";
+        let cure = "add Mooring's public key to /root/.ssh/authorized_keys on the machine's console, or set CLOUDDK_TEMPLATE to another and make the balancer anew";
+        match (&self.salt, offers_passwords) {
+            (Some(_), true) => Error::NeedsUser {
+                reason: Reason::CloudRejected,
+                message: format!(
+                    "{address} refuses the root password that it was ordered with, so the template {template} may forbid root to use one (PermitRootLogin): {cure}; or, {other_key}"
+                ),
+            },
+            (Some(_), false) => Error::Denied(format!(
+                "{address} does not accept the SSH key, and takes no password. If the machine is new, the template {template} forbids password logins (PasswordAuthentication): {cure}. Otherwise, {other_key}"
+            )),
+            (None, _) => Error::Denied(format!(
+                "{address} does not accept the SSH key: {other_key}"
+            )),
+        }
     }
 
     async fn log_in_otherwise(
         &self,
         connection: &mut Connection,
-        by_password: bool,
+        passwords: Option<PasswordLogin>,
     ) -> Result<bool> {
         let Keys { current, previous } = &self.keys;
         if let Some(previous) = previous
@@ -125,9 +158,12 @@ impl Access<'_> {
         {
             return Ok(true);
         }
-        if let Some(salt) = self.salt.as_ref().filter(|_| by_password) {
+        if let Some((salt, way)) = self.salt.as_ref().zip(passwords) {
             for key in [Some(current), previous.as_ref()].into_iter().flatten() {
-                if connection.accepts_password(key.root_password(salt)).await? {
+                if connection
+                    .accepts_password(way, key.root_password(salt))
+                    .await?
+                {
                     return Ok(true);
                 }
             }

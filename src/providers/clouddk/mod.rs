@@ -13,10 +13,14 @@ mod host_key;
 mod keys;
 mod label;
 mod machine;
+mod ports;
 mod record;
 mod servers;
 mod setup;
 mod ssh;
+mod sshd;
+#[cfg(test)]
+mod tests;
 
 use std::{sync::Arc, time::Duration};
 

@@ -15,7 +15,8 @@ pub struct Record {
     pub booted: Option<bool>,
     pub location: Option<Entry>,
     pub package: Option<Entry>,
-    /// Those of the primary interface first.
+    pub template: Option<Entry>,
+    /// Those of the primary interface first, and otherwise as listed: the first is the machine's own.
     pub addresses: Vec<IpAddr>,
 }
 
@@ -37,7 +38,7 @@ impl Record {
                 })
             })
             .collect();
-        addresses.sort();
+        addresses.sort_by_key(|(secondary, _)| *secondary);
         Some(Self {
             id: text(&value["identifier"])?,
             hostname: text(value.get("hostname")?).unwrap_or_default(),
@@ -46,6 +47,7 @@ impl Record {
             booted: flag(&value["booted"]),
             location: Entry::read(&value["location"]),
             package: Entry::read(&value["package"]),
+            template: Entry::read(&value["template"]),
             addresses: addresses.into_iter().map(|(_, address)| address).collect(),
         })
     }
@@ -117,6 +119,23 @@ mod tests {
         assert_eq!(server(json!("1"), json!(2)).unwrap(), plain);
         assert_eq!(server(json!(0), json!(2)).unwrap().booted, Some(false));
         assert_eq!(server(json!("soon"), json!(2)).unwrap().booted, None);
+    }
+
+    #[test]
+    fn the_primary_interface_leads_and_addresses_keep_their_order() {
+        let interface = |primary: bool, addresses: &[&str]| {
+            let addresses: Value = addresses.iter().map(|it| json!({"address": it})).collect();
+            json!({"primary": primary, "ipAddresses": addresses})
+        };
+        let interfaces = [
+            interface(false, &["10.0.0.9", "10.0.0.1"]),
+            interface(true, &["192.0.2.9", "192.0.2.1"]),
+        ];
+        let server = json!({"identifier": "a", "hostname": "h", "networkInterfaces": interfaces});
+        assert_eq!(
+            json!(Record::read(&server).unwrap().addresses),
+            json!(["192.0.2.9", "192.0.2.1", "10.0.0.9", "10.0.0.1"])
+        );
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::{
     former,
     machine::{Access, Machine, SITE, Step},
+    ports::Taken,
 };
 use crate::{
     haproxy::{self, Host, Running},
@@ -24,7 +25,10 @@ const REMOVE_KEY: Step = Step::writing(
 );
 const FORBID_PASSWORDS: Step = Step::writing(
     "turn password logins off",
-    include_str!("scripts/forbid-passwords.sh"),
+    concat!(
+        include_str!("scripts/forbid-passwords.sh"),
+        include_str!("scripts/reload-sshd.sh")
+    ),
 );
 const FIND_HAPROXY: Step = Step::reading(
     "look for HAProxy",
@@ -71,13 +75,30 @@ pub async fn inspect(access: &Access<'_>) -> Result<Running> {
     Ok(running)
 }
 
-/// Loads `config`, with its connection limit lowered to `capacity` and to what the machine can open.
-pub async fn configure(access: &Access<'_>, config: &Config, capacity: u32) -> Result<Running> {
+/// Logs in to a machine that takes only the current key, and has HAProxy.
+pub async fn prepare(access: &Access<'_>) -> Result<Machine> {
     let machine = secure(access).await?;
     if machine.run(&FIND_HAPROXY, &[]).await?.is_none() {
         machine.run(&INSTALL_HAPROXY, &[]).await?;
     }
-    let mut config = config.clone();
+    Ok(machine)
+}
+
+/// Removes the listeners whose ports are taken, and says why for each.
+pub fn leave_out_taken(config: &mut Config, taken: &Taken) -> Vec<String> {
+    let mut reasons = Vec::new();
+    config.listeners.retain(|listener| {
+        let (port, holder) = (listener.port, taken.by(listener.port));
+        reasons.extend(holder.map(|program| {
+            format!("port {port} is not served: {program} listens on it on the machine")
+        }));
+        holder.is_none()
+    });
+    reasons
+}
+
+/// Loads `config`, with its connection limit lowered to `capacity` and to what the machine can open.
+pub async fn load(machine: &Machine, mut config: Config, capacity: u32) -> Result<Running> {
     // The name is the server's, and no reason for a reload.
     config.name.clear();
     let limit = &mut config.tuning.connection_limit;
@@ -85,7 +106,7 @@ pub async fn configure(access: &Access<'_>, config: &Config, capacity: u32) -> R
     let needed = haproxy::files_needed(&config).to_string();
     let files = machine.run(&FILE_LIMIT, &[&needed]).await?;
     let config = haproxy::within_file_limit(&config, files.and_then(|it| it.trim().parse().ok()));
-    haproxy::load(&machine, &SITE, &config).await
+    haproxy::load(machine, &SITE, &config).await
 }
 
 /// No way in is closed until a login has shown that the current key works.

@@ -1,14 +1,14 @@
 //! SSH as root, to a machine whose host key is pinned.
 
 use std::{
-    net::Ipv4Addr,
+    net::SocketAddrV4,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use russh::{
     ChannelMsg, MethodKind,
-    client::{self, AuthResult, Handle},
+    client::{self, AuthResult, Handle, KeyboardInteractiveAuthResponse as Dialogue},
     keys::{HashAlg, PrivateKeyWithHashAlg, PublicKeyOrCertificate},
 };
 use tokio::time::timeout;
@@ -23,6 +23,14 @@ const LOGIN_DEADLINE: Duration = Duration::from_secs(30);
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 
 pub struct Connection(Handle<Pin>);
+
+/// How sshd takes a password.
+#[derive(Clone, Copy)]
+pub enum PasswordLogin {
+    Plain,
+    /// Only as the answer to a prompt.
+    Prompted,
+}
 
 pub struct Output {
     pub status: u32,
@@ -53,7 +61,7 @@ impl client::Handler for Pin {
 }
 
 /// With any key but the pinned one, the connection ends before a login.
-async fn handshake(address: Ipv4Addr, host_key: HostKey<'_>) -> Result<Handle<Pin>> {
+async fn handshake(address: SocketAddrV4, host_key: HostKey<'_>) -> Result<Handle<Pin>> {
     let presented = Arc::new(OnceLock::new());
     let pin = Pin {
         expected: host_key.pinned.map(String::from),
@@ -65,7 +73,7 @@ async fn handshake(address: Ipv4Addr, host_key: HostKey<'_>) -> Result<Handle<Pi
         inactivity_timeout: Some(Duration::from_secs(120)),
         ..client::Config::default()
     });
-    let connecting = client::connect(config, (address, PORT), pin);
+    let connecting = client::connect(config, address, pin);
     let outcome = patiently(HANDSHAKE_DEADLINE, &format!("SSH to {address}"), connecting).await;
     match presented.get() {
         Some(presented) if Some(presented.as_str()) != host_key.pinned => {
@@ -77,20 +85,24 @@ async fn handshake(address: Ipv4Addr, host_key: HostKey<'_>) -> Result<Handle<Pi
 }
 
 impl Connection {
-    pub async fn open(address: Ipv4Addr, host_key: HostKey<'_>) -> Result<Self> {
+    pub async fn open(address: SocketAddrV4, host_key: HostKey<'_>) -> Result<Self> {
         handshake(address, host_key).await.map(Self)
     }
 
     /// What the running sshd offers, whatever its files say.
-    pub async fn offers_passwords(&mut self) -> Result<bool> {
+    pub async fn password_login(&mut self) -> Result<Option<PasswordLogin>> {
         let methods = match login(self.0.authenticate_none(USER)).await? {
-            AuthResult::Success => return Ok(true),
+            AuthResult::Success => return Ok(Some(PasswordLogin::Plain)),
             AuthResult::Failure {
                 remaining_methods, ..
             } => remaining_methods,
         };
-        let by_password = [MethodKind::Password, MethodKind::KeyboardInteractive];
-        Ok(by_password.iter().any(|method| methods.contains(method)))
+        let ways = [
+            (MethodKind::Password, PasswordLogin::Plain),
+            (MethodKind::KeyboardInteractive, PasswordLogin::Prompted),
+        ];
+        let offered = ways.into_iter().find(|(kind, _)| methods.contains(kind));
+        Ok(offered.map(|(_, way)| way))
     }
 
     pub async fn accepts_key(&mut self, key: &Key) -> Result<bool> {
@@ -101,10 +113,31 @@ impl Connection {
             .success())
     }
 
-    pub async fn accepts_password(&mut self, password: String) -> Result<bool> {
-        Ok(login(self.0.authenticate_password(USER, password))
-            .await?
-            .success())
+    pub async fn accepts_password(&mut self, way: PasswordLogin, password: String) -> Result<bool> {
+        match way {
+            PasswordLogin::Plain => Ok(login(self.0.authenticate_password(USER, password))
+                .await?
+                .success()),
+            PasswordLogin::Prompted => {
+                let dialogue = self.answer_prompt(password);
+                patiently(LOGIN_DEADLINE, "the SSH login", dialogue).await
+            }
+        }
+    }
+
+    /// Only the first prompt gets the password: a later one asks for a new one, or for a code.
+    async fn answer_prompt(&mut self, password: String) -> Attempt<bool> {
+        let (session, mut password) = (&mut self.0, Some(password));
+        let mut reply = session
+            .authenticate_keyboard_interactive_start(USER, None)
+            .await?;
+        while let Dialogue::InfoRequest { prompts, .. } = &reply {
+            let answers = prompts.iter().map(|_| password.take().unwrap_or_default());
+            reply = session
+                .authenticate_keyboard_interactive_respond(answers.collect())
+                .await?;
+        }
+        Ok(matches!(reply, Dialogue::Success))
     }
 
     /// Runs a program. Each of `words` reaches it as one argument, whatever it holds.

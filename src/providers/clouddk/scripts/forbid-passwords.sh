@@ -8,7 +8,8 @@ trap 'rm -f "$draft"' EXIT
   printf '%s no\n' PasswordAuthentication KbdInteractiveAuthentication ChallengeResponseAuthentication
   sed -E '/^(Password|KbdInteractive|ChallengeResponse)Authentication /d' "$file"
 } >"$draft"
+# It is absent while no sshd runs.
+mkdir -p /run/sshd
 sshd -t -f "$draft"
 sync "$draft"
 mv "$draft" "$file"
-systemctl reload ssh
