@@ -10,6 +10,7 @@ mod plan;
 mod prune;
 mod run;
 mod survey;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -49,6 +50,7 @@ fn execute(
             None => run::run(&flags, &warnings).await,
             Some(Command::Generate) => generate::run(),
             Some(Command::Plan { files, output }) => plan::run(&flags, &files, output).await,
+            Some(Command::Verify(request)) => verify::run(&flags, &request).await,
             Some(Command::Prune { balancer, yes }) => prune::run(&flags, &balancer, yes).await,
             Some(Command::Check {
                 paths,

@@ -9,9 +9,11 @@ pub mod http;
 mod local;
 mod options;
 mod serverscom;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod traits;
+pub mod verify;
 
 use std::sync::{Arc, LazyLock};
 
@@ -46,6 +48,8 @@ pub struct Driver {
     pub annotations: &'static Extension,
     /// Adds the provider's own flags, which `Options::own` gives back.
     pub flags: fn(clap::Command) -> clap::Command,
+    /// What `mooring verify` reports on, in order. The provider's page has the same table.
+    pub assumptions: &'static [verify::Assumption],
     /// Checks the provider's settings and sends nothing. The error is one line that names the
     /// setting at fault.
     pub connect: fn(&Setup) -> anyhow::Result<Provider>,
@@ -56,6 +60,8 @@ pub struct Provider {
     /// Without it, nodes are as they report themselves.
     pub servers: Option<Arc<dyn Servers>>,
     pub routes: Option<Arc<dyn Routes>>,
+    /// Settles those of its assumptions that are not in `verify::shared`.
+    pub examiner: Option<Arc<dyn verify::Examiner>>,
 }
 
 /// All that a provider gets from the process.

@@ -16,5 +16,6 @@ mod release;
 mod serverscom;
 mod start_errors;
 mod validation;
+mod verify;
 
 const MOORING: &str = env!("CARGO_BIN_EXE_mooring");

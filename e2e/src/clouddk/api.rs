@@ -191,6 +191,7 @@ fn page(config: &Config, all: &[Value], number: usize, size: usize, skip: usize)
     let (number, size) = match config.paging {
         Paging::Headers | Paging::RepeatsLastPage => (number.min(count.max(1)), size),
         Paging::EmptyPastEnd => (number, size),
+        Paging::OnlyFirstPage => (1, size),
         Paging::Ignored => (1, all.len()),
     };
     let entries = all.iter().skip((number - 1) * size).take(size).skip(skip);

@@ -65,6 +65,8 @@ pub enum Paging {
     EmptyPastEnd,
     /// Every reply has the whole list.
     Ignored,
+    /// `per-page` counts, and `page` does not.
+    OnlyFirstPage,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -136,6 +136,7 @@ impl Account {
             ("GET", ["hosts", collection, id]) => self.servers.get_host(collection, id),
             ("GET", ["cloud_computing", "instances"]) => self.servers.list_instances(listing),
             ("GET", ["cloud_computing", "instances", id]) => self.servers.get_instance(id),
+            ("GET", ["kubernetes_clusters"]) => self.servers.list_clusters(listing),
             ("GET", ["kubernetes_clusters", id]) => self.servers.get_cluster(id),
             ("GET", ["kubernetes_clusters", cluster, "nodes"]) => {
                 self.servers.list_cluster_nodes(cluster, listing)

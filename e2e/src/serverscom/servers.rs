@@ -1,5 +1,7 @@
 //! Locations, bare-metal hosts, cloud instances and the nodes of managed clusters.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::listing::Listing;
@@ -82,6 +84,10 @@ pub fn instance(id: &str, name: &str, private_ip: &str) -> Value {
     })
 }
 
+fn cluster(id: &str) -> Value {
+    json!({"id": id, "name": id, "status": "active", "location_id": AMS1, "location_code": "AMS1"})
+}
+
 pub fn cluster_node(id: &str, cluster: &str, hostname: &str, private_ip: &str) -> Value {
     json!({
         "id": id,
@@ -157,8 +163,13 @@ impl Servers {
         self.nodes_of(id)
             .next()
             .ok_or_else(|| Refusal::no_such(id))?;
-        let cluster = json!({"id": id, "name": id, "status": "active", "location_id": AMS1, "location_code": "AMS1"});
-        Ok(reply::json(200, &cluster))
+        Ok(reply::json(200, &cluster(id)))
+    }
+
+    pub fn list_clusters(&self, listing: &Listing) -> Result<Reply, Refusal> {
+        let nodes = self.cluster_nodes.iter();
+        let ids: BTreeSet<_> = nodes.filter_map(|it| it["cluster_id"].as_str()).collect();
+        listing.page(&Vec::from_iter(ids), |id| cluster(id))
     }
 
     pub fn list_cluster_nodes(&self, cluster: &str, listing: &Listing) -> Result<Reply, Refusal> {

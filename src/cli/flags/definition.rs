@@ -54,8 +54,35 @@ pub enum Command {
         #[arg(long)]
         strict: bool,
     },
+    /// Test what Mooring assumes against your account, with no cluster. Exits with 2 if something that it needs is refuted
+    Verify(Verify),
     #[command(hide = true)]
     Generate,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, clap::Args)]
+pub struct Verify {
+    /// Make, change and delete one throwaway balancer, which is billed, without asking first
+    #[arg(long)]
+    pub yes: bool,
+    /// Only delete what earlier runs left, and make nothing
+    #[arg(long)]
+    pub clean_up: bool,
+    /// Where to make the balancer, instead of the default location
+    #[arg(long, value_name = "NAME", value_parser = values::text)]
+    pub location: Option<String>,
+    /// How long each step may wait for the cloud
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = values::period)]
+    pub timeout: Duration,
+    /// How to print the report; json holds no credential, name or address
+    #[arg(
+        short,
+        long,
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
+    pub output: Output,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -35,6 +35,7 @@ use crate::{
 
 const BUILDING: &str = "being built or started";
 const OFF: &str = "switched off: unless it is just starting, start it in the control panel";
+pub const DAMAGED: &str = "its label was cut short or altered";
 const KNOCK_DEADLINE: Duration = Duration::from_secs(2);
 /// A knock at a machine that is off takes its whole deadline, and holds up a list that all share.
 const KNOCK_PERIOD: Duration = Duration::from_secs(15);
@@ -117,10 +118,6 @@ impl Balancers for Machines {
             return Err(Error::Unknown(refusals.join("; ")));
         }
         let running = setup::load(&machine, config, catalogue::capacity(&record)).await?;
-        // The other ports serve. The cure is on the machine, so this has to be tried again.
-        if !refusals.is_empty() {
-            return Err(Error::Unknown(refusals.join("; ")));
-        }
         let hostname = hostname(&order.config.name);
         if record.hostname != hostname {
             // The label goes with the name, and set-up may have taken minutes.
@@ -135,13 +132,21 @@ impl Balancers for Machines {
                 Err(error) => return Err(error),
             }
         }
+        // The other ports serve. The cure is on the machine, so this has to be tried again.
+        if !refusals.is_empty() {
+            return Err(Error::Unknown(refusals.join("; ")));
+        }
         Ok(inspection(running, &record, balancer))
     }
 
     async fn mark(&self, balancer: &Balancer, mark: &Mark) -> Result<Balancer> {
         let before = self.reread(balancer).await?;
+        let ssh_port = match (Label::read(&before.label), before.ipv4_addresses().next()) {
+            (None, Some(address)) => sshd::find(address).await,
+            _ => label::ssh_port(&before),
+        };
         let label = Label {
-            ssh_port: label::ssh_port(&before),
+            ssh_port,
             ..Label::new(mark, label::salt(&before))
         };
         let after = self.relabel(&before, &label).await?;
@@ -176,7 +181,8 @@ impl Machines {
                 Ok(moved) => (port, machine) = moved,
                 Err(error) => {
                     let mut refusals = vec![format!(
-                        "port {port} is not served, because sshd cannot leave it: {error}"
+                        "{}, because sshd cannot leave it: {error}",
+                        ports::unserved(port)
                     )];
                     config.listeners.retain(|listener| listener.port != port);
                     // The label may name the other port by now, so sshd must keep both.
@@ -299,7 +305,7 @@ async fn knock(record: &Record) -> State {
     }
 }
 
-fn describe(record: &Record, owner: Owner, state: State) -> Balancer {
+pub fn describe(record: &Record, owner: Owner, state: State) -> Balancer {
     let location = record
         .location
         .iter()
@@ -329,7 +335,7 @@ fn no_address() -> Error {
 
 fn damaged(record: &Record) -> Error {
     Error::Rejected(format!(
-        "the server {} has this balancer's name, but its label was cut short or altered, so Mooring cannot manage it: it is billed until you delete it",
+        "the server {} has this balancer's name, but {DAMAGED}, so Mooring cannot manage it: it is billed until you delete it",
         record.id
     ))
 }

@@ -62,6 +62,15 @@ impl Choices {
     }
 
     pub async fn parts(&self, client: &Client, order: &Order) -> Result<Parts> {
+        let limit = order.config.tuning.connection_limit.unwrap_or_default();
+        Ok(Parts {
+            location: self.location(client, order).await?,
+            template: self.template(client).await?,
+            package: self.package(client, limit).await?,
+        })
+    }
+
+    pub async fn location(&self, client: &Client, order: &Order) -> Result<String> {
         let location = [&order.location, &self.location, &order.node_region];
         let location = location.into_iter().flatten().next().ok_or_else(|| {
             Error::Rejected(format!(
@@ -69,31 +78,41 @@ impl Choices {
             ))
         })?;
         let locations = client.entries(&["locations"]).await?;
-        let location = find(&locations, "location", location, "mooring.dev/location")?;
+        find(&locations, "location", location, "mooring.dev/location")
+    }
 
+    pub fn has_location(&self) -> bool {
+        self.location.is_some()
+    }
+
+    pub async fn template(&self, client: &Client) -> Result<String> {
         let templates = client.entries(&["templates"]).await?;
-        let template = match &self.template {
-            Some(template) => find(&templates, "template", template, TEMPLATE)?,
+        match &self.template {
+            Some(template) => find(&templates, "template", template, TEMPLATE),
             None => newest_template(&templates).ok_or_else(|| {
                 Error::Rejected(format!(
                     "Cloud.dk lists no Debian or Ubuntu LTS template of {FIRST_WITH_HAPROXY_2} or later: set {TEMPLATE}"
                 ))
-            })?,
-        };
+            }),
+        }
+    }
 
-        let limit = order.config.tuning.connection_limit.unwrap_or_default();
-        let size = SIZES.iter().find(|size| size.connections >= limit);
+    pub async fn package(&self, client: &Client, connections: u32) -> Result<String> {
+        let size = SIZES.iter().find(|size| size.connections >= connections);
         let package = self
             .package
             .as_deref()
             .unwrap_or(size.unwrap_or(&LARGE).package);
         let packages = client.entries(&["cloudservers", "get-packages"]).await?;
-        let package = find(&packages, "package", package, PACKAGE)?;
-        Ok(Parts {
-            location,
-            template,
-            package,
-        })
+        find(&packages, "package", package, PACKAGE)
+    }
+
+    /// Fails unless there is a package for every connection limit.
+    pub async fn every_package(&self, client: &Client) -> Result<()> {
+        for size in SIZES {
+            self.package(client, size.connections).await?;
+        }
+        Ok(())
     }
 }
 

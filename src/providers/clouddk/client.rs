@@ -17,7 +17,7 @@ use crate::{
 };
 
 const DEFAULT_ENDPOINT: &str = "https://api.cloud.dk/v1";
-const SERVERS: &str = "cloudservers";
+pub const SERVERS: &str = "cloudservers";
 const PASSWORD_FIELD: &str = "initialRootPassword";
 /// Well within the minute for which a create with no clear answer is looked for.
 const LONGEST_QUEUE: Duration = Duration::from_secs(15);
@@ -134,7 +134,7 @@ impl Client {
 
     /// An entry that goes between two pages hides another one, so a list of several pages counts
     /// only if the next reading agrees. Servers that are being ordered can spoil a reading or two.
-    async fn list(&self, path: &[&str]) -> Result<Listing<Value>> {
+    pub async fn list(&self, path: &[&str]) -> Result<Listing<Value>> {
         let (mut cost, mut last) = (0, None::<Vec<Value>>);
         let mut failure = changed();
         for _ in 0..READINGS {
@@ -152,18 +152,29 @@ impl Client {
         Err(failure)
     }
 
+    pub async fn page(
+        &self,
+        path: &[&str],
+        number: usize,
+        size: usize,
+    ) -> Result<(Vec<Value>, Response<Bytes>)> {
+        let (size, number) = (size.to_string(), number.to_string());
+        let query = [("per-page", &*size), ("page", &*number)];
+        let reply = match self.call(Method::GET, path, &query, None).await {
+            Err(Error::NotFound(text)) => return Err(incomplete(&text)),
+            other => other?,
+        };
+        match json_of(&reply)? {
+            Value::Array(page) => Ok((page, reply)),
+            _ => Err(incomplete("the reply is not an array")),
+        }
+    }
+
     async fn read_pages(&self, path: &[&str]) -> Result<Pass> {
         let mut pass = Pass::default();
         let mut previous = Vec::new();
         for number in 1..=MAX_PAGES {
-            let query = [("per-page", "1000"), ("page", &number.to_string())];
-            let reply = match self.call(Method::GET, path, &query, None).await {
-                Err(Error::NotFound(text)) => return Err(incomplete(&text)),
-                other => other?,
-            };
-            let Value::Array(page) = json_of(&reply)? else {
-                return Err(incomplete("the reply is not an array"));
-            };
+            let (page, reply) = self.page(path, number as usize, 1000).await?;
             pass.requests += 1;
             // Past its end, a list gives nothing, or its last page again.
             let past_end = page.is_empty() || same_entries(&page, &previous);
@@ -246,7 +257,7 @@ fn json_of(reply: &Response<Bytes>) -> Result<Value> {
         .map_err(|error| Error::Unknown(format!("Cloud.dk's reply is not JSON: {error}")))
 }
 
-fn number_in(reply: &Response<Bytes>, header: &str) -> Option<u64> {
+pub fn number_in(reply: &Response<Bytes>, header: &str) -> Option<u64> {
     header_text(reply.headers(), header)?.parse().ok()
 }
 
@@ -264,7 +275,7 @@ fn key(entry: &Value) -> String {
     id.unwrap_or(entry).to_string()
 }
 
-fn same_entries(one: &[Value], other: &[Value]) -> bool {
+pub fn same_entries(one: &[Value], other: &[Value]) -> bool {
     let keys = |entries: &[Value]| entries.iter().map(key).collect::<BTreeSet<_>>();
     keys(one) == keys(other)
 }

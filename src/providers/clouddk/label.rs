@@ -15,7 +15,7 @@ pub struct Label {
     pub mark: Mark,
     /// With the SSH key, it gives the first root password. It survives a change of mark.
     pub salt: String,
-    /// Where sshd listens. No probe could tell: a listener's backends may speak SSH too.
+    /// Where sshd listens. No probe can be sure: a listener's backends may speak SSH too.
     pub ssh_port: u16,
 }
 
@@ -137,6 +137,14 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_moved_sshd_is_stored_just_before_the_salt() {
+        let text = "mooring_v1_one_shop_web_retained_hold-9f3a61c2-p_ssh-65022_0123456789ab";
+        let label = Label::read(text).unwrap();
+        assert_eq!((label.ssh_port, label.mark.retained), (65_022, true));
+        assert_eq!(label.text(), text);
     }
 
     #[test]

@@ -1,11 +1,13 @@
 //! Cloud.dk. It sells no balancers, so each is a cloud server with HAProxy, set up over SSH.
 
 mod annotations;
+mod assumptions;
 mod balancers;
 mod catalogue;
 mod client;
 #[cfg(test)]
 mod contract;
+mod examiner;
 mod former;
 #[cfg(test)]
 mod golden;
@@ -35,6 +37,7 @@ pub const DRIVER: Driver = Driver {
     capabilities: &CAPABILITIES,
     annotations: &annotations::ANNOTATIONS,
     flags: |none| none,
+    assumptions: assumptions::ALL,
     connect,
 };
 
@@ -59,15 +62,16 @@ const CAPABILITIES: Capabilities = Capabilities {
 
 fn connect(setup: &Setup) -> anyhow::Result<Provider> {
     let client = Arc::new(client::Client::new(setup)?);
-    let balancers = balancers::Machines {
+    let machines = Arc::new(balancers::Machines {
         client: client.clone(),
         keys: keys::Source::new(&setup.environment)?,
         choices: catalogue::Choices::new(&setup.environment)?,
         fence: setup.fence.clone(),
         found_off: Default::default(),
-    };
+    });
     Ok(Provider {
-        balancers: Arc::new(balancers),
+        balancers: machines.clone(),
+        examiner: Some(machines),
         servers: Some(Arc::new(servers::CloudServers(client))),
         routes: None,
     })

@@ -13,7 +13,8 @@ use crate::{
 };
 
 /// Where sshd goes when a listener wants its port. They lie above the kernel's ephemeral ports.
-const SPARE: RangeInclusive<u16> = 65_022..=u16::MAX;
+const SPARE: RangeInclusive<u16> = FIRST_SPARE..=u16::MAX;
+pub const FIRST_SPARE: u16 = 65_022;
 const LIST: Step = Step::reading(
     "list the listening sockets",
     "command -v ss >/dev/null || exit 66; ss -Hltnp",
@@ -55,6 +56,11 @@ impl Taken {
             .into_iter()
             .find(|port| !wants(config, *port) && (self.by(*port).is_none() || self.by_sshd(*port)))
     }
+}
+
+/// How the reason for leaving a listener out begins.
+pub fn unserved(port: u16) -> String {
+    format!("port {port} is not served")
 }
 
 pub fn wants(config: &Config, port: u16) -> bool {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{
     former,
     machine::{Access, Machine, SITE, Step},
-    ports::Taken,
+    ports::{self, Taken},
 };
 use crate::{
     haproxy::{self, Host, Running},
@@ -90,7 +90,10 @@ pub fn leave_out_taken(config: &mut Config, taken: &Taken) -> Vec<String> {
     config.listeners.retain(|listener| {
         let (port, holder) = (listener.port, taken.by(listener.port));
         reasons.extend(holder.map(|program| {
-            format!("port {port} is not served: {program} listens on it on the machine")
+            format!(
+                "{}: {program} listens on it on the machine",
+                ports::unserved(port)
+            )
         }));
         holder.is_none()
     });

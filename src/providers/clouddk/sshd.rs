@@ -3,13 +3,18 @@
 //! It opens a second port, a login proves that one, the label records it, and only then does the
 //! first one close. Wherever this is cut off, the port in the label lets Mooring in.
 
-use std::time::Duration;
+use std::{net::Ipv4Addr, time::Duration};
 
-use tokio::time::{Instant, sleep};
+use tokio::{
+    io::AsyncReadExt,
+    net::TcpStream,
+    time::{Instant, sleep, timeout},
+};
 
 use super::{
     machine::{Access, Machine, Step},
-    ports::Taken,
+    ports::{FIRST_SPARE, Taken},
+    ssh,
 };
 use crate::{
     model::Config,
@@ -26,6 +31,23 @@ const SET_PORTS: Step = Step::writing(
 /// sshd takes up a change a moment after its reload has ended.
 const SETTLING_TIME: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(200);
+const GREETING_DEADLINE: Duration = Duration::from_secs(2);
+
+/// Where sshd is on a machine that has lost its label. If it has moved, port 22 leads to a
+/// Service's pods, whose host key must never be taken for the machine's.
+pub async fn find(address: Ipv4Addr) -> u16 {
+    let mut greeting = [0; 4];
+    let greet = async {
+        let mut stream = TcpStream::connect((address, FIRST_SPARE)).await?;
+        stream.read_exact(&mut greeting).await
+    };
+    let _ = timeout(GREETING_DEADLINE, greet).await;
+    if greeting == *b"SSH-" {
+        FIRST_SPARE
+    } else {
+        ssh::PORT
+    }
+}
 
 /// Gives the new port, and a login through it.
 pub async fn open_spare_port(

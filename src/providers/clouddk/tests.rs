@@ -16,10 +16,8 @@ use crate::{
     model::{Mark, Order, Protocol},
     providers::{
         Priority::Change,
-        contract::{
-            Account,
-            steps::{Steps, Tracked},
-        },
+        contract::Account,
+        steps::{Steps, Tracked},
     },
 };
 

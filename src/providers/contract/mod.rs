@@ -1,17 +1,15 @@
 //! What `Balancers` promises, as tests that every provider runs.
 //!
-//! `promises` states them, in terms of `steps`, which know no test bed. Each provider's
+//! `promises` states them, in the steps that `mooring verify` takes too. Each provider's
 //! `contract.rs` sets up an [`Account`], and calls the two macros here with it.
 
 pub mod promises;
-pub mod steps;
 
 use std::{any::Any, net::IpAddr, sync::Arc};
 
 use mooring_e2e::{net::free_port, wait::DEADLINE};
 
-use self::steps::Steps;
-use super::{Driver, Options, Setup, http::Network};
+use super::{Driver, Options, Setup, http::Network, steps::Steps};
 use crate::model::{Backend, Config, Identity, Listener, Mark, Order, Protocol};
 
 /// An account with no balancer yet. It holds something else, if the cloud sells anything else.
@@ -39,6 +37,7 @@ impl Account {
         Ok(Steps {
             balancers: (self.driver.connect)(&self.setup)?.balancers,
             patience: DEADLINE,
+            retries: 0,
         })
     }
 

@@ -2,13 +2,14 @@
 
 use anyhow::{Context, Result};
 
-use super::{
-    Account,
-    steps::{Steps, Tracked},
-};
+use super::Account;
 use crate::{
-    model::{Backend, Identity, Mark, Order, Owner, ProviderData, Seconds, Tuning},
-    providers::{Error, Priority::Change},
+    model::{Backend, Mark, Order, Owner, ProviderData},
+    providers::{
+        Error,
+        Priority::Change,
+        steps::{self, Steps, Tracked},
+    },
 };
 
 /// A balancer that runs its order.
@@ -90,15 +91,7 @@ pub async fn each_balancer_gets_an_id_and_an_address_of_its_own(account: &Accoun
 pub async fn the_longest_mark_is_stored_whole(account: &Account) -> Result<()> {
     let (steps, order) = (account.connect()?, account.order("web"));
     let mut web = steps.create(&order).await?;
-    let mark = Mark {
-        identity: Identity {
-            namespace: "n".repeat(63),
-            name: "a.b-".repeat(15) + "end",
-            ..order.mark.identity
-        },
-        retained: true,
-        hold: Some("sixteen-letters1".into()),
-    };
+    let mark = steps::longest_mark(&order.mark);
     assert_eq!(steps.mark(&mut web, &mark).await?.mark(), Some(&mark));
     let found = account.connect()?.get(&web.balancer.id).await?;
     assert_eq!(found.map(|it| it.owner), Some(Owner::Marked(mark)));
@@ -210,18 +203,8 @@ pub async fn every_declared_capability_is_read_back(account: &Account) -> Result
     });
     config.listeners.sort_by_key(|it| it.key());
     config.source_ranges = vec!["192.0.2.0/24".parse()?, "198.51.100.7/32".parse()?];
-    let longer = |time: Option<Seconds>| time.map(|time| Seconds(time.0 + 1));
     for algorithm in can.algorithms {
-        order.config.tuning = Tuning {
-            algorithm: Some(*algorithm),
-            connection_limit: can.defaults.connection_limit.map(|limit| limit / 2),
-            client_timeout: longer(can.defaults.client_timeout),
-            server_timeout: longer(can.defaults.server_timeout),
-            check_interval: longer(can.defaults.check_interval),
-            check_timeout: longer(can.defaults.check_timeout),
-            healthy_threshold: can.defaults.healthy_threshold.map(|count| count + 1),
-            unhealthy_threshold: can.defaults.unhealthy_threshold.map(|count| count + 1),
-        };
+        order.config.tuning = steps::unusual_tuning(can, *algorithm);
         assert_read_back(&steps, &mut web, &order).await?;
     }
     Ok(())

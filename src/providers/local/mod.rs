@@ -23,7 +23,7 @@ use anyhow::{Context, anyhow, ensure};
 use ipnet::Ipv4Net;
 use rustix::fs::{Access, access};
 
-use super::{Driver, Provider, Setup};
+use super::{Driver, Provider, Setup, verify::shared};
 use crate::{
     api::annotations::Extension,
     haproxy,
@@ -49,6 +49,15 @@ pub const DRIVER: Driver = Driver {
     },
     annotations: &Extension::NONE,
     flags: <Flags as clap::Args>::augment_args,
+    assumptions: &[
+        shared::CREATE,
+        shared::MARK,
+        shared::CONFIGURATION,
+        shared::CHANGE,
+        shared::SETTINGS,
+        shared::PARKING,
+        shared::DELETE,
+    ],
     connect,
 };
 
@@ -84,6 +93,7 @@ fn connect(setup: &Setup) -> anyhow::Result<Provider> {
         routes: Some(Arc::new(routes::KernelRoutes {
             fence: setup.fence.clone(),
         })),
+        examiner: None,
     })
 }
 

@@ -74,7 +74,7 @@ impl Doubtful {
     }
 }
 
-fn path(id: &str) -> [&str; 3] {
+pub fn path(id: &str) -> [&str; 3] {
     ["load_balancers", "l4", id]
 }
 
@@ -88,7 +88,7 @@ impl L4 {
         }
     }
 
-    async fn location(&self, order: &Order) -> Result<u64> {
+    pub async fn location(&self, order: &Order) -> Result<u64> {
         let advice = "set the annotation mooring.dev/location, spec.location or SERVERSCOM_DEFAULT_LOCATION_ID";
         let name = match (&order.location, self.default_location, &order.node_region) {
             (Some(name), ..) | (None, None, Some(name)) => name,
@@ -122,7 +122,11 @@ impl L4 {
             })
     }
 
-    async fn list_locations(&self) -> Result<BTreeMap<String, u64>> {
+    pub fn has_default_location(&self) -> bool {
+        self.default_location.is_some()
+    }
+
+    pub async fn list_locations(&self) -> Result<BTreeMap<String, u64>> {
         #[derive(Deserialize)]
         struct Location {
             id: u64,

@@ -120,7 +120,7 @@ impl Client {
         )))
     }
 
-    async fn send(
+    pub async fn send(
         &self,
         method: Method,
         path: &[&str],
@@ -203,7 +203,7 @@ impl Client {
 }
 
 /// The link itself is not followed: it could lead the token to another host.
-fn has_next_page(reply: &Response<Bytes>) -> bool {
+pub fn has_next_page(reply: &Response<Bytes>) -> bool {
     let links = reply
         .headers()
         .get_all(http::header::LINK)

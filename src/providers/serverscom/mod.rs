@@ -1,9 +1,11 @@
 //! servers.com: its managed L4 balancers, and its servers as nodes.
 
+mod assumptions;
 mod balancers;
 mod client;
 #[cfg(test)]
 mod contract;
+mod examiner;
 mod labels;
 mod servers;
 mod wire;
@@ -27,6 +29,7 @@ pub const DRIVER: Driver = Driver {
     capabilities: &CAPABILITIES,
     annotations: &ANNOTATIONS,
     flags: |none| none,
+    assumptions: assumptions::ALL,
     connect,
 };
 
@@ -108,8 +111,13 @@ fn connect(setup: &Setup) -> anyhow::Result<Provider> {
         Api::new(setup, base, key)?,
         setup.options.sweep_share,
     ));
+    let l4 = Arc::new(balancers::L4::new(client.clone(), location));
     Ok(Provider {
-        balancers: Arc::new(balancers::L4::new(client.clone(), location)),
+        balancers: l4.clone(),
+        examiner: Some(Arc::new(examiner::Api {
+            client: client.clone(),
+            l4,
+        })),
         servers: Some(Arc::new(servers::Machines::new(client))),
         routes: None,
     })

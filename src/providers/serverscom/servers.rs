@@ -38,8 +38,8 @@ pub struct Machines {
 
 /// A host, an instance or an autoscale node: they differ only in what they call things.
 #[derive(Deserialize)]
-struct Machine {
-    id: String,
+pub struct Machine {
+    pub id: String,
     #[serde(rename = "type")]
     kind: Option<String>,
     title: Option<String>,

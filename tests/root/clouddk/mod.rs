@@ -4,5 +4,6 @@ mod access;
 mod gitops;
 mod lifecycle;
 mod loading;
+mod ports;
 mod setup;
 mod support;

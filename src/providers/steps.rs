@@ -1,0 +1,248 @@
+//! The life of a balancer, a step at a time, with the waiting that the controllers would do.
+//! The contract's tests and `mooring verify` both take these steps, so nothing here panics.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    model::{
+        Algorithm, Balancer, Capabilities, Identity, Inspection, Mark, Order, ProviderData,
+        Seconds, State, Tuning,
+    },
+    providers::{self, Balancers, Error, Priority::Change},
+};
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// A machine that is starting can look failed for this long.
+const FAILURE_PERIOD: Duration = Duration::from_secs(120);
+
+#[derive(Clone)]
+pub struct Steps {
+    pub balancers: Arc<dyn Balancers>,
+    /// How long one step may wait for the cloud.
+    pub patience: Duration,
+    /// How often a read with no clear answer is sent again.
+    pub retries: u32,
+}
+
+/// A balancer, with what the core would keep for it.
+#[derive(Clone)]
+pub struct Tracked {
+    pub balancer: Balancer,
+    pub data: ProviderData,
+}
+
+impl Steps {
+    pub fn within(&self, patience: Duration) -> Self {
+        Self {
+            patience: patience.min(self.patience),
+            ..self.clone()
+        }
+    }
+
+    /// For a read that somebody is watching, and that is not worth a long wait.
+    pub fn briefly(&self) -> Self {
+        self.within(Duration::from_secs(10))
+    }
+
+    pub async fn list(&self) -> Result<Vec<Balancer>> {
+        Ok(self
+            .read(async || self.balancers.list(Change).await)
+            .await?
+            .items)
+    }
+
+    pub async fn get(&self, id: &str) -> Result<Option<Balancer>> {
+        Ok(self
+            .read(async || self.balancers.get(id, Change).await)
+            .await?)
+    }
+
+    /// Ends as soon as the cloud has taken the order.
+    pub async fn order(&self, order: &Order) -> providers::Result<Balancer> {
+        let create = async || self.balancers.create(order).await;
+        Ok(self.patiently(create).await?.balancer)
+    }
+
+    /// Ends once the balancer is active, has an address, and is in the list.
+    #[cfg(test)]
+    pub async fn create(&self, order: &Order) -> Result<Tracked> {
+        let id = self.order(order).await?.id;
+        let balancer = self.await_active(&id).await?;
+        self.await_listed(&id).await?;
+        Ok(Tracked {
+            balancer,
+            data: ProviderData::default(),
+        })
+    }
+
+    /// Gives the provider's reply, once the balancer is active again.
+    pub async fn configure(&self, it: &mut Tracked, order: &Order) -> Result<Inspection> {
+        let Tracked { balancer, data } = it;
+        let configure =
+            async |data: &ProviderData| self.balancers.configure(balancer, data, order).await;
+        let reply = self.keeping_state(data, configure).await?;
+        *balancer = self.await_active(&balancer.id).await?;
+        Ok(reply)
+    }
+
+    pub async fn inspect(&self, it: &mut Tracked) -> Result<Inspection> {
+        let Tracked { balancer, data } = it;
+        let inspect =
+            async |data: &ProviderData| self.balancers.inspect(balancer, data, Change).await;
+        Ok(self.keeping_state(data, inspect).await?)
+    }
+
+    /// Gives the provider's reply, once the balancer is active again.
+    pub async fn mark(&self, it: &mut Tracked, mark: &Mark) -> Result<Balancer> {
+        let reply = self
+            .patiently(async || self.balancers.mark(&it.balancer, mark).await)
+            .await?;
+        it.balancer = self.await_active(&it.balancer.id).await?;
+        Ok(reply)
+    }
+
+    #[cfg(test)]
+    pub async fn delete(&self, balancer: &Balancer) -> Result<()> {
+        self.patiently(async || self.balancers.delete(balancer).await)
+            .await?;
+        let look = async || Ok(self.is_gone(&balancer.id).await?.then_some(()));
+        self.until("the balancer to go", look).await
+    }
+
+    pub async fn await_listed(&self, id: &str) -> Result<Balancer> {
+        self.until("the list to show the balancer", async || {
+            Ok(self.list().await?.into_iter().find(|it| it.id == id))
+        })
+        .await
+    }
+
+    pub async fn await_active(&self, id: &str) -> Result<Balancer> {
+        let mut last_sound = Instant::now();
+        self.until("the balancer to be active, with an address", async || {
+            let balancer = self.get(id).await?.context("the balancer has gone")?;
+            match &balancer.state {
+                State::Failed(why)
+                    if last_sound.elapsed() > FAILURE_PERIOD.min(self.patience / 2) =>
+                {
+                    bail!("the balancer has failed: {why}")
+                }
+                State::Failed(_) => {}
+                State::Active | State::Busy(_) => last_sound = Instant::now(),
+            }
+            Ok(Some(balancer).filter(|it| it.state == State::Active && !it.addresses.is_empty()))
+        })
+        .await
+    }
+
+    /// Whether neither the list nor its ID shows the balancer.
+    pub async fn is_gone(&self, id: &str) -> Result<bool> {
+        let listed = self.list().await?.iter().any(|it| it.id == id);
+        Ok(!listed && self.get(id).await?.is_none())
+    }
+
+    /// Repeats a call for as long as the answer is that nothing was done, and that it will pass later.
+    pub async fn patiently<T>(
+        &self,
+        call: impl AsyncFn() -> providers::Result<T>,
+    ) -> providers::Result<T> {
+        let start = Instant::now();
+        loop {
+            let outcome = call().await;
+            let pause = match &outcome {
+                Err(Error::Busy(_)) => self.pause(start),
+                Err(Error::Throttled { retry_in }) => *retry_in,
+                _ => return outcome,
+            };
+            if start.elapsed() + pause > self.patience {
+                return outcome;
+            }
+            sleep(pause).await;
+        }
+    }
+
+    /// For a call that is safe to repeat whatever became of it.
+    pub async fn read<T>(
+        &self,
+        call: impl AsyncFn() -> providers::Result<T>,
+    ) -> providers::Result<T> {
+        let start = Instant::now();
+        for _ in 0..self.retries {
+            match self.patiently(&call).await {
+                Err(Error::Unknown(_) | Error::Unsent(_)) => sleep(self.pause(start)).await,
+                outcome => return outcome,
+            }
+        }
+        self.patiently(&call).await
+    }
+
+    /// The last look is at the deadline. After it, the error is a [`TimedOut`].
+    pub async fn until<T>(
+        &self,
+        what: &'static str,
+        mut look: impl AsyncFnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        let start = Instant::now();
+        loop {
+            let left = self.patience.saturating_sub(start.elapsed());
+            match look().await? {
+                Some(found) => return Ok(found),
+                None if left.is_zero() => bail!(TimedOut(self.patience, what)),
+                None => sleep(self.pause(start).min(left)).await,
+            }
+        }
+    }
+
+    async fn keeping_state<T>(
+        &self,
+        data: &mut ProviderData,
+        call: impl AsyncFn(&ProviderData) -> providers::Result<T>,
+    ) -> providers::Result<T> {
+        match self.patiently(async || call(data).await).await {
+            Err(Error::NewState(state)) => data.state = Some(state),
+            outcome => return outcome,
+        }
+        self.patiently(async || call(data).await).await
+    }
+
+    /// Longer as a wait goes on, and on a metered API, so that waiting does not use up its requests.
+    fn pause(&self, start: Instant) -> Duration {
+        let pause = (start.elapsed() / 5).max(self.balancers.pace() / 10);
+        pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("waited {0:?} for {1}")]
+pub struct TimedOut(Duration, &'static str);
+
+/// The most that a provider is ever asked to store, for the same cluster.
+pub fn longest_mark(like: &Mark) -> Mark {
+    Mark {
+        identity: Identity {
+            cluster: like.identity.cluster.clone(),
+            namespace: "n".repeat(63),
+            name: "a.b-".repeat(15) + "end",
+        },
+        retained: true,
+        hold: Some("sixteen-letters1".into()),
+    }
+}
+
+/// Every setting that the provider has, and none at its default.
+pub fn unusual_tuning(can: &Capabilities, algorithm: Algorithm) -> Tuning {
+    let longer = |time: Option<Seconds>| time.map(|time| Seconds(time.0 + 1));
+    Tuning {
+        algorithm: Some(algorithm),
+        connection_limit: can.defaults.connection_limit.map(|limit| limit / 2),
+        client_timeout: longer(can.defaults.client_timeout),
+        server_timeout: longer(can.defaults.server_timeout),
+        check_interval: longer(can.defaults.check_interval),
+        check_timeout: longer(can.defaults.check_timeout),
+        healthy_threshold: can.defaults.healthy_threshold.map(|count| count + 1),
+        unhealthy_threshold: can.defaults.unhealthy_threshold.map(|count| count + 1),
+    }
+}
