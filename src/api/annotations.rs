@@ -217,6 +217,18 @@ pub const SETTINGS: &[Annotation] = &[
         meaning: "The ID of an existing balancer to use.",
     },
     Annotation {
+        field: "handOverTo",
+        key: Some(names::HAND_OVER_ANNOTATION),
+        parse: |text| json(values::object_reference(text)),
+        meaning: "The object, as `NAMESPACE/NAME` or `NAME`, that may take the balancer by its `adopt-id`.",
+    },
+    Annotation {
+        field: "waitForBackends",
+        key: Some(names::WAIT_ANNOTATION),
+        parse: |text| json(values::boolean(text)),
+        meaning: "`false` takes a balancer from another object or cluster even though this Service has no ready pod.",
+    },
+    Annotation {
         field: "paused",
         key: Some("mooring.dev/paused"),
         parse: |text| json(values::boolean(text)),

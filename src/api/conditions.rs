@@ -28,6 +28,7 @@ macro_rules! reasons {
 }
 
 reasons! {
+    HandedOver: "The object gave its balancer to the one in the message, and gets no new one. It has no `Ready` condition, so that a sync can finish. Delete it.",
     OwnedElsewhere: "The balancer now carries another owner's mark, usually after `--inherit-from` in another cluster. Mooring neither changes nor replaces it. Deleting the object leaves it alone.",
     Unauthorized: "The cloud refuses the credentials. Replace them in the Secret.",
     HostKeyChanged: "The machine presents another SSH host key, and gets no SSH until the key is accepted. Check the fingerprint on its console, then set the annotation `mooring.dev/accept-host-key` to it.",
@@ -40,11 +41,12 @@ reasons! {
     NameTaken: "On a Service: a declared L4Balancer has its name. Rename one, or use `mooring.dev/balancer`.",
     SyncLoadBalancerFailed: "On a Service: Kubernetes refuses its mirror, for example under a ResourceQuota. The message has its reason.",
     BalancerNotFound: "On a Service: the L4Balancer that `mooring.dev/balancer` names is missing, or has no listener for it.",
-    Conflict: "The name or the ID that was asked for belongs to another balancer or owner, or the ID does not exist. Nothing was written to it. Choose another, or import it with `adoptID`.",
+    Conflict: "The name or the ID that was asked for belongs to another balancer or owner, or the ID does not exist. Nothing was written to it. Choose another, import it with `adoptID`, or have its owner set `handOverTo`.",
     DeletionHeld: "The balancer is paused, or it is unclear whether it should be kept: `paused` or `deletion-policy` is unreadable or misspelt, or the spec and an annotation disagree. Correct that on the Service or the L4Balancer, and the deletion goes on.",
     CloudRejected: "The cloud refuses the request as it stands. The message has its reason.",
     NothingToServe: "The provider can serve none of the ports, or the Service has IPv6 only, so no balancer is created.",
     WaitingForService: "The mirror's Service does not exist, as during a restore. Restore the Service, or delete the mirror.",
+    WaitingForBackends: "The balancer still serves another object or the former cluster, and is taken once this one can serve. The message says what is lacking. For a Service that is scaled to zero, set `mooring.dev/wait-for-backends` to `false`.",
     Deleting: "The balancer is being deleted or retained. The object goes once the cloud is done.",
     Provisioning: "The balancer is being created. After a create with no clear answer, Mooring looks for it for a minute before it tries again.",
     WrongNodePort: "A listener points at a node port that its Service no longer has. It is corrected first of all; if this lasts, `Synced` says why.",

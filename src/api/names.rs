@@ -11,12 +11,17 @@ pub const MIRROR_LABEL: &str = "mooring.dev/service";
 /// On a mirror: a digest of each part that Mooring last wrote, to tell edits by others.
 pub const COPIED_ANNOTATION: &str = "mooring.dev/copied";
 pub const IP_MODE_ANNOTATION: &str = "mooring.dev/ip-mode";
+pub const ADOPT_ID_ANNOTATION: &str = "mooring.dev/adopt-id";
+pub const HAND_OVER_ANNOTATION: &str = "mooring.dev/hand-over-to";
+pub const WAIT_ANNOTATION: &str = "mooring.dev/wait-for-backends";
 pub const BALANCER_ANNOTATION: &str = "mooring.dev/balancer";
 
 pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
 pub const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 pub const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// On a node that `mooring drain` has taken out. Each drain gives it a new value.
+pub const DRAIN_LABEL: &str = "mooring.dev/drain";
 pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
 
 /// Each is the stable key, then the beta key.

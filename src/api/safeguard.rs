@@ -1,8 +1,8 @@
-//! The two settings that keep a balancer from being deleted.
+//! The settings that keep a balancer from being deleted.
 
 use serde_json::Value;
 
-use super::{spec::DeletionPolicy, values};
+use super::{names, spec::DeletionPolicy, values};
 
 pub struct Safeguard {
     pub field: &'static str,
@@ -10,7 +10,7 @@ pub struct Safeguard {
     is_off: fn(&str) -> bool,
 }
 
-pub const SAFEGUARDS: [Safeguard; 2] = [
+pub const SAFEGUARDS: [Safeguard; 3] = [
     Safeguard {
         field: "deletionPolicy",
         annotation: "mooring.dev/deletion-policy",
@@ -21,12 +21,20 @@ pub const SAFEGUARDS: [Safeguard; 2] = [
         annotation: "mooring.dev/paused",
         is_off: |text| values::boolean(text) == Ok(false),
     },
+    Safeguard {
+        field: "handOverTo",
+        annotation: names::HAND_OVER_ANNOTATION,
+        is_off: |_| false,
+    },
 ];
 
-pub const ADOPT_ID: &str = "mooring.dev/adopt-id";
-
 /// Keys that decide whether an address is kept.
-pub const VITAL_KEYS: [&str; 3] = [SAFEGUARDS[0].annotation, SAFEGUARDS[1].annotation, ADOPT_ID];
+pub const VITAL_KEYS: [&str; 4] = [
+    SAFEGUARDS[0].annotation,
+    SAFEGUARDS[1].annotation,
+    SAFEGUARDS[2].annotation,
+    names::ADOPT_ID_ANNOTATION,
+];
 /// `mooring.io/paused` and `mooring.dev/deletionPolicy` are within it, and no real key is.
 pub const MOST_TYPOS: usize = 3;
 

@@ -153,6 +153,13 @@ pub struct Settings {
     #[serde(rename = "adoptID", skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub adopt_id: Option<String>,
+    /// The Service or L4Balancer, as NAMESPACE/NAME or NAME, that may take this balancer by its adoptID. While it is set, the balancer is never deleted and no new one is made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 127))]
+    pub hand_over_to: Option<String>,
+    /// Whether a balancer that serves another object or cluster is taken only once its Services here have ready pods. True by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_for_backends: Option<bool>,
     /// Stop all writes to the cloud, deletion included. Released node ports are still parked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paused: Option<bool>,

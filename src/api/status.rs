@@ -46,6 +46,9 @@ pub struct Status {
     /// The backends and their health, when last seen. One that passes on any listener is healthy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backends: Option<Backends>,
+    /// Where its balancer went.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handed_over: Option<HandedOver>,
     /// The pinned fingerprint of the machine's SSH host key.
     // The stored name is that of its first use. Only the provider reads the value.
     #[serde(rename = "hostKey", skip_serializing_if = "Option::is_none")]
@@ -61,6 +64,15 @@ pub struct Status {
 
 fn unobserved() -> i64 {
     -1
+}
+
+/// A balancer that another object has taken, by the consent of both.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HandedOver {
+    /// The balancer's ID in the cloud.
+    pub id: String,
+    /// The object that took it, as NAMESPACE/NAME.
+    pub to: String,
 }
 
 /// One listener in effect.
@@ -141,6 +153,12 @@ pub struct Progress {
     /// The balancer was last seen with another owner's mark, so it is not replaced if it goes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub owned_elsewhere: bool,
+    /// The namespace that gave the balancer, while listeners may still point at its node ports.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub taken_from: Option<String>,
+    /// The drains that the cloud has finished, each as NODE/VALUE of the node's mooring.dev/drain label.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drained: Vec<String>,
     /// How many balancers in a row failed before they had an address.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failed_starts: u16,
@@ -203,6 +221,11 @@ impl Status {
 
     pub fn listener(&self, key: (u16, Protocol)) -> Option<&ListenerStatus> {
         self.listeners.iter().find(|listener| listener.key() == key)
+    }
+
+    /// Whether this is the worst thing that is true now.
+    pub fn has_reason(&self, reason: Reason) -> bool {
+        self.reason == Some(reason.to_string())
     }
 
     pub fn is(&self, kind: &str) -> bool {

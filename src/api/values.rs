@@ -97,6 +97,20 @@ pub fn identifier(text: &str) -> Parsed<String> {
     Err("up to 63 letters, digits, hyphens, underscores and dots".into())
 }
 
+/// `NAME` or `NAMESPACE/NAME`, of an object that can have a balancer.
+pub fn object_reference(text: &str) -> Parsed<String> {
+    let text = text.to_ascii_lowercase();
+    let is_name = |name: &str| is_object_name(name) && is_label_value(name);
+    let valid = match text.split_once('/') {
+        Some((namespace, name)) => is_name(namespace) && !namespace.contains('.') && is_name(name),
+        None => is_name(&text),
+    };
+    if valid {
+        return Ok(text);
+    }
+    Err("the NAMESPACE/NAME or NAME of a Service or an L4Balancer".into())
+}
+
 pub fn cloud_name(text: &str) -> Parsed<String> {
     if (1..=255).contains(&text.chars().count()) && !text.chars().any(char::is_control) {
         return Ok(text.into());

@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Context, balancer};
 use crate::{
+    api::conditions::Reason,
     plan::{balancer::Need, rota::Rota},
     providers::Priority,
 };
@@ -61,10 +62,9 @@ pub async fn check_drift(context: &Context, controller: &balancer::Controller<'_
         sleep(routine_gap.min(affordable.max(SHORTEST_TURN))).await;
         let next = {
             let world = cache.world();
-            let made = world
-                .balancers
-                .iter()
-                .filter(|(_, it)| it.status.id.is_some());
+            let made = world.balancers.iter().filter(|(_, it)| {
+                it.status.id.is_some() || it.status.has_reason(Reason::WaitingForBackends)
+            });
             let made = made.map(|(key, _)| (key, controller.attention(key)));
             rota.next(&made.collect(), routine_gap, Instant::now())
         };

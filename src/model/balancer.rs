@@ -8,6 +8,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::Config;
+use crate::api::objects::Key;
 
 /// Each part is a valid label value: letters, digits, `-` and `.`, 63 at most.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,6 +19,12 @@ pub struct Identity {
     pub name: String,
 }
 
+impl Identity {
+    pub fn key(&self) -> Key {
+        Key::new(&self.namespace, &self.name)
+    }
+}
+
 /// What Mooring stores on the cloud object. It outlives the cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mark {
@@ -26,6 +33,8 @@ pub struct Mark {
     pub retained: bool,
     /// What a take-over left switched off: up to 16 lower-case letters, digits and hyphens.
     pub hold: Option<String>,
+    /// Who else may adopt it while it is retained, as a digest of 16 hexadecimal digits.
+    pub heir: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -123,6 +123,10 @@ impl Members {
         }
     }
 
+    pub fn drains(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     pub fn node_at(&self, address: IpAddr) -> Option<&str> {
         self.nodes
             .get(&address)

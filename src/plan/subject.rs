@@ -14,8 +14,9 @@ use super::{
     world::{Policy, World, in_namespace},
 };
 use crate::api::{
+    names::ADOPT_ID_ANNOTATION as ADOPT_ID,
     objects::{Key, L4Balancer, Service},
-    safeguard::{self, ADOPT_ID},
+    safeguard,
     settings::Resolved,
 };
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{
+    handover::heir_digest,
     service::Stance,
     subject::Subject,
     world::{Policy, World},
@@ -77,9 +78,10 @@ pub fn prunable(
             let recorded = subject.object.as_ref().and_then(|it| it.status.id.as_ref());
             recorded == Some(id) || subject.resolve(policy).settings.adopt_id.as_ref() == Some(id)
         };
+        let may_adopt =
+            |other: &Key| other.namespace == key.namespace || mark.heir == Some(heir_digest(other));
         let mut others = world.balancers.keys().chain(world.services.keys());
-        if let Some(heir) = others.find(|other| other.namespace == key.namespace && uses_it(other))
-        {
+        if let Some(heir) = others.find(|other| may_adopt(other) && uses_it(other)) {
             return Err(format!("{heir} is adopting balancer {id}"));
         }
     }

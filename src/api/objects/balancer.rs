@@ -41,6 +41,20 @@ impl L4Balancer {
         (self.metadata.owner_references.iter()).any(|owner| owner["kind"] == "Service")
     }
 
+    /// Whether it asks for the balancer of this ID, or once had it. It is a quick look, that checks nothing.
+    pub fn mentions(&self, id: &str) -> bool {
+        let annotated = self.metadata.annotations.get(names::ADOPT_ID_ANNOTATION);
+        let asked = self.spec["adoptID"]
+            .as_str()
+            .or(annotated.map(String::as_str));
+        asked.is_some_and(|asked| asked.trim() == id)
+            || self
+                .status
+                .handed_over
+                .as_ref()
+                .is_some_and(|it| it.id == id)
+    }
+
     pub fn fronts(&self, service: &str) -> bool {
         let mut listeners = self.spec["listeners"].as_array().into_iter().flatten();
         listeners.any(|listener| listener["service"]["name"] == service)

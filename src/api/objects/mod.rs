@@ -82,6 +82,14 @@ impl Key {
         }
     }
 
+    /// `NAMESPACE/NAME`, or a `NAME` in this one's namespace.
+    pub fn resolve(&self, reference: &str) -> Self {
+        let (namespace, name) = reference
+            .split_once('/')
+            .unwrap_or((&self.namespace, reference));
+        Self::new(namespace, name)
+    }
+
     pub fn sibling(&self, name: &str) -> Self {
         Self::new(&self.namespace, name)
     }

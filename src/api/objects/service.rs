@@ -76,6 +76,15 @@ pub struct Ingress {
     pub ports: Vec<IngressPort>,
 }
 
+impl Ingress {
+    pub fn address(&self) -> &str {
+        self.ip
+            .as_deref()
+            .or(self.hostname.as_deref())
+            .unwrap_or_default()
+    }
+}
+
 /// Any controller may write these, and the API server does not check them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -176,6 +185,17 @@ impl Service {
             .ingress
             .iter()
             .filter_map(|ingress| ingress.ip.as_deref())
+    }
+
+    /// Whether its status has these entries. Before Kubernetes 1.30, the API server drops `ipMode`.
+    pub fn shows(&self, wanted: &[Ingress]) -> bool {
+        let shown = &self.status.load_balancer.ingress;
+        let is_same = |(shown, wanted): (&Ingress, &Ingress)| {
+            (&shown.ip, &shown.hostname, &shown.ports)
+                == (&wanted.ip, &wanted.hostname, &wanted.ports)
+                && (shown.ip_mode.is_none() || shown.ip_mode == wanted.ip_mode)
+        };
+        shown.len() == wanted.len() && shown.iter().zip(wanted).all(is_same)
     }
 
     /// Most Services can never matter to a balancer, and are not kept.

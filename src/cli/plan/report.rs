@@ -260,9 +260,11 @@ fn action(write: &Write) -> &'static str {
         Write::Configure { .. } => "change",
         Write::Delete { .. } => "delete",
         Write::Mark { why, .. } => match why {
-            MarkReason::TakeOver | MarkReason::Adopt | MarkReason::Inherit | MarkReason::Regain => {
-                "adopt"
-            }
+            MarkReason::TakeOver
+            | MarkReason::Adopt
+            | MarkReason::HandOver
+            | MarkReason::Inherit
+            | MarkReason::Regain => "adopt",
             MarkReason::RestoreMark | MarkReason::EndHold => "change",
             MarkReason::Retain => "retain",
         },

@@ -90,7 +90,7 @@ impl<'a> Round<'a> {
         self.store_result(status).await?;
         self.remembered
             .memory
-            .stored(&outcome, || self.planner.inspections());
+            .stored(&outcome, self.planner.inspections());
         self.announce().await;
         Ok(next)
     }

@@ -1,6 +1,7 @@
 //! The controllers' view of the cloud: the provider behind shared lists.
 
 mod snapshot;
+mod turns;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -18,7 +19,7 @@ use tokio::{
 
 pub use snapshot::Snapshot;
 
-use self::snapshot::Shared;
+use self::{snapshot::Shared, turns::Turns};
 use super::cluster::Cache;
 use crate::{
     model::{Balancer, Inspection, Inventory, Server},
@@ -41,12 +42,11 @@ pub struct Cloud {
     news: Mutex<BTreeMap<String, (Instant, Option<Balancer>)>>,
     /// When single balancers were last read in place of the list.
     single_reads: Mutex<VecDeque<Instant>>,
-    /// A mark is read and then written, so two claims on one balancer must take turns.
-    marking: tokio::sync::Mutex<()>,
+    turns: Turns,
     /// Each write under way holds it for reading.
     writing: RwLock<()>,
     /// A list from before a mark that failed may show the wrong owner.
-    last_failed_mark: Mutex<Option<Instant>>,
+    failed_marks: Mutex<BTreeMap<String, Instant>>,
     /// Only a list decides this: one machine can refuse a login while the account is fine.
     credentials_refused: AtomicBool,
     /// A reply suggests that the credentials are refused, or accepted again.
@@ -62,9 +62,9 @@ impl Cloud {
             servers: Shared::new(),
             news: Mutex::default(),
             single_reads: Mutex::default(),
-            marking: tokio::sync::Mutex::new(()),
+            turns: Turns::default(),
             writing: RwLock::new(()),
-            last_failed_mark: Mutex::default(),
+            failed_marks: Mutex::default(),
             credentials_refused: AtomicBool::new(false),
             doubt_of_credentials: Notify::new(),
         }
@@ -134,6 +134,7 @@ impl Cloud {
             let mut inventory: Inventory = listing.items.into_iter().collect();
             let mut news = lock(&self.news);
             news.retain(|_, (at, _)| *at >= begun);
+            lock(&self.failed_marks).retain(|_, at| *at >= begun);
             news.iter()
                 .for_each(|(id, (_, balancer))| inventory.set(id, balancer.as_ref()));
             Ok((inventory, listing.cost))
@@ -174,6 +175,7 @@ impl Cloud {
             })
         };
         let entry = async |id: &String| {
+            let _turn = self.turns.take(id).await;
             let balancer = provider.get(id, need.priority).await?;
             self.note(id, balancer.as_ref());
             Ok(Fact::Entry {
@@ -201,6 +203,7 @@ impl Cloud {
                 Ok(Fact::ListBegunNow(list.value))
             }
             Read::Inspect { balancer, data } => {
+                let _turn = self.turns.take(&balancer.id).await;
                 let reply = provider.inspect(balancer, data, need.priority).await;
                 self.weigh_credentials(&reply);
                 self.note_inspection(Some(balancer), reply)
@@ -216,9 +219,13 @@ impl Cloud {
     /// `reads_since` is when the oldest read that led to the write was begun.
     pub async fn write(&self, write: &Write, reads_since: Instant) -> Result<Fact> {
         let _under_way = self.writing.read().await;
-        let _turn = match write {
-            Write::Mark { .. } => Some(self.marking.lock().await),
-            _ => None,
+        let _turn = match write.balancer() {
+            Some(balancer) => {
+                let turn = self.turns.take(&balancer.id).await;
+                self.check_owner(balancer)?;
+                Some(turn)
+            }
+            None => None,
         };
         self.fence.check()?;
         let provider = &self.provider.balancers;
@@ -240,7 +247,7 @@ impl Cloud {
             Write::Mark { balancer, mark, .. } => {
                 let marked = provider.mark(balancer, mark).await.inspect_err(|error| {
                     if !matches!(error, Error::Throttled { .. }) {
-                        *lock(&self.last_failed_mark) = Some(Instant::now());
+                        lock(&self.failed_marks).insert(balancer.id.clone(), Instant::now());
                     }
                 })?;
                 self.note(&marked.id, Some(&marked));
@@ -256,8 +263,32 @@ impl Cloud {
         }
     }
 
+    /// Another round of this process may have changed the mark since the write was planned.
+    fn check_owner(&self, planned: &Balancer) -> Result<()> {
+        let (id, Some(list)) = (&planned.id, self.balancers.latest()) else {
+            return Ok(());
+        };
+        let read_at = lock(&self.news)
+            .get(id)
+            .map_or(list.begun, |(at, _)| list.begun.max(*at));
+        let in_doubt = lock(&self.failed_marks)
+            .get(id)
+            .is_some_and(|at| *at > read_at);
+        if in_doubt
+            || list
+                .value
+                .get(id)
+                .is_some_and(|it| it.owner != planned.owner)
+        {
+            return Err(Error::Busy(format!(
+                "the mark of balancer {id} has just changed"
+            )));
+        }
+        Ok(())
+    }
+
     fn is_fresh(&self, begun: Instant, need: Need) -> bool {
-        begun.elapsed() < need.max_age && lock(&self.last_failed_mark).is_none_or(|at| begun >= at)
+        begun.elapsed() < need.max_age && lock(&self.failed_marks).values().all(|at| begun >= *at)
     }
 
     /// Reads by ID serve until together they would cost as much as the list.

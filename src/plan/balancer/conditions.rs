@@ -39,7 +39,9 @@ pub fn report(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestam
     let stuck = unsynced
         .clone()
         .filter(|(reason, _)| STALLS.contains(reason));
-    let stall = blocker.clone().or(stuck);
+    // The owner's consent may be a later object of the same sync.
+    let awaits_consent = outcome.reason == Reason::Conflict && !desired.moves.holders.is_empty();
+    let stall = (blocker.clone().filter(|_| !awaits_consent)).or(stuck);
     let failure = inputs.recorded_balancer().and_then(|it| failure(&it));
     let published = serving && inputs.has_address();
     let dead_end = published.then(|| dead_end(inputs)).flatten();
@@ -70,13 +72,22 @@ pub fn report(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestam
     };
     set(ACCEPTED, refusal.is_none(), refusal, Reason::Valid);
     set(READY, unready.is_none(), unready, Reason::Serving);
-    set(SYNCED, unsynced.is_none(), unsynced, Reason::UpToDate);
+    let synced = unsynced.is_none() || outcome.reason == Reason::HandedOver;
+    set(SYNCED, synced, unsynced, Reason::UpToDate);
     if judges_lacks {
         set(DEGRADED, lack.is_some(), lack, Reason::AsRequested);
     }
     match stall {
         Some(_) => set(STALLED, true, stall, Reason::Valid),
         None => status.conditions.retain(|it| it.type_ != STALLED),
+    }
+    // With no balancer and none wanted, neither value would be true, and `False` would fail a sync.
+    if outcome.reason == Reason::HandedOver {
+        status
+            .conditions
+            .retain(|it| ![READY, DEGRADED].contains(&it.type_.as_str()));
+        status.reason = Some(outcome.reason.to_string());
+        status.message = Some(outcome.message.clone());
     }
     status
 }

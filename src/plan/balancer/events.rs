@@ -7,7 +7,7 @@ use crate::{
     api::{
         conditions::{self, Reason},
         events::Event,
-        status::Status,
+        status::{HandedOver, Status},
     },
     plan::{
         diff::{self, join},
@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// These are part of ordinary work, or were asked for.
-const QUIET: [Reason; 7] = [
+const QUIET: [Reason; 8] = [
     Reason::UpToDate,
     Reason::Provisioning,
     Reason::Updating,
@@ -24,6 +24,7 @@ const QUIET: [Reason; 7] = [
     Reason::Deleting,
     Reason::Paused,
     Reason::WaitingForService,
+    Reason::WaitingForBackends,
 ];
 
 /// The write may fail after the evidence has gone.
@@ -76,6 +77,10 @@ pub fn of_record(inputs: &Inputs, record: &Record) -> Option<Notice> {
                 "balancer {id} was deleted outside Mooring: {addresses} is lost, and the new one will have another address"
             );
             Some(Notice::of(Event::AddressChanged, message))
+        }
+        Record::HandedOver(HandedOver { id, to }) => {
+            let message = format!("balancer {id} was handed over to {to}");
+            Some(Notice::of(Event::HandedOverLoadBalancer, message))
         }
         Record::Published(balancer) => {
             let addresses: Vec<_> = balancer.addresses.iter().map(ToString::to_string).collect();

@@ -73,7 +73,7 @@ impl Goal {
     /// What becomes of the balancer once nothing wants it.
     pub fn ending(policy: &Policy, subject: &Subject) -> Self {
         let resolved = subject.resolve(policy);
-        let mut safeguards = ["paused", "deletionPolicy", "spec"].iter();
+        let mut safeguards = ["paused", "deletionPolicy", "handOverTo", "spec"].iter();
         if let Some(problem) = safeguards.find_map(|field| resolved.unreadable(field)) {
             return Self::Blocked(problem.message.clone());
         }
@@ -81,7 +81,8 @@ impl Goal {
             return Self::Blocked("the balancer is paused".into());
         }
         let asked = resolved.settings.deletion_policy;
-        if asked.unwrap_or(policy.deletion_policy) == DeletionPolicy::Retain {
+        let is_promised = resolved.settings.hand_over_to.is_some();
+        if is_promised || asked.unwrap_or(policy.deletion_policy) == DeletionPolicy::Retain {
             return Self::Retain;
         }
         // A delete cannot be undone, so it waits while there is doubt that it was meant.

@@ -80,8 +80,8 @@ pub struct Memory {
     asked: String,
     /// The same, of the last round that had its turn.
     served: String,
-    /// The last round ended at a write that waits for a person, and had read this.
-    paused_with: Option<Vec<Inspection>>,
+    /// The last round ended at a write that waits for a person or for pods, and had read this.
+    held_up_with: Option<Vec<Inspection>>,
     failed: bool,
     failed_write: Option<FailedWrite>,
     parking_rejected: bool,
@@ -108,11 +108,11 @@ impl Memory {
             self.kept_reads = None;
         }
         let asked_before = self.served == self.asked;
-        self.paused_with
+        self.held_up_with
             .take_if(|_| !asked_before || self.check_drift);
         // With what it read, a paused balancer can report on its pods at no cost.
         let can_report = |read: &Vec<Inspection>| *goal == Goal::Serve && !read.is_empty();
-        if !self.paused_with.as_ref().is_none_or(can_report) {
+        if !self.held_up_with.as_ref().is_none_or(can_report) {
             return None;
         }
         let hints = Hints {
@@ -155,7 +155,7 @@ impl Memory {
     pub fn take_kept_reads(&mut self, now: Instant) -> Vec<Inspection> {
         match &self.kept_reads {
             Some((at, inspections)) if now - *at < READ_AGE_WHEN_STARVED => inspections.clone(),
-            _ => self.paused_with.take().unwrap_or_default(),
+            _ => self.held_up_with.take().unwrap_or_default(),
         }
     }
 
@@ -255,9 +255,13 @@ impl Memory {
     }
 
     /// The status that tells of this outcome has been stored.
-    pub fn stored(&mut self, outcome: &Outcome, reads: impl FnOnce() -> Vec<Inspection>) {
-        let paused = matches!(outcome.reason, Reason::Paused | Reason::DeletionHeld);
-        self.paused_with = paused.then(reads);
+    pub fn stored(&mut self, outcome: &Outcome, reads: Vec<Inspection>) {
+        let held_up = match outcome.reason {
+            Reason::Paused | Reason::DeletionHeld => true,
+            Reason::WaitingForBackends => !reads.is_empty(),
+            _ => false,
+        };
+        self.held_up_with = held_up.then_some(reads);
     }
 
     fn next_poll(&mut self, pace: Pace) -> NextRound {

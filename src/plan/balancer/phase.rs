@@ -5,7 +5,10 @@ mod former_ccm;
 use std::{ops::ControlFlow::Continue, sync::Arc};
 
 use super::{MarkReason, inputs::Inputs, step::Flow};
-use crate::model::{Balancer, Owner};
+use crate::{
+    api::status::HandedOver,
+    model::{Balancer, Identity, Owner},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -21,6 +24,8 @@ pub enum Phase {
     Missing(String),
     /// The balancer of this ID is on record, and carries another owner's mark.
     Foreign(String),
+    /// The balancer on record carries the mark of the object that this one agreed to give it to.
+    HandedOver(HandedOver),
     /// The balancer on record was never published here, and a neighbour has adopted it.
     Forfeited,
     /// The cloud has accepted a delete, and still lists the balancer.
@@ -76,10 +81,17 @@ fn by_recorded_id(inputs: &Inputs) -> Flow<Option<Phase>> {
         Some(it) if desired.inherits(&it) => Phase::Claimable(it, MarkReason::Inherit),
         Some(it) => {
             inputs.observed.require_fresh_entry(&id)?;
-            if desired.shares_cluster_with(&it) && !inputs.has_address() {
-                Phase::Forfeited
-            } else {
-                Phase::Foreign(id)
+            match it
+                .identity()
+                .filter(|_| desired.shares_cluster_with(&it))
+                .map(Identity::key)
+            {
+                Some(to) if desired.moves.yields_to(&to) => Phase::HandedOver(HandedOver {
+                    id,
+                    to: to.to_string(),
+                }),
+                Some(_) if !inputs.has_address() => Phase::Forfeited,
+                _ => Phase::Foreign(id),
             }
         }
     };

@@ -8,14 +8,14 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
-    DeleteReason, Desired, Fact, Goal, Write,
+    DeleteReason, Desired, Fact, Goal, MarkReason, Write,
     desired::{DesiredListener, tuning},
     observed::Observed,
 };
 use crate::{
     api::{
         spec::{Protocol, Settings},
-        status::{Applied, ListenerStatus, Progress, Status},
+        status::{Applied, HandedOver, ListenerStatus, Progress, Status},
     },
     digest,
     model::{Balancer, Config},
@@ -32,6 +32,7 @@ pub enum Record {
     OwnedElsewhere,
     /// A neighbour has it now, and this object never published it.
     Forfeited,
+    HandedOver(HandedOver),
     /// It went after Mooring's delete.
     Deleted(String),
     /// It went with no delete of Mooring's.
@@ -62,6 +63,10 @@ impl Record {
             Self::Owned(balancer) => own(status, balancer, observed.provider_state(&balancer.id)),
             Self::OwnedElsewhere => progress.owned_elsewhere = true,
             Self::Forfeited => forget_balancer(status),
+            Self::HandedOver(record) => {
+                forget_balancer(status);
+                status.handed_over = Some(record.clone());
+            }
             Self::Deleted(id) => {
                 progress.deleting.retain(|other| other != id);
                 if status.id.as_ref() == Some(id) {
@@ -116,8 +121,16 @@ pub fn before_write(status: &mut Status, desired: &Desired, write: &Write, now: 
         ports.extend(&progress.node_ports);
         progress.node_ports = ports.into_iter().collect();
     }
-    if matches!(write, Write::Create { .. }) {
-        progress.creating_since = Some(Time(now));
+    match write {
+        Write::Create { .. } => progress.creating_since = Some(Time(now)),
+        Write::Mark {
+            balancer,
+            why: MarkReason::HandOver,
+            ..
+        } => {
+            progress.taken_from = balancer.identity().map(|giver| giver.namespace.clone());
+        }
+        _ => {}
     }
 }
 
@@ -179,10 +192,13 @@ fn refresh_health(status: &mut Status, desired: &Desired, observed: &Observed) {
 
 fn own(status: &mut Status, balancer: &Balancer, provider_state: Option<String>) {
     if status.id.as_ref() != Some(&balancer.id) {
-        // A create's intent names the ports that the new balancer points at.
+        // The intent of a create or a hand-over tells where the new balancer points.
         let node_ports = std::mem::take(&mut status.progress.node_ports);
+        let taken_from = status.progress.taken_from.take();
         forget_balancer(status);
         status.progress.node_ports = node_ports;
+        status.progress.taken_from = taken_from;
+        status.handed_over = None;
         status.id = Some(balancer.id.clone());
         status.provider_state = provider_state;
     }
@@ -213,6 +229,9 @@ fn applied(status: &mut Status, desired: &Desired, running: &Config) {
         config: digest::of(running),
     });
     status.progress.node_ports = desired.node_ports(running).into_iter().collect();
+    if desired.fixes_all_backends() {
+        status.progress.taken_from = None;
+    }
     let listener = |wanted: &DesiredListener| ListenerStatus {
         port: wanted.listener.port,
         protocol: wanted.listener.protocol,
@@ -255,6 +274,8 @@ fn in_effect(status: &mut Status, desired: &Desired) {
         hostname: wanted.hostname.clone(),
         ip_mode: wanted.ip_mode,
         deletion_policy: wanted.deletion_policy,
+        hand_over_to: wanted.hand_over_to.clone(),
+        wait_for_backends: wanted.wait_for_backends,
         location: status.location.clone(),
         ..in_cloud
     });

@@ -44,6 +44,7 @@ pub enum UpdateReason {
 pub enum MarkReason {
     TakeOver,
     Adopt,
+    HandOver,
     Inherit,
     Regain,
     RestoreMark,
@@ -176,6 +177,7 @@ impl MarkReason {
         match self {
             Self::TakeOver => ("adopt", ", which the former CCM made"),
             Self::Adopt => ("adopt", ", which adoptID names"),
+            Self::HandOver => ("adopt", ", which its owner hands over"),
             Self::Inherit => ("adopt", ", which the former cluster owned"),
             Self::Regain => ("adopt", ", which was retained"),
             Self::RestoreMark => ("mark", ", whose mark was removed"),

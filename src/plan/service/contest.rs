@@ -45,7 +45,7 @@ impl Written {
             return Ok(next);
         };
         let shown = &service.status;
-        let undone = last.ingress == next.ingress && shown.load_balancer.ingress != ingress
+        let undone = last.ingress == next.ingress && !service.shows(ingress)
             || last.conditions == next.conditions
                 && digest_of_ours(&shown.conditions) != next.conditions;
         if !undone {

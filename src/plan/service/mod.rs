@@ -12,12 +12,14 @@ use serde_json::Value;
 
 pub use contest::Written;
 pub use mirror::{mirror_spec, own_safeguards, safeguard_at_stake};
-pub use move_to_shared::{Obstacle, obstacle};
+pub use move_to_shared::{Obstacle, may_move_to, obstacle};
 pub use stance::{Stance, has_our_finalizer, our_finalizers, shows_another_balancer};
 pub use status::{others_conditions, without_balancer};
 
 use self::{
-    mirror::new_mirror, move_to_shared::shared_balancer, stance::is_of_another_class,
+    mirror::new_mirror,
+    move_to_shared::{is_still_served, shared_balancer},
+    stance::is_of_another_class,
     status::status,
 };
 use super::{
@@ -65,7 +67,7 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
     let finalized = has_our_finalizer(policy, world, service);
     let mut steps = Vec::new();
     match stance {
-        Stance::Foreign => {}
+        Stance::Foreign | Stance::Arriving => {}
         Stance::Own if namesake.is_some() && mirror.is_none() => {
             let advice = format!(
                 "rename one, or annotate the Service with {}",
@@ -96,7 +98,8 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
             );
             if mirror.is_none() && !finalized {
                 let shows_address = !service.status.load_balancer.ingress.is_empty();
-                steps.extend(shows_address.then(|| Step::Withdraw(others_conditions(service))));
+                let is_stale = shows_address && !is_still_served(world, service);
+                steps.extend(is_stale.then(|| Step::Withdraw(others_conditions(service))));
                 steps
                     .extend(warning.map(|it| Step::Report((Reason::BalancerNotFound, it.message))));
             }
@@ -113,7 +116,7 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
             }
         }
     }
-    if let (Stance::Own | Stance::Moving, Some(mirror)) = (stance, mirror) {
+    if let (Stance::Own | Stance::Moving | Stance::Arriving, Some(mirror)) = (stance, mirror) {
         steps.extend(follow(policy, service, mirror));
     }
     let shown = match stance {
@@ -121,7 +124,7 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
         Stance::Own | Stance::Moving => {
             mirror.filter(|it| live_mirror.is_some() || safeguard_at_stake(service, it).is_some())
         }
-        Stance::Shared => shared_balancer(world, service),
+        Stance::Arriving | Stance::Shared => shared_balancer(world, service),
         Stance::Unwanted => mirror.filter(|_| finalized && !is_of_another_class(policy, service)),
     };
     let status = match shown {
@@ -130,13 +133,24 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
             && (service.shared_balancer().is_some() || status::tells_of_early_trouble(service)))
         .then(|| (Vec::new(), others_conditions(service))),
     };
-    let current = (
-        &service.status.load_balancer.ingress,
-        &service.status.conditions,
-    );
-    let changed = status.filter(|(ingress, conditions)| (ingress, conditions) != current);
-    steps.extend(changed.map(|(ingress, conditions)| Step::SetStatus(ingress, conditions)));
+    let is_shown = |(ingress, conditions): &(Vec<Ingress>, Vec<Value>)| {
+        service.shows(ingress) && *conditions == service.status.conditions
+    };
+    if let Some((ingress, conditions)) = status.filter(|status| !is_shown(status)) {
+        let warning = address_moved(service, &ingress).filter(|_| stance == Stance::Arriving);
+        steps.push(Step::SetStatus(ingress, conditions));
+        steps.extend(warning.map(Step::Warn));
+    }
     steps
+}
+
+fn address_moved(service: &Service, ingress: &[Ingress]) -> Option<Notice> {
+    let old = service.status.load_balancer.ingress.first()?.address();
+    let new = ingress.first()?.address();
+    let message = format!(
+        "the Service moves from {old} to {new}, and {old} stops serving: update DNS that still holds it"
+    );
+    (old != new).then(|| Notice::of(Event::AddressMoved, message))
 }
 
 /// Keeps a mirror like its Service.

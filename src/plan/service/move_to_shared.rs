@@ -2,15 +2,16 @@
 
 use crate::{
     api::{
-        conditions::{READY, Reason, STALLED},
-        objects::{L4Balancer, Service},
-        status::ListenerStatus,
+        conditions::{ACCEPTED, READY, Reason, STALLED, SYNCED},
+        objects::{Ingress, Key, L4Balancer, Service},
+        spec::Settings,
+        status::{ListenerStatus, Status},
         validate::{self, quoted},
     },
     plan::{
         balancer::{Goal, desired::refusal},
         subject::Subject,
-        world::{Policy, World},
+        world::{Policy, World, in_namespace},
     },
 };
 
@@ -34,11 +35,50 @@ impl Obstacle {
     }
 }
 
-/// The declared balancer that the Service names, if it has a listener for the Service.
+/// The declared balancer that the Service names, or the one that this has handed over to, if it
+/// has a listener for the Service.
 pub fn shared_balancer<'a>(world: &'a World, service: &Service) -> Option<&'a L4Balancer> {
     let key = service.metadata.key().sibling(&service.shared_balancer()?);
-    let balancer = world.balancers.get(&key)?;
-    (!balancer.is_mirror() && balancer.fronts(&service.metadata.name)).then_some(balancer)
+    let fronting = |key: &Key| {
+        let balancer = world.balancers.get(key).map(AsRef::as_ref);
+        balancer.filter(|it| key.namespace == service.metadata.namespace && fronts(it, service))
+    };
+    let named = fronting(&key)?;
+    let successor = named
+        .status
+        .handed_over
+        .as_ref()
+        .map(|it| key.resolve(&it.to));
+    successor.and_then(|key| fronting(&key)).or(Some(named))
+}
+
+fn fronts(balancer: &L4Balancer, service: &Service) -> bool {
+    !balancer.is_mirror() && balancer.fronts(&service.metadata.name)
+}
+
+/// Whether the Service's status leads clients to this balancer.
+pub fn shows(service: &Service, balancer: &L4Balancer) -> bool {
+    let status = &balancer.status;
+    let hostname = status.settings.as_ref().and_then(|it| it.hostname.as_ref());
+    let leads_there = |shown: &Ingress| match &shown.ip {
+        Some(ip) => status.addresses.contains(ip),
+        None => !status.addresses.is_empty() && shown.hostname.as_ref() == hostname,
+    };
+    service.status.load_balancer.ingress.iter().any(leads_there)
+}
+
+/// Whether any declared balancer serves it at the address that it shows.
+pub fn is_still_served(world: &World, service: &Service) -> bool {
+    let mut declared = in_namespace(&world.balancers, &service.metadata.namespace);
+    declared.any(|(_, it)| fronts(it, service) && shows(service, it))
+}
+
+/// Whether the Service agrees that this declared balancer takes its own.
+pub fn may_move_to(policy: &Policy, world: &World, service: &Service, taker: &Key) -> bool {
+    let shared = shared_balancer(world, service).filter(|it| it.metadata.key() == *taker);
+    let subject = Subject::of(world, &service.metadata.key());
+    shared.is_some_and(|shared| check_spec(policy, world, service, shared).is_ok())
+        && !matches!(Goal::ending(policy, &subject), Goal::Blocked(_))
 }
 
 /// `None` if it names no balancer, has none to lose, or can move.
@@ -55,10 +95,11 @@ pub fn obstacle(policy: &Policy, world: &World, service: &Service) -> Option<Obs
         _ => return None,
     };
     let own_id = own.and_then(|status| status.id.as_ref());
-    if own
-        .zip(own_id)
-        .is_some_and(|(status, id)| status.progress.deleting.contains(id))
-    {
+    let is_gone = |status: &Status| match &status.id {
+        Some(id) => status.progress.deleting.contains(id),
+        None => status.has_reason(Reason::HandedOver),
+    };
+    if own.is_some_and(is_gone) {
         return None;
     }
     let subject = Subject::of(world, &service.metadata.key());
@@ -67,7 +108,8 @@ pub fn obstacle(policy: &Policy, world: &World, service: &Service) -> Option<Obs
             "the Service keeps its own balancer for now: {why}"
         )));
     }
-    match can_replace(policy, world, service, shared, own_id) {
+    let settings = check_spec(policy, world, service, shared);
+    match settings.and_then(|settings| can_replace(service, shared, &settings, own_id)) {
         Ok(true) => None,
         Ok(false) => Some(Obstacle::Pending),
         Err(why) => Some(Obstacle::Refused(format!(
@@ -76,15 +118,14 @@ pub fn obstacle(policy: &Policy, world: &World, service: &Service) -> Option<Obs
     }
 }
 
-/// Whether it can now, or why it never will as it stands.
-fn can_replace(
+/// Gives its settings, or why it could never serve the Service as it stands.
+fn check_spec(
     policy: &Policy,
     world: &World,
     service: &Service,
     shared: &L4Balancer,
-    own_id: Option<&String>,
-) -> Result<bool, String> {
-    let (key, status) = (shared.metadata.key(), &shared.status);
+) -> Result<Settings, String> {
+    let key = shared.metadata.key();
     let subject = Subject::of(world, &key);
     let resolved = subject.resolve(policy);
     let listeners = validate::listeners(&shared.spec);
@@ -112,35 +153,53 @@ fn can_replace(
             "its listener {port}/{protocol} cannot reach a port of this Service"
         ));
     }
-    match (&resolved.settings.adopt_id, &status.id) {
+    Ok(resolved.settings)
+}
+
+/// Whether it can now, or why it will not until a person acts.
+fn can_replace(
+    service: &Service,
+    shared: &L4Balancer,
+    settings: &Settings,
+    own_id: Option<&String>,
+) -> Result<bool, String> {
+    let status = &shared.status;
+    let takes_ours = own_id.is_some() && settings.adopt_id.as_ref() == own_id;
+    match (&settings.adopt_id, &status.id) {
         (Some(wanted), Some(has)) if wanted != has => {
             return Err(format!(
                 "its adoptID is {wanted}, and it has balancer {has} already"
             ));
         }
-        (Some(wanted), None) if Some(wanted) == own_id => {
-            let paused = resolved.settings.paused == Some(true);
-            return if paused {
-                Err("it is paused".into())
-            } else {
-                Ok(true)
-            };
+        (_, None) if takes_ours && settings.paused == Some(true) => {
+            return Err("it is paused".into());
         }
         _ => {}
     }
     let current = status.observed_generation == shared.metadata.generation;
-    if let Some(stall) = status.condition(STALLED).filter(|_| current) {
-        return Err(stall.message.clone());
+    let waiting =
+        (status.trouble(SYNCED)).filter(|(reason, _)| *reason == Reason::WaitingForBackends);
+    // Its `Conflict` over this Service's balancer is from before the Service agreed.
+    let refusal = status.trouble(ACCEPTED).filter(|_| !takes_ours);
+    let trouble = status.trouble(STALLED).or(waiting).or(refusal);
+    if let Some((_, why)) = trouble.filter(|_| current) {
+        return Err(why);
     }
+    let name = &service.metadata.name;
     let serves = |listener: &ListenerStatus| {
         let backends = listener.backends.as_ref();
         let dead = listener.reason == Some(Reason::BackendsDown.to_string())
             && backends.is_some_and(|it| it.healthy == Some(0));
-        !dead && backends.is_some_and(|it| it.total > 0)
+        let on_its_port = service
+            .node_ports()
+            .any(|port| listener.node_port == Some(port));
+        !dead && on_its_port && backends.is_some_and(|it| it.total > 0)
     };
     let mut own = status
         .listeners
         .iter()
         .filter(|it| it.service.as_ref() == Some(name));
-    Ok(current && status.is(READY) && own.clone().next().is_some() && own.all(serves))
+    // A listener counts only once the cloud has finished opening it.
+    let settled = status.is(SYNCED) || shows(service, shared);
+    Ok(current && settled && status.is(READY) && own.clone().next().is_some() && own.all(serves))
 }

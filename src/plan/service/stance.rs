@@ -1,6 +1,6 @@
 //! What a Service wants of this controller.
 
-use super::move_to_shared::{self, shared_balancer};
+use super::move_to_shared::{self, shared_balancer, shows};
 use crate::{
     api::{names, objects::Service},
     plan::world::{Policy, World},
@@ -14,6 +14,8 @@ pub enum Stance {
     Own,
     /// It names a declared balancer that cannot serve it yet, so it keeps its own if it has one.
     Moving,
+    /// That balancer can serve it now, and it keeps its own until it shows the new address.
+    Arriving,
     /// A declared balancer fronts it.
     Shared,
     /// It is being deleted, or has left our class or the type LoadBalancer.
@@ -31,15 +33,22 @@ impl Stance {
             Self::Foreign
         } else if service.shared_balancer().is_none() {
             Self::Own
-        } else if move_to_shared::obstacle(policy, world, service).is_none() {
-            Self::Shared
-        } else {
+        } else if move_to_shared::obstacle(policy, world, service).is_some() {
             Self::Moving
+        } else if has_our_finalizer(policy, world, service)
+            && !shared_balancer(world, service).is_some_and(|it| shows(service, it))
+        {
+            Self::Arriving
+        } else {
+            Self::Shared
         }
     }
 
     pub fn keeps_its_balancer(self) -> bool {
-        matches!(self, Self::Foreign | Self::Own | Self::Moving)
+        matches!(
+            self,
+            Self::Foreign | Self::Own | Self::Moving | Self::Arriving
+        )
     }
 }
 

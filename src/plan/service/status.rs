@@ -133,7 +133,7 @@ pub fn status(
         ours => with_ours(service, ours),
     };
     // A published address goes only on proof that its balancer has gone.
-    let ingress = if !service.is_load_balancer() {
+    let ingress = if !service.is_load_balancer() || status.has_reason(Reason::HandedOver) {
         Vec::new()
     } else if status.addresses.is_empty() && status.progress.replaced.is_empty() {
         service.status.load_balancer.ingress.clone()

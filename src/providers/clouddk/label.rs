@@ -1,5 +1,5 @@
 //! The mark, as a server's `label`:
-//! `mooring_v1_CLUSTER_NAMESPACE_NAME[_retained][_hold-X][_ssh-PORT]_SALT`.
+//! `mooring_v1_CLUSTER_NAMESPACE_NAME[_retained][_hold-X][_for-HEIR][_ssh-PORT]_SALT`.
 //!
 //! The salt has a fixed length and comes last, so a label that was cut short cannot pass for
 //! another balancer's.
@@ -38,6 +38,10 @@ impl Label {
             .split_last()
             .and_then(|(last, others)| Some((last.strip_prefix("ssh-")?.parse().ok()?, others)));
         let (ssh_port, flags) = moved.unwrap_or((ssh::PORT, flags));
+        let (heir, flags) = match flags.split_last() {
+            Some((last, others)) if last.starts_with("for-") => (last.strip_prefix("for-"), others),
+            _ => (None, flags),
+        };
         let (retained, hold) = match flags {
             [] => (false, None),
             ["retained"] => (true, None),
@@ -59,6 +63,7 @@ impl Label {
                 },
                 retained,
                 hold: hold.map(String::from),
+                heir: heir.map(String::from),
             },
             salt: (*salt).into(),
             ssh_port,
@@ -73,10 +78,16 @@ impl Label {
         } = &self.mark.identity;
         let retained = if self.mark.retained { "_retained" } else { "" };
         let hold = self.mark.hold.as_ref().map(|hold| format!("_hold-{hold}"));
+        let heir = self
+            .mark
+            .heir
+            .as_ref()
+            .map(|heir| format!("_for-{heir}"))
+            .unwrap_or_default();
         let (hold, salt) = (hold.unwrap_or_default(), &self.salt);
         let moved = (self.ssh_port != ssh::PORT).then(|| format!("_ssh-{}", self.ssh_port));
         let moved = moved.unwrap_or_default();
-        format!("{FAMILY}1_{cluster}_{namespace}_{name}{retained}{hold}{moved}_{salt}")
+        format!("{FAMILY}1_{cluster}_{namespace}_{name}{retained}{hold}{heir}{moved}_{salt}")
     }
 }
 
@@ -118,6 +129,7 @@ mod tests {
             },
             retained,
             hold: hold.map(String::from),
+            heir: retained.then(|| "0123456789abcdef".into()),
         }
     }
 

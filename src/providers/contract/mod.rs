@@ -53,6 +53,7 @@ impl Account {
                 identity,
                 retained: false,
                 hold: None,
+                heir: None,
             },
             config: Config {
                 name: name.into(),

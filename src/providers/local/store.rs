@@ -67,6 +67,8 @@ pub struct StoredMark {
     name: String,
     retained: bool,
     hold: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    heir: Option<String>,
 }
 
 impl From<&Mark> for StoredMark {
@@ -77,6 +79,7 @@ impl From<&Mark> for StoredMark {
             name: mark.identity.name.clone(),
             retained: mark.retained,
             hold: mark.hold.clone(),
+            heir: mark.heir.clone(),
         }
     }
 }
@@ -91,6 +94,7 @@ impl Record {
             },
             retained: self.mark.retained,
             hold: self.mark.hold,
+            heir: self.mark.heir,
         };
         Balancer {
             id: id.to_string(),

@@ -75,6 +75,7 @@ fn order(ports: &[u16]) -> Order {
             identity,
             retained: false,
             hold: None,
+            heir: None,
         },
         config: Config {
             name: "edge".into(),

@@ -11,6 +11,7 @@ const NAMESPACE: &str = "mooring.dev/namespace";
 const NAME: &str = "mooring.dev/name";
 const RETAINED: &str = "mooring.dev/retained";
 const HOLD: &str = "mooring.dev/hold";
+const HEIR: &str = "mooring.dev/heir";
 
 pub fn owner(labels: &Labels) -> Owner {
     match [CLUSTER, NAMESPACE, NAME].map(|key| labels.get(key).cloned()) {
@@ -23,6 +24,7 @@ pub fn owner(labels: &Labels) -> Owner {
             },
             retained: labels.contains_key(RETAINED),
             hold: labels.get(HOLD).cloned(),
+            heir: labels.get(HEIR).cloned(),
         }),
         _ => Owner::Unreadable,
     }
@@ -41,6 +43,7 @@ pub fn marked(mut labels: Labels, mark: &Mark) -> Labels {
         (NAME, Some(name)),
         (RETAINED, mark.retained.then(|| "true".into())),
         (HOLD, mark.hold.clone()),
+        (HEIR, mark.heir.clone()),
     ];
     for (key, value) in ours {
         match value {

@@ -19,6 +19,17 @@ use crate::{
 };
 
 impl Cache {
+    /// The giver or the taker of this balancer.
+    fn wake_other_side(&self, world: &World, key: &Key, id: &str) {
+        for (other, balancer) in &world.balancers {
+            let concerned = (balancer.status.id.as_ref())
+                .map_or_else(|| balancer.mentions(id), |own| own == id);
+            if concerned && other != key {
+                self.triggers.balancers.now(other.clone());
+            }
+        }
+    }
+
     fn wake_balancers(
         &self,
         world: &World,
@@ -50,23 +61,34 @@ impl Cached for L4Balancer {
     fn store(cache: &Cache, world: &mut World, key: &Key, object: Option<Self>) {
         let [old, new] = swap(&mut world.balancers, key, object);
         // Its own status does not wake the balancer controller.
-        if !matches!((&old, &new), (Some(old), Some(new)) if old.metadata.is_like(&new.metadata)) {
+        let edited =
+            !matches!((&old, &new), (Some(old), Some(new)) if old.metadata.is_like(&new.metadata));
+        if edited {
             cache.triggers.balancers.now(key.clone());
+        }
+        let [old_id, new_id] =
+            [&old, &new].map(|it| it.as_ref().and_then(|it| it.status.id.as_ref()));
+        if old.is_some() && (edited || old_id != new_id) {
+            old_id
+                .into_iter()
+                .chain(new_id)
+                .for_each(|id| cache.wake_other_side(world, key, id));
         }
         if new.is_none() {
             // Its name, or its retained balancer, may be what another was refused for.
             cache.wake_balancers(world, &key.namespace, |other| !other.status.is(ACCEPTED));
         }
         cache.triggers.services.now(key.clone());
-        if [old, new]
-            .iter()
-            .flatten()
-            .any(|balancer| !balancer.is_mirror())
-        {
+        let versions = || old.iter().chain(&new);
+        if versions().any(|balancer| !balancer.is_mirror()) {
+            let concerned = |service: &Service| {
+                let fronted = || versions().any(|it| it.fronts(&service.metadata.name));
+                service
+                    .shared_balancer()
+                    .is_some_and(|name| name == key.name || fronted())
+            };
             let sharing = in_namespace(&world.services, &key.namespace);
-            for (service, _) in
-                sharing.filter(|(_, service)| service.shared_balancer().as_ref() == Some(&key.name))
-            {
+            for (service, _) in sharing.filter(|(_, service)| concerned(service)) {
                 cache.triggers.services.now(service.clone());
                 // Its mirror says why it stays.
                 if service != key && world.balancers.contains_key(service) {
@@ -111,6 +133,13 @@ impl Cached for Service {
             cache.triggers.balancers.now(key.clone());
         }
         let had_ports: Vec<_> = old.iter().flat_map(|old| old.node_ports()).collect();
+        if !had_ports.is_empty() {
+            let takers = world
+                .balancers
+                .iter()
+                .filter(|(_, it)| it.status.progress.taken_from.as_ref() == Some(&key.namespace));
+            takers.for_each(|(taker, _)| cache.triggers.balancers.now(taker.clone()));
+        }
         cache.wake_balancers(world, &key.namespace, |balancer| {
             balancer
                 .status
@@ -183,10 +212,11 @@ impl Cached for EndpointSlice {
             let Some(service) = world.services.get(&key.sibling(name)) else {
                 continue;
             };
-            // Until it has a balancer, an object has no health to report.
+            // A balancer that is being built has no health to report, and is polled anyway.
             cache.wake_balancers(world, &key.namespace, |balancer| {
-                (service.is_local() || readiness_changed && !balancer.status.addresses.is_empty())
-                    && balancer.fronts(name)
+                let is_building =
+                    balancer.status.has_record() && balancer.status.addresses.is_empty();
+                (service.is_local() || readiness_changed && !is_building) && balancer.fronts(name)
             });
         }
     }

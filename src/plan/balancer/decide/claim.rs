@@ -4,12 +4,14 @@ use std::{ops::ControlFlow::Continue, sync::Arc};
 
 use super::{parking, wait};
 use crate::{
+    api::conditions::Reason,
     model::{Balancer, Mark},
     plan::balancer::{
-        MarkReason, Write,
+        MarkReason, Outcome, Write,
+        desired::Serves,
         gate::Gate,
         inputs::Inputs,
-        step::{Flow, write},
+        step::{Flow, stop, write},
     },
 };
 
@@ -18,6 +20,9 @@ pub fn claim(inputs: &Inputs, balancer: &Arc<Balancer>, why: MarkReason) -> Flow
     if why == MarkReason::RestoreMark {
         parking::close_released_ports(inputs, balancer)?;
     }
+    if why == MarkReason::Inherit {
+        leave_to_former_cluster(inputs, balancer)?;
+    }
     wait::until_active(inputs, balancer)?;
     let desired = inputs.desired;
     let hold = match why {
@@ -25,7 +30,7 @@ pub fn claim(inputs: &Inputs, balancer: &Arc<Balancer>, why: MarkReason) -> Flow
             let running = inputs.inspection(balancer)?.config.as_ref();
             running.and_then(|running| desired.hold_for(running))
         }
-        MarkReason::Inherit => balancer.hold().cloned(),
+        MarkReason::Inherit | MarkReason::HandOver => balancer.hold().cloned(),
         _ => None,
     };
     write(Write::Mark {
@@ -36,6 +41,29 @@ pub fn claim(inputs: &Inputs, balancer: &Arc<Balancer>, why: MarkReason) -> Flow
         },
         why,
     })
+}
+
+/// While it serves there, and could not here. Node ports on this cluster's own nodes cannot wait:
+/// they may go to any namespace.
+fn leave_to_former_cluster(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
+    let desired = inputs.desired;
+    let Some(lack) = desired.lack_of_backends(&Serves::default()) else {
+        return Continue(());
+    };
+    let inspection = inputs.inspection(balancer)?;
+    let listeners = inspection.config.iter().flat_map(|it| &it.listeners);
+    let mut backends = listeners.flat_map(|it| &it.backends);
+    let serves = (backends.clone()).any(|it| inspection.health.get(&it.socket()) != Some(&false));
+    if serves && backends.all(|it| desired.members.node_at(it.address).is_none()) {
+        return wait_for_backends(balancer, "the former cluster", &lack);
+    }
+    Continue(())
+}
+
+pub fn wait_for_backends(balancer: &Balancer, owner: &str, lack: &str) -> Flow {
+    let id = &balancer.id;
+    let message = format!("balancer {id} stays with {owner} until this object can serve: {lack}");
+    stop(Outcome::rest(Reason::WaitingForBackends, message))
 }
 
 /// Takes `retained`, or a hold that has ended, off the mark of an owned balancer.

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use super::{
     absence::{Proof, require_account},
-    claim::claim,
+    adopt::adopt,
+    give,
 };
 use crate::{
     api::conditions::Reason,
-    model::{Balancer, Owner},
+    model::Balancer,
     plan::balancer::{
-        MarkReason, Outcome, Write,
+        Outcome, Write,
         desired::BackendSource,
         inputs::Inputs,
         step::{Flow, stop, write},
@@ -19,13 +20,14 @@ use crate::{
 
 pub fn create_or_adopt(inputs: &Inputs) -> Flow {
     let desired = inputs.desired;
+    give::make_none_while_giving(inputs)?;
     if let Some((reason, message)) = &desired.refusal {
         return stop(Outcome::rest(*reason, message));
     }
-    match &desired.settings.adopt_id {
-        Some(id) if !inputs.status.progress.replaced.contains(id) => adopt(inputs, id),
-        _ => create(inputs),
+    if let Some(id) = &desired.moves.wanted_id {
+        adopt(inputs, id)?;
     }
+    create(inputs)
 }
 
 fn create(inputs: &Inputs) -> Flow {
@@ -72,35 +74,4 @@ pub fn namesake(inputs: &Inputs, own: Option<&Arc<Balancer>>) -> Option<Arc<Bala
             && (chosen || !desired.shares_cluster_with(other))
     };
     inputs.observed.entries().find(blocks).cloned()
-}
-
-fn adopt(inputs: &Inputs, id: &str) -> Flow {
-    let desired = inputs.desired;
-    inputs.observed.require_fresh_list()?;
-    let refuse = |reason, why: &str| stop(Outcome::rest(reason, format!("adoptID {id}: {why}")));
-    let Some(balancer) = inputs.observed.entry(id) else {
-        return refuse(Reason::Conflict, "the account has no such balancer");
-    };
-    let retained_here = balancer.mark().is_some_and(|mark| {
-        let (ours, theirs) = (&desired.identity, &mark.identity);
-        let inherited = desired.inherit_from.as_ref() == Some(&theirs.cluster);
-        mark.retained
-            && theirs.namespace == ours.namespace
-            && (theirs.cluster == ours.cluster || inherited)
-    });
-    match balancer.owner {
-        Owner::Nobody if !desired.trusted => refuse(
-            Reason::UntrustedNamespace,
-            "importing a balancer needs the namespace in --trusted-namespaces",
-        ),
-        Owner::Marked(_) | Owner::Unreadable if !retained_here => refuse(
-            Reason::Conflict,
-            "it has an owner, and was not retained by this namespace; a Service hands its own over once it has the annotation mooring.dev/balancer",
-        ),
-        _ if desired.adopt_id_in_use => refuse(
-            Reason::Conflict,
-            "it has an owner: another object of this namespace",
-        ),
-        _ => claim(inputs, &balancer, MarkReason::Adopt),
-    }
 }

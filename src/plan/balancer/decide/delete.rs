@@ -18,7 +18,7 @@ const MAX_FAILED_STARTS: u16 = 3;
 
 /// Its L4Balancer or Service was deleted, or the Service has changed its type or moved to a declared
 /// balancer that serves; the policy is `Delete`, with no pause and no doubt ([`Goal::ending`]); and
-/// no neighbour names it in `adoptID`.
+/// no other object has a claim to it: by `handOverTo`, by `adoptID`, or as the one that gave it.
 pub fn if_unwanted(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let unwanted = inputs.desired.goal == Goal::Delete && !inputs.desired.retains(balancer);
     delete_if(unwanted, balancer, DeleteReason::Unwanted)

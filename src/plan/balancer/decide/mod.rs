@@ -1,9 +1,11 @@
 //! The next step, for each goal and phase.
 
 mod absence;
+mod adopt;
 mod claim;
 mod create;
 mod delete;
+mod give;
 mod parking;
 mod serve;
 mod teardown;
@@ -54,6 +56,7 @@ fn by_goal_and_phase(inputs: &Inputs, phase: &Phase) -> Flow {
         (_, Phase::Missing(id)) => absence::confirm_loss(inputs, id),
         (_, Phase::Deleting(balancer)) => wait::for_deletion(inputs, balancer),
         (_, Phase::Deleted(id)) => inputs.record(Record::Deleted(id.clone())),
+        (_, Phase::HandedOver(record)) => give::let_go(inputs, record),
         (_, Phase::Forfeited) => inputs.record(Record::Forfeited),
 
         (Goal::Serve, Phase::Absent) => create::create_or_adopt(inputs),

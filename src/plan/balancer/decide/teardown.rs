@@ -4,7 +4,7 @@ use std::{ops::ControlFlow::Continue, sync::Arc};
 
 use super::{
     absence::{self, Proof},
-    claim, delete, parking, wait,
+    claim, delete, give, parking, wait,
 };
 use crate::{
     api::conditions::Reason,
@@ -16,6 +16,7 @@ use crate::{
         record::Record,
         step::{Flow, stop, write},
     },
+    plan::handover::heir_digest,
 };
 
 /// Deletes or retains the balancer, and then its twins.
@@ -27,6 +28,7 @@ pub fn end(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
             let message = format!("the deletion is held: {why}");
             return stop(Outcome::rest(Reason::DeletionHeld, message));
         }
+        give::wait_until_taken(inputs, balancer)?;
         delete::if_unwanted(inputs, balancer)?;
         retain_if_asked(inputs, balancer)?;
     }
@@ -49,6 +51,7 @@ fn retain_if_asked(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
         mark: Mark {
             retained: true,
             hold: balancer.hold().cloned(),
+            heir: inputs.desired.moves.heir.as_ref().map(heir_digest),
             ..inputs.desired.mark()
         },
         why: MarkReason::Retain,

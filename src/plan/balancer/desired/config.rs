@@ -78,6 +78,11 @@ impl Desired {
         }
     }
 
+    /// Whether no listener keeps whatever backends the cloud has.
+    pub fn fixes_all_backends(&self) -> bool {
+        self.listeners.is_some() && !self.served().any(DesiredListener::keeps_backends)
+    }
+
     /// Whether clients are, or would be, admitted more widely than was asked for.
     pub fn lacks_source_ranges(&self, status: &Status) -> bool {
         let is_open = |wanted: &DesiredListener| matches!(wanted.source, BackendSource::Nodes { port } if status.progress.node_ports.contains(&port));

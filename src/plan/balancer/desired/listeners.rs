@@ -10,10 +10,12 @@ use super::{is_within, ranges};
 use crate::{
     api::{
         annotations::Table,
+        names,
         objects::{Key, Service},
         settings::Resolved,
         spec::{self, Protocol, ServicePort, Settings},
         status::Status,
+        values,
     },
     model::{Backend, Capabilities, Identity, Listener},
     plan::world::{Policy, World},
@@ -40,6 +42,8 @@ pub struct ListenerFacts {
     pub notes: Vec<String>,
     /// Its Service selects pods, and none is ready.
     pub lacks_pods: bool,
+    /// Its Service says that a move need not wait for its pods.
+    pub needs_no_pods: bool,
     /// Under the `Local` policy, the nodes that should pass their checks.
     pub nodes_with_pods: BTreeSet<String>,
     /// No node can be a backend.
@@ -235,6 +239,8 @@ impl Builder<'_> {
         let facts = &mut desired.facts;
         facts.notes.extend(service_notes(service));
         facts.lacks_pods = self.world.lacks_pods(service);
+        let waits = service.metadata.annotations.get(names::WAIT_ANNOTATION);
+        facts.needs_no_pods = waits.is_some_and(|it| values::boolean(it.trim()) == Ok(false));
         facts.nodes_with_pods = needed.iter().copied().map(Into::into).collect();
         facts.ipv6_only = service.is_ipv6_only();
         let http_checks = self.policy.capabilities.http_health_checks;
@@ -320,11 +326,11 @@ pub fn service_notes(service: &Service) -> Vec<String> {
 /// The settings on a Service that the declared balancer which serves it does not read.
 pub fn idle_annotations(table: &Table, service: &Service) -> impl Iterator<Item = String> {
     // Its ranges guard its listener, its policy decides the fate of a balancer that it had, and
-    // its status is its own.
+    // its status and its pods are its own.
     let counts = |key: &str| {
         matches!(
             table.field_of(key),
-            Some("sourceRanges" | "deletionPolicy" | "ipMode")
+            Some("sourceRanges" | "deletionPolicy" | "handOverTo" | "ipMode" | "waitForBackends")
         )
     };
     let keys = service.metadata.annotations.keys();

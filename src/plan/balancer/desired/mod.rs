@@ -3,6 +3,7 @@
 mod config;
 mod hold;
 mod listeners;
+mod moves;
 mod ownership;
 pub mod tuning;
 
@@ -17,6 +18,9 @@ use jiff::Timestamp;
 pub use config::park;
 pub use listeners::{BackendSource, DesiredListener, idle_annotations, service_notes, unsupported};
 
+pub use moves::Serves;
+
+use self::moves::Moves;
 use super::Goal;
 use crate::{
     api::{
@@ -31,6 +35,7 @@ use crate::{
     digest,
     model::{Identity, Tuning},
     plan::{
+        handover,
         members::Members,
         notice::Notice,
         service::{self, Obstacle},
@@ -67,8 +72,7 @@ pub struct Desired {
     pub allocated_node_ports: Option<BTreeSet<u16>>,
     pub members: Arc<Members>,
     pub provider_annotations: BTreeMap<String, String>,
-    /// Another object of the namespace has the balancer that `adoptID` names.
-    pub adopt_id_in_use: bool,
+    pub moves: Moves,
     /// Under the goal `Delete`: the balancers that neighbours are waiting to adopt.
     pub named_by_neighbours: BTreeSet<String>,
     /// Set for a mirror whose Service exists.
@@ -110,6 +114,12 @@ impl Desired {
         if resolved.unreadable("paused").is_none() {
             settings.paused = resolved.settings.paused;
         }
+        if resolved.unreadable("handOverTo").is_none() {
+            settings
+                .hand_over_to
+                .clone_from(&resolved.settings.hand_over_to);
+        }
+        settings.wait_for_backends = resolved.settings.wait_for_backends;
         settings
             .deletion_policy
             .get_or_insert(policy.deletion_policy);
@@ -169,27 +179,33 @@ impl Desired {
             paused: None,
             deletion_policy: None,
             adopt_id: None,
+            hand_over_to: None,
+            wait_for_backends: None,
             ip_mode: None,
             ..resolved.settings.clone()
         };
         let settings_digest = digest::short(&(&traffic, &resolved.proxy_protocol_ports));
+        let moves = Moves::of(policy, world, subject, &goal, &settings, status);
+        // Until the first update, its listeners point where the giver's did.
+        let givers = moves
+            .holders
+            .iter()
+            .filter(|it| it.consents)
+            .map(|it| &it.key.namespace);
+        let reachable = givers
+            .chain(&status.progress.taken_from)
+            .chain([&identity.namespace]);
+        let allocated_node_ports =
+            allocated_node_ports(world, reachable, listeners.as_deref(), trusted);
         let mut desired = Self {
             name: (settings.cloud_name.clone().or(default_name))
                 .unwrap_or_else(|| own_name(policy, &identity)),
             restricted: !ranges(&resolved.settings.source_ranges).is_empty()
                 || resolved.unreadable("sourceRanges").is_some()
                 || !source_ranges.is_empty(),
-            allocated_node_ports: allocated_node_ports(
-                world,
-                &identity.namespace,
-                listeners.as_deref(),
-                trusted,
-            ),
+            allocated_node_ports,
             edition: digest::of(&(&listeners, &settings_digest)),
-            adopt_id_in_use: settings.adopt_id.is_some()
-                && in_namespace(&world.balancers, &identity.namespace).any(|(key, other)| {
-                    *key != subject.key && other.status.id == settings.adopt_id
-                }),
+            moves,
             members: world.members.clone(),
             provider_annotations: resolved.provider_annotations,
             warnings,
@@ -230,6 +246,16 @@ impl Desired {
                 &self.edition,
             ),
             (self.is_paused(), self.may_point_at_released_port(status)),
+            (
+                self.lack_of_backends(&Serves::default()).filter(|_| {
+                    status.addresses.is_empty() || status.has_reason(Reason::WaitingForBackends)
+                }),
+                self.members.drains(),
+            ),
+            (
+                &self.moves.heir.as_ref().map(Key::to_string),
+                &self.moves.wanted_id,
+            ),
             (
                 self.all_notes(),
                 self.warnings
@@ -282,6 +308,9 @@ pub fn refusal(
         .collect();
     problems.extend(listeners.as_ref().err().cloned());
     problems.extend(validate::name(&key.name).err());
+    if handover::heir(key, &resolved.settings).as_ref() == Some(key) {
+        problems.push("handOverTo names this object itself".into());
+    }
     if !problems.is_empty() {
         return Some((Reason::InvalidSetting, problems.join("; ")));
     }
@@ -351,13 +380,14 @@ fn own_name(policy: &Policy, identity: &Identity) -> String {
     )
 }
 
-fn allocated_node_ports(
+fn allocated_node_ports<'a>(
     world: &World,
-    namespace: &str,
+    namespaces: impl Iterator<Item = &'a String>,
     listeners: Option<&[Listener]>,
     trusted: bool,
 ) -> Option<BTreeSet<u16>> {
-    let mut allocated: BTreeSet<_> = in_namespace(&world.services, namespace)
+    let mut allocated: BTreeSet<_> = namespaces
+        .flat_map(|namespace| in_namespace(&world.services, namespace))
         .flat_map(|(_, service)| service.node_ports())
         .collect();
     if trusted {

@@ -4,24 +4,31 @@ use super::{Desired, Goal};
 use crate::{
     api::{
         conditions::{Reason, Why},
+        objects::Key,
         validate::quoted,
     },
     model::{Balancer, Mark},
 };
 
 impl Desired {
+    pub fn key(&self) -> Key {
+        self.identity.key()
+    }
+
     /// The mark that its balancer should carry while it serves.
     pub fn mark(&self) -> Mark {
         Mark {
             identity: self.identity.clone(),
             retained: false,
             hold: self.hold.clone(),
+            heir: None,
         }
     }
 
     /// Whoever names a balancer in `adoptID` is after its address, whatever its owner's policy.
     pub fn retains(&self, balancer: &Balancer) -> bool {
-        self.goal == Goal::Retain || self.named_by_neighbours.contains(&balancer.id)
+        let is_promised = self.goal == Goal::Delete && self.moves.heir.is_some();
+        self.goal == Goal::Retain || is_promised || self.named_by_neighbours.contains(&balancer.id)
     }
 
     pub fn owns(&self, balancer: &Balancer) -> bool {
