@@ -76,12 +76,23 @@ impl Inputs<'_> {
 
     /// Whether this balancer's address is, or ever was as far as can be told, in a status.
     pub fn was_published(&self, balancer: &Balancer) -> bool {
-        let on_service = self.desired.service.iter().flat_map(|it| &it.addresses);
-        let shown = self.status.addresses.iter().chain(on_service);
-        let mut shown = shown.filter_map(|address| address.parse().ok());
-        shown.any(|address| balancer.addresses.contains(&address))
+        has_any(balancer, &self.status.addresses)
+            || self.is_on_service(balancer)
             || self.status.progress.replaced.contains(&balancer.id)
             || balancer.is_retained()
+    }
+
+    pub fn is_on_service(&self, balancer: &Balancer) -> bool {
+        (self.desired.service.iter()).any(|service| has_any(balancer, &service.addresses))
+    }
+
+    /// Whether a twin only comes from a create that was repeated. Under another name, it is from
+    /// before a way back to the former CCM, and its address may be in use.
+    pub fn is_spare(&self, twin: &Balancer) -> bool {
+        let kept = self.recorded_balancer();
+        let same_name =
+            twin.name == self.desired.name || kept.is_some_and(|it| it.name == twin.name);
+        same_name && !self.was_published(twin)
     }
 
     /// The reason to give while all goes well and the work is not done.
@@ -92,4 +103,9 @@ impl Inputs<'_> {
             _ => Reason::Deleting,
         }
     }
+}
+
+fn has_any(balancer: &Balancer, addresses: &[String]) -> bool {
+    let mut addresses = addresses.iter().filter_map(|address| address.parse().ok());
+    addresses.any(|address| balancer.addresses.contains(&address))
 }

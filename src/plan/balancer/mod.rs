@@ -55,6 +55,8 @@ pub const MAX_STEPS: usize = 64;
 /// One round for one balancer. Ask for the [`next`](Self::next) step, take it, and report back.
 pub struct Planner {
     desired: Desired,
+    /// Kept once a hold is met, since what that takes out changes with each look.
+    without_hold: Option<Box<Desired>>,
     observed: Observed,
     /// To be stored before each write, and at the end.
     status: Status,
@@ -69,6 +71,7 @@ impl Planner {
     pub fn new(desired: Desired, status: Status, hints: Hints, now: Timestamp) -> Self {
         Self {
             desired,
+            without_hold: None,
             observed: Observed::default(),
             status,
             hints,
@@ -104,10 +107,19 @@ impl Planner {
             Break(read) => return read,
         };
         if let (Goal::Serve, Phase::Owned(balancer)) = (&self.desired.goal, &phase) {
+            if balancer.hold().is_some() {
+                self.without_hold
+                    .get_or_insert_with(|| Box::new(self.desired.clone()));
+            }
+            if let Some(desired) = &self.without_hold {
+                self.desired.clone_from(desired);
+            }
             if let Some(other) = decide::namesake(&self.inputs(), Some(balancer)) {
                 self.desired.keep_name(balancer, &other);
             }
-            self.desired.apply_hold(balancer);
+            let inspection = self.observed.inspection(&balancer.id);
+            self.desired
+                .apply_hold(balancer, inspection.and_then(|it| it.config.as_ref()));
         }
         decide::next(&self.inputs(), &phase)
     }

@@ -45,6 +45,11 @@ pub fn of(inputs: &Inputs) -> Flow<Phase> {
         return Continue(phase);
     }
     if let Some(balancer) = keeper(inputs, inputs.marked()) {
+        if inputs.status.id.is_none()
+            && let Some(successor) = former_ccm::successor(inputs, &balancer)?
+        {
+            return Continue(Phase::Claimable(successor, MarkReason::TakeOver));
+        }
         return Continue(Phase::Owned(balancer));
     }
     if let Some(balancer) = deleting.find_map(|id| observed.entry(id)) {
@@ -98,12 +103,20 @@ fn by_recorded_id(inputs: &Inputs) -> Flow<Option<Phase>> {
     Continue(Some(phase))
 }
 
-/// Of twins, the published one stays, or else the oldest.
+/// Of twins, the one in use stays, then one that was published or has the right name, or else the oldest.
 fn keeper<'a>(
     inputs: &Inputs,
     twins: impl Iterator<Item = &'a Arc<Balancer>>,
 ) -> Option<Arc<Balancer>> {
-    let rank = |twin: &&Arc<Balancer>| (!inputs.was_published(twin), twin.created);
+    let rank = |twin: &&Arc<Balancer>| {
+        let misnamed = twin.name != inputs.desired.name;
+        (
+            !inputs.is_on_service(twin),
+            !inputs.was_published(twin),
+            misnamed,
+            twin.created,
+        )
+    };
     twins.min_by_key(rank).cloned()
 }
 

@@ -5,7 +5,7 @@ use crate::{
         conditions::{Reason, Why},
         status::Backends,
     },
-    model::Balancer,
+    model::{Balancer, Owner},
     plan::balancer::{desired::DesiredListener, inputs::Inputs},
 };
 
@@ -69,12 +69,24 @@ fn placement_notes(inputs: &Inputs, balancer: &Balancer) -> Vec<String> {
         .filter(|id| *id != ours)
         .map(|id| format!("adoptID {id} is not in use: this object has balancer {ours}"));
     let twins = (inputs.marked())
-        .filter(|twin| twin.id != *ours && inputs.was_published(twin))
+        .filter(|twin| twin.id != *ours && !inputs.is_spare(twin))
         .map(|twin| {
             let id = &twin.id;
             format!(
                 "balancer {id} has the same mark and was published too, so a person must delete it"
             )
         });
-    elsewhere.chain(other_id).chain(twins).collect()
+    let former_name = inputs
+        .desired
+        .service
+        .as_ref()
+        .and_then(|it| it.former_name.as_ref());
+    let abandoned = (inputs.observed.entries())
+.filter(|it| it.owner == Owner::Nobody && it.id != *ours && Some(&it.name) == former_name)
+.map(|it| format!("balancer {} was made for this Service by the former CCM, and is unused and billed: delete it in the cloud", it.id));
+    elsewhere
+        .chain(other_id)
+        .chain(twins)
+        .chain(abandoned)
+        .collect()
 }

@@ -29,7 +29,7 @@ pub fn if_unwanted(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
 pub fn if_spare_twin(inputs: &Inputs, twin: &Arc<Balancer>) -> Flow {
     let spare = match inputs.desired.goal {
         Goal::Delete => !inputs.desired.retains(twin),
-        Goal::Serve | Goal::Retain => !inputs.was_published(twin),
+        Goal::Serve | Goal::Retain => inputs.is_spare(twin),
         _ => false,
     };
     delete_if(spare, twin, DeleteReason::Twin)

@@ -61,7 +61,12 @@ impl Desired {
             .served()
             .map(|wanted| wanted.listener.clone())
             .collect();
-        (self.has_settings && plain && !listeners.is_empty() && (enforced || !self.restricted))
+        // A hold depends on what is running.
+        (self.has_settings
+            && self.hold.is_none()
+            && plain
+            && !listeners.is_empty()
+            && (enforced || !self.restricted))
             .then(|| Config {
                 listeners,
                 ..self.settings_alone()

@@ -14,22 +14,30 @@ impl Desired {
     }
 
     pub fn hold_for(&self, running: &Config) -> Option<String> {
-        let proxied = running.listeners.iter().any(|it| it.proxy_protocol);
         let flags = [
-            (self.wants_proxy_protocol() && !proxied).then_some(PROXY_PROTOCOL),
-            (self.restricted && running.source_ranges.is_empty()).then_some(SOURCE_RANGES),
+            self.wants_proxy_protocol().then_some(PROXY_PROTOCOL),
+            self.restricted.then_some(SOURCE_RANGES),
         ];
-        let flags: String = flags.into_iter().flatten().collect();
+        let flags: String = flags
+            .into_iter()
+            .flatten()
+            .filter(|flag| !is_running(*flag, running))
+            .collect();
         (!flags.is_empty()).then(|| format!("{}-{flags}", self.settings_digest))
     }
 
-    /// Takes out what the balancer's hold keeps off, unless an edit has ended the hold.
-    pub fn apply_hold(&mut self, balancer: &Balancer) {
-        let hold = balancer.hold().filter(|_| self.hold.is_none());
-        let Some((digest, flags)) = hold.and_then(|hold| hold.split_once('-')) else {
+    /// Takes out what the balancer's hold keeps off, unless an edit has ended the hold. It never
+    /// turns off what is running: the former CCM may have turned that on since.
+    pub fn apply_hold(&mut self, balancer: &Balancer, running: Option<&Config>) {
+        let Some((digest, flags)) = balancer.hold().and_then(|hold| hold.split_once('-')) else {
             return;
         };
         if digest != self.settings_digest && self.refusal.is_none() {
+            return;
+        }
+        let is_off = |flag: &char| running.is_none_or(|running| !is_running(*flag, running));
+        let flags: String = flags.chars().filter(is_off).collect();
+        if flags.is_empty() {
             return;
         }
         let mut kept_off = Vec::new();
@@ -49,11 +57,18 @@ impl Desired {
             "the former CCM did not apply {}, and Mooring will once any setting is edited",
             kept_off.join(" and ")
         ));
-        self.hold = hold.cloned();
+        self.hold = Some(format!("{digest}-{flags}"));
         self.digest = self.compute_digest();
     }
 
     fn wants_proxy_protocol(&self) -> bool {
         self.served().any(|wanted| wanted.listener.proxy_protocol)
+    }
+}
+
+fn is_running(flag: char, running: &Config) -> bool {
+    match flag {
+        PROXY_PROTOCOL => running.listeners.iter().any(|it| it.proxy_protocol),
+        _ => !running.source_ranges.is_empty(),
     }
 }

@@ -16,12 +16,18 @@ pub fn balancer(inputs: &Inputs) -> Flow<Option<Arc<Balancer>>> {
     let Some(former_name) = &service.former_name else {
         return Continue(None);
     };
-    let derived = unowned(inputs, former_name);
-    let typed = unowned(inputs, &desired.name);
-    // The former CCM made a second balancer when the name annotation changed.
-    let mut both = derived.iter().chain(&typed);
-    if let Some(balancer) = both.find(|it| inputs.was_published(it)).or(derived.first()) {
+    let (derived, typed) = (unowned(inputs, former_name), unowned(inputs, &desired.name));
+    // The former CCM made a second balancer when the name annotation changed. What the Service
+    // shows counts first, and then the name that the former CCM would use now.
+    if let Some(balancer) = derived
+        .iter()
+        .chain(&typed)
+        .find(|it| inputs.was_published(it))
+    {
         return Continue(Some(balancer.clone()));
+    }
+    if typed.is_empty() || desired.name == *former_name {
+        return Continue(derived.first().cloned());
     }
     for balancer in typed {
         let ages = service.created.zip(balancer.created);
@@ -33,6 +39,17 @@ pub fn balancer(inputs: &Inputs) -> Flow<Option<Arc<Balancer>>> {
         }
     }
     Continue(None)
+}
+
+/// The one that took over from `marked` while the Service was back with the former CCM.
+pub fn successor(inputs: &Inputs, marked: &Balancer) -> Flow<Option<Arc<Balancer>>> {
+    let name = &inputs.desired.name;
+    let serves_now =
+        |it: &Arc<Balancer>| inputs.is_on_service(it) || it.name == *name && marked.name != *name;
+    if inputs.is_on_service(marked) {
+        return Continue(None);
+    }
+    Continue(balancer(inputs)?.filter(serves_now))
 }
 
 /// Published ones first, then the oldest.
