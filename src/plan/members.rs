@@ -9,9 +9,13 @@ use std::{
 use kube::core::{Selector, SelectorExt};
 
 use crate::{
-    api::{names, objects::Node, spec::Settings},
+    api::{
+        names,
+        objects::{Key, Node},
+        spec::Settings,
+    },
     digest,
-    model::{Capabilities, Identity},
+    model::{AddressKind, Capabilities},
 };
 
 #[derive(Debug, Default)]
@@ -21,6 +25,7 @@ pub struct Members {
     left_out: BTreeMap<String, usize>,
     /// Every address of every node, eligible or not.
     nodes: BTreeMap<IpAddr, Arc<Node>>,
+    draining: BTreeSet<String>,
     /// Set if all the nodes whose region is a location have the same one.
     pub region: Option<String>,
     pub parking_address: Option<IpAddr>,
@@ -45,6 +50,8 @@ fn exclusion(node: &Node) -> Option<String> {
     let label = node.metadata.labels.get(names::EXCLUDE_LABEL);
     if node.metadata.is_deleting() {
         Some("being deleted".into())
+    } else if node.metadata.labels.contains_key(names::DRAIN_LABEL) {
+        Some("being drained".into())
     } else if node.has_taint(names::AUTOSCALER_TAINT) {
         Some(format!("the taint {}", names::AUTOSCALER_TAINT))
     } else {
@@ -52,9 +59,32 @@ fn exclusion(node: &Node) -> Option<String> {
     }
 }
 
+/// What a balancer's status holds once the cloud has finished this drain of the node.
+pub fn drain_receipt(node: &Node) -> Option<String> {
+    let value = node.metadata.labels.get(names::DRAIN_LABEL)?;
+    Some(format!("{}/{value}", node.metadata.name))
+}
+
 impl Members {
     pub fn of<'a>(nodes: impl Iterator<Item = &'a Arc<Node>>, provider: &Capabilities) -> Self {
-        let kinds = provider.backend_addresses;
+        Self::gather(
+            nodes,
+            provider.backend_addresses,
+            provider.region_is_location,
+        )
+    }
+
+    /// For a command that does not know the provider.
+    pub fn at_any_address<'a>(nodes: impl Iterator<Item = &'a Arc<Node>>) -> Self {
+        let kinds = [AddressKind::InternalIP, AddressKind::ExternalIP];
+        Self::gather(nodes, &kinds, |_| false)
+    }
+
+    fn gather<'a>(
+        nodes: impl Iterator<Item = &'a Arc<Node>>,
+        kinds: &[AddressKind],
+        region_is_location: fn(&str) -> bool,
+    ) -> Self {
         let mut members = Self::default();
         let mut regions = BTreeSet::new();
         for node in nodes {
@@ -66,11 +96,12 @@ impl Members {
             members
                 .nodes
                 .extend(addresses.map(|address| (address, node.clone())));
+            members.draining.extend(drain_receipt(node));
             regions.extend(
                 names::REGION_LABELS
                     .iter()
                     .find_map(|key| node.metadata.labels.get(*key))
-                    .filter(|_| (provider.region_is_location)(&node.spec.provider_id)),
+                    .filter(|_| region_is_location(&node.spec.provider_id)),
             );
             let address = node.ips(kinds).find(IpAddr::is_ipv4);
             let unreachable = || {
@@ -123,8 +154,16 @@ impl Members {
         }
     }
 
-    pub fn drains(&self) -> Vec<String> {
-        Vec::new()
+    /// A receipt for each node that is being drained.
+    pub fn drains(&self) -> Vec<&String> {
+        self.draining.iter().collect()
+    }
+
+    /// The receipt for the node at this address, if it is being drained.
+    pub fn drain_at(&self, address: IpAddr) -> Option<String> {
+        self.nodes
+            .get(&address)
+            .and_then(|node| drain_receipt(node))
     }
 
     pub fn node_at(&self, address: IpAddr) -> Option<&str> {
@@ -137,7 +176,7 @@ impl Members {
     /// A node's rank depends on no other node, so one that comes or goes displaces at most one.
     pub fn select(
         &self,
-        balancer: &Identity,
+        balancer: &Key,
         settings: &Settings,
         needed: &BTreeSet<&str>,
     ) -> Vec<(&str, IpAddr)> {
@@ -203,16 +242,12 @@ mod tests {
     }
 
     fn subset(members: &Members, balancer: usize, needed: &[&str]) -> BTreeSet<String> {
-        let identity = Identity {
-            cluster: "c".into(),
-            namespace: "shop".into(),
-            name: format!("lb-{balancer}"),
-        };
+        let key = Key::new("shop", &format!("lb-{balancer}"));
         let settings = Settings {
             max_nodes: Some(16),
             ..Settings::default()
         };
-        let chosen = members.select(&identity, &settings, &needed.iter().copied().collect());
+        let chosen = members.select(&key, &settings, &needed.iter().copied().collect());
         chosen
             .into_iter()
             .map(|(name, _)| name.to_owned())

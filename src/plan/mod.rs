@@ -4,6 +4,7 @@
 pub mod account;
 pub mod balancer;
 mod diff;
+pub mod drain;
 pub mod handover;
 pub mod lifecycle;
 pub mod members;

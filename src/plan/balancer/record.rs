@@ -18,7 +18,7 @@ use crate::{
         status::{Applied, HandedOver, ListenerStatus, Progress, Status},
     },
     digest,
-    model::{Balancer, Config},
+    model::{Balancer, Config, State},
     plan::diff::{self, Readback},
 };
 
@@ -50,6 +50,8 @@ pub enum Record {
     AllPortsParked,
     /// The backends' health, if the balancer was inspected in this round.
     Health,
+    /// The drains that the cloud has finished.
+    Drained,
     /// Its addresses are shown to users.
     Published(Arc<Balancer>),
     /// The balancer serves this spec and these annotations.
@@ -92,6 +94,7 @@ impl Record {
             Self::ReleasedPortsParked => progress.node_ports.retain(|it| desired.has_port(*it)),
             Self::AllPortsParked => progress.node_ports.clear(),
             Self::Health => refresh_health(status, desired, observed),
+            Self::Drained => drained(status, desired, observed),
             Self::Published(balancer) if balancer.addresses.is_empty() => {}
             Self::Published(balancer) => {
                 status.addresses = balancer.addresses.iter().map(ToString::to_string).collect();
@@ -188,6 +191,22 @@ fn refresh_health(status: &mut Status, desired: &Desired, observed: &Observed) {
     if let Some(inspection) = status.id.as_ref().and_then(|id| observed.inspection(id)) {
         health::refresh(status, desired, inspection);
     }
+}
+
+fn drained(status: &mut Status, desired: &Desired, observed: &Observed) {
+    let id = status.id.as_deref().unwrap_or_default();
+    let idle = observed
+        .entry(id)
+        .is_some_and(|it| !matches!(it.state, State::Busy(_)));
+    let running = observed.inspection(id).and_then(|it| it.config.as_ref());
+    let unfinished = running.map(|running| desired.unfinished_drains(running));
+    let is_finished = |drain: &&String| {
+        let is_out = (unfinished.as_ref())
+            .map_or_else(|| desired.is_applied(status), |all| !all.contains(drain));
+        idle && is_out || status.progress.drained.contains(drain)
+    };
+    let drains = desired.members.drains().into_iter();
+    status.progress.drained = drains.filter(is_finished).cloned().collect();
 }
 
 fn own(status: &mut Status, balancer: &Balancer, provider_state: Option<String>) {

@@ -21,6 +21,7 @@ use crate::{
 pub fn serve(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     inputs.record(Record::Owned(balancer.clone()))?;
     inputs.record(Record::Health)?;
+    inputs.record(Record::Drained)?;
     delete::if_failed_start(inputs, balancer)?;
     parking::close_released_ports(inputs, balancer)?;
     claim::refresh_mark(inputs, balancer)?;

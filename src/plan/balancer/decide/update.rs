@@ -36,7 +36,7 @@ pub fn update(inputs: &Inputs, balancer: &Arc<Balancer>, timing: Timing) -> Flow
 
 /// Gets as far as the stored digests allow. False if that takes a look at what is running.
 fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>, timing: Timing) -> Flow<bool> {
-    if digests_agree(inputs) {
+    if inputs.desired.is_applied(inputs.status) {
         return Continue(!inputs.hints.check_drift || balancer.state != State::Active);
     }
     wait_for_turn(inputs, balancer, timing)?;
@@ -88,20 +88,12 @@ fn by_comparison(
         return stop(Outcome::rest(Reason::Paused, message));
     }
     wait_for_turn(inputs, balancer, timing)?;
-    let why = if digests_agree(inputs) {
+    let why = if inputs.desired.is_applied(inputs.status) {
         UpdateReason::RepairDrift
     } else {
         UpdateReason::Follow
     };
     configure(inputs, balancer, config, changes, why)
-}
-
-/// Whether the cloud was last seen to run what is desired now. A listener that keeps its backends
-/// can lose their port with no change of the digest.
-fn digests_agree(inputs: &Inputs) -> bool {
-    let applied = inputs.status.progress.applied.as_ref();
-    applied.is_some_and(|applied| applied.desired == inputs.desired.digest)
-        && !inputs.desired.may_point_at_released_port(inputs.status)
 }
 
 fn wait_for_turn(inputs: &Inputs, balancer: &Balancer, timing: Timing) -> Flow {

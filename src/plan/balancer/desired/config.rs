@@ -48,6 +48,7 @@ impl Desired {
                 self.listeners.is_some() || self.points_at_released_port(listener)
             });
         }
+        self.drop_drained_nodes(&mut config);
         Some(config)
     }
 
@@ -86,6 +87,15 @@ impl Desired {
     /// Whether no listener keeps whatever backends the cloud has.
     pub fn fixes_all_backends(&self) -> bool {
         self.listeners.is_some() && !self.served().any(DesiredListener::keeps_backends)
+    }
+
+    /// Whether the cloud was last seen to run this. A listener that keeps its backends can lose its
+    /// port, or have a node to drain, with no change of the digest.
+    pub fn is_applied(&self, status: &Status) -> bool {
+        let applied = status.progress.applied.as_ref();
+        applied.is_some_and(|applied| applied.desired == self.digest)
+            && !self.may_point_at_released_port(status)
+            && (self.fixes_all_backends() || !self.owes_a_drain(status))
     }
 
     /// Whether clients are, or would be, admitted more widely than was asked for.

@@ -282,7 +282,7 @@ impl Builder<'_> {
         let nodes = self
             .world
             .members
-            .select(self.identity, self.settings, needed)
+            .select(&self.identity.key(), self.settings, needed)
             .into_iter();
         desired.facts.lacks_nodes = nodes.len() == 0;
         let nodes = nodes.filter(|(name, _)| !needed_only || needed.contains(name));

@@ -1,6 +1,7 @@
 //! What the cluster wants of one balancer, in the provider's terms.
 
 mod config;
+mod drains;
 mod hold;
 mod listeners;
 mod moves;

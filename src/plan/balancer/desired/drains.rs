@@ -1,0 +1,39 @@
+//! Nodes that `mooring drain` takes out leave even a listener that would keep its backends.
+
+use super::{BackendSource, Desired};
+use crate::{
+    api::status::Status,
+    model::{Config, Listener},
+};
+
+impl Desired {
+    pub(super) fn drop_drained_nodes(&self, config: &mut Config) {
+        for listener in config
+            .listeners
+            .iter_mut()
+            .filter(|it| self.follows_nodes(it))
+        {
+            (listener.backends).retain(|it| self.members.drain_at(it.address).is_none());
+        }
+    }
+
+    /// The drains whose nodes still get traffic.
+    pub fn unfinished_drains(&self, running: &Config) -> Vec<String> {
+        let listeners = running.listeners.iter().filter(|it| self.follows_nodes(it));
+        let backends = listeners.flat_map(|it| &it.backends);
+        backends
+            .filter_map(|it| self.members.drain_at(it.address))
+            .collect()
+    }
+
+    pub fn owes_a_drain(&self, status: &Status) -> bool {
+        (self.members.drains().into_iter()).any(|it| !status.progress.drained.contains(it))
+    }
+
+    fn follows_nodes(&self, listener: &Listener) -> bool {
+        let mut fixed = self
+            .served()
+            .filter(|it| it.source == BackendSource::Targets);
+        !fixed.any(|it| it.listener.key() == listener.key())
+    }
+}
