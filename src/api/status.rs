@@ -67,7 +67,7 @@ fn unobserved() -> i64 {
 }
 
 /// A balancer that another object has taken, by the consent of both.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HandedOver {
     /// The balancer's ID in the cloud.
     pub id: String,

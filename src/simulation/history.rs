@@ -169,12 +169,18 @@ impl History {
             let annotations = &mut object["metadata"]["annotations"];
             if let Some(balancer) = coveted {
                 annotations[OBSTACLES[2]] = balancer["id"].clone();
+                lock(&self.referee.book)
+                    .asked_to_retain
+                    .insert(balancer["id"].as_str().unwrap().into());
             }
             let what = format!("create {name} {annotations}");
             kube.create(kind, object).unwrap();
             return what;
         };
         let annotate = |annotation: &str, value: &str| {
+            if value == "Retain" {
+                lock(&self.referee.book).asked_to_retain.insert(name.into());
+            }
             kube.edit(kind, &key, |object| {
                 object["metadata"]["annotations"][annotation] = value.into()
             });
@@ -289,9 +295,11 @@ impl History {
             return "nothing".into();
         };
         let id = balancer["id"].as_str().unwrap();
+        let twins_possible = lock(&self.referee.book).twins_possible;
         let (what, ()) = match fastrand::u8(..6) {
             0 => ("delete", self.cloud.delete_balancer(id)),
-            1 => ("rename", self.cloud.rename_balancer(id, "renamed")),
+            // A twin with another name is taken for one that the former CCM left, and is kept.
+            1 if !twins_possible => ("rename", self.cloud.rename_balancer(id, "renamed")),
             2 if self.is_on_record(&balancer) => ("unmark", self.unmark(&balancer)),
             3 => ("break", self.cloud.force_status(id, Some("error"))),
             _ => (

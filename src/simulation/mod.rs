@@ -5,6 +5,7 @@ mod budget;
 mod golden;
 mod history;
 mod kube;
+mod moves;
 mod referee;
 mod scenarios;
 mod site;

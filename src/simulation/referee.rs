@@ -46,6 +46,8 @@ pub struct Book {
     pub published: BTreeSet<String>,
     /// When a user last did something that may end or park a balancer of this name.
     pub disturbed: BTreeMap<String, Instant>,
+    /// The names that ever had the policy `Retain`, and the IDs that an `adopt-id` ever named.
+    pub asked_to_retain: BTreeSet<String>,
     /// A new balancer can stay out of the list for longer than Mooring waits.
     pub twins_possible: bool,
     /// Those whose create got no answer, and that no list had shown when their object went.
@@ -227,6 +229,12 @@ impl Referee {
         self.require(!renamed || !label(&before, "retained").is_empty(), || {
             format!("balancer {id} was taken from {name}, which had not retained it")
         });
+
+        let asked = |it: &str| lock(&self.book).asked_to_retain.contains(it);
+        self.require(
+            label(&body, "retained").is_empty() || asked(&name) || asked(id),
+            || format!("balancer {id} was retained, and nobody asked for that"),
+        );
 
         let wanted = owner(&links.kube, &name).is_some() && self.is_calm(&name);
         if request.method() == Method::DELETE {

@@ -1,7 +1,7 @@
 //! One cluster with its Mooring, and the unreliable links between that and the rest.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
     time::Duration,
 };
 
@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use super::{
-    kube::{Change, Kube},
+    kube::{Change, Kube, row},
     referee::Referee,
     seconds,
 };
@@ -56,6 +56,8 @@ pub struct Links {
     pub cloud: Simulator,
     pub faults: Mutex<Faults>,
     pub referee: Option<Arc<Referee>>,
+    /// Told of each write to the cloud or to Kubernetes, once it has been made.
+    pub observer: OnceLock<Box<dyn Fn(String) + Send + Sync>>,
     pub inherit_from: Option<String>,
     pub clock: Clock,
     pub wrong_account: Simulator,
@@ -95,6 +97,7 @@ impl Site {
                 tokens: vec![WRONG_TOKEN.into()],
                 ..Config::default()
             }),
+            observer: OnceLock::new(),
             died: Notify::new(),
             context: Mutex::default(),
             referee,
@@ -248,6 +251,12 @@ fn deliver(cache: &Cache, (kind, key, object): Change) {
 }
 
 impl Links {
+    fn observe(&self, what: impl FnOnce() -> String) {
+        if let Some(observer) = self.observer.get() {
+            observer(what());
+        }
+    }
+
     fn token(&self) -> &'static str {
         match lock(&self.faults).wrong_account_until {
             Some(until) if Instant::now() < until => WRONG_TOKEN,
@@ -301,6 +310,14 @@ impl ApiServer for Links {
             self.referee
                 .iter()
                 .for_each(|referee| referee.see_patch(self, kind, &patched));
+            self.observe(|| {
+                format!(
+                    "{kind} {key}: {} {} {}",
+                    row(&patched),
+                    patched["status"]["message"],
+                    patched["status"]["loadBalancer"]
+                )
+            });
             Ok(patched)
         })
         .await
@@ -333,12 +350,16 @@ impl Transport for Links {
             Some(referee) if request.method() != Method::GET => referee.see_write(self, &request),
             _ => {}
         }
+        let (method, body) = (request.method().clone(), request.body().clone());
         let outcome = if astray {
             &self.wrong_account
         } else {
             &self.cloud
         }
         .handle(request);
+        if method != Method::GET {
+            self.observe(|| format!("{method} {}", String::from_utf8_lossy(&body)));
+        }
         self.maybe_die().await;
         match outcome {
             Outcome::Reply(reply) => Ok(reply),

@@ -15,7 +15,9 @@ use std::{
 
 use tokio::time::{Instant, sleep};
 
-use super::{history::History, in_virtual_time, referee::RESTRICTED, seconds, trouble, verdict};
+use super::{
+    history::History, in_virtual_time, moves, referee::RESTRICTED, seconds, trouble, verdict,
+};
 use crate::{controllers::balancer::preview::preview, plan::balancer::Write, runtime::lock};
 
 /// The longest back-off, twice over, and then a sweep.
@@ -80,6 +82,15 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn no_history_loses_an_address_or_leaks_a_balancer() {
+    soak("history", run);
+}
+
+#[test]
+fn no_move_drops_traffic() {
+    soak("move", |seed| in_virtual_time(seed, moves::run()));
+}
+
+fn soak(name: &str, run: fn(u64) -> Result<Vec<String>, String>) {
     let seeds = seeds();
     let (next, failures) = (AtomicU64::new(seeds.start), Mutex::new(BTreeSet::new()));
     let record = std::env::var_os("RECORD").map(PathBuf::from);
@@ -95,15 +106,15 @@ fn no_history_loses_an_address_or_leaks_a_balancer() {
             let result = catch_unwind(|| run(seed)).unwrap_or_else(|_| Err("a panic".into()));
             if let Some(folder) = &record {
                 let log = result.clone().map_or_else(identity, |log| log.join("\n"));
-                std::fs::write(folder.join(seed.to_string()), log).unwrap();
+                std::fs::write(folder.join(format!("{name}-{seed}")), log).unwrap();
             }
             if let Err(failure) = result {
                 let repeat = format!("Repeat it with SEEDS={seed}..{}", seed + 1);
-                println!("seed {seed}: {failure}\n{repeat}\n");
+                println!("{name} {seed}: {failure}\n{repeat}\n");
                 lock(&failures).insert(seed);
             }
             if (seed + 1).is_multiple_of(5_000) {
-                println!("{} seeds", seed + 1);
+                println!("{name}: {} seeds", seed + 1);
             }
         }
     };
