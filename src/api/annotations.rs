@@ -220,12 +220,14 @@ pub const SETTINGS: &[Annotation] = &[
         field: "handOverTo",
         key: Some(names::HAND_OVER_ANNOTATION),
         parse: |text| json(values::object_reference(text)),
+        syntax: Syntax::Pattern("^([a-z0-9][-a-z0-9]{0,62}/)?[a-z0-9][-.a-z0-9]{0,62}$"),
         meaning: "The object, as `NAMESPACE/NAME` or `NAME`, that may take the balancer by its `adopt-id`.",
     },
     Annotation {
         field: "waitForBackends",
         key: Some(names::WAIT_ANNOTATION),
         parse: |text| json(values::boolean(text)),
+        syntax: Syntax::Boolean,
         meaning: "`false` takes a balancer from another object or cluster even though this Service has no ready pod.",
     },
     Annotation {
