@@ -39,6 +39,7 @@ pub fn new_identity() -> (String, Mark) {
         },
         retained: false,
         hold: None,
+        heir: None,
     };
     (format!("{NAME_PREFIX}{digits}"), mark)
 }
