@@ -9,6 +9,7 @@ pub mod http;
 mod local;
 mod options;
 mod serverscom;
+mod ssh;
 mod steps;
 #[cfg(test)]
 mod tests;

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, ensure};
-use base64::{Engine, prelude::BASE64_STANDARD};
+use anyhow::{Context, ensure};
 use ring::hmac;
-use russh::keys::{PrivateKey, PublicKey, decode_secret_key};
+use russh::keys::{PrivateKey, PublicKey};
 
-use crate::providers::credential::{Credential, Environment};
+use crate::providers::{
+    credential::{Credential, Environment},
+    ssh::{key_file, private_key},
+};
 
 const PRIVATE: &str = "CLOUDDK_SSH_PRIVATE_KEY";
 const PREVIOUS: &str = "CLOUDDK_SSH_PREVIOUS_PRIVATE_KEY";
@@ -72,10 +74,7 @@ impl Source {
 impl Key {
     fn parse(name: &str, text: &str) -> anyhow::Result<Self> {
         let file = key_file(text);
-        // The library's own message could quote the key.
-        let private = decode_secret_key(&file, None).map_err(|_| {
-            anyhow!("{name} is not an OpenSSH or PEM private key without a passphrase, plain or in Base64")
-        })?;
+        let private = private_key(name, text)?;
         Ok(Self {
             public: PublicKey::from(private.public_key().key_data().clone()).to_openssh()?,
             private: Arc::new(private),
@@ -95,20 +94,13 @@ impl Key {
     }
 }
 
-/// The former CCM's Secret holds key files in Base64, which may be wrapped into lines.
-fn key_file(text: &str) -> String {
-    let decoded = BASE64_STANDARD.decode(without_spaces(text)).ok();
-    let decoded = decoded.and_then(|bytes| String::from_utf8(bytes).ok());
-    let lines = decoded.as_deref().unwrap_or(text).lines();
-    lines.map(str::trim).collect::<Vec<_>>().join("\n")
-}
-
 fn without_spaces(text: &str) -> String {
     text.split_whitespace().collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use base64::{Engine, prelude::BASE64_STANDARD};
     use russh::keys::ssh_key::{LineEnding, private::Ed25519Keypair};
 
     use super::*;

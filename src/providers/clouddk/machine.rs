@@ -1,21 +1,18 @@
 //! A balancer's machine once logged in to, and the HAProxy on it.
 
-use std::{
-    net::{Ipv4Addr, SocketAddrV4},
-    time::Duration,
-};
+use std::net::Ipv4Addr;
 
 use async_trait::async_trait;
-use tokio::time::timeout;
 
+pub use super::ssh::Step;
 use super::{
     host_key::HostKey,
     keys::Keys,
-    ssh::{Connection, Output, PasswordLogin},
+    ssh::{Connection, PasswordLogin, Target},
 };
 use crate::{
     api::conditions::Reason,
-    haproxy::{self, Host, Jail, Site},
+    haproxy::{Host, Jail, Site},
     providers::{Error, Result},
     runtime::fence::Fence,
 };
@@ -31,40 +28,6 @@ pub const SITE: Site = Site {
         chroot: "/var/lib/haproxy",
     }),
 };
-
-/// A script exits with this status when what it was to read does not exist,
-const ABSENT: u32 = 66;
-/// and with this one when it has to wait for something else.
-const LATER: u32 = 75;
-
-/// A shell script that is safe to repeat, and to interrupt.
-pub struct Step {
-    /// Completes "cannot".
-    pub purpose: &'static str,
-    pub script: &'static str,
-    pub writes: bool,
-    pub deadline: Duration,
-}
-
-impl Step {
-    pub const fn reading(purpose: &'static str, script: &'static str) -> Self {
-        Self {
-            purpose,
-            script,
-            writes: false,
-            deadline: Duration::from_secs(20),
-        }
-    }
-
-    pub const fn writing(purpose: &'static str, script: &'static str) -> Self {
-        Self {
-            purpose,
-            script,
-            writes: true,
-            deadline: Duration::from_secs(45),
-        }
-    }
-}
 
 const READ: Step = Step::reading("read a file", r#"[ -e "$1" ] || exit 66; cat "$1""#);
 const UPLOAD: Step = Step::writing("upload a file", include_str!("scripts/upload.sh"));
@@ -108,10 +71,15 @@ impl Access<'_> {
     }
 
     pub async fn log_in(&self) -> Result<Machine> {
-        let address = SocketAddrV4::new(self.address, self.port);
-        let mut connection = Connection::open(address, self.host_key).await?;
+        let target = Target {
+            address: (self.address, self.port).into(),
+            user: "root",
+            host_keys: Some(self.host_key.pinned.iter().map(|it| (*it).into()).collect()),
+            heartbeat: None,
+        };
+        let mut connection = Connection::open(target, |key| self.host_key.unpinned(key)).await?;
         let passwords = connection.password_login().await?;
-        let has_current_key = connection.accepts_key(&self.keys.current).await?;
+        let has_current_key = connection.accepts_key(&self.keys.current.private).await?;
         if !has_current_key && !self.log_in_otherwise(&mut connection, passwords).await? {
             return Err(self.refusal(passwords.is_some()));
         }
@@ -154,7 +122,7 @@ impl Access<'_> {
     ) -> Result<bool> {
         let Keys { current, previous } = &self.keys;
         if let Some(previous) = previous
-            && connection.accepts_key(previous).await?
+            && connection.accepts_key(&previous.private).await?
         {
             return Ok(true);
         }
@@ -184,34 +152,9 @@ impl Machine {
         arguments: &[&str],
         input: &str,
     ) -> Result<Option<String>> {
-        if step.writes {
-            self.fence.check()?;
-        }
-        let Step {
-            purpose,
-            script,
-            deadline,
-            ..
-        } = step;
-        tracing::debug!(purpose, "SSH command");
-        let words = [&["sh", "-c", script, "mooring"], arguments].concat();
-        let outcome = timeout(*deadline, self.connection.run(&words, input)).await;
-        let Output {
-            status,
-            stdout,
-            stderr,
-        } = outcome
-            .unwrap_or_else(|_| Err(format!("it did not end within {} s", deadline.as_secs())))
-            .map_err(|why| Error::Unknown(format!("cannot {purpose}: {why}")))?;
-        let complaint = haproxy::complaint(&stderr);
-        match status {
-            0 => Ok(Some(stdout)),
-            ABSENT if !step.writes => Ok(None),
-            LATER => Err(Error::Busy(format!("cannot {purpose} yet: {complaint}"))),
-            _ => Err(Error::Unknown(format!(
-                "cannot {purpose} (exit status {status}): {complaint}"
-            ))),
-        }
+        let words = step.words(arguments);
+        let running = self.connection.run(&words, input);
+        step.finish(&self.fence, running).await
     }
 }
 

@@ -19,14 +19,13 @@ mod ports;
 mod record;
 mod servers;
 mod setup;
-mod ssh;
 mod sshd;
 #[cfg(test)]
 mod tests;
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Driver, Provider, Setup};
+use super::{Driver, Provider, Setup, ssh};
 use crate::{
     haproxy,
     model::{AddressKind, Capabilities, Protocol},

@@ -34,13 +34,7 @@ const FIND_HAPROXY: Step = Step::reading(
     "look for HAProxy",
     "dpkg-query -W -f '${Status}' haproxy | grep -q 'ok installed' || exit 66",
 );
-const INSTALL_HAPROXY: Step = Step {
-    deadline: Duration::from_secs(90),
-    ..Step::writing(
-        "install HAProxy",
-        include_str!("scripts/install-haproxy.sh"),
-    )
-};
+const INSTALL_HAPROXY: Step = Step::installing("install HAProxy", Duration::from_secs(90));
 const FIND_SERVICE: Step = Step::reading(
     "ask whether HAProxy runs",
     "systemctl is-active --quiet haproxy || exit 66",
@@ -79,7 +73,7 @@ pub async fn inspect(access: &Access<'_>) -> Result<Running> {
 pub async fn prepare(access: &Access<'_>) -> Result<Machine> {
     let machine = secure(access).await?;
     if machine.run(&FIND_HAPROXY, &[]).await?.is_none() {
-        machine.run(&INSTALL_HAPROXY, &[]).await?;
+        machine.run(&INSTALL_HAPROXY, &["haproxy"]).await?;
     }
     Ok(machine)
 }

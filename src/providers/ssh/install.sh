@@ -1,4 +1,5 @@
 #!/bin/sh
+# Installs the packages that the arguments name.
 # It writes only to a log, so it runs on to its end if the connection is lost.
 export DEBIAN_FRONTEND=noninteractive LC_ALL=C
 log=/var/log/mooring-install.log
@@ -7,7 +8,7 @@ flock --nonblock --close --conflict-exit-code 75 /run/mooring-install.lock timeo
   exec >$log 2>&1
   dpkg --configure --pending
   apt-get update
-  apt-get install --yes --no-install-recommends -o Dpkg::Options::=--force-confold haproxy
+  apt-get install --yes --no-install-recommends -o Dpkg::Options::=--force-confold $*
 "
 status=$?
 

@@ -1,7 +1,7 @@
-//! SSH as root, to a machine whose host key is pinned.
+//! A connection to a machine whose host key is checked, and logins over it.
 
 use std::{
-    net::SocketAddrV4,
+    net::SocketAddr,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -9,20 +9,30 @@ use std::{
 use russh::{
     ChannelMsg, MethodKind,
     client::{self, AuthResult, Handle, KeyboardInteractiveAuthResponse as Dialogue},
-    keys::{HashAlg, PrivateKeyWithHashAlg, PublicKeyOrCertificate},
+    keys::{HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate},
 };
 use tokio::time::timeout;
 
-use super::{host_key::HostKey, keys::Key};
 use crate::providers::{Error, Result};
 
 pub const PORT: u16 = 22;
-const USER: &str = "root";
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 const LOGIN_DEADLINE: Duration = Duration::from_secs(30);
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 
-pub struct Connection(Handle<Pin>);
+pub struct Target<'a> {
+    pub address: SocketAddr,
+    pub user: &'a str,
+    /// The fingerprints that the machine may present. `None` stands for any.
+    pub host_keys: Option<Vec<String>>,
+    /// Ends the connection after a few silences of this length.
+    pub heartbeat: Option<Duration>,
+}
+
+pub struct Connection {
+    session: Handle<Pin>,
+    user: String,
+}
 
 /// How sshd takes a password.
 #[derive(Clone, Copy)]
@@ -39,8 +49,9 @@ pub struct Output {
 }
 
 struct Pin {
-    expected: Option<String>,
-    presented: Arc<OnceLock<String>>,
+    expected: Option<Vec<String>>,
+    /// The fingerprint, and whether it was expected.
+    presented: Arc<OnceLock<(String, bool)>>,
 }
 
 impl client::Handler for Pin {
@@ -54,44 +65,44 @@ impl client::Handler for Pin {
             return Ok(false);
         };
         let fingerprint = key.fingerprint(HashAlg::Sha256).to_string();
-        let matches = self.expected.as_ref() == Some(&fingerprint);
-        let _ = self.presented.set(fingerprint);
+        let matches = (self.expected.as_ref()).is_none_or(|keys| keys.contains(&fingerprint));
+        let _ = self.presented.set((fingerprint, matches));
         Ok(matches)
     }
 }
 
-/// With any key but the pinned one, the connection ends before a login.
-async fn handshake(address: SocketAddrV4, host_key: HostKey<'_>) -> Result<Handle<Pin>> {
-    let presented = Arc::new(OnceLock::new());
-    let pin = Pin {
-        expected: host_key.pinned.map(String::from),
-        presented: presented.clone(),
-    };
-    let config = Arc::new(client::Config {
-        nodelay: true,
-        // Ends the library's task when a deadline has made us walk away from it.
-        inactivity_timeout: Some(Duration::from_secs(120)),
-        ..client::Config::default()
-    });
-    let connecting = client::connect(config, address, pin);
-    let outcome = patiently(HANDSHAKE_DEADLINE, &format!("SSH to {address}"), connecting).await;
-    match presented.get() {
-        Some(presented) if Some(presented.as_str()) != host_key.pinned => {
-            Err(host_key.unpinned(presented))
-        }
-        None if outcome.is_ok() => Err(Error::Unknown(format!("{address} presented no host key"))),
-        _ => outcome,
-    }
-}
-
 impl Connection {
-    pub async fn open(address: SocketAddrV4, host_key: HostKey<'_>) -> Result<Self> {
-        handshake(address, host_key).await.map(Self)
+    /// With any other host key, the connection ends before a login, and `unexpected` gives the error.
+    pub async fn open(target: Target<'_>, unexpected: impl FnOnce(&str) -> Error) -> Result<Self> {
+        let (address, presented) = (target.address, Arc::new(OnceLock::new()));
+        let pin = Pin {
+            expected: target.host_keys,
+            presented: presented.clone(),
+        };
+        let config = Arc::new(client::Config {
+            nodelay: true,
+            // Ends the library's task when a deadline has made us walk away from it.
+            inactivity_timeout: Some(Duration::from_secs(120)),
+            keepalive_interval: target.heartbeat,
+            ..client::Config::default()
+        });
+        let connecting = client::connect(config, address, pin);
+        let outcome = patiently(HANDSHAKE_DEADLINE, &format!("SSH to {address}"), connecting).await;
+        match presented.get() {
+            Some((key, false)) => Err(unexpected(key)),
+            Some((_, true)) => Ok(Self {
+                session: outcome?,
+                user: target.user.into(),
+            }),
+            None => outcome.and(Err(Error::Unknown(format!(
+                "{address} presented no host key"
+            )))),
+        }
     }
 
     /// What the running sshd offers, whatever its files say.
     pub async fn password_login(&mut self) -> Result<Option<PasswordLogin>> {
-        let methods = match login(self.0.authenticate_none(USER)).await? {
+        let methods = match login(self.session.authenticate_none(&self.user)).await? {
             AuthResult::Success => return Ok(Some(PasswordLogin::Plain)),
             AuthResult::Failure {
                 remaining_methods, ..
@@ -105,19 +116,21 @@ impl Connection {
         Ok(offered.map(|(_, way)| way))
     }
 
-    pub async fn accepts_key(&mut self, key: &Key) -> Result<bool> {
+    pub async fn accepts_key(&mut self, key: &Arc<PrivateKey>) -> Result<bool> {
         // Only RSA keys use the hash.
-        let key = PrivateKeyWithHashAlg::new(key.private.clone(), Some(HashAlg::Sha512));
-        Ok(login(self.0.authenticate_publickey(USER, key))
+        let key = PrivateKeyWithHashAlg::new(key.clone(), Some(HashAlg::Sha512));
+        Ok(login(self.session.authenticate_publickey(&self.user, key))
             .await?
             .success())
     }
 
     pub async fn accepts_password(&mut self, way: PasswordLogin, password: String) -> Result<bool> {
         match way {
-            PasswordLogin::Plain => Ok(login(self.0.authenticate_password(USER, password))
-                .await?
-                .success()),
+            PasswordLogin::Plain => Ok(login(
+                self.session.authenticate_password(&self.user, password),
+            )
+            .await?
+            .success()),
             PasswordLogin::Prompted => {
                 let dialogue = self.answer_prompt(password);
                 patiently(LOGIN_DEADLINE, "the SSH login", dialogue).await
@@ -127,9 +140,9 @@ impl Connection {
 
     /// Only the first prompt gets the password: a later one asks for a new one, or for a code.
     async fn answer_prompt(&mut self, password: String) -> Attempt<bool> {
-        let (session, mut password) = (&mut self.0, Some(password));
+        let (session, mut password) = (&mut self.session, Some(password));
         let mut reply = session
-            .authenticate_keyboard_interactive_start(USER, None)
+            .authenticate_keyboard_interactive_start(&self.user, None)
             .await?;
         while let Dialogue::InfoRequest { prompts, .. } = &reply {
             let answers = prompts.iter().map(|_| password.take().unwrap_or_default());
@@ -143,7 +156,7 @@ impl Connection {
     /// Runs a program. Each of `words` reaches it as one argument, whatever it holds.
     pub async fn run(&self, words: &[&str], input: &str) -> std::result::Result<Output, String> {
         let broken = |error| format!("the SSH connection broke: {error}");
-        let mut channel = self.0.channel_open_session().await.map_err(broken)?;
+        let mut channel = self.session.channel_open_session().await.map_err(broken)?;
         channel
             .exec(true, command_line(words))
             .await

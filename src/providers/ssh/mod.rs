@@ -1,0 +1,9 @@
+//! SSH, for the providers that set machines up themselves.
+
+mod connection;
+mod key;
+mod step;
+
+pub use connection::{Connection, PORT, PasswordLogin, Target};
+pub use key::{key_file, private_key};
+pub use step::Step;
