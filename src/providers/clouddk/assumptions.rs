@@ -30,7 +30,7 @@ pub const ALL: &[Assumption] = &[
         ..shared::MARK
     },
     Assumption {
-        claim: "A `label` keeps the longest mark, of 219 letters, digits, `-`, `.` and `_`.",
+        claim: "A `label` keeps the longest mark, of up to 250 letters, digits, `-`, `.` and `_`.",
         ..shared::LONGEST_MARK
     },
     shared::MARK_ALONE,

@@ -78,15 +78,10 @@ impl Label {
         } = &self.mark.identity;
         let retained = if self.mark.retained { "_retained" } else { "" };
         let hold = self.mark.hold.as_ref().map(|hold| format!("_hold-{hold}"));
-        let heir = self
-            .mark
-            .heir
-            .as_ref()
-            .map(|heir| format!("_for-{heir}"))
-            .unwrap_or_default();
-        let (hold, salt) = (hold.unwrap_or_default(), &self.salt);
+        let heir = self.mark.heir.as_ref().map(|heir| format!("_for-{heir}"));
         let moved = (self.ssh_port != ssh::PORT).then(|| format!("_ssh-{}", self.ssh_port));
-        let moved = moved.unwrap_or_default();
+        let [hold, heir, moved] = [hold, heir, moved].map(Option::unwrap_or_default);
+        let salt = &self.salt;
         format!("{FAMILY}1_{cluster}_{namespace}_{name}{retained}{hold}{heir}{moved}_{salt}")
     }
 }
@@ -119,6 +114,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::providers::{clouddk::assumptions, steps};
 
     fn mark(retained: bool, hold: Option<&str>) -> Mark {
         Mark {
@@ -152,11 +148,14 @@ mod tests {
     }
 
     #[test]
-    fn a_moved_sshd_is_stored_just_before_the_salt() {
-        let text = "mooring_v1_one_shop_web_retained_hold-9f3a61c2-p_ssh-65022_0123456789ab";
-        let label = Label::read(text).unwrap();
-        assert_eq!((label.ssh_port, label.mark.retained), (65_022, true));
-        assert_eq!(label.text(), text);
+    fn the_longest_label_is_as_long_as_verify_says() {
+        let label = Label {
+            ssh_port: u16::MAX,
+            ..Label::new(&steps::longest_mark(&mark(false, None)), None)
+        };
+        let length = format!("up to {} letters", label.text().len());
+        let mut claims = assumptions::ALL.iter().map(|it| it.claim);
+        assert!(claims.any(|claim| claim.contains(&length)), "{length}");
     }
 
     #[test]

@@ -53,3 +53,22 @@ pub fn marked(mut labels: Labels, mark: &Mark) -> Labels {
     }
     labels
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_heir_is_a_label_that_goes_with_the_next_mark() {
+        let plain = Labels::from([CLUSTER, NAMESPACE, NAME].map(|key| (key.into(), "a".into())));
+        let mut promised = plain.clone();
+        promised.insert("mooring.dev/heir".into(), "00112233aabbccdd".into());
+        let (Owner::Marked(without), Owner::Marked(with)) = (owner(&plain), owner(&promised))
+        else {
+            panic!("a whole mark is not read");
+        };
+        assert_eq!(with.heir.as_deref(), Some("00112233aabbccdd"));
+        assert_eq!(marked(plain.clone(), &with), promised);
+        assert_eq!(marked(promised, &without), plain);
+    }
+}

@@ -216,9 +216,11 @@ impl Run {
         let findings = &self.findings;
         self.say("Changing its mark");
         let before = findings.attempt(&MARK_ALONE, self.steps.inspect(it).await)?;
+        // It has every part, so that only length is left for the longest one to try.
+        let longest = steps::longest_mark(mark);
         let retained = Mark {
-            retained: true,
-            ..mark.clone()
+            identity: mark.identity.clone(),
+            ..longest.clone()
         };
         findings.attempt(&MARK, self.steps.mark(it, &retained).await)?;
         findings.settle(
@@ -235,7 +237,6 @@ impl Run {
             "the configuration or the address changed too",
         );
 
-        let longest = steps::longest_mark(mark);
         let outcome = self.steps.mark(it, &longest).await;
         if self.unless_refused(&LONGEST_MARK, outcome)?.is_some() {
             findings.settle(

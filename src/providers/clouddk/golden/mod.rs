@@ -54,6 +54,30 @@ fn the_label_of_a_server() {
     }
 }
 
+/// These two parts are newer than the release, which leaves such a machine alone.
+#[test]
+fn the_label_of_a_server_with_an_heir_and_a_moved_sshd() {
+    let parts = [
+        ("retained_for-00112233aabbccdd", true, 22),
+        ("ssh-65022", false, 65_022),
+        (
+            "retained_hold-9f3a61c2-p_for-00112233aabbccdd_ssh-65022",
+            true,
+            65_022,
+        ),
+    ];
+    for (parts, has_heir, ssh_port) in parts {
+        let text = format!("mooring_v1_one_shop_web_{parts}_{SALT}");
+        let label = Label::read(&text).unwrap();
+        let heir = has_heir.then_some("00112233aabbccdd");
+        assert_eq!(
+            (label.mark.heir.as_deref(), label.ssh_port),
+            (heir, ssh_port)
+        );
+        assert_eq!(label.text(), text);
+    }
+}
+
 /// It is the only way into a machine that was ordered before an upgrade and is set up after it.
 #[test]
 fn the_first_root_password_of_a_server() {

@@ -352,6 +352,20 @@ async fn a_balancer_whose_labels_are_dropped_is_still_deleted() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_cloud_that_drops_only_the_heir_refutes_the_mark() {
+    let on_request = |_: &Method, body: &mut Value| {
+        if let Some(labels) = body.get_mut("labels").and_then(Value::as_object_mut) {
+            labels.remove("mooring.dev/heir");
+        }
+    };
+    let bed = Bed {
+        on_request,
+        ..Bed::plain()
+    };
+    assert_eq!(bed.try_out().await.with(Refuted), ["longest-mark", "mark"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_update_that_resets_what_it_does_not_send_is_found() {
     let on_request = |_: &Method, body: &mut Value| {
         if body["name"].is_null() {
