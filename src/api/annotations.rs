@@ -220,7 +220,9 @@ pub const SETTINGS: &[Annotation] = &[
         field: "handOverTo",
         key: Some(names::HAND_OVER_ANNOTATION),
         parse: |text| json(values::object_reference(text)),
-        syntax: Syntax::Pattern("^([a-z0-9][-a-z0-9]{0,62}/)?[a-z0-9][-.a-z0-9]{0,62}$"),
+        syntax: Syntax::Pattern(
+            "^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?/)?[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?$",
+        ),
         meaning: "The object, as `NAMESPACE/NAME` or `NAME`, that may take the balancer by its `adopt-id`.",
     },
     Annotation {

@@ -167,7 +167,13 @@ async fn under_every_key_it_warns_of_the_values_that_mooring_refuses_and_of_no_o
     assert!(differences.is_empty(), "{differences:#?}");
     keys.retain(|key| !ever_warned.contains(key));
     assert_eq!(keys, ["mooring.dev/balancer"]);
-    assert!(ever_warned.contains(RANGES));
+    for key in [
+        RANGES,
+        "mooring.dev/hand-over-to",
+        "mooring.dev/wait-for-backends",
+    ] {
+        assert!(ever_warned.contains(key), "{key}");
+    }
 }
 
 #[tokio::test]
@@ -179,6 +185,9 @@ async fn an_unknown_key_gets_the_suggestion_that_mooring_gives() {
         "mooring.dev/healthcheck-interval",
         "mooring.dev/max_nodes",
         "mooring.dev/balancers",
+        "mooring.dev/handover-to",
+        "mooring.dev/wait-for-backend",
+        "mooring.io/hand-over-to",
         "servers.com/load-balancer-nmae",
         "kubernetes.cloud.dk/load-balancer-client-timout",
         "mooring.io/paused",

@@ -28,6 +28,8 @@ const PLAIN: &[&str] = &[
     "edge.example.com", "Edge.Example.COM.", "edge..", "a..b", "-a.b", "a_b.c", "*.example.com", "10.0.0.1",
     "10.0.0.1.", "10.0.0.256", "010.0.0.1", "::1", "https://example.com", ".hidden", "_x", "AMS1", "my balancer",
     "SHA256:abc+/=", "sha256:", "MD5:ab:cd", "SHA256",
+    // Objects.
+    "shop/web", "Shop/Web.v2", "shop/", "/web", "shop.eu/web", "shop-/web", "shop/web-", "shop / web", "shop/web/80",
 ];
 
 /// Bad as durations, in a way that the policy does not work out.
@@ -45,6 +47,8 @@ pub fn all() -> Vec<String> {
         name(61),
         name(61) + ".",
         name(62) + " ",
+        format!("{0}/{0}", a(63)),
+        format!("{}/web", a(64)),
         format!("role={}", a(63)),
         format!("role={}", a(64)),
     ];
