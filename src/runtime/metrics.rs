@@ -102,7 +102,7 @@ impl Metrics {
                 ),
                 condition: metric!(
                     "balancer_condition",
-                    "1 if a condition of a balancer is true, and else 0, by `namespace`, `name` and `condition` (Accepted, Ready, Synced, Degraded or Stalled)"
+                    "1 if a condition of a balancer is true, and else 0, by `namespace`, `name` and `condition` (Accepted, Ready, Synced, Degraded or Stalled); Ready is absent while the reason is HandedOver"
                 ),
                 reason: metric!(
                     "balancer_reason",

@@ -138,18 +138,12 @@ async fn the_alerts_name_the_balancer_and_its_reason() {
 #[tokio::test]
 async fn every_query_of_the_dashboard_finds_data() {
     let watched = Watched::start().await;
-    let chart = render("grafanaDashboard.enabled=true").await;
-    let file = text(&of_kind(&chart, "ConfigMap")["data"]["mooring.json"]);
+    let file = dashboard_file().await;
     for (namespace, name, choices) in [
         (".*", ".*", json!([["default", "shop"], ["broken", "edge"]])),
         ("shop", "edge", json!([["default", "shop"], ["edge"]])),
     ] {
-        // As Grafana does.
-        let filled = file
-            .replace("$namespace", namespace)
-            .replace("$name", name)
-            .replace("$__rate_interval", "5m");
-        let dashboard: Value = serde_json::from_str(&filled).unwrap();
+        let dashboard = filled(&file, namespace, name);
         let mut queries = 0;
         for panel in items(&dashboard["panels"]) {
             for target in items(&panel["targets"]) {
@@ -162,6 +156,48 @@ async fn every_query_of_the_dashboard_finds_data() {
         let offered = variable_choices(&watched.prometheus, &dashboard).await;
         assert_eq!(offered, choices);
     }
+}
+
+#[tokio::test]
+async fn an_object_that_handed_its_balancer_over_is_listed_and_not_counted_as_down() {
+    let watched = Watched::start().await;
+    let (bed, alerts) = (&watched.bed, "count(ALERTS{name='edge'})");
+    watched.shows(alerts, &["2"]).await;
+    let mut spec = bed.admin.get("l4b", "shop/edge").await["spec"].take();
+    spec["adoptID"] = json!(watched.edge.id);
+    bed.apply(&fixtures::l4balancer("shop/heir", spec)).await;
+    let consent = json!({"spec": {"handOverTo": "heir"}});
+    bed.admin.patch("l4b", "shop/edge", &consent).await;
+
+    let reason = "mooring_balancer_reason{name='edge', reason='HandedOver'}";
+    watched.shows(reason, &["1"]).await;
+    watched.shows(alerts, &[]).await;
+    let unready = "mooring_balancers{condition='Ready', status='false'}";
+    watched.shows(unready, &["1"]).await;
+    let dashboard = filled(&dashboard_file().await, "shop", ".*");
+    let query = |title: &str| {
+        let mut panels = items(&dashboard["panels"]).iter();
+        text(&panels.find(|it| it["title"] == title).unwrap()["targets"][0]["expr"])
+    };
+    watched.shows(query("Ready"), &["1"]).await;
+    watched.shows(query("Not ready"), &["0"]).await;
+    watched.shows(query("Out of sync"), &["0"]).await;
+    let rows = format!("sort({})", query("Balancers"));
+    watched.shows(&rows, &["1", "2"]).await;
+}
+
+async fn dashboard_file() -> String {
+    let chart = render("grafanaDashboard.enabled=true").await;
+    text(&of_kind(&chart, "ConfigMap")["data"]["mooring.json"]).to_owned()
+}
+
+/// As Grafana does it.
+fn filled(file: &str, namespace: &str, name: &str) -> Value {
+    let filled = file
+        .replace("$namespace", namespace)
+        .replace("$name", name)
+        .replace("$__rate_interval", "5m");
+    serde_json::from_str(&filled).unwrap()
 }
 
 /// A number, with each label that the legend shows.

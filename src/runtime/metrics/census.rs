@@ -5,7 +5,11 @@ use std::sync::Arc;
 use prometheus_client::metrics::{family::Family, gauge::Gauge};
 
 use super::Labels;
-use crate::api::{conditions, objects::L4Balancer, status::Backends};
+use crate::api::{
+    conditions::{self, READY, Reason},
+    objects::L4Balancer,
+    status::Backends,
+};
 
 type Gauges = Family<Labels, Gauge>;
 
@@ -66,7 +70,12 @@ impl CensusGauges {
         set(&self.info, &info, 1);
         let reason = status.reason.as_deref().unwrap_or("Unknown");
         set(&self.reason, &with(&[("reason", reason)]), 1);
+        // It wants no balancer, so it is neither ready nor down.
+        let gave_way = status.has_reason(Reason::HandedOver);
         for kind in conditions::ALL {
+            if gave_way && kind == READY {
+                continue;
+            }
             let holds = status.is(kind);
             set(&self.condition, &with(&[("condition", kind)]), holds.into());
             let group = labels(&[("condition", kind), ("status", &holds.to_string())]);
