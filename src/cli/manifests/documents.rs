@@ -1,5 +1,5 @@
 //! A file cut into documents, as kubectl cuts it: at each `---`, and after each JSON object.
-//! Each is parsed alone, so one that cannot be read hides no other.
+//! Each is parsed alone, so a fault in an object of another kind hides none of ours.
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, de::IgnoredAny};
@@ -28,9 +28,7 @@ pub fn split(file: &str) -> Vec<Document<'_>> {
         line += text.matches('\n').count();
         documents.extend(Some(document).filter(|it| !it.is_blank()));
     };
-    for part in parts(file) {
-        // Each of several files that were joined may have a byte-order mark.
-        let mut rest = part.trim_start_matches('\u{feff}');
+    for mut rest in parts(file) {
         while let Some((object, after)) = leading_json(rest) {
             add(object, true);
             rest = after;
