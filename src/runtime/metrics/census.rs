@@ -109,15 +109,9 @@ fn set(family: &Gauges, labels: &Labels, value: i64) {
     family.get_or_create(labels).set(value);
 }
 
-/// The encoder escapes nothing, and one stray quote in a status would fail the whole scrape.
 fn labels(pairs: &[(&'static str, &str)]) -> Labels {
-    let escaped = |text: &str| {
-        text.replace('\\', r"\\")
-            .replace('"', r#"\""#)
-            .replace('\n', r"\n")
-    };
     let pairs = pairs.iter();
-    pairs.map(|(name, text)| (*name, escaped(text))).collect()
+    pairs.map(|(name, text)| (*name, (*text).into())).collect()
 }
 
 #[cfg(test)]
