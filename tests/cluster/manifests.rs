@@ -51,6 +51,7 @@ fn odd_files() -> Vec<(&'static str, Vec<u8>)> {
         ("octal", port("port: 0120")),
         ("tight-comment", meta("labels: {a: b}# why")),
         ("tab-in-braces", meta("labels: {\n\ta: b\n}")),
+        ("lone-dash", meta("annotations: {a: -, b: -}")),
         ("whole-float", port("port: 80.0")),
         ("late-merge", port("port: 81\n      <<: {port: 80}")),
         ("aliases", meta(&format!("labels: {{a: &a x{aliases}}}"))),

@@ -9,6 +9,9 @@ pub fn respell(text: &str, fault: &ScanError) -> Option<String> {
         ErrorKind::CommentNotSeparated if after.starts_with('#') => {
             Some(format!("{before} {after}"))
         }
+        ErrorKind::PlainScalarStartsWithDashFlowIndicator => {
+            Some(format!("{before}'-'{}", after.strip_prefix('-')?))
+        }
         ErrorKind::UnknownQuotedScalarEscape => {
             let scalar = without_escaped_apostrophes(after.strip_prefix('"')?)?;
             Some(format!("{before}\"{scalar}"))
