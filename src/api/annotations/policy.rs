@@ -25,7 +25,8 @@ struct Checks {
 pub fn spec(table: &Table) -> anyhow::Result<Value> {
     let mut checks = Checks::default();
     checks.define("annotations", "object.metadata.annotations");
-    checks.define("keys", &list(table.keys()));
+    let keys = table.keys().chain([names::BALANCER_ANNOTATION]);
+    checks.define("keys", &list(keys));
     checks.define("given", &given(table));
     checks.unknown_keys(table);
     for setting in SETTINGS {
@@ -37,6 +38,12 @@ pub fn spec(table: &Table) -> anyhow::Result<Value> {
         let name = own.key.replace(['.', '/', '-'], "_");
         checks.values(&name, &[own.key], own.syntax, &allowed(own.parse)?);
     }
+    checks.values(
+        "balancer",
+        &[names::BALANCER_ANNOTATION],
+        Syntax::Pattern("^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$"),
+        "the name of an L4Balancer, which must be in this namespace",
+    );
     checks.validations.push(json!({
         "expression": format!(
             "size(variables.{PROXY_PORTS}) == 0 || !variables.proxyProtocol.exists(it, it.value == 'false')"
@@ -120,15 +127,13 @@ impl Checks {
             misspelt_safeguards()
         );
         self.define("unknown", &unknown);
-        let candidates = format!("variables.keys + {}", list([names::BALANCER_ANNOTATION]));
-        self.define("candidates", &candidates);
         // CEL has no edit distance, so the likeness is the share of letter pairs in common.
         let pairs = "key.lowerAscii().findAll('..') + key.lowerAscii().substring(1).findAll('..')";
         let likeness =
             "1000 * size(pairs.filter(pair, known.contains(pair))) / (size(known) + size(key))";
         let nearest = format!(
-            "[{pairs}].map(pairs, variables.candidates.map(known, {likeness}))\
-            .map(scores, variables.candidates[scores.indexOf(scores.max())])[0]"
+            "[{pairs}].map(pairs, variables.keys.map(known, {likeness}))\
+            .map(scores, variables.keys[scores.indexOf(scores.max())])[0]"
         );
         self.require(
             "size(variables.unknown) == 0",

@@ -166,7 +166,7 @@ async fn under_every_key_it_warns_of_the_values_that_mooring_refuses_and_of_no_o
     }
     assert!(differences.is_empty(), "{differences:#?}");
     keys.retain(|key| !ever_warned.contains(key));
-    assert_eq!(keys, ["mooring.dev/balancer"]);
+    assert_eq!(keys, [""; 0]);
     for key in [
         RANGES,
         "mooring.dev/hand-over-to",
