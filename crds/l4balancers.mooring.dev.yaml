@@ -97,6 +97,14 @@ spec:
                 - Delete
                 - Retain
                 type: string
+              handOverTo:
+                description: >-
+                  The Service or L4Balancer, as NAMESPACE/NAME or NAME, that may take this
+                  balancer by its adoptID. While it is set, the balancer is never deleted and no new one
+                  is made.
+                maxLength: 127
+                minLength: 1
+                type: string
               healthCheck:
                 description: How backends are checked.
                 properties:
@@ -327,6 +335,11 @@ spec:
                         self.matches('^([0-9]{1,2}h)?([0-9]{1,4}m)?([0-9]{1,5}s)?$') && self != '' &&
                         duration(self) >= duration('1s') && duration(self) <= duration('24h')
                 type: object
+              waitForBackends:
+                description: >-
+                  Whether a balancer that serves another object or cluster is taken only once its
+                  Services here have ready pods. True by default.
+                type: boolean
             required:
             - listeners
             type: object
@@ -417,6 +430,19 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              handedOver:
+                description: Where its balancer went.
+                properties:
+                  id:
+                    description: The balancer's ID in the cloud.
+                    type: string
+                  to:
+                    description: The object that took it, as NAMESPACE/NAME.
+                    type: string
+                required:
+                - id
+                - to
+                type: object
               hostKey:
                 description: The pinned fingerprint of the machine's SSH host key.
                 type: string
@@ -536,6 +562,13 @@ spec:
                     items:
                       type: string
                     type: array
+                  drained:
+                    description: >-
+                      The drains that the cloud has finished, each as NODE/VALUE of the node's
+                      mooring.dev/drain label.
+                    items:
+                      type: string
+                    type: array
                   failedStarts:
                     description: How many balancers in a row failed before they had an address.
                     format: int32
@@ -583,6 +616,11 @@ spec:
                       - old
                       type: object
                     type: array
+                  takenFrom:
+                    description: >-
+                      The namespace that gave the balancer, while listeners may still point at its
+                      node ports.
+                    type: string
                 type: object
               reason:
                 description: The worst thing that is true now, or Serving.
@@ -618,6 +656,12 @@ spec:
                     enum:
                     - Delete
                     - Retain
+                    type: string
+                  handOverTo:
+                    description: >-
+                      The Service or L4Balancer, as NAMESPACE/NAME or NAME, that may take this
+                      balancer by its adoptID. While it is set, the balancer is never deleted and no new one
+                      is made.
                     type: string
                   healthCheck:
                     description: How backends are checked.
@@ -727,6 +771,11 @@ spec:
                         description: How long a backend may be idle, such as 60s.
                         type: string
                     type: object
+                  waitForBackends:
+                    description: >-
+                      Whether a balancer that serves another object or cluster is taken only once its
+                      Services here have ready pods. True by default.
+                    type: boolean
                 type: object
             type: object
         required:

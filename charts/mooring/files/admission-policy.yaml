@@ -19,7 +19,7 @@ matchConstraints:
 validations:
 - expression: size(variables.unknown) == 0
   message: "several annotations are unknown: mooring check lists them"
-  messageExpression: "variables.unknown.map(key, 'annotation ' + key + ' is unknown: did you mean ' + [key.lowerAscii().findAll('..') + key.lowerAscii().substring(1).findAll('..')].map(pairs, variables.candidates.map(known, 1000 * size(pairs.filter(pair, known.contains(pair))) / (size(known) + size(key)))).map(scores, variables.candidates[scores.indexOf(scores.max())])[0] + '?').join(' ')"
+  messageExpression: "variables.unknown.map(key, 'annotation ' + key + ' is unknown: did you mean ' + [key.lowerAscii().findAll('..') + key.lowerAscii().substring(1).findAll('..')].map(pairs, variables.keys.map(known, 1000 * size(pairs.filter(pair, known.contains(pair))) / (size(known) + size(key)))).map(scores, variables.keys[scores.indexOf(scores.max())])[0] + '?').join(' ')"
 - expression: variables.algorithm.all(it, it.value != '')
   message: >-
     annotation mooring.dev/algorithm or kubernetes.cloud.dk/load-balancer-algorithm
@@ -149,12 +149,25 @@ validations:
     annotation mooring.dev/adopt-id is not up to 63 letters, digits, hyphens,
     underscores and dots
   messageExpression: "variables.adoptID.filter(it, it.value == '').map(it, 'annotation ' + it.key + ': ' + (it.text.matches(r'^\\PC{1,80}$') ? strings.quote(it.text) : 'its value') + \" is not up to 63 letters, digits, hyphens, underscores and dots\").join('; ')"
+- expression: variables.handOverTo.all(it, it.value != '')
+  message: >-
+    annotation mooring.dev/hand-over-to is not the NAMESPACE/NAME or NAME of a
+    Service or an L4Balancer
+  messageExpression: "variables.handOverTo.filter(it, it.value == '').map(it, 'annotation ' + it.key + ': ' + (it.text.matches(r'^\\PC{1,80}$') ? strings.quote(it.text) : 'its value') + \" is not the NAMESPACE/NAME or NAME of a Service or an L4Balancer\").join('; ')"
+- expression: variables.waitForBackends.all(it, it.value != '')
+  message: annotation mooring.dev/wait-for-backends is not true or false
+  messageExpression: "variables.waitForBackends.filter(it, it.value == '').map(it, 'annotation ' + it.key + ': ' + (it.text.matches(r'^\\PC{1,80}$') ? strings.quote(it.text) : 'its value') + \" is not true or false\").join('; ')"
 - expression: variables.paused.all(it, it.value != '')
   message: annotation mooring.dev/paused is not true or false
   messageExpression: "variables.paused.filter(it, it.value == '').map(it, 'annotation ' + it.key + ': ' + (it.text.matches(r'^\\PC{1,80}$') ? strings.quote(it.text) : 'its value') + \" is not true or false\").join('; ')"
 - expression: variables.mooring_dev_accept_host_key.all(it, it.value != '')
   message: "annotation mooring.dev/accept-host-key is not a fingerprint that starts with SHA256:"
   messageExpression: "variables.mooring_dev_accept_host_key.filter(it, it.value == '').map(it, 'annotation ' + it.key + ': ' + (it.text.matches(r'^\\PC{1,80}$') ? strings.quote(it.text) : 'its value') + \" is not a fingerprint that starts with SHA256:\").join('; ')"
+- expression: variables.balancer.all(it, it.value != '')
+  message: >-
+    annotation mooring.dev/balancer is not the name of an L4Balancer, which must be
+    in this namespace
+  messageExpression: "variables.balancer.filter(it, it.value == '').map(it, 'annotation ' + it.key + ': ' + (it.text.matches(r'^\\PC{1,80}$') ? strings.quote(it.text) : 'its value') + \" is not the name of an L4Balancer, which must be in this namespace\").join('; ')"
 - expression: >-
     size(variables.proxyProtocolPorts) == 0 || !variables.proxyProtocol.exists(it,
     it.value == 'false')
@@ -162,17 +175,15 @@ validations:
 variables:
 - expression: object.metadata.annotations
   name: annotations
-- expression: "[\"mooring.dev/algorithm\", \"kubernetes.cloud.dk/load-balancer-algorithm\", \"mooring.dev/proxy-protocol\", \"servers.com/proxy-protocol\", \"kubernetes.cloud.dk/load-balancer-enable-proxy-protocol\", \"mooring.dev/proxy-protocol-ports\", \"mooring.dev/connection-limit\", \"kubernetes.cloud.dk/load-balancer-connection-limit\", \"mooring.dev/client-timeout\", \"kubernetes.cloud.dk/load-balancer-client-timeout\", \"mooring.dev/server-timeout\", \"kubernetes.cloud.dk/load-balancer-server-timeout\", \"mooring.dev/health-check-interval\", \"kubernetes.cloud.dk/load-balancer-health-check-interval\", \"mooring.dev/health-check-timeout\", \"kubernetes.cloud.dk/load-balancer-health-check-timeout\", \"mooring.dev/health-check-threshold-healthy\", \"kubernetes.cloud.dk/load-balancer-health-check-threshold-healthy\", \"mooring.dev/health-check-threshold-unhealthy\", \"kubernetes.cloud.dk/load-balancer-health-check-threshold-unhealthy\", \"service.beta.kubernetes.io/load-balancer-source-ranges\", \"mooring.dev/node-selector\", \"mooring.dev/max-nodes\", \"mooring.dev/location\", \"servers.com/load-balancer-location-id\", \"servers.com/cluster-id\", \"mooring.dev/cloud-name\", \"servers.com/load-balancer-name\", \"mooring.dev/hostname\", \"servers.com/load-balancer-hostname\", \"mooring.dev/ip-mode\", \"mooring.dev/deletion-policy\", \"mooring.dev/adopt-id\", \"mooring.dev/paused\", \"mooring.dev/accept-host-key\"]"
+- expression: "[\"mooring.dev/algorithm\", \"kubernetes.cloud.dk/load-balancer-algorithm\", \"mooring.dev/proxy-protocol\", \"servers.com/proxy-protocol\", \"kubernetes.cloud.dk/load-balancer-enable-proxy-protocol\", \"mooring.dev/proxy-protocol-ports\", \"mooring.dev/connection-limit\", \"kubernetes.cloud.dk/load-balancer-connection-limit\", \"mooring.dev/client-timeout\", \"kubernetes.cloud.dk/load-balancer-client-timeout\", \"mooring.dev/server-timeout\", \"kubernetes.cloud.dk/load-balancer-server-timeout\", \"mooring.dev/health-check-interval\", \"kubernetes.cloud.dk/load-balancer-health-check-interval\", \"mooring.dev/health-check-timeout\", \"kubernetes.cloud.dk/load-balancer-health-check-timeout\", \"mooring.dev/health-check-threshold-healthy\", \"kubernetes.cloud.dk/load-balancer-health-check-threshold-healthy\", \"mooring.dev/health-check-threshold-unhealthy\", \"kubernetes.cloud.dk/load-balancer-health-check-threshold-unhealthy\", \"service.beta.kubernetes.io/load-balancer-source-ranges\", \"mooring.dev/node-selector\", \"mooring.dev/max-nodes\", \"mooring.dev/location\", \"servers.com/load-balancer-location-id\", \"servers.com/cluster-id\", \"mooring.dev/cloud-name\", \"servers.com/load-balancer-name\", \"mooring.dev/hostname\", \"servers.com/load-balancer-hostname\", \"mooring.dev/ip-mode\", \"mooring.dev/deletion-policy\", \"mooring.dev/adopt-id\", \"mooring.dev/hand-over-to\", \"mooring.dev/wait-for-backends\", \"mooring.dev/paused\", \"mooring.dev/accept-host-key\", \"mooring.dev/balancer\"]"
   name: keys
 - expression: "variables.keys.filter(key, key in variables.annotations && variables.annotations[key].trim() != '' && (key != \"servers.com/load-balancer-location-id\" || variables.provider == \"serverscom\") && (key != \"servers.com/cluster-id\" || variables.provider == \"serverscom\") && !(key in [\"service.beta.kubernetes.io/load-balancer-source-ranges\"] && has(object.spec.loadBalancerSourceRanges))).map(key, {'key': key, 'text': variables.annotations[key].trim(), 'lower': variables.annotations[key].trim().lowerAscii()})"
   name: given
 - expression: >-
     variables.annotations.filter(key, (["mooring.dev/", "servers.com/",
     "kubernetes.cloud.dk/"].exists(prefix, key.startsWith(prefix)) ||
-    key.lowerAscii().matches(r'^(.{0,3}ring\.dev/|m.{0,3}ing\.dev/|mo.{0,3}ng\.dev/|moo.{0,3}g\.dev/|moor.{0,3}\.dev/|moori.{0,3}dev/|moorin.{0,3}ev/|mooring.{0,3}v/|mooring\..{0,3}/|mooring\.d.{0,3})(deletion-policy|paused|adopt-id)$')) && !(key in variables.keys) && !(key in ["mooring.dev/balancer", "mooring.dev/copied"]))
+    key.lowerAscii().matches(r'^(.{0,3}ring\.dev/|m.{0,3}ing\.dev/|mo.{0,3}ng\.dev/|moo.{0,3}g\.dev/|moor.{0,3}\.dev/|moori.{0,3}dev/|moorin.{0,3}ev/|mooring.{0,3}v/|mooring\..{0,3}/|mooring\.d.{0,3})(deletion-policy|paused|hand-over-to|adopt-id)$')) && !(key in variables.keys) && !(key in ["mooring.dev/balancer", "mooring.dev/copied"]))
   name: unknown
-- expression: variables.keys + ["mooring.dev/balancer"]
-  name: candidates
 - expression: "variables.given.filter(it, it.key in [\"mooring.dev/algorithm\", \"kubernetes.cloud.dk/load-balancer-algorithm\"]).map(it, {'key': it.key, 'text': it.text, 'value': it.lower.findAll('[^-_. ]+').join().matches('^(roundrobin|(random)?leastconn(ections)?|source(hash)?)$') ? it.lower.findAll('[^-_. ]+').join().replace('ections', '').replace('hash', '') : ''})"
   name: algorithm
 - expression: "variables.given.filter(it, it.key in [\"mooring.dev/proxy-protocol\", \"servers.com/proxy-protocol\", \"kubernetes.cloud.dk/load-balancer-enable-proxy-protocol\"]).map(it, {'key': it.key, 'text': it.text, 'value': it.lower in ['true', 'yes', 'on', '1'] ? 'true' : it.lower in ['false', 'no', 'off', '0'] ? 'false' : ''})"
@@ -213,7 +224,13 @@ variables:
   name: deletionPolicy
 - expression: "variables.given.filter(it, it.key in [\"mooring.dev/adopt-id\"]).map(it, {'key': it.key, 'text': it.text, 'value': it.lower.matches(r'^[-_a-z0-9][-_.a-z0-9]{0,62}$') ? it.lower : ''})"
   name: adoptID
+- expression: "variables.given.filter(it, it.key in [\"mooring.dev/hand-over-to\"]).map(it, {'key': it.key, 'text': it.text, 'value': it.lower.matches(r'^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?/)?[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?$') ? '?' : ''})"
+  name: handOverTo
+- expression: "variables.given.filter(it, it.key in [\"mooring.dev/wait-for-backends\"]).map(it, {'key': it.key, 'text': it.text, 'value': it.lower in ['true', 'yes', 'on', '1'] ? 'true' : it.lower in ['false', 'no', 'off', '0'] ? 'false' : ''})"
+  name: waitForBackends
 - expression: "variables.given.filter(it, it.key in [\"mooring.dev/paused\"]).map(it, {'key': it.key, 'text': it.text, 'value': it.lower in ['true', 'yes', 'on', '1'] ? 'true' : it.lower in ['false', 'no', 'off', '0'] ? 'false' : ''})"
   name: paused
 - expression: "variables.given.filter(it, it.key in [\"mooring.dev/accept-host-key\"]).map(it, {'key': it.key, 'text': it.text, 'value': it.lower.matches(r'^sha256:') ? '?' : ''})"
   name: mooring_dev_accept_host_key
+- expression: "variables.given.filter(it, it.key in [\"mooring.dev/balancer\"]).map(it, {'key': it.key, 'text': it.text, 'value': it.lower.matches(r'^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$') ? '?' : ''})"
+  name: balancer
