@@ -355,6 +355,14 @@ async fn clean_up_deletes_what_was_left_and_nothing_that_only_looks_like_it() {
 }
 
 #[tokio::test]
+async fn clean_up_takes_one_list_and_fails_for_nothing_else() {
+    let account = Account::new();
+    let arguments = ["verify", "--clean-up", "--location=SIN1"];
+    account.mooring.run(&arguments).await.success();
+    assert_eq!(account.cloud.requests().len(), 1);
+}
+
+#[tokio::test]
 async fn clouddk_is_read_with_no_secret_in_the_json() {
     let (cloud, key) = (Cloud::start(), SshKey::ed25519().await);
     let id = cloud.add_server("private-host", [192, 0, 2, 77]);

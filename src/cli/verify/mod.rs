@@ -53,7 +53,12 @@ pub async fn run(flags: &Flags, request: &Verify) -> Result<ExitCode> {
     };
     let run = Run::new(driver, setup, options)?;
     let mut ending = Ending::default();
-    match run.read().await {
+    let survey = if request.clean_up {
+        run.read_leftovers().await
+    } else {
+        run.read().await
+    };
+    match survey {
         Ok(survey) => go_on(&run, &survey, request, &mut ending).await?,
         Err(error) => ending.errors.push(error),
     }

@@ -39,6 +39,16 @@ impl Run {
         })
     }
 
+    /// All that a clean-up needs, so that it spends few requests and fails for nothing else.
+    pub async fn read_leftovers(&self) -> Result<Survey> {
+        self.say("Looking for throwaway balancers");
+        Ok(Survey {
+            obstacle: Some("the account has not been read"),
+            leftovers: self.leftovers(&self.steps.briefly()).await?,
+            order: trial::order(self.driver.capabilities, trial::NOBODY),
+        })
+    }
+
     async fn list_balancers(&self) -> Result<Vec<crate::model::Balancer>> {
         let outcome = self.steps.briefly().list().await;
         if outcome.is_err() && !self.replies.seen().succeeded() {
