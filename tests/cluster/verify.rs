@@ -118,6 +118,7 @@ async fn by_itself_it_only_reads_even_if_yes_is_piped_in() {
             "of 100000 are left",
             "not tested  create",
             "If it is wrong: No Service gets an address.",
+            "Needed, and not tested: create, listed,",
             "which is billed: --yes makes one",
         ],
     );
@@ -224,6 +225,7 @@ async fn a_refused_token_is_an_error_with_its_cause() {
         &output.stdout,
         &["REFUTED     credentials", "401 Unauthorized"],
     );
+    assert!(!output.stdout.contains("not tested"), "{output:?}");
     assert_eq!((output.code, account.cloud.requests().len()), (Some(1), 1));
 }
 

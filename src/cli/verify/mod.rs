@@ -58,6 +58,7 @@ pub async fn run(flags: &Flags, request: &Verify) -> Result<ExitCode> {
     } else {
         run.read().await
     };
+    let unread = survey.is_err();
     match survey {
         Ok(survey) => go_on(&run, &survey, request, &mut ending).await?,
         Err(error) => ending.errors.push(error),
@@ -65,6 +66,7 @@ pub async fn run(flags: &Flags, request: &Verify) -> Result<ExitCode> {
     let report = Report::new(&run, &ending);
     let printed = match request.output {
         Output::Text if request.clean_up => output::print(&report.summary()),
+        Output::Text if unread => output::print(&report.failures()),
         Output::Text => output::print(&report.lines()),
         Output::Json => {
             report.causes().for_each(|cause| tell(&cause));

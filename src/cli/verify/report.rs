@@ -84,7 +84,7 @@ impl Report {
     pub fn exit_status(&self) -> ExitCode {
         if !self.complete || self.left_behind > 0 {
             ExitCode::FAILURE
-        } else if self.unmet().is_empty() {
+        } else if self.needed(Verdict::Refuted).is_empty() {
             ExitCode::SUCCESS
         } else {
             ExitCode::from(2)
@@ -92,33 +92,39 @@ impl Report {
     }
 
     pub fn lines(&self) -> Vec<String> {
-        let mut lines = Vec::new();
-        for entry in &self.assumptions {
-            let verdict = match entry.verdict {
-                Verdict::Confirmed => "confirmed",
-                Verdict::Refuted if entry.needed => "REFUTED",
-                Verdict::Refuted => "refuted",
-                Verdict::NotTested => "not tested",
-            };
-            lines.push(format!("{verdict:INDENT$}{}: {}", entry.id, entry.claim));
-            let mut add = |text: String| lines.push(format!("{:INDENT$}  {text}", ""));
-            // The last line says why, once for all of them.
-            let obvious = entry.awaits_trial && !self.trial;
-            match (entry.verdict, &entry.seen) {
-                (_, seen) if seen.is_empty() || obvious => {}
-                (Verdict::NotTested, why) => add(format!("Why: {why}")),
-                (_, seen) => add(format!("Seen: {seen}")),
-            }
-            entry
-                .cause
-                .iter()
-                .for_each(|cause| add(format!("Cause: {cause}")));
-            if entry.verdict != Verdict::Confirmed {
-                add(entry.meaning.clone());
-            }
+        let entries = self.assumptions.iter().flat_map(|it| self.describe(it));
+        let conclusion = [String::new()].into_iter().chain(self.conclusion());
+        entries.chain(conclusion).collect()
+    }
+
+    /// For an account that could not be read: the rest would only bury the cause.
+    pub fn failures(&self) -> Vec<String> {
+        let failed = self.assumptions.iter().filter(|it| it.cause.is_some());
+        failed.flat_map(|it| self.describe(it)).collect()
+    }
+
+    fn describe(&self, entry: &Entry) -> Vec<String> {
+        let verdict = match entry.verdict {
+            Verdict::Confirmed => "confirmed",
+            Verdict::Refuted if entry.needed => "REFUTED",
+            Verdict::Refuted => "refuted",
+            Verdict::NotTested => "not tested",
+        };
+        let mut lines = vec![format!("{verdict:INDENT$}{}: {}", entry.id, entry.claim)];
+        let mut add = |text: String| lines.push(format!("{:INDENT$}  {text}", ""));
+        // The last line says why, once for all of them.
+        let obvious = entry.awaits_trial && !self.trial;
+        match (entry.verdict, &entry.seen) {
+            (_, seen) if seen.is_empty() || obvious => {}
+            (Verdict::NotTested, why) => add(format!("Why: {why}")),
+            (_, seen) => add(format!("Seen: {seen}")),
         }
-        lines.push(String::new());
-        lines.extend(self.conclusion());
+        if let Some(cause) = &entry.cause {
+            add(format!("Cause: {cause}"));
+        }
+        if entry.verdict != Verdict::Confirmed {
+            add(entry.meaning.clone());
+        }
         lines
     }
 
@@ -146,31 +152,32 @@ impl Report {
         let mut lines = vec![format!(
             "{confirmed} confirmed, {refuted} refuted, {open} not tested."
         )];
-        match self.unmet().join(", ") {
+        match self.needed(Verdict::Refuted).join(", ") {
             unmet if !unmet.is_empty() => {
                 lines.push(format!("Mooring needs what was refuted: {unmet}."))
             }
             _ if self.complete => lines.push("Nothing that Mooring needs was refuted.".into()),
             _ => {}
         }
+        let unproved = self.needed(Verdict::NotTested).join(", ");
+        if !unproved.is_empty() {
+            lines.push(format!("Needed, and not tested: {unproved}."));
+        }
         let waiting = self.assumptions.iter().filter(|it| it.awaits_trial).count();
         if !self.trial && waiting > 0 {
             lines.push(match self.obstacle {
-                Some(obstacle) => format!("{waiting} take a throwaway balancer, but {obstacle}."),
+                Some(obstacle) => format!("{waiting} more can be tested with a throwaway balancer, but {obstacle}."),
                 None => format!(
-                    "{waiting} take a throwaway balancer, which is billed: --yes makes one."
+                    "{waiting} more can be tested with a throwaway balancer, which is billed: --yes makes one."
                 ),
             });
         }
         lines
     }
 
-    fn unmet(&self) -> Vec<&'static str> {
-        let unmet = |it: &&Entry| it.needed && it.verdict == Verdict::Refuted;
-        self.assumptions
-            .iter()
-            .filter(unmet)
-            .map(|it| it.id)
-            .collect()
+    fn needed(&self, verdict: Verdict) -> Vec<&'static str> {
+        let entries = self.assumptions.iter();
+        let needed = entries.filter(|it| it.needed && it.verdict == verdict);
+        needed.map(|it| it.id).collect()
     }
 }

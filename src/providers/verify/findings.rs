@@ -97,7 +97,7 @@ impl Findings {
             verdict: Verdict::NotTested,
             seen: match assumption.means {
                 Means::Reading => "the account could not be read that far",
-                Means::Trial => "it takes the throwaway balancer",
+                Means::Trial => "no trial with a throwaway balancer got that far",
                 Means::Chance(why) | Means::Nothing(why) => why,
             }
             .into(),
