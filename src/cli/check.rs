@@ -133,6 +133,8 @@ impl Review<'_> {
             return self.errors.push("spec.ports is required".into());
         }
         self.balancer(meta, &mirror_spec(service));
+        // The Service has no such field, and its bad name has an error already.
+        (self.errors).retain(|error| !error.contains("].service.name: "));
         for error in &mut self.errors {
             *error = (error.replace("spec.listeners", "spec.ports"))
                 .replace("spec.sourceRanges", "spec.loadBalancerSourceRanges");

@@ -149,6 +149,18 @@ async fn each_finding_names_its_field() {
             "did you mean mooring.dev/algorithm?",
         ),
         ("port: 80", "port: 80000", 1, "spec.ports: invalid value"),
+        (
+            "port: 80",
+            "port: '80'",
+            1,
+            "\"80\", expected a port's number",
+        ),
+        (
+            "  name: web\n",
+            "",
+            1,
+            "metadata.name is required\n1 object",
+        ),
         ("LoadBalancer", "Loadbalancer", 1, "spec.type: "),
         ("LoadBalancer", "NodePort", 0, "has no effect"),
         ("kind: Service", "kind: service", 1, "kind is not Service"),

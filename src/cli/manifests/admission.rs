@@ -55,7 +55,8 @@ impl Manifest {
             // One field at a time, since an error does not say where it is.
             found.extend(self.fields("spec").filter_map(|(field, value)| {
                 let error = Service::deserialize(json!({"spec": {field: value}})).err()?;
-                Some(format!("spec.{field}: {error}"))
+                let why = (error.to_string()).replace("expected u16", "expected a port's number");
+                Some(format!("spec.{field}: {why}"))
             }));
             let spec = &self.object["spec"];
             if !spec.is_object() {
