@@ -26,7 +26,7 @@ pub enum Throwaway {
     Perhaps(String),
     /// Even so, the provider may have refused what the cloud made.
     Refused(String),
-    Made(Balancer),
+    Made(Box<Balancer>),
 }
 
 pub fn new_identity() -> (String, Mark) {
@@ -72,7 +72,10 @@ impl Run {
         self.throwaway.replace(Throwaway::Perhaps(name.clone()));
         let outcome = self.steps.order(order).await;
         match &outcome {
-            Ok(balancer) => drop(self.throwaway.replace(Throwaway::Made(balancer.clone()))),
+            Ok(balancer) => drop(
+                self.throwaway
+                    .replace(Throwaway::Made(balancer.clone().into())),
+            ),
             Err(Error::Unknown(_)) => {}
             Err(_) => drop(self.throwaway.replace(Throwaway::Refused(name.clone()))),
         }
@@ -83,14 +86,16 @@ impl Run {
     pub fn left_behind(&self) -> Option<String> {
         match &*self.throwaway.borrow() {
             Throwaway::Unordered | Throwaway::Refused(_) => None,
-            Throwaway::Perhaps(name) | Throwaway::Made(Balancer { name, .. }) => Some(name.clone()),
+            Throwaway::Perhaps(name) => Some(name.clone()),
+            Throwaway::Made(balancer) => Some(balancer.name.clone()),
         }
     }
 
     /// Deletes this run's balancer, if there is one.
     pub async fn clean_up(&self) -> Result<()> {
         if let Some(balancer) = self.find_own().await? {
-            self.throwaway.replace(Throwaway::Made(balancer.clone()));
+            self.throwaway
+                .replace(Throwaway::Made(balancer.clone().into()));
             self.findings
                 .attempt(&DELETE, self.delete(&balancer, true).await)?;
             self.findings.confirm(&DELETE, "");
@@ -113,7 +118,7 @@ impl Run {
             Throwaway::Made(balancer) => match self.steps.get(&balancer.id).await {
                 // A new balancer may have yet to show.
                 Ok(None) => (balancer.name, true),
-                _ => return Ok(Some(balancer)),
+                _ => return Ok(Some(*balancer)),
             },
             Throwaway::Perhaps(name) => (name, true),
             Throwaway::Refused(name) => (name, false),
