@@ -11,6 +11,9 @@ use super::support::*;
 #[tokio::test]
 async fn a_machine_is_adopted_inherited_and_pruned_as_planned() {
     let mut bed = cluster().await.build().await;
+    // Without a node that has an address, no balancer is planned.
+    bed.admin.delete("node", NODE).await;
+    bed.admin.apply(&fixtures::node(NODE, bed.node(NODE))).await;
     let retain = json!({"mooring.dev/deletion-policy": "Retain"});
     add_service(&bed, "old", retain.clone()).await;
     plans(&bed.mooring, 2, "Plan: 1 to create.").await;
