@@ -4,16 +4,23 @@ use anyhow::ensure;
 use mooring_e2e::control_plane::{Plane, fixtures};
 use mooring_e2e::mooring::Mooring;
 use mooring_e2e::wait::eventually;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::support::*;
 
 #[tokio::test]
 async fn a_machine_is_adopted_inherited_and_pruned_as_planned() {
-    let mut bed = cluster().await.build().await;
-    // Without a node that has an address, no balancer is planned.
-    bed.admin.delete("node", NODE).await;
-    bed.admin.apply(&fixtures::node(NODE, bed.node(NODE))).await;
+    // No balancer is planned until a node has an address.
+    let mut bed = cluster().await.start().await;
+    let initialised = |node: &Value| {
+        !node["spec"]
+            .to_string()
+            .contains(fixtures::UNINITIALIZED_TAINT)
+    };
+    bed.admin
+        .wait_for("node", NODE, "no taint", initialised)
+        .await;
+    bed.mooring.stop().await;
     let retain = json!({"mooring.dev/deletion-policy": "Retain"});
     add_service(&bed, "old", retain.clone()).await;
     plans(&bed.mooring, 2, "Plan: 1 to create.").await;
