@@ -31,6 +31,9 @@ data:
       return health("Degraded", "Stalled")
     elseif reason == "CloudFailed" then
       return health("Degraded", "Synced")
+    elseif reason == "HandedOver" then
+      -- Its work is done, and it only waits to be pruned.
+      return health("Healthy", "Synced")
     elseif reason == "Paused" then
       return health("Suspended", "Synced")
     elseif not holds("Ready") then

@@ -3,6 +3,7 @@
 //! They share no types with the product, so a wrong field name cannot pass on both sides.
 //! A bed that cannot do its job panics, and shows the ends of its programs' logs as it is dropped.
 
+pub mod argo_cd;
 pub mod bed;
 mod cases;
 pub mod clouddk;

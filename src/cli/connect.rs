@@ -45,9 +45,7 @@ impl Connection {
             transport: Arc::new(Network::new()?),
             fence: fence.clone(),
         })?;
-        let kubeconfig::Access { config, route } = kubeconfig::find(flags, None)?;
-        let client = Client::try_from(config)
-            .map_err(|error| anyhow!("cannot use the kubeconfig: {}", causes(&error)))?;
+        let (client, route) = cluster(flags)?;
         Ok(Self {
             server: Arc::new(Remote::new(client.clone(), route.clone())),
             client,
@@ -99,6 +97,14 @@ impl Connection {
             Clock::starting_at(Timestamp::now()),
         ))
     }
+}
+
+/// A client, and the API server's address for messages. It sends nothing yet.
+pub fn cluster(flags: &Flags) -> anyhow::Result<(Client, String)> {
+    let kubeconfig::Access { config, route } = kubeconfig::find(flags)?;
+    let client = Client::try_from(config)
+        .map_err(|error| anyhow!("cannot use the kubeconfig: {}", causes(&error)))?;
+    Ok((client, route))
 }
 
 pub const CRD_CURE: &str = "run helm upgrade --install, or kubectl apply --server-side -f crds/";

@@ -2,6 +2,7 @@
 
 mod check;
 mod connect;
+mod drain;
 mod flags;
 mod generate;
 mod manifests;
@@ -49,7 +50,8 @@ fn execute(
         match command {
             None => run::run(&flags, &warnings).await,
             Some(Command::Generate) => generate::run(),
-            Some(Command::Plan { files, output }) => plan::run(&flags, &files, output).await,
+            Some(Command::Plan(request)) => plan::run(&flags, &request).await,
+            Some(Command::Drain(request)) => drain::run(&flags, &request).await,
             Some(Command::Verify(request)) => verify::run(&flags, &request).await,
             Some(Command::Prune { balancer, yes }) => prune::run(&flags, &balancer, yes).await,
             Some(Command::Check {

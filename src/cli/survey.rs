@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{connect::Connection, flags::Flags};
+use super::{connect::Connection, flags::Flags, manifests::Manifest};
 use crate::{
-    api::objects::{EndpointSlice, L4Balancer, Node, Service},
+    api::objects::{EndpointSlice, Key, L4Balancer, Node, Service},
     controllers::{Context, cluster::watch::load},
     runtime::fence::Fence,
 };
@@ -34,5 +34,14 @@ impl Survey {
             context,
             has_crd,
         })
+    }
+
+    /// Where an apply would put it.
+    pub fn key_of(&self, manifest: &Manifest) -> Key {
+        let key = manifest.key();
+        match key.namespace.is_empty() {
+            true => Key::new(&self.default_namespace, &key.name),
+            false => key,
+        }
     }
 }

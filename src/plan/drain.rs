@@ -40,8 +40,13 @@ pub fn last_backend_of(world: &World, node: &str) -> Vec<String> {
                     .get(&Key::new("", name))
                     .is_some_and(|it| it.is_ready())
             };
+            // A listener that no node suits keeps the backends that it had.
+            let may_have_it =
+                able.clone().any(|name| name == node) || able.clone().next().is_none();
+            let is_open = listener.backends.as_ref().is_some_and(|it| it.total > 0);
             listener.node_port.is_some()
-                && able.clone().any(|name| name == node)
+                && is_open
+                && may_have_it
                 && !able.any(|name| name != node && is_ready(name))
         };
         let last = balancer.status.listeners.iter().filter(is_last);
@@ -85,5 +90,76 @@ fn hindrance(balancer: &L4Balancer) -> Option<String> {
                 .into(),
         ),
         _ => Some(format!("reports {reason}: {message}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        api::names,
+        plan::balancer::example::{Example, check, node},
+    };
+
+    fn ready() -> Example {
+        let mut example = Example::serving();
+        for node in &mut example.nodes {
+            node["status"]["conditions"] = json!([{"type": "Ready", "status": "True"}]);
+        }
+        example
+    }
+
+    fn label(example: &mut Example, node: usize, name: &str, value: &str) {
+        example.nodes[node]["metadata"]["labels"][name] = value.into();
+    }
+
+    fn run_pods_on(example: &mut Example, nodes: &[&str]) {
+        example.service["spec"]["externalTrafficPolicy"] = "Local".into();
+        example.run_pods("web", nodes);
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn a_node_is_the_last_backend_unless_another_can_serve() {
+        let is_last = |it: &mut Example| last_backend_of(&it.world(), "node-1") == ["shop/web port 80/TCP"];
+        check(&ready(), is_last, &[
+            ("another is ready", |_| {}, false),
+            ("it is alone", |it| it.nodes.truncate(1), true),
+            ("the other is not ready", |it| it.nodes[1] = node(2), true),
+            ("the other is drained", |it| label(it, 1, names::DRAIN_LABEL, "a"), true),
+            ("both are excluded, and so stay", |it| for node in 0..2 { label(it, node, names::EXCLUDE_LABEL, "") }, true),
+            ("only it is selected", |it| { label(it, 0, "role", "edge"); it.annotate("node-selector", "role=edge"); it.settle(); }, true),
+            ("only the other is selected", |it| { label(it, 1, "role", "edge"); it.annotate("node-selector", "role=edge"); it.settle(); }, false),
+            ("another takes its place under maxNodes", |it| { it.annotate("max-nodes", "1"); it.settle(); }, false),
+            ("it has the only local pod", |it| run_pods_on(it, &["node-1"]), true),
+            ("both have a local pod", |it| run_pods_on(it, &["node-1", "node-2"]), false),
+            ("the listener is parked", |it| { it.nodes.truncate(1); it.status.listeners[0].backends = None }, false),
+        ]);
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn a_drain_is_finished_once_the_cloud_has_dropped_the_node() {
+        fn state(example: &mut Example) -> String {
+            let world = example.world();
+            let progress = progress(&world, &world.nodes[&Key::new("", "node-1")]);
+            match &progress.waiting[..] {
+                [] => format!("{} finished", progress.finished),
+                [(_, why), ..] => why.as_deref().unwrap_or("waiting").split(',').take(1).collect(),
+            }
+        }
+        let mut draining = ready();
+        label(&mut draining, 0, names::DRAIN_LABEL, "a");
+        check(&draining, state, &[
+            ("Mooring has not looked yet", |_| {}, "waiting"),
+            ("it has written", |it| drop(it.settle()), "1 finished"),
+            ("the cloud is still busy", |it| { let before = it.status.clone(); it.settle(); it.status = before; it.make_busy(); it.settle(); }, "waiting"),
+            ("an earlier drain was finished", |it| { it.settle(); label(it, 0, names::DRAIN_LABEL, "b") }, "waiting"),
+            ("it is paused", |it| { it.annotate("paused", "true"); it.settle(); }, "is paused or held"),
+            ("it was the last backend", |it| { it.nodes.truncate(1); it.settle(); }, "1 finished"),
+            ("there is no balancer yet", Example::lose_status, "0 finished"),
+        ]);
     }
 }

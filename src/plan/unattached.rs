@@ -16,8 +16,17 @@ use crate::{
 pub struct Unattached {
     pub key: Key,
     pub balancer: Arc<Balancer>,
-    /// Left on purpose. Otherwise it is an orphan: its object went without a deletion.
-    pub retained: bool,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// It was left on purpose.
+    Retained,
+    /// Its object went without a deletion.
+    Orphaned,
+    /// It is the former cluster's, where it may still serve, and its object is not restored yet.
+    Waiting,
 }
 
 pub fn find(policy: &Policy, world: &World, inventory: &Inventory) -> Vec<Unattached> {
@@ -29,7 +38,11 @@ pub fn find(policy: &Policy, world: &World, inventory: &Inventory) -> Vec<Unatta
         (ours && !Subject::is_living(policy, world, &key)).then(|| Unattached {
             key,
             balancer: balancer.clone(),
-            retained: mark.retained,
+            cause: match mark.retained {
+                true => Cause::Retained,
+                false if *cluster == policy.cluster => Cause::Orphaned,
+                false => Cause::Waiting,
+            },
         })
     };
     inventory.iter().filter_map(unattached).collect()

@@ -55,6 +55,14 @@ impl<P> Bed<P> {
         (self.proxy.as_ref()).expect("the bed was built with `behind_proxy`")
     }
 
+    /// Points the bed, and a Mooring that is started later, at another cluster. Gives the old one.
+    pub async fn move_to(&mut self, plane: Plane) -> Plane {
+        let proxy = plane.fault_proxy().await;
+        self.mooring = self.mooring.replica().kubeconfig(proxy.kubeconfig());
+        (self.proxy, self.admin) = (Some(proxy), plane.admin().await);
+        std::mem::replace(&mut self.plane, plane)
+    }
+
     /// The address of a node that the bed was built with.
     pub fn node(&self, name: &str) -> Ipv4Addr {
         self.nodes[name]

@@ -25,6 +25,8 @@ struct Kind {
 
 #[rustfmt::skip]
 const KINDS: &[Kind] = &[
+    Kind { name: "AppProject", plural: "appprojects", short: "appproj", api: "apis/argoproj.io/v1alpha1", namespaced: true },
+    Kind { name: "Application", plural: "applications", short: "app", api: "apis/argoproj.io/v1alpha1", namespaced: true },
     Kind { name: "ConfigMap", plural: "configmaps", short: "cm", api: "api/v1", namespaced: true },
     Kind { name: "CustomResourceDefinition", plural: "customresourcedefinitions", short: "crd", api: "apis/apiextensions.k8s.io/v1", namespaced: false },
     Kind { name: "DaemonSet", plural: "daemonsets", short: "ds", api: "apis/apps/v1", namespaced: true },

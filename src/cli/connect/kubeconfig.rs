@@ -25,8 +25,7 @@ pub struct Access {
     pub route: String,
 }
 
-/// `context` takes the place of the current one.
-pub fn find(flags: &Flags, context: Option<&str>) -> anyhow::Result<Access> {
+pub fn find(flags: &Flags) -> anyhow::Result<Access> {
     let (source, paths) = paths(flags);
     let master = flags.master.as_deref();
     let present = (paths.iter()).filter(|path| flags.kubeconfig.is_some() || path.exists());
@@ -38,7 +37,8 @@ pub fn find(flags: &Flags, context: Option<&str>) -> anyhow::Result<Access> {
     }
     let paths: Vec<_> = paths.iter().map(|it| it.display().to_string()).collect();
     let source = format!("{source} {}", paths.join(":"));
-    let context = (context.or(merged.current_context.as_deref())).filter(|it| !it.is_empty());
+    let context = flags.context.as_ref().or(merged.current_context.as_ref());
+    let context = context.map(String::as_str).filter(|it| !it.is_empty());
     let is_blank = context.is_none() && flags.kubeconfig.is_none();
     if is_blank && env::var_os("KUBERNETES_SERVICE_HOST").is_some() {
         return in_pod(master);

@@ -2,8 +2,9 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use clap::ArgAction;
+use clap::{ArgAction, ArgGroup};
 use ipnet::IpNet;
+use kube::core::Selector;
 
 use super::values;
 use crate::{
@@ -16,23 +17,12 @@ use crate::{
     },
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, clap::Subcommand)]
+#[derive(Clone, Debug, PartialEq, clap::Subcommand)]
 pub enum Command {
     /// Show what the controllers would change, and change nothing. Exits with 2 if there are changes
-    Plan {
-        /// Plan as if this manifest were applied; - is standard input
-        #[arg(short = 'f', long = "filename", value_name = "PATH")]
-        files: Vec<PathBuf>,
-        /// How to print the plan
-        #[arg(
-            short,
-            long,
-            value_name = "FORMAT",
-            default_value = "text",
-            ignore_case = true
-        )]
-        output: Output,
-    },
+    Plan(Plan),
+    /// Take a node out of every balancer, and wait until the cloud has finished
+    Drain(Drain),
     /// Delete a balancer of this cluster that no object owns
     Prune {
         /// The object that it belonged to
@@ -58,6 +48,51 @@ pub enum Command {
     Verify(Verify),
     #[command(hide = true)]
     Generate,
+}
+
+#[derive(Clone, Debug, PartialEq, clap::Args)]
+#[command(group(ArgGroup::new("scope").args(["namespace", "selector"]).multiple(true)))]
+pub struct Plan {
+    /// Plan as if this manifest were applied; - is standard input
+    #[arg(short = 'f', long = "filename", value_name = "PATH")]
+    pub files: Vec<PathBuf>,
+    /// Plan as if what the manifests lack were deleted, within --namespace or --selector
+    #[arg(long, requires_all = ["files", "scope"])]
+    pub prune: bool,
+    /// Show only this namespace, and put objects that name none into it
+    #[arg(short, long, value_name = "NAME", value_parser = values::namespace)]
+    pub namespace: Option<String>,
+    /// Prune only objects with these labels, such as app=shop
+    #[arg(short = 'l', long, value_name = "LABELS", requires = "prune", value_parser = values::selector)]
+    pub selector: Option<Selector>,
+    /// Exit with 1 for a warning, a blocked balancer or an address that would be lost
+    #[arg(long)]
+    pub strict: bool,
+    /// How to print the plan
+    #[arg(
+        short,
+        long,
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
+    pub output: Output,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, clap::Args)]
+pub struct Drain {
+    /// The node's name
+    #[arg(value_name = "NODE", value_parser = values::node)]
+    pub node: String,
+    /// How long to wait for the cloud
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = values::period)]
+    pub timeout: Duration,
+    /// Let the node back into the balancers
+    #[arg(long, conflicts_with = "force")]
+    pub undo: bool,
+    /// Go on even if it is a listener's last backend
+    #[arg(long)]
+    pub force: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, clap::Args)]
@@ -94,7 +129,7 @@ pub enum Output {
 #[derive(clap::Args)]
 pub struct Flags {
     #[arg(long, value_name = "NAME", value_parser = values::driver,
-        help = format!("The cloud: {}. Required, except by check", values::driver_names()))]
+        help = format!("The cloud: {}. Required, except by check and drain", values::driver_names()))]
     pub cloud_provider: Option<&'static Driver>,
     /// Part of the default names of balancers
     #[arg(long, value_name = "NAME", default_value = "kubernetes", value_parser = values::text)]
@@ -117,6 +152,9 @@ pub struct Flags {
     /// The cluster's kubeconfig file
     #[arg(long, value_name = "PATH", value_parser = values::path)]
     pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context, instead of the current one
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
     /// The API server's URL, instead of the one in the kubeconfig or the pod
     #[arg(long, value_name = "URL", value_parser = values::master)]
     pub master: Option<String>,
@@ -199,8 +237,11 @@ struct LeaderFlags {
 impl Flags {
     /// Checks what spans several flags, and fills in the fields that follow from them.
     pub(super) fn settle(&mut self, command: Option<&Command>) -> Result<(), String> {
-        let offline = matches!(command, Some(Command::Check { .. } | Command::Generate));
-        if self.cloud_provider.is_none() && !offline {
+        let needs_no_cloud = matches!(
+            command,
+            Some(Command::Check { .. } | Command::Drain(_) | Command::Generate)
+        );
+        if self.cloud_provider.is_none() && !needs_no_cloud {
             return Err(format!(
                 "--cloud-provider is required: {}",
                 values::driver_names()
@@ -211,6 +252,7 @@ impl Flags {
             &mut self.inherit_from,
             &mut self.load_balancer_class,
             &mut self.master,
+            &mut self.context,
         ] {
             text.take_if(|text| text.is_empty());
         }

@@ -15,7 +15,7 @@ use clap::{
     parser::ValueSource,
 };
 
-pub use definition::{Command, Flags, Output, Verify};
+pub use definition::{Command, Drain, Flags, Output, Plan, Verify};
 pub use reference::markdown_table;
 
 pub struct Invocation {

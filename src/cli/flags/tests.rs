@@ -169,9 +169,11 @@ fn variables_fill_in_for_absent_flags() {
 fn commands_take_flags_on_either_side() {
     let provider = format!("--cloud-provider={}", DRIVERS[0].capabilities.name);
     let plan = accepted_with(&format!("-v=3 plan -f a.yaml -f - -o json {provider}"), &[]);
-    let files = vec!["a.yaml".into(), "-".into()];
-    let output = Output::Json;
-    assert_eq!(plan.command, Some(Command::Plan { files, output }));
+    let Some(Command::Plan(request)) = &plan.command else {
+        panic!("{:?}", plan.command)
+    };
+    assert_eq!(request.files, ["a.yaml", "-"].map(std::path::PathBuf::from));
+    assert_eq!(request.output, Output::Json);
     assert_eq!(plan.flags.verbosity, 3);
     let prune = accepted_with(&format!("{provider} prune shop/edge --yes"), &[]);
     let balancer = Key::new("shop", "edge");

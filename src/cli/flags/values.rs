@@ -7,6 +7,7 @@ use std::{
 };
 
 use ipnet::IpNet;
+use kube::core::Selector;
 use url::Url;
 
 use crate::{
@@ -190,6 +191,17 @@ pub fn object_name(text: &str) -> Parsed<String> {
     let name = text.trim();
     let allowed = "a name has 1 to 253 lower-case letters, digits, hyphens and dots";
     checked(name, is_object_name(name), allowed)
+}
+
+/// Also as `kubectl get nodes -o name` prints it.
+pub fn node(text: &str) -> Parsed<String> {
+    object_name(text.trim().strip_prefix("node/").unwrap_or(text))
+}
+
+pub fn selector(text: &str) -> Parsed<Selector> {
+    let selector =
+        crate::api::values::selector(text).map_err(|allowed| format!("use {allowed}"))?;
+    Selector::try_from(selector).map_err(|error| error.to_string())
 }
 
 fn is_short_name(text: &str) -> bool {

@@ -1,33 +1,51 @@
 //! `mooring plan`: a dry run of the controllers, printed.
 
 mod overlay;
+mod pruning;
 mod report;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
 
 use anyhow::bail;
 
 use self::{overlay::Placeholders, report::Report};
 use super::{
-    flags::{Flags, Output},
+    flags::{Flags, Output, Plan},
     manifests::{Manifest, Manifests},
     output,
     survey::Survey,
 };
 use crate::{controllers::balancer::preview::preview, runtime::fence::Fence};
 
-pub async fn run(flags: &Flags, files: &[PathBuf], format: Output) -> anyhow::Result<ExitCode> {
-    let manifests = applicable(files)?;
-    let survey = Survey::take(flags, Fence::closed()).await?;
+pub async fn run(flags: &Flags, request: &Plan) -> anyhow::Result<ExitCode> {
+    let manifests = applicable(&request.files)?;
+    let mut survey = Survey::take(flags, Fence::closed()).await?;
+    if let Some(namespace) = &request.namespace {
+        survey.default_namespace.clone_from(namespace);
+    }
+    if request.prune {
+        pruning::delete_absent(&survey, request, &manifests).await?;
+    }
     let placeholders = Placeholders::after_applying(&survey, &manifests).await?;
-    let preview = preview(&survey.context).await?;
+    let mut preview = preview(&survey.context).await?;
+    if let Some(namespace) = &request.namespace {
+        let named = manifests.iter().map(|it| survey.key_of(it).namespace);
+        let shown: BTreeSet<_> = named.chain([namespace.clone()]).collect();
+        (preview.forecasts).retain(|key, _| shown.contains(&key.namespace));
+        (preview.unattached).retain(|it| shown.contains(&it.key.namespace));
+    }
     let report = Report::new(&survey, &preview, &placeholders);
-    match format {
+    match request.output {
         Output::Text => output::print(&report.lines())?,
         Output::Json => {
             let json = serde_json::to_string_pretty(&report)?;
             output::print(&json.lines().collect::<Vec<_>>())?;
         }
+    }
+    if request.strict && report.has_warnings() {
+        bail!(
+            "--strict: the plan has a warning, a blocked balancer or an address that would be lost"
+        );
     }
     Ok(report.exit_status())
 }

@@ -37,10 +37,7 @@ impl Placeholders {
             placeholders.in_use += &format!("{:?}{:?}", world.balancers, world.services);
         }
         for manifest in manifests {
-            let mut key = manifest.key();
-            if key.namespace.is_empty() {
-                key.namespace = survey.default_namespace.clone();
-            }
+            let key = survey.key_of(manifest);
             let live = match manifest.kind {
                 Kind::L4Balancer if !survey.has_crd => None,
                 kind => context.cluster.read_whole(kind, &key).await?,
@@ -62,6 +59,19 @@ impl Placeholders {
             if let Some(name) = context.policy.capabilities.former_name.filter(|_| is_new) {
                 let name = name(&context.policy.cluster_name, &service.metadata.uid);
                 placeholders.words.insert(name, "(named after the new UID)");
+            }
+            if is_new {
+                // Its pods come with it, on nodes that are yet to be chosen.
+                let nodes = cache
+                    .world()
+                    .nodes
+                    .keys()
+                    .map(|it| it.name.clone())
+                    .collect();
+                cache
+                    .world()
+                    .endpoints
+                    .insert(key.clone(), (key.name, nodes));
             }
             cache.replace(service);
         }

@@ -10,7 +10,10 @@ use crate::{
     cli::{output::count, survey::Survey},
     controllers::balancer::preview::{Forecast, Hindrance, Obstacle, Preview},
     model::Balancer,
-    plan::balancer::{MarkReason, Write},
+    plan::{
+        balancer::{DeleteReason, MarkReason, Write},
+        unattached::Cause,
+    },
 };
 
 const ACTIONS: [&str; 5] = ["create", "adopt", "change", "retain", "delete"];
@@ -26,6 +29,9 @@ pub struct Report {
     objects: Vec<Object>,
     retained: Vec<Leftover>,
     orphaned: Vec<Leftover>,
+    waiting: Vec<Leftover>,
+    /// The balancers with an address that the plan deletes.
+    lost: Vec<Leftover>,
     /// How many balancers each has.
     other_clusters: BTreeMap<String, usize>,
 }
@@ -35,6 +41,8 @@ struct Object {
     namespace: String,
     name: String,
     steps: Vec<Step>,
+    /// In the status of the Service of this name.
+    service: Vec<Change>,
     obstacles: Vec<Obstacle>,
     warnings: Vec<String>,
 }
@@ -62,11 +70,8 @@ struct Leftover {
 impl Report {
     pub fn new(survey: &Survey, preview: &Preview, placeholders: &Placeholders) -> Self {
         let policy = &survey.context.policy;
-        let leftovers = |retained| {
-            let chosen = preview
-                .unattached
-                .iter()
-                .filter(|it| it.retained == retained);
+        let leftovers = |cause| {
+            let chosen = preview.unattached.iter().filter(|it| it.cause == cause);
             chosen
                 .map(|it| Leftover::new(&it.key, &it.balancer))
                 .collect()
@@ -88,10 +93,18 @@ impl Report {
                 .filter(|(_, it)| !it.is_settled() || !it.warnings.is_empty())
                 .map(|(key, forecast)| Object::new(key, forecast, preview, placeholders))
                 .collect(),
-            retained: leftovers(true),
-            orphaned: leftovers(false),
+            retained: leftovers(Cause::Retained),
+            orphaned: leftovers(Cause::Orphaned),
+            waiting: leftovers(Cause::Waiting),
+            lost: forecasts.iter().flat_map(losses).collect(),
             other_clusters,
         }
+    }
+
+    pub fn has_warnings(&self) -> bool {
+        !self.lost.is_empty()
+            || self.hindered(Hindrance::Blocked) > 0
+            || self.objects.iter().any(|it| !it.warnings.is_empty())
     }
 
     pub fn exit_status(&self) -> ExitCode {
@@ -121,14 +134,18 @@ impl Report {
                 object.lines(),
             );
         }
-        for (kind, leftovers) in [("Retained", &self.retained), ("Orphaned", &self.orphaned)] {
-            section(
-                format!("{kind}, and still billed (mooring prune deletes one):"),
-                leftovers
-                    .iter()
-                    .map(|it| it.line(&self.cluster_id))
-                    .collect(),
-            );
+        let billed = "and still billed (mooring prune deletes one)";
+        for (title, leftovers) in [
+            (format!("Retained, {billed}:"), &self.retained),
+            (format!("Orphaned, {billed}:"), &self.orphaned),
+            (
+                "Waiting for their objects, and left as they are:".into(),
+                &self.waiting,
+            ),
+            ("Addresses that would be lost for good:".into(), &self.lost),
+        ] {
+            let lines = leftovers.iter().map(|it| it.line(&self.cluster_id));
+            section(title, lines.collect());
         }
         section(
             "Other clusters in this account:".into(),
@@ -148,7 +165,10 @@ impl Report {
     /// Empty if nothing is left to do.
     fn tally(&self) -> Vec<String> {
         let actions = ACTIONS.map(|action| {
-            let has_it = |it: &&Object| it.steps.iter().any(|step| step.action == action);
+            let has_it = |it: &&Object| match &it.steps[..] {
+                [] => action == "change" && !it.service.is_empty(),
+                steps => steps.iter().any(|step| step.action == action),
+            };
             (
                 self.objects.iter().filter(has_it).count(),
                 format!("to {action}"),
@@ -198,6 +218,7 @@ impl Object {
             namespace: key.namespace.clone(),
             name: key.name.clone(),
             steps: forecast.writes.iter().map(step).collect(),
+            service: forecast.shown.clone(),
             obstacles: forecast.obstacles.iter().map(obstacle).collect(),
             warnings: forecast.warnings.clone(),
         }
@@ -211,6 +232,10 @@ impl Object {
                 "create" => format!("    {}: {}", change.field, change.new),
                 _ => format!("    {change}"),
             }));
+        }
+        if !self.service.is_empty() {
+            lines.push("change the Service's status".into());
+            lines.extend(self.service.iter().map(|change| format!("    {change}")));
         }
         for Obstacle {
             kind,
@@ -238,7 +263,10 @@ impl Leftover {
     }
 
     fn line(&self, this_cluster: &str) -> String {
-        let inherited = self.cluster_id.as_deref() != Some(this_cluster);
+        let inherited = self
+            .cluster_id
+            .as_ref()
+            .is_some_and(|it| it != this_cluster);
         format!(
             "{}/{}: balancer {}{}{}",
             self.namespace,
@@ -252,6 +280,16 @@ impl Leftover {
             }
         )
     }
+}
+
+fn losses((key, forecast): (&Key, &Forecast)) -> impl Iterator<Item = Leftover> {
+    forecast.writes.iter().filter_map(move |write| match write {
+        Write::Delete {
+            balancer,
+            why: DeleteReason::Unwanted,
+        } if !balancer.addresses.is_empty() => Some(Leftover::new(key, balancer)),
+        _ => None,
+    })
 }
 
 fn action(write: &Write) -> &'static str {

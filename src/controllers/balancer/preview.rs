@@ -14,8 +14,8 @@ use crate::{
     api::{
         conditions::{DEGRADED, Reason, STALLED},
         events::Event,
-        objects::Key,
-        status::Status,
+        objects::{Ingress, Key},
+        status::{Change, Status},
     },
     controllers::Context,
     model::{Balancer, Inspection, Inventory},
@@ -39,6 +39,9 @@ const NEED: Need = Need {
     max_age: Duration::MAX,
 };
 
+/// In a move, the two sides take turns: consent, take, show the new address, let go.
+const TURNS_OF_A_MOVE: usize = 4;
+
 pub struct Preview {
     /// Every object that has or wants a balancer, even if it is up to date.
     pub forecasts: BTreeMap<Key, Forecast>,
@@ -51,6 +54,8 @@ pub struct Preview {
 #[derive(Default)]
 pub struct Forecast {
     pub writes: Vec<Write>,
+    /// What changes for clients in the Service's status.
+    pub shown: Vec<Change>,
     /// Why the writes alone will not bring the cloud in step.
     pub obstacles: Vec<Obstacle>,
     pub warnings: Vec<String>,
@@ -76,7 +81,7 @@ pub enum Hindrance {
 
 impl Forecast {
     pub fn is_settled(&self) -> bool {
-        self.writes.is_empty() && self.obstacles.is_empty()
+        self.writes.is_empty() && self.shown.is_empty() && self.obstacles.is_empty()
     }
 
     fn hinder(&mut self, kind: Hindrance, reason: impl ToString, message: &str) {
@@ -104,22 +109,20 @@ pub async fn preview(context: &Context) -> anyhow::Result<Preview> {
         context,
         crd_installed,
         account: None,
-        world,
+        world: world.clone(),
+        moving: BTreeSet::new(),
         assumed: inventory.clone(),
         inventory,
-        configured: BTreeMap::new(),
+        inspected: BTreeMap::new(),
         forecasts: BTreeMap::new(),
     };
     run.follow(&keys).await?;
-    // A Service moves only once its new balancer serves, which the first pass has now assumed.
-    let sharing = run.world.services.iter().filter(|(key, service)| {
-        service.shared_balancer().is_some() && run.world.balancers.contains_key(key)
-    });
-    let moving = sharing.flat_map(|(key, service)| {
-        let shared = service.shared_balancer().map(|name| key.sibling(&name));
-        shared.into_iter().chain([key.clone()])
-    });
-    run.follow(&moving.collect()).await?;
+    for _ in 0..TURNS_OF_A_MOVE {
+        run.follow(&run.moving.clone()).await?;
+    }
+    for (key, service) in &world.services {
+        run.compare_status(key, &service.status.load_balancer.ingress);
+    }
     let mut unattached = unattached::find(
         &context.policy,
         &context.cluster.cache.world(),
@@ -142,7 +145,10 @@ struct DryRun<'a> {
     inventory: Inventory,
     /// The account, once the writes so far have been made.
     assumed: Inventory,
-    configured: BTreeMap<String, Inspection>,
+    /// By ID, as read or as assumed.
+    inspected: BTreeMap<String, Inspection>,
+    /// Both sides of each move.
+    moving: BTreeSet<Key>,
     forecasts: BTreeMap<Key, Forecast>,
 }
 
@@ -162,6 +168,12 @@ impl DryRun<'_> {
     }
 
     fn follow_service(&mut self, key: &Key) -> anyhow::Result<()> {
+        let service = self.world.services.get(key);
+        if let Some(shared) = service.and_then(|it| it.shared_balancer())
+            && self.world.balancers.contains_key(key)
+        {
+            self.moving.extend([key.clone(), key.sibling(&shared)]);
+        }
         for step in service::plan(&self.context.policy, &self.world, key) {
             match step {
                 service::Step::CreateMirror(mirror) => {
@@ -175,6 +187,10 @@ impl DryRun<'_> {
                             Some(self.context.clock.now());
                     }
                 }
+                service::Step::SetStatus(ingress, _) => self.show(key, ingress),
+                service::Step::Withdraw(_) => self.show(key, Vec::new()),
+                // It is said with the change of the status.
+                service::Step::Warn(notice) if notice.reason == Event::AddressMoved.reason() => {}
                 service::Step::Warn(notice) => {
                     self.forecast(key)
                         .hinder(Hindrance::Blocked, notice.reason, &notice.message);
@@ -183,6 +199,32 @@ impl DryRun<'_> {
             }
         }
         Ok(())
+    }
+
+    fn show(&mut self, key: &Key, ingress: Vec<Ingress>) {
+        if let Some(service) = self.world.services.get_mut(key) {
+            Arc::make_mut(service).status.load_balancer.ingress = ingress;
+        }
+    }
+
+    /// Once every balancer has been followed, a Service's last step shows where it ends.
+    fn compare_status(&mut self, key: &Key, before: &[Ingress]) {
+        for step in service::plan(&self.context.policy, &self.world, key) {
+            if let service::Step::SetStatus(ingress, _) = step {
+                self.show(key, ingress);
+            }
+        }
+        let Some(service) = self.world.services.get(key).cloned() else {
+            return;
+        };
+        let after = &service.status.load_balancer.ingress;
+        let changes = service::visible_changes(before, after);
+        if !changes.is_empty() {
+            let forecast = self.forecast(key);
+            let moved = service::address_moved(before, after);
+            forecast.warnings.extend(moved.map(|it| it.message));
+            forecast.shown = changes;
+        }
     }
 
     async fn follow_balancer(&mut self, key: &Key, serving: bool) {
@@ -197,7 +239,13 @@ impl DryRun<'_> {
         let mut status = status.unwrap_or_default();
         // The planner would leave an old one in place on the way out.
         status.conditions.retain(|old| old.type_ != DEGRADED);
+        let goal_ends = matches!(goal, Goal::Delete | Goal::Retain);
         let desired = Desired::of(&context.policy, &self.world, &subject, goal, &status);
+        let holders = desired.moves.holders.iter().map(|it| it.key.clone());
+        let others: Vec<_> = holders.chain(desired.moves.heir.clone()).collect();
+        if !others.is_empty() {
+            self.moving.extend(others.into_iter().chain([key.clone()]));
+        }
         self.forecast(key).warnings = desired
             .warnings
             .iter()
@@ -221,6 +269,12 @@ impl DryRun<'_> {
             };
             if outcome.requeue == Requeue::Never {
                 self.world.balancers.remove(key);
+                if subject.service.is_some_and(|it| it.metadata.is_deleting()) {
+                    self.world.services.remove(key);
+                } else if let Some(service) = self.world.services.get_mut(key).filter(|_| goal_ends)
+                {
+                    Arc::make_mut(service).metadata.finalizers.clear();
+                }
                 return;
             }
             let generation = subject
@@ -293,12 +347,11 @@ impl DryRun<'_> {
             Read::Inspect { balancer, data } => {
                 let id = balancer.id.clone();
                 let real = self.inventory.get(&id).unwrap_or_else(|| balancer.clone());
-                let remarked = real.owner != balancer.owner;
                 let read = Read::Inspect {
                     balancer: real,
                     data: data.clone(),
                 };
-                let reply = match self.configured.get(&id) {
+                let reply = match self.inspected.get(&id) {
                     Some(inspection) => Ok(Fact::Inspection(inspection.clone())),
                     None => cloud.read(&read, NEED, &cluster.cache).await,
                 };
@@ -308,8 +361,15 @@ impl DryRun<'_> {
                     planner.learn(Fact::Entry { id, balancer: None });
                     return Ok(());
                 }
-                planner.learn(reply?);
-                if remarked {
+                let reply = reply?;
+                let mut owner = None;
+                if let Fact::Inspection(inspection) = &reply {
+                    owner = Some(inspection.balancer.owner.clone());
+                    self.inspected.insert(id.clone(), inspection.clone());
+                }
+                planner.learn(reply);
+                // The inspection may be from before a mark that is assumed.
+                if owner.is_some_and(|owner| owner != balancer.owner) {
                     let balancer = Some(Balancer::clone(balancer));
                     planner.learn(Fact::Entry { id, balancer });
                 }
@@ -328,7 +388,7 @@ impl DryRun<'_> {
                 }
                 let id = &inspection.balancer.id;
                 self.assumed.set(id, Some(&inspection.balancer));
-                self.configured.insert(id.clone(), inspection.clone());
+                self.inspected.insert(id.clone(), inspection.clone());
             }
             Fact::Entry { id, balancer } => self.assumed.set(id, balancer.as_ref()),
             _ => {}
@@ -357,8 +417,9 @@ fn describe(
     if let Some(stall) = holding(STALLED) {
         forecast.hinder(Hindrance::Blocked, &stall.reason, &stall.message);
     }
-    if outcome.reason != Reason::UpToDate {
+    if !matches!(outcome.reason, Reason::UpToDate | Reason::HandedOver) {
         let kind = match outcome.requeue {
+            _ if outcome.reason == Reason::WaitingForBackends => Hindrance::Waiting,
             Requeue::Poll | Requeue::Search | Requeue::AwaitRation => Hindrance::Waiting,
             _ => Hindrance::Blocked,
         };

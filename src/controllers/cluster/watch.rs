@@ -51,19 +51,26 @@ pub fn follow<'a, T: Cached>(
 }
 
 /// One list, for a command that does not stay.
-pub async fn load<T: Cached>(client: &Client, cache: &Cache) -> anyhow::Result<()> {
+pub async fn list<T: Object>(client: &Client) -> anyhow::Result<Vec<T>> {
     let mut events = pin!(events::<T>(reporting(
         client.clone(),
         Health::default(),
         T::KIND.plural()
     )));
-    let mut listed = BTreeSet::new();
+    let mut objects = Vec::new();
     let failed = |error| anyhow::anyhow!("cannot list {}: {}", T::KIND.plural(), causes(&error));
-    while let Some(event) = events.try_next().await.map_err(failed)? {
-        if store(cache, &mut listed, event) {
-            break;
+    loop {
+        match events.try_next().await.map_err(failed)? {
+            Some(Event::InitApply(watched)) => objects.push(watched.object),
+            Some(Event::InitDone) | None => return Ok(objects),
+            Some(_) => {}
         }
     }
+}
+
+/// Fills an empty cache from one list.
+pub async fn load<T: Cached>(client: &Client, cache: &Cache) -> anyhow::Result<()> {
+    (list::<T>(client).await?.into_iter()).for_each(|object| cache.replace(object));
     Ok(())
 }
 

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{
         names,
-        objects::{Key, L4Balancer, Service},
+        objects::{Key, L4Balancer, Node, Service},
         spec::DeletionPolicy,
         status::Status,
     },
@@ -71,6 +71,8 @@ pub struct Example {
     /// Other Services and L4Balancers of the namespace.
     pub others: Vec<Value>,
     pub nodes: Vec<Value>,
+    /// As in [`World::endpoints`].
+    pub endpoints: BTreeMap<Key, (String, Vec<String>)>,
     pub cloud: Vec<Inspection>,
     pub account: Account,
     pub hints: Hints,
@@ -144,6 +146,7 @@ impl Example {
             status: Status::default(),
             others: Vec::new(),
             nodes: vec![node(1), node(2)],
+            endpoints: BTreeMap::new(),
             cloud: Vec::new(),
             account: Account::Proven,
             hints: Hints::default(),
@@ -164,6 +167,13 @@ impl Example {
 
     pub fn annotate_mirror(&mut self, name: &str, value: &str) {
         self.object["metadata"]["annotations"][format!("mooring.dev/{name}")] = value.into();
+    }
+
+    /// Gives a Service, `NAME` or `NAMESPACE/NAME`, a ready pod on each of these nodes.
+    pub fn run_pods(&mut self, service: &str, nodes: &[&str]) {
+        let key = Self::key().resolve(service);
+        let nodes = nodes.iter().map(ToString::to_string).collect();
+        self.endpoints.insert(key.clone(), (key.name, nodes));
     }
 
     /// Lets the service controller work on the mirror, and gives the warnings.
@@ -243,8 +253,13 @@ impl Example {
             }
         }
         let node = |json: &Value| Arc::new(serde_json::from_value(json.clone()).unwrap());
-        let nodes: Vec<_> = self.nodes.iter().map(node).collect();
+        let nodes: Vec<Arc<Node>> = self.nodes.iter().map(node).collect();
         world.members = Arc::new(Members::of(nodes.iter(), &CAPABILITIES));
+        world.nodes = nodes
+            .into_iter()
+            .map(|it| (it.metadata.key(), it))
+            .collect();
+        world.endpoints = self.endpoints.clone();
         world
     }
 

@@ -7,6 +7,7 @@ mod stance;
 mod status;
 #[cfg(test)]
 mod tests;
+mod visible;
 
 use serde_json::Value;
 
@@ -15,6 +16,7 @@ pub use mirror::{mirror_spec, own_safeguards, safeguard_at_stake};
 pub use move_to_shared::{Obstacle, may_move_to, obstacle};
 pub use stance::{Stance, has_our_finalizer, our_finalizers, shows_another_balancer};
 pub use status::{others_conditions, without_balancer};
+pub use visible::{address_moved, visible_changes};
 
 use self::{
     mirror::new_mirror,
@@ -137,20 +139,12 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
         service.shows(ingress) && *conditions == service.status.conditions
     };
     if let Some((ingress, conditions)) = status.filter(|status| !is_shown(status)) {
-        let warning = address_moved(service, &ingress).filter(|_| stance == Stance::Arriving);
+        let before = &service.status.load_balancer.ingress;
+        let warning = address_moved(before, &ingress).filter(|_| stance == Stance::Arriving);
         steps.push(Step::SetStatus(ingress, conditions));
         steps.extend(warning.map(Step::Warn));
     }
     steps
-}
-
-fn address_moved(service: &Service, ingress: &[Ingress]) -> Option<Notice> {
-    let old = service.status.load_balancer.ingress.first()?.address();
-    let new = ingress.first()?.address();
-    let message = format!(
-        "the Service moves from {old} to {new}, and {old} stops serving: update DNS that still holds it"
-    );
-    (old != new).then(|| Notice::of(Event::AddressMoved, message))
 }
 
 /// Keeps a mirror like its Service.

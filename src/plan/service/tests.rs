@@ -86,15 +86,18 @@ fn an_edit_of_a_mirror_that_is_undone_gets_a_warning() {
     ]);
 }
 
-/// The Service names the declared balancer `front`, which is ready with balancer `lb-9`.
+const SHARED: &str = "203.0.113.9";
+
+/// The Service names the declared balancer `front`, which is ready with balancer `lb-9`, and shows its address.
 fn moving() -> Example {
     let mut example = Example::serving();
+    example.service["status"]["loadBalancer"]["ingress"] = json!([{"ip": SHARED}]);
     example.annotate("balancer", "front");
     let ready = example.status.conditions.clone();
     example.others.push(json!({
         "metadata": {"namespace": "shop", "name": "front", "generation": 1},
         "spec": example.object["spec"],
-        "status": {"observedGeneration": 1, "id": "lb-9", "conditions": ready, "listeners": example.status.listeners},
+        "status": {"observedGeneration": 1, "id": "lb-9", "conditions": ready, "listeners": example.status.listeners, "addresses": [SHARED]},
     }));
     example
 }
@@ -117,7 +120,8 @@ fn a_service_gives_its_balancer_up_only_to_one_that_can_take_its_place() {
     check(&moving(), result, &[
         ("it serves", |_| {}, "Delete"),
         ("it has adopted another", |it| it.others[0]["spec"]["adoptID"] = "lb-9".into(), "Delete"),
-        ("it is to adopt this one", |it| adopt(it, "lb-1"), "Delete"),
+        ("the Service does not show it yet", |it| it.service["status"] = json!({}), "Serve"),
+        ("it is to adopt this one", |it| adopt(it, "lb-1"), "Serve"),
         ("it is being made", |it| it.others[0]["status"] = json!({}), "Serve"),
         ("its listener is being added", |it| it.others[0]["metadata"]["generation"] = 2.into(), "Serve"),
         ("its listener is parked", |it| it.others[0]["status"]["listeners"][0]["backends"]["total"] = 0.into(), "Serve"),

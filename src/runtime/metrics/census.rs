@@ -16,8 +16,8 @@ type Gauges = Family<Labels, Gauge>;
 /// The state of all balancers at one moment.
 pub struct Census {
     pub balancers: Vec<Arc<L4Balancer>>,
-    /// Retained and orphaned balancers, once the cloud has been listed.
-    pub unattached: Option<(usize, usize)>,
+    /// Balancers that no object owns, by state, once the cloud has been listed.
+    pub unattached: Option<[(&'static str, usize); 3]>,
 }
 
 pub struct CensusGauges {
@@ -49,11 +49,9 @@ impl CensusGauges {
         for balancer in &census.balancers {
             self.add(balancer);
         }
-        if let Some((retained, orphaned)) = census.unattached {
-            for (state, count) in [("retained", retained), ("orphaned", orphaned)] {
-                let count = i64::try_from(count).unwrap_or(i64::MAX);
-                set(&self.unattached, &labels(&[("state", state)]), count);
-            }
+        for (state, count) in census.unattached.into_iter().flatten() {
+            let count = i64::try_from(count).unwrap_or(i64::MAX);
+            set(&self.unattached, &labels(&[("state", state)]), count);
         }
     }
 

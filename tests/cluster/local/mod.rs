@@ -3,5 +3,7 @@
 mod connections;
 mod health;
 mod lifecycle;
+mod moves;
 mod served;
+mod steady;
 mod traffic;

@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use super::support::*;
 
-const NAME: &str = "servers.com/load-balancer-name";
-const PROXY: &str = "servers.com/proxy-protocol";
+pub const NAME: &str = "servers.com/load-balancer-name";
+pub const PROXY: &str = "servers.com/proxy-protocol";
 const RANGES: [&str; 1] = ["203.0.113.0/24"];
 
 /// A Service and its balancer, before the address is published. The balancer is the younger.
-async fn left_behind(bed: &Bed, mut service: Value) -> Value {
+pub async fn left_behind(bed: &Bed, mut service: Value) -> Value {
     service["metadata"]["finalizers"] = json!([UPSTREAM_FINALIZER]);
     let service = bed.admin.apply(&service).await;
     let metadata = &service["metadata"];
@@ -41,7 +41,7 @@ async fn named(bed: &Bed, name: &str) -> Value {
     left_behind(bed, service(name, json!({NAME: name}))).await
 }
 
-async fn publish(bed: &Bed, name: &str, balancer: &Value) {
+pub async fn publish(bed: &Bed, name: &str, balancer: &Value) {
     let ingress = json!([{"ip": balancer["external_addresses"][0]}]);
     bed.admin
         .patch_status("svc", name, &json!({"loadBalancer": {"ingress": ingress}}))
@@ -49,7 +49,7 @@ async fn publish(bed: &Bed, name: &str, balancer: &Value) {
 }
 
 /// With the vendor's arguments, and not yet started.
-async fn prod() -> Bed {
+pub async fn prod() -> Bed {
     Bed::serverscom(MOORING)
         .flag("cluster-name", "prod")
         .mooring(|it| it.args(&["--allow-untagged-cloud"]))
@@ -156,7 +156,7 @@ async fn source_ranges_that_the_vendors_ccm_ignored_stay_off_until_an_edit() {
 }
 
 #[track_caller]
-fn assert_nothing_was_created(bed: &Bed) {
+pub fn assert_nothing_was_created(bed: &Bed) {
     assert!(
         bed.cloud
             .writes()

@@ -1,5 +1,7 @@
 //! What a balancer serves without, listener by listener.
 
+use std::sync::Arc;
+
 use crate::{
     api::{
         conditions::{Reason, Why},
@@ -73,7 +75,7 @@ fn placement_notes(inputs: &Inputs, balancer: &Balancer) -> Vec<String> {
         .map(|twin| {
             let id = &twin.id;
             format!(
-                "balancer {id} has the same mark and was published too, so a person must delete it"
+                "balancer {id} has the same mark, and its address may be in use, so a person must delete it"
             )
         });
     let former_name = inputs
@@ -81,9 +83,13 @@ fn placement_notes(inputs: &Inputs, balancer: &Balancer) -> Vec<String> {
         .service
         .as_ref()
         .and_then(|it| it.former_name.as_ref());
-    let abandoned = (inputs.observed.entries())
-.filter(|it| it.owner == Owner::Nobody && it.id != *ours && Some(&it.name) == former_name)
-.map(|it| format!("balancer {} was made for this Service by the former CCM, and is unused and billed: delete it in the cloud", it.id));
+    let is_abandoned = |it: &&Arc<Balancer>| {
+        it.owner == Owner::Nobody && it.id != *ours && Some(&it.name) == former_name
+    };
+    let abandoned = inputs.observed.entries().filter(is_abandoned).map(|it| {
+        let id = &it.id;
+        format!("the former CCM left balancer {id} unused and billed: delete it in the cloud")
+    });
     elsewhere
         .chain(other_id)
         .chain(twins)

@@ -16,6 +16,8 @@ use crate::{
     },
 };
 
+mod moves;
+
 fn round(example: &mut Example) -> String {
     let (writes, outcome) = example.settle();
     let write = |write: &Write| match write {

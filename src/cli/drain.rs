@@ -1,0 +1,186 @@
+//! `mooring drain`. It only labels the node and reads statuses: the controllers write to the cloud.
+
+use std::{collections::BTreeMap, process::ExitCode, sync::Arc, time::Duration};
+
+use anyhow::{Context as _, bail, ensure};
+use kube::Client;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    connect,
+    flags::{Drain, Flags},
+    output::{self, count},
+};
+use crate::{
+    api::{
+        names::DRAIN_LABEL,
+        objects::{EndpointSlice, Key, Kind, Node, Object},
+    },
+    controllers::cluster::{ApiServer, Part, client::Remote, set, watch::list},
+    plan::{
+        drain::{self, Progress},
+        members::drain_receipt,
+        world::World,
+    },
+};
+
+const POLL: Duration = Duration::from_secs(1);
+const MOST_NAMED: usize = 10;
+
+struct Cluster {
+    client: Client,
+    server: Remote,
+}
+
+pub async fn run(flags: &Flags, request: &Drain) -> anyhow::Result<ExitCode> {
+    let (client, route) = connect::cluster(flags)?;
+    let server = Remote::new(client.clone(), route);
+    let cluster = Cluster { client, server };
+    let name = &request.node;
+    let node = (cluster.node(name).await?).with_context(|| {
+        format!("node {name} does not exist: kubectl get nodes lists those that do")
+    })?;
+    let is_draining = drain_receipt(&node).is_some();
+    if request.undo {
+        undo(&cluster, &node, is_draining).await?;
+    } else if is_draining {
+        wait(&cluster, &node, request.timeout).await?;
+    } else {
+        let node = begin(&cluster, &node, request.force).await?;
+        wait(&cluster, &node, request.timeout).await?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn undo(cluster: &Cluster, node: &Node, is_draining: bool) -> anyhow::Result<()> {
+    let name = &node.metadata.name;
+    if !is_draining {
+        return output::print(&[format!("Node {name} is not drained.")]);
+    }
+    let removal = json!({"op": "remove", "path": label_pointer()});
+    cluster.patch(node, removal).await?;
+    output::print(&[format!("Node {name} goes back into the balancers.")])
+}
+
+/// Gives the node with its label.
+async fn begin(cluster: &Cluster, node: &Node, force: bool) -> anyhow::Result<Node> {
+    let name = &node.metadata.name;
+    let last = drain::last_backend_of(&cluster.world().await?, name);
+    ensure!(
+        force || last.is_empty(),
+        "node {name} is the last backend of {}: add a node or a pod elsewhere, or pass --force",
+        abridged(&last)
+    );
+    // New for each drain, so that a status from an earlier one cannot pass for this one's.
+    let value = format!("{:08x}", fastrand::u32(..));
+    let labelling = match node.metadata.labels.is_empty() {
+        true => set("/metadata/labels", json!({DRAIN_LABEL: value})),
+        false => set(&label_pointer(), value),
+    };
+    cluster.patch(node, labelling).await
+}
+
+async fn wait(cluster: &Cluster, node: &Node, timeout: Duration) -> anyhow::Result<()> {
+    let (name, began) = (&node.metadata.name, Instant::now());
+    let (mut shown, mut waiting) = (Vec::new(), Vec::new());
+    loop {
+        let lines = match cluster.look(name).await {
+            Ok((live, world)) => {
+                let live =
+                    live.with_context(|| format!("node {name} was deleted during the drain"))?;
+                ensure!(
+                    drain_receipt(&live) == drain_receipt(node),
+                    "the drain of node {name} was undone"
+                );
+                let progress = drain::progress(&world, node);
+                if progress.waiting.is_empty() {
+                    return output::print(&[format!("Node {name} is out of every balancer.")]);
+                }
+                waiting = progress
+                    .waiting
+                    .iter()
+                    .map(|(key, _)| key.to_string())
+                    .collect();
+                describe(&progress)
+            }
+            // The API server may be on a node that is being upgraded too.
+            Err(error) => vec![format!("Trying again: {error:#}")],
+        };
+        let news: Vec<_> = lines.iter().filter(|it| !shown.contains(*it)).collect();
+        output::print(&news)?;
+        shown = lines;
+        if began.elapsed() >= timeout {
+            bail!(
+                "after {timeout:?}, node {name} may still be in {}: check that Mooring runs. \
+                The drain goes on: run this again to wait, or with --undo to end it",
+                abridged(&waiting)
+            );
+        }
+        sleep(POLL).await;
+    }
+}
+
+fn describe(progress: &Progress) -> Vec<String> {
+    let total = count(progress.finished + progress.waiting.len(), "balancer");
+    let hindered = (progress.waiting.iter())
+        .filter_map(|(key, hindrance)| Some(format!("{key} {}.", hindrance.as_ref()?)));
+    let summary = format!("{} of {total} done.", progress.finished);
+    [summary].into_iter().chain(hindered).collect()
+}
+
+fn abridged(names: &[String]) -> String {
+    match names.split_at_checked(MOST_NAMED) {
+        _ if names.is_empty() => "a balancer".into(),
+        Some((first, others @ [_, ..])) => {
+            format!("{} and {} more", first.join(", "), others.len())
+        }
+        _ => names.join(", "),
+    }
+}
+
+fn label_pointer() -> String {
+    format!("/metadata/labels/{}", DRAIN_LABEL.replace('/', "~1"))
+}
+
+impl Cluster {
+    async fn node(&self, name: &str) -> anyhow::Result<Option<Node>> {
+        let node = self.server.get(Kind::Node, &Key::new("", name)).await?;
+        Ok(node.map(serde_json::from_value).transpose()?)
+    }
+
+    async fn patch(&self, node: &Node, operation: Value) -> anyhow::Result<Node> {
+        let key = node.metadata.key();
+        let patched = self
+            .server
+            .patch(Kind::Node, &key, Part::Main, vec![operation]);
+        Ok(serde_json::from_value(patched.await?)?)
+    }
+
+    async fn all<T: Object>(&self) -> anyhow::Result<BTreeMap<Key, Arc<T>>> {
+        let objects = list::<T>(&self.client).await?.into_iter();
+        Ok(objects.map(|it| (it.meta().key(), Arc::new(it))).collect())
+    }
+
+    async fn world(&self) -> anyhow::Result<World> {
+        let slices = list::<EndpointSlice>(&self.client).await?;
+        let ready =
+            |it: &EndpointSlice| Some((it.metadata.key(), it.service().zip(it.ready_nodes())?));
+        Ok(World {
+            endpoints: slices.iter().filter_map(ready).collect(),
+            balancers: self.all().await?,
+            services: self.all().await?,
+            nodes: self.all().await?,
+            ..World::default()
+        })
+    }
+
+    /// The node, and a world of only the balancers.
+    async fn look(&self, node: &str) -> anyhow::Result<(Option<Node>, World)> {
+        let world = World {
+            balancers: self.all().await?,
+            ..World::default()
+        };
+        Ok((self.node(node).await?, world))
+    }
+}

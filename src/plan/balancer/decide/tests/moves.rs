@@ -1,0 +1,105 @@
+//! Both sides of a hand-over, and a balancer that comes from another cluster.
+
+use serde_json::{Value, json};
+
+use super::round;
+use crate::{
+    api::{names, objects::Key},
+    plan::{
+        balancer::example::{Example, check, mark, node},
+        handover::heir_digest,
+    },
+};
+
+/// `shop/web` is new and has a pod. It names `lb-1`, which serves the declared balancer
+/// `store/old`, and that names it back.
+fn taker() -> Example {
+    let serving = Example::serving();
+    let mut example = Example::new();
+    example.service["spec"]["selector"] = json!({"app": "web"});
+    example.service["spec"]["ports"][0]["nodePort"] = 30081.into();
+    example.annotate("adopt-id", "lb-1");
+    example.run_pods("web", &["node-1"]);
+    example.cloud = serving.cloud;
+    example.mark().identity.namespace = "store".into();
+    example.mark().identity.name = "old".into();
+    let mut giver = json!({
+        "metadata": {"namespace": "store", "name": "old", "finalizers": [names::FINALIZER]},
+        "spec": serving.object["spec"],
+        "status": serving.status,
+    });
+    giver["spec"]["handOverTo"] = "shop/web".into();
+    let service = json!({
+        "metadata": {"namespace": "store", "name": "web"},
+        "spec": {"type": "NodePort", "selector": {"app": "web"}, "ports": serving.service["spec"]["ports"]},
+    });
+    example.others = vec![giver, service];
+    example.run_pods("store/web", &["node-1"]);
+    example
+}
+
+fn stop_pod(example: &mut Example, namespace: &str) {
+    example.endpoints.remove(&Key::new(namespace, "web"));
+}
+
+fn prune_giver(example: &mut Example, heir: &str) {
+    example.others.clear();
+    example.mark().retained = true;
+    example.mark().heir = Some(heir_digest(&Example::key().resolve(heir)));
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_balancer_is_taken_by_consent_once_the_taker_can_serve() {
+    const TAKEN: &str = "mark HandOver, Follow, UpToDate";
+    check(&taker(), round, &[
+        ("both agree", |_| {}, TAKEN),
+        ("the giver names nobody", |it| it.others[0]["spec"]["handOverTo"] = Value::Null, "Conflict"),
+        ("it names one of its own namespace", |it| it.others[0]["spec"]["handOverTo"] = "web".into(), "Conflict"),
+        ("it is paused", |it| it.others[0]["spec"]["paused"] = true.into(), "Conflict"),
+        ("the mark is another cluster's", |it| it.mark().identity.cluster = "other".into(), "Conflict"),
+        ("the taker has no pod", |it| stop_pod(it, "shop"), "WaitingForBackends"),
+        ("nor has the giver", |it| { stop_pod(it, "shop"); stop_pod(it, "store") }, TAKEN),
+        ("the taker need not wait", |it| { stop_pod(it, "shop"); it.annotate("wait-for-backends", "false") }, TAKEN),
+        ("the taker has a bad setting", |it| it.annotate("max-nodes", "many"), "InvalidSetting"),
+        ("the giver was pruned first", |it| prune_giver(it, "shop/web"), "mark Adopt, Follow, UpToDate"),
+        ("and had named another", |it| prune_giver(it, "shop/api"), "Conflict"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_giver_serves_until_it_is_taken_and_never_deletes() {
+    let mut giver = Example::serving();
+    giver.annotate("hand-over-to", "new");
+    check(&giver, round, &[
+        ("there is no taker yet", |_| {}, "UpToDate"),
+        ("a node joins meanwhile", |it| it.nodes.push(node(3)), "Follow, UpToDate"),
+        ("it is taken", |it| it.balancer().owner = mark("ours", "new"), "HandedOver"),
+        ("another takes it", |it| it.balancer().owner = mark("ours", "api"), "OwnedElsewhere"),
+        ("it is pruned first", Example::delete, "Park, mark Retain, finalize"),
+        ("it is pruned afterwards", |it| { it.balancer().owner = mark("ours", "new"); it.delete() }, "finalize"),
+        ("it is restored afterwards", |it| { it.balancer().owner = mark("ours", "new"); it.lose_status() }, "HandedOver"),
+        ("it is pruned with an unreadable name", |it| { it.annotate("hand-over-to", "a/b/c"); it.delete() }, "DeletionHeld"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn an_inherited_balancer_is_left_alone_while_it_serves_and_this_cluster_cannot() {
+    const TAKEN: &str = "mark Inherit, Follow, UpToDate";
+    let mut restored = Example::serving();
+    restored.lose_status();
+    restored.mark().identity.cluster = "former".into();
+    restored.nodes = vec![node(8), node(9)];
+    restored.service["spec"]["selector"] = json!({"app": "web"});
+    check(&restored, round, &[
+        ("no pod is ready", |_| {}, "WaitingForBackends"),
+        ("one is", |it| it.run_pods("web", &["node-8"]), TAKEN),
+        ("the Service selects none", |it| it.service["spec"]["selector"] = json!({}), TAKEN),
+        ("it is scaled to zero on purpose", |it| it.annotate("wait-for-backends", "false"), TAKEN),
+        ("the old backends are down", |it| it.cloud[0].health.values_mut().for_each(|up| *up = false), TAKEN),
+        ("they are parked", |it| it.cloud[0].config.as_mut().unwrap().listeners[0].backends.clear(), TAKEN),
+        ("one is a node of this cluster", |it| it.nodes.push(node(1)), "mark Inherit, Follow, UpToDate"),
+    ]);
+}
