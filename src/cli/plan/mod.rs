@@ -23,11 +23,13 @@ pub async fn run(flags: &Flags, request: &Plan) -> anyhow::Result<ExitCode> {
     if let Some(namespace) = &request.namespace {
         survey.default_namespace.clone_from(namespace);
     }
-    if request.prune {
-        pruning::delete_absent(&survey, request, &manifests).await?;
-    }
+    let unprotected = match request.prune {
+        true => pruning::delete_absent(&survey, request, &manifests).await?,
+        false => Vec::new(),
+    };
     let placeholders = Placeholders::after_applying(&survey, &manifests).await?;
     let mut preview = preview(&survey.context).await?;
+    pruning::warn_of_the_order(&mut preview, &unprotected);
     if let Some(namespace) = &request.namespace {
         let named = manifests.iter().map(|it| survey.key_of(it).namespace);
         let shown: BTreeSet<_> = named.chain([namespace.clone()]).collect();

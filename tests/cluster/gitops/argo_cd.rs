@@ -52,6 +52,8 @@ async fn argo_cd_syncs_the_shop_renames_its_balancer_and_prunes() {
         "- edge.yaml",
         "- edge.yaml\n  - front.yaml",
     );
+    let consent = "annotations:\n    mooring.dev/hand-over-to: charts";
+    edit(&argo_cd, "reports.yaml", "annotations:", consent);
     argo_cd.commit().await;
     let giver = bed
         .says("shop/edge", "Synced", "handed over to shop/front")
@@ -62,14 +64,10 @@ async fn argo_cd_syncs_the_shop_renames_its_balancer_and_prunes() {
     }
     assert_eq!(bed.serving("shop/front").await, edge);
 
-    // One commit renames a Service, and prunes the old one in the same sync.
-    let adopting = format!("annotations:\n    mooring.dev/adopt-id: {:?}", reports.id);
-    edit(
-        &argo_cd,
-        "reports.yaml",
-        "name: reports\n  annotations:",
-        &format!("name: charts\n  {adopting}"),
-    );
+    // One commit replaces a Service, which Argo CD prunes before it makes the new one.
+    let adopting = format!("adopt-id: {:?}", reports.id);
+    edit(&argo_cd, "reports.yaml", "hand-over-to: charts", &adopting);
+    edit(&argo_cd, "reports.yaml", "name: reports", "name: charts");
     edit(&argo_cd, "kustomization.yaml", "  - edge.yaml\n", "");
     argo_cd.commit().await;
     assert_eq!(bed.serving("shop/charts").await, reports);

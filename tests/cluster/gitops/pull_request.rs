@@ -106,18 +106,21 @@ async fn a_prune_of_a_fronted_service_parks_its_listener_and_of_the_balancer_del
 }
 
 #[tokio::test]
-async fn a_rename_in_one_commit_loses_an_address_only_without_the_adopt_id() {
+async fn a_rename_in_one_commit_is_safe_only_with_the_givers_consent() {
     let (bed, [web, ..]) = live().await;
-    let api = service("shop/api", &[]);
-    let renamed = service("shop/www", &[("adopt-id", &web.id)]);
-    let plan = planned(&bed, "-n shop --prune", &[api.clone(), renamed]).await;
-    assert_eq!(
-        (outline(&plan, "shop/www"), lost(&plan)),
-        (vec!["adopt", "change"], vec![]),
-        "{plan:#}"
-    );
-    let plan = planned(&bed, "-n shop --prune", &[api, service("shop/www", &[])]).await;
-    assert_eq!(lost(&plan), [web.address]);
+    let renamed = &[
+        service("shop/api", &[]),
+        service("shop/www", &[("adopt-id", &web.id)]),
+    ];
+    let plan = planned(&bed, "-n shop --prune", renamed).await;
+    assert_eq!(outline(&plan, "shop/www"), ["adopt", "change"], "{plan:#}");
+    assert_eq!(lost(&plan), [""; 0]);
+    let warning = &entry(&plan["objects"], "shop/web")["warnings"][0];
+    assert!(text(warning).contains("set handOverTo first"), "{plan:#}");
+
+    bed.set("shop/web", "hand-over-to", "www").await;
+    let output = run(&bed, "-n shop --prune --strict", renamed).await;
+    assert_eq!(output.code, Some(2), "{output:?}");
 }
 
 #[tokio::test]

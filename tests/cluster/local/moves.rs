@@ -1,5 +1,7 @@
 //! Each kind of move under steady requests, with Mooring running and with Mooring killed again and again.
 
+use std::net::SocketAddr;
+
 use anyhow::ensure;
 use mooring_e2e::bed::{Bed, Local, Serving};
 use mooring_e2e::cases;
@@ -10,7 +12,7 @@ use mooring_e2e::net::{LoopbackNet, free_port};
 use mooring_e2e::wait::eventually;
 use serde_json::{Value, json};
 
-use super::connections::{Backend, spread};
+use super::connections::{Backend, ask, spread};
 use super::served::{NODES, Served, number};
 use super::steady::{Fate, SteadyClient, during};
 use crate::MOORING;
@@ -172,12 +174,12 @@ async fn a_balancer_moves_to_another_namespace_once_a_pod_is_ready_there(fate: F
     );
 }
 
-cases!(a_new_cluster_takes_a_live_balancer_once_it_can_serve:
+cases!(a_live_balancer_moves_to_a_new_cluster_once_that_can_serve_and_back:
     running(Fate::Runs),
     killed(Fate::Killed),
 );
 
-async fn a_new_cluster_takes_a_live_balancer_once_it_can_serve(fate: Fate) {
+async fn a_live_balancer_moves_to_a_new_cluster_once_that_can_serve_and_back(fate: Fate) {
     let mut bed = bed().await;
     let (port, old_admin) = (free_port(), bed.admin.clone());
     let mut web = with_selector("web", port);
@@ -187,13 +189,16 @@ async fn a_new_cluster_takes_a_live_balancer_once_it_can_serve(fate: Fate) {
     let old = bed.apply(&web).await;
     let _old_pods = NODES.map(|it| Backend::start("old", (bed.node(it), node_port(&old)).into()));
     let before = bed.provision(&front).await;
-    old_admin.wait_for_address("web").await;
+    let address = SocketAddr::new(
+        old_admin.wait_for_address("web").await.parse().unwrap(),
+        port,
+    );
     let client = SteadyClient::start(&old_admin, &["web"], port);
     bed.mooring.stop().await;
 
     let former = old_admin.get("ns", "kube-system").await;
     let (plane, node) = (Plane::take().await, LoopbackNet::unused().address(1));
-    let _old_plane = bed.move_to(plane).await;
+    let old_plane = bed.move_to(plane).await;
     bed.mooring = (bed.mooring.replica()).flag("inherit-from", text(&former["metadata"]["uid"]));
     let admin = &bed.admin.clone();
     admin.apply(&fixtures::node("new", node)).await;
@@ -222,7 +227,19 @@ async fn a_new_cluster_takes_a_live_balancer_once_it_can_serve(fate: Fate) {
         assert_eq!(admin.wait_for_address("web").await, before.address);
     })
     .await;
-    assert_eq!(client.finish().await, "new");
+    assert_eq!(ask(address).await.unwrap(), "new");
+
+    bed.mooring.stop().await;
+    let newer = admin.get("ns", "kube-system").await;
+    let _new_plane = bed.move_to(old_plane).await;
+    bed.mooring = (bed.mooring.replica()).flag("inherit-from", text(&newer["metadata"]["uid"]));
+    bed.mooring.start().await;
+    eventually("the old cluster to serve again", async || {
+        ensure!(ask(address).await? == "old", "the new one serves");
+        Ok(())
+    })
+    .await;
+    assert_eq!(client.finish().await, "old");
 }
 
 cases!(a_drained_node_gets_no_connection_once_the_command_returns:
