@@ -225,18 +225,18 @@ impl Referee {
             )
         });
 
-        let renamed = !["", &name].contains(&label(&body, "name"));
-        self.require(!renamed || !label(&before, "retained").is_empty(), || {
-            format!("balancer {id} was taken from {name}, which had not retained it")
-        });
-
+        let wanted = owner(&links.kube, &name).is_some() && self.is_calm(&name);
         let asked = |it: &str| lock(&self.book).asked_to_retain.contains(it);
+        let renamed = !["", &name].contains(&label(&body, "name"));
+        let given_up = !label(&before, "retained").is_empty() || !wanted && asked(id);
+        self.require(!renamed || given_up, || {
+            format!("balancer {id} was taken from {name}, which had not given it up")
+        });
         self.require(
             label(&body, "retained").is_empty() || asked(&name) || asked(id),
             || format!("balancer {id} was retained, and nobody asked for that"),
         );
 
-        let wanted = owner(&links.kube, &name).is_some() && self.is_calm(&name);
         if request.method() == Method::DELETE {
             let published = lock(&self.book).published.contains(id);
             self.require(!(wanted && published), || {
