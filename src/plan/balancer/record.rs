@@ -41,8 +41,8 @@ pub enum Record {
     CreateAbandoned,
     /// What is running is as near to what is desired as the cloud allows.
     Applied {
-        running: Config,
-        desired: Config,
+        running: Box<Config>,
+        desired: Box<Config>,
     },
     /// What is running differs, and may not be changed now.
     OutOfStep,
@@ -59,6 +59,11 @@ pub enum Record {
 }
 
 impl Record {
+    pub fn applied(running: Config, desired: Config) -> Self {
+        let (running, desired) = (Box::new(running), Box::new(desired));
+        Self::Applied { running, desired }
+    }
+
     pub fn apply(&self, status: &mut Status, desired: &Desired, observed: &Observed) {
         let progress = &mut status.progress;
         match self {

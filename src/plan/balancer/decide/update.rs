@@ -54,7 +54,7 @@ fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>, timing: Timing) -> Flow
         configure(inputs, balancer, config, Vec::new(), UpdateReason::Follow)?;
     } else {
         let (running, desired) = (config.clone(), config);
-        inputs.record(Record::Applied { running, desired })?;
+        inputs.record(Record::applied(running, desired))?;
     }
     Continue(true)
 }
@@ -76,7 +76,7 @@ fn by_comparison(
     changes.extend(unmanaged_fields(inspection));
     if let Some(running) = running.filter(|_| changes.is_empty()) {
         let (running, desired) = (running.clone(), config);
-        return inputs.record(Record::Applied { running, desired });
+        return inputs.record(Record::applied(running, desired));
     }
     require_last_write_shown(inputs)?;
     if Gate::of(inputs) == Gate::Paused {

@@ -62,10 +62,7 @@ fn a_record_is_the_same_when_applied_twice() {
         Record::Owned(balancer.clone()),
         Record::Deleted("lb-1".into()),
         Record::Lost("lb-1".into()),
-        Record::Applied {
-            running: config.clone(),
-            desired: config,
-        },
+        Record::applied(config.clone(), config),
         Record::Published(balancer),
         Record::InEffect,
     ] {
