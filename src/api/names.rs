@@ -18,7 +18,9 @@ pub const BALANCER_ANNOTATION: &str = "mooring.dev/balancer";
 
 pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
-pub const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+/// The cluster autoscaler and Karpenter put these on a node that they are about to remove.
+pub const AUTOSCALER_TAINTS: [&str; 2] =
+    ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
 pub const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// On a node that `mooring drain` has taken out. Each drain gives it a new value.
 pub const DRAIN_LABEL: &str = "mooring.dev/drain";

@@ -52,8 +52,11 @@ fn exclusion(node: &Node) -> Option<String> {
         Some("being deleted".into())
     } else if node.metadata.labels.contains_key(names::DRAIN_LABEL) {
         Some("being drained".into())
-    } else if node.has_taint(names::AUTOSCALER_TAINT) {
-        Some(format!("the taint {}", names::AUTOSCALER_TAINT))
+    } else if let Some(taint) = names::AUTOSCALER_TAINTS
+        .iter()
+        .find(|it| node.has_taint(it))
+    {
+        Some(format!("the taint {taint}"))
     } else {
         (!label.is_none_or(keeps_it_in)).then(|| format!("the label {}", names::EXCLUDE_LABEL))
     }

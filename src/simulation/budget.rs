@@ -1,7 +1,7 @@
 //! What each kind of work costs in requests. The counts do not depend on the machine, so they are
 //! asserted here; the lines that start with `measured` feed the benchmark.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use mooring_e2e::serverscom::{Config, Simulator};
 use serde_json::{Value, json};
@@ -284,4 +284,12 @@ pub fn change_node_port(fleet: &Fleet, name: &str) -> Value {
         service["spec"]["ports"][0]["nodePort"] = 0.into()
     });
     fleet.site.kube().get(Kind::Service, &key).unwrap()["spec"]["ports"][0]["nodePort"].clone()
+}
+
+/// The addresses in a balancer's first pool.
+pub fn pool_of(balancer: &Value) -> BTreeSet<String> {
+    let upstreams = items(&balancer["upstream_zones"][0]["upstreams"]);
+    upstreams
+        .map(|it| it["ip"].as_str().unwrap().into())
+        .collect()
 }

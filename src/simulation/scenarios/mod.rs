@@ -4,15 +4,18 @@ mod addresses;
 mod autoscale;
 mod balancers;
 mod nodes;
+mod pools;
 mod requests;
 mod truth;
+
+use std::collections::BTreeSet;
 
 use mooring_e2e::serverscom::{Fault, When};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    budget::{Fleet, change_node_port},
+    budget::{Fleet, change_node_port, pool_of},
     in_virtual_time,
     kube::{condition, row},
     referee::{label, open_ports},
@@ -91,6 +94,11 @@ impl Fleet {
         open_ports(&self.balancer(name).unwrap())
             .into_iter()
             .eq(port.as_u64())
+    }
+
+    /// The addresses in its first pool.
+    fn pool(&self, name: &str) -> BTreeSet<String> {
+        pool_of(&self.balancer(name).unwrap())
     }
 
     fn annotate(&self, name: &str, annotation: &str, value: &str) {
