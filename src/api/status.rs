@@ -141,6 +141,9 @@ pub struct Progress {
     /// The node ports that the balancer may point at.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub node_ports: Vec<u16>,
+    /// The nodes in use under maxNodes, once one has stood in for a node that was not Ready.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub chosen_nodes: Vec<String>,
     /// What was sent and not taken. It is not sent again for its own sake.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shortfalls: Vec<Change>,

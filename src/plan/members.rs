@@ -1,5 +1,7 @@
 //! Which nodes take a balancer's traffic.
 
+mod choice;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
@@ -8,6 +10,7 @@ use std::{
 
 use kube::core::{Selector, SelectorExt};
 
+pub use self::choice::Choice;
 use crate::{
     api::{
         names,
@@ -36,6 +39,7 @@ struct Member {
     node: Arc<Node>,
     address: IpAddr,
     hash: u64,
+    ready: bool,
 }
 
 /// Readiness and cordons do not count: the balancer's own checks see those sooner, and for free.
@@ -125,6 +129,7 @@ impl Members {
                     node: node.clone(),
                     address,
                     hash,
+                    ready: node.is_ready(),
                 });
             }
         }
@@ -175,55 +180,20 @@ impl Members {
             .map(|node| node.metadata.name.as_str())
     }
 
-    /// Under `maxNodes`, the `needed` nodes and then those that rank highest for this balancer.
-    /// A node's rank depends on no other node, so one that comes or goes displaces at most one.
+    /// The `needed` nodes, and those of a first [`choose`](Self::choose).
     pub fn select(
         &self,
         balancer: &Key,
         settings: &Settings,
         needed: &BTreeSet<&str>,
     ) -> Vec<(&str, IpAddr)> {
-        let selector = settings
-            .node_selector
-            .clone()
-            .and_then(|selector| Selector::try_from(selector).ok());
-        let matches = |member: &&Member| {
-            selector
-                .as_ref()
-                .is_none_or(|selector| selector.matches(&member.node.metadata.labels))
-        };
-        let mut chosen: Vec<_> = self.eligible.iter().filter(matches).collect();
-        if let Some(max) = settings
-            .max_nodes
-            .map(|max| max as usize)
-            .filter(|max| *max < chosen.len())
-        {
-            // The cluster's ID is left out, so that a restored cluster picks the same nodes.
-            let salt =
-                digest::number(format!("{}/{}", balancer.namespace, balancer.name).as_bytes());
-            let (mut kept, mut others): (Vec<_>, Vec<_>) = chosen
-                .into_iter()
-                .partition(|member| needed.contains(member.node.metadata.name.as_str()));
-            let room = max.saturating_sub(kept.len());
-            if room < others.len() {
-                others.select_nth_unstable_by_key(room, |member| mix(member.hash ^ salt));
-                others.truncate(room);
-            }
-            kept.append(&mut others);
-            chosen = kept;
-        }
-        chosen
-            .into_iter()
-            .map(|member| (member.node.metadata.name.as_str(), member.address))
-            .collect()
+        self.choose(balancer, settings, &[]).with(needed)
     }
 }
 
-/// The finaliser of SplitMix64.
-fn mix(mut bits: u64) -> u64 {
-    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    bits ^ (bits >> 31)
+fn selector(settings: &Settings) -> impl Fn(&Node) -> bool + use<> {
+    let selector = (settings.node_selector.clone()).and_then(|it| Selector::try_from(it).ok());
+    move |node| (selector.as_ref()).is_none_or(|it| it.matches(&node.metadata.labels))
 }
 
 #[cfg(test)]

@@ -253,6 +253,10 @@ fn applied(status: &mut Status, desired: &Desired, running: &Config) {
         config: digest::of(running),
     });
     status.progress.node_ports = desired.node_ports(running).into_iter().collect();
+    status
+        .progress
+        .chosen_nodes
+        .clone_from(&desired.chosen_nodes);
     if desired.fixes_all_backends() {
         status.progress.taken_from = None;
     }

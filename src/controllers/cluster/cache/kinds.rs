@@ -174,6 +174,7 @@ impl Cached for Node {
             node.as_ref().map(|node| {
                 (
                     members::is_eligible(node),
+                    node.is_ready(),
                     &node.metadata.labels,
                     &node.status.addresses,
                 )

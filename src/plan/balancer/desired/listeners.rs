@@ -18,7 +18,10 @@ use crate::{
         values,
     },
     model::{Backend, Capabilities, Identity, Listener},
-    plan::world::{Policy, World},
+    plan::{
+        members::{Choice, Members},
+        world::{Policy, World},
+    },
 };
 
 /// It is part of a stored digest: its serialised form must not change.
@@ -100,6 +103,8 @@ pub struct Builder<'a> {
     pub last_good: Option<&'a Status>,
     pub source_ranges: &'a [IpNet],
     pub declared: bool,
+    pub members: &'a Members,
+    pub choice: &'a Choice<'a>,
 }
 
 impl Builder<'_> {
@@ -181,7 +186,7 @@ impl Builder<'_> {
         }
         if matches!(desired.source, BackendSource::Nodes { .. }) && desired.keeps_backends() {
             let why = if desired.facts.lacks_nodes {
-                self.world.members.why_none()
+                self.members.why_none()
             } else {
                 "no node has a ready endpoint".into()
             };
@@ -279,11 +284,7 @@ impl Builder<'_> {
         if no_last_good && self.resolved.unreadable("nodeSelector").is_some() {
             return;
         }
-        let nodes = self
-            .world
-            .members
-            .select(&self.identity.key(), self.settings, needed)
-            .into_iter();
+        let nodes = self.choice.with(needed).into_iter();
         desired.facts.lacks_nodes = nodes.len() == 0;
         let nodes = nodes.filter(|(name, _)| !needed_only || needed.contains(name));
         desired.listener.backends = nodes

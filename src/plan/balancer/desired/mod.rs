@@ -72,6 +72,8 @@ pub struct Desired {
     /// The ports that this namespace may reach on nodes. `None` stands for all.
     pub allocated_node_ports: Option<BTreeSet<u16>>,
     pub members: Arc<Members>,
+    /// The choice under `maxNodes`, if rank alone would not make it again.
+    pub chosen_nodes: Vec<String>,
     pub provider_annotations: BTreeMap<String, String>,
     pub moves: Moves,
     /// Under the goal `Delete`: the balancers that neighbours are waiting to adopt.
@@ -104,6 +106,7 @@ impl Desired {
         goal: Goal,
         status: &Status,
     ) -> Self {
+        let members = &world.members;
         let identity = policy.identity(&subject.key);
         let resolved = subject.resolve(policy);
         let listeners = validate::listeners(&subject.spec());
@@ -140,6 +143,7 @@ impl Desired {
             .and_then(|service| service.former_name.clone());
         let source_ranges = ranges(&settings.source_ranges);
         let listeners = listeners.ok();
+        let choice = members.choose(&subject.key, &settings, &status.progress.chosen_nodes);
         let built = listeners.as_ref().map(|listeners| {
             let builder = listeners::Builder {
                 policy,
@@ -150,6 +154,8 @@ impl Desired {
                 last_good: refusal.is_some().then_some(status),
                 source_ranges: &source_ranges,
                 declared: subject.is_declared(),
+                members,
+                choice: &choice,
             };
             builder.build(listeners, &mut notes)
         });
@@ -207,7 +213,8 @@ impl Desired {
             allocated_node_ports,
             edition: digest::of(&(&listeners, &settings_digest)),
             moves,
-            members: world.members.clone(),
+            members: members.clone(),
+            chosen_nodes: choice.incumbents,
             provider_annotations: resolved.provider_annotations,
             warnings,
             identity,

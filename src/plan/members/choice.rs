@@ -1,0 +1,89 @@
+//! Which of its nodes a balancer uses under `maxNodes`.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use super::{Member, Members, selector};
+use crate::{
+    api::{objects::Key, spec::Settings},
+    digest,
+};
+
+pub struct Choice<'a> {
+    /// The chosen ones come first, and the best of them first.
+    candidates: Vec<&'a Member>,
+    chosen: usize,
+    /// The chosen nodes' names if rank alone would choose others, for the next choice.
+    pub incumbents: Vec<String>,
+}
+
+impl Member {
+    fn name(&self) -> &str {
+        &self.node.metadata.name
+    }
+}
+
+impl Members {
+    /// Ready nodes come first, then the `incumbents`, then those that rank highest for this
+    /// balancer. So a node that is Ready again does not displace its stand-in, and nothing moves
+    /// while no node is Ready. A node's rank depends on no other node, so one that comes or goes
+    /// displaces at most one.
+    pub fn choose(&self, balancer: &Key, settings: &Settings, incumbents: &[String]) -> Choice<'_> {
+        let matches = selector(settings);
+        let mut candidates: Vec<_> = self
+            .eligible
+            .iter()
+            .filter(|it| matches(&it.node))
+            .collect();
+        let chosen = (settings.max_nodes)
+            .map_or(usize::MAX, |max| max as usize)
+            .min(candidates.len());
+        // The cluster's ID is left out, so that a restored cluster picks the same nodes.
+        let salt = digest::number(format!("{}/{}", balancer.namespace, balancer.name).as_bytes());
+        let rank = |member: &&Member| mix(member.hash ^ salt);
+        if chosen < candidates.len() {
+            let incumbents: BTreeSet<_> = incumbents.iter().map(String::as_str).collect();
+            candidates.select_nth_unstable_by_key(chosen, |it| {
+                (!it.ready, !incumbents.contains(it.name()), rank(it))
+            });
+        }
+        let (kept, others) = candidates.split_at_mut(chosen);
+        kept.sort_unstable_by_key(|it| (!it.ready, rank(it)));
+        let (worst, best_other) = (kept.iter().map(rank).max(), others.iter().map(rank).min());
+        let mut incumbents = Vec::new();
+        if best_other.is_some() && best_other < worst {
+            incumbents.extend(kept.iter().map(|it| it.name().to_owned()));
+            incumbents.sort_unstable();
+        }
+        Choice {
+            candidates,
+            chosen,
+            incumbents,
+        }
+    }
+}
+
+impl<'a> Choice<'a> {
+    /// All the `needed` nodes, and then chosen ones while there is room.
+    pub fn with(&self, needed: &BTreeSet<&str>) -> Vec<(&'a str, IpAddr)> {
+        let is_needed = |member: &&&Member| needed.contains(member.name());
+        let mut nodes: Vec<&'a Member> = Vec::new();
+        if !needed.is_empty() {
+            nodes.extend(self.candidates.iter().filter(is_needed));
+        }
+        let others = self.candidates[..self.chosen]
+            .iter()
+            .filter(|it| !is_needed(it));
+        nodes.extend(others.take(self.chosen.saturating_sub(nodes.len())));
+        nodes
+            .into_iter()
+            .map(|it| (it.name(), it.address))
+            .collect()
+    }
+}
+
+/// The finaliser of SplitMix64.
+fn mix(mut bits: u64) -> u64 {
+    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ (bits >> 31)
+}
