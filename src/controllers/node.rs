@@ -79,7 +79,7 @@ impl<'a> Controller<'a> {
         };
         let is_first_try = cloud.known_servers().is_none_or(|list| list.begun < seen);
         let priority = if is_first_try {
-            Priority::Change
+            Priority::Urgent
         } else {
             Priority::Poll
         };

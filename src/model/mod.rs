@@ -13,7 +13,7 @@ pub use balancer::{Balancer, Identity, Inspection, Mark, Order, Owner, ProviderD
 pub use capabilities::Capabilities;
 pub use config::{Backend, Config, Listener, Tuning};
 pub use inventory::Inventory;
-pub use priority::Priority;
+pub use priority::{Allowance, Priority};
 pub use server::{Route, Server};
 
 pub use crate::api::{

@@ -34,6 +34,15 @@ pub struct Members {
     pub parking_address: Option<IpAddr>,
 }
 
+/// What becomes of traffic that is sent to an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Serving,
+    /// Its node works, and should no longer be used.
+    Leaving,
+    Down,
+}
+
 #[derive(Debug)]
 struct Member {
     node: Arc<Node>,
@@ -178,6 +187,20 @@ impl Members {
         self.nodes
             .get(&address)
             .map(|node| node.metadata.name.as_str())
+    }
+
+    /// For a balancer with these settings. While no node is Ready, readiness tells nothing.
+    pub fn standing(&self, settings: &Settings) -> impl Fn(IpAddr) -> Standing {
+        let (matches, any_ready) = (selector(settings), self.eligible.iter().any(|it| it.ready));
+        move |address| match self
+            .nodes
+            .get(&address)
+            .filter(|it| it.is_ready() || !any_ready)
+        {
+            None => Standing::Down,
+            Some(node) if is_eligible(node) && matches(node) => Standing::Serving,
+            Some(_) => Standing::Leaving,
+        }
     }
 
     /// The `needed` nodes, and those of a first [`choose`](Self::choose).

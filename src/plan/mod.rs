@@ -12,6 +12,7 @@ pub mod node;
 pub mod notice;
 pub mod rota;
 pub mod routes;
+pub mod schedule;
 pub mod service;
 pub mod subject;
 pub mod unattached;

@@ -7,9 +7,20 @@ use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use tokio::time::Instant;
 
 use crate::{
+    model::Allowance,
     providers::{Error, Priority, Result, http::header_text},
     runtime::{metrics::metrics, queue::backoff},
 };
+
+/// The percentage of the limit that a priority leaves to more urgent work. Polls are few, and end
+/// work that is paid for, so they go on as long as users' changes do.
+fn reserve(priority: Priority) -> u64 {
+    match priority {
+        Priority::Urgent => 0,
+        Priority::Change | Priority::Poll => 5,
+        Priority::Routine | Priority::Sweep => 20,
+    }
+}
 
 /// How many requests an API allows in how long, until a reply names another number.
 #[derive(Clone, Copy)]
@@ -84,7 +95,7 @@ impl Budget {
     pub fn admit(&mut self, priority: Priority) -> Result<()> {
         let (now, ready) = (Instant::now(), self.ready_at(priority));
         if ready > now {
-            let spread = if priority == Priority::Change { 1 } else { 5 };
+            let spread = if priority >= Priority::Change { 1 } else { 5 };
             return Err(Error::Throttled {
                 retry_in: ready - now + Duration::from_secs(spread).mul_f64(fastrand::f64()),
             });
@@ -94,24 +105,38 @@ impl Budget {
         Ok(())
     }
 
-    /// Below its reserve, a priority gets only an occasional request, to learn whether there is
-    /// room again: the less urgent, the later and the rarer.
+    pub fn allowance(&self, priority: Priority) -> Allowance {
+        Allowance {
+            spare: self.left_above(reserve(priority)),
+            window: self.window,
+            wait: self
+                .ready_at(priority)
+                .saturating_duration_since(Instant::now()),
+        }
+    }
+
+    fn left_above(&self, percent: u64) -> u32 {
+        let kept = u32::try_from(u64::from(self.limit) * percent / 100).unwrap_or(u32::MAX);
+        self.remaining.unwrap_or(self.limit).saturating_sub(kept)
+    }
+
+    /// At its reserve, a priority gets a request only once another has left the window, and so
+    /// learns whether there is room again: the less urgent, the later and the rarer.
     fn ready_at(&self, priority: Priority) -> Instant {
-        let below = |per_mille: u64| {
-            self.remaining
-                .is_some_and(|left| u64::from(left) * 1_000 <= u64::from(self.limit) * per_mille)
-        };
         let seconds = Duration::from_secs;
-        let ready = match priority {
-            Priority::Change if below(0) => self.reset.max(self.last_contact + seconds(1)),
-            Priority::Poll if below(5) => {
-                (self.reset + seconds(5)).max(self.last_contact + seconds(30))
-            }
-            Priority::Poll if below(20) => self.last_contact + seconds(15),
-            Priority::Sweep if below(100) => {
-                (self.reset + seconds(30)).max(self.last_contact + seconds(900))
-            }
-            _ => return self.paused_until,
+        let (after_reset, after_contact) = match priority {
+            Priority::Urgent => (0, 1),
+            Priority::Change => (2, 10),
+            Priority::Poll => (5, 30),
+            Priority::Routine => (10, 120),
+            Priority::Sweep => (30, 900),
+        };
+        let ready = if self.left_above(reserve(priority)) == 0 {
+            (self.reset + seconds(after_reset)).max(self.last_contact + seconds(after_contact))
+        } else if priority == Priority::Poll && self.left_above(2 * reserve(priority)) == 0 {
+            self.last_contact + seconds(15)
+        } else {
+            self.paused_until
         };
         ready.max(self.paused_until)
     }
@@ -189,9 +214,15 @@ mod tests {
         Report::from_headers(&headers)
     }
 
-    fn admitted(budget: &mut Budget) -> [bool; 3] {
-        [Priority::Sweep, Priority::Poll, Priority::Change]
-            .map(|priority| budget.admit(priority).is_ok())
+    fn admitted(budget: &mut Budget) -> [bool; 5] {
+        [
+            Priority::Sweep,
+            Priority::Routine,
+            Priority::Poll,
+            Priority::Change,
+            Priority::Urgent,
+        ]
+        .map(|priority| budget.admit(priority).is_ok())
     }
 
     #[tokio::test(start_paused = true)]
@@ -199,10 +230,11 @@ mod tests {
         let mut budget = Budget::new(QUOTA, 10);
         assert_eq!(budget.pace(), Duration::from_secs(18));
         for (remaining, expected) in [
-            (500, [true; 3]),
-            (200, [false, true, true]),
-            (8, [false, false, true]),
-            (0, [false; 3]),
+            (500, [true; 5]),
+            (400, [false, false, true, true, true]),
+            (200, [false, false, false, true, true]),
+            (100, [false, false, false, false, true]),
+            (0, [false; 5]),
         ] {
             budget.observe(&reply(remaining, NOON + 600), false);
             assert_eq!(admitted(&mut budget), expected, "{remaining}");
@@ -222,14 +254,14 @@ mod tests {
         assert_eq!(budget.pace(), Duration::from_secs(6));
         budget.observe(&reply(0, NOON + 600), true);
         advance(window).await;
-        assert_eq!(budget.admit(Priority::Change), Ok(()));
+        assert_eq!(budget.admit(Priority::Urgent), Ok(()));
     }
 
     #[tokio::test(start_paused = true)]
     async fn those_who_wait_out_a_refusal_return_at_different_times() {
         let mut budget = Budget::new(QUOTA, 10);
         budget.observe(&reply(0, NOON + 90), true);
-        let wait = |_| match budget.admit(Priority::Change) {
+        let wait = |_| match budget.admit(Priority::Urgent) {
             Err(Error::Throttled { retry_in }) => retry_in,
             other => panic!("{other:?}"),
         };
@@ -244,20 +276,20 @@ mod tests {
     async fn a_refusal_with_requests_left_pauses_only_briefly() {
         let mut budget = Budget::new(QUOTA, 10);
         budget.observe(&reply(1_500, NOON + 3_000), true);
-        assert_eq!(admitted(&mut budget), [false; 3]);
+        assert_eq!(admitted(&mut budget), [false; 5]);
         advance(Duration::from_secs(2)).await;
-        assert_eq!(admitted(&mut budget), [true; 3]);
+        assert_eq!(admitted(&mut budget), [true; 5]);
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_refusal_pauses_everything_until_the_reset_and_a_change_resumes_first() {
+    async fn a_refusal_pauses_everything_until_the_reset_and_urgent_work_resumes_first() {
         for reset in [NOON + 90, (NOON + 90) * 1_000] {
             let mut budget = Budget::new(QUOTA, 10);
             budget.observe(&reply(0, reset), true);
             advance(Duration::from_secs(89)).await;
-            assert_eq!(admitted(&mut budget), [false; 3]);
+            assert_eq!(admitted(&mut budget), [false; 5]);
             advance(Duration::from_secs(1)).await;
-            assert_eq!(admitted(&mut budget), [false, false, true]);
+            assert_eq!(admitted(&mut budget), [false, false, false, false, true]);
         }
     }
 }

@@ -6,7 +6,9 @@ use std::{collections::BTreeSet, time::Duration};
 use async_trait::async_trait;
 
 use super::Result;
-use crate::model::{Balancer, Inspection, Mark, Order, Priority, ProviderData, Route, Server};
+use crate::model::{
+    Allowance, Balancer, Inspection, Mark, Order, Priority, ProviderData, Route, Server,
+};
 
 /// A whole list. One that may lack an entry is an error instead.
 #[derive(Debug)]
@@ -57,6 +59,11 @@ pub trait Balancers: Send + Sync {
     /// The time that background work must leave between its requests. Zero if they are free.
     fn pace(&self) -> Duration {
         Duration::ZERO
+    }
+
+    /// What the schedule of writes goes by. `None` if requests are free.
+    fn allowance(&self, _: Priority) -> Option<Allowance> {
+        None
     }
 }
 

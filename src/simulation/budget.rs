@@ -1,9 +1,11 @@
 //! What each kind of work costs in requests. The counts do not depend on the machine, so they are
 //! asserted here; the lines that start with `measured` feed the benchmark.
 
+mod upheaval;
+
 use std::{collections::BTreeSet, time::Duration};
 
-use mooring_e2e::serverscom::{Config, Simulator};
+use mooring_e2e::serverscom::{Config, LoggedRequest, Simulator};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -14,7 +16,13 @@ use super::{
     site::{self, Site},
     until,
 };
-use crate::api::objects::{Key, Kind};
+use crate::{
+    api::{
+        names,
+        objects::{Key, Kind},
+    },
+    plan::drain,
+};
 
 const HOUR: Duration = Duration::from_secs(3_600);
 
@@ -82,13 +90,28 @@ impl Fleet {
             .all(|balancer| condition(balancer, "Synced")["status"] == "True")
     }
 
-    fn taints(&self) -> usize {
+    pub fn taints(&self) -> usize {
         self.site
             .kube()
             .list(Kind::Node)
             .iter()
             .map(|node| items(&node["spec"]["taints"]).count())
             .sum()
+    }
+
+    /// As `mooring drain` does. Gives the node's key.
+    pub fn start_drain(&self, number: u16) -> Key {
+        let node = Key::new("", &format!("node-{number:04}"));
+        self.site.kube().edit(Kind::Node, &node, |it| {
+            it["metadata"]["labels"][names::DRAIN_LABEL] = "1".into()
+        });
+        node
+    }
+
+    pub fn drain_progress(&self, node: &Key) -> drain::Progress {
+        let context = self.site.context().unwrap();
+        let world = context.cluster.cache.world();
+        drain::progress(&world, &world.nodes[node])
     }
 
     fn requests(&self) -> usize {
@@ -109,9 +132,6 @@ impl Fleet {
         sleep(HOUR * hours).await;
         let log = self.cloud.take_requests();
         assert!(log.iter().all(|request| !request.is_write()));
-        let busiest = (0..log.len())
-            .map(|first| log[first..].partition_point(|later| later.at < log[first].at + HOUR))
-            .max();
         let longest_gap = |balancer: &Value| {
             let reads = log
                 .iter()
@@ -130,10 +150,16 @@ impl Fleet {
         // Each learns its backends' health once, and shows it on the L4Balancer and the Service.
         assert!(self.site.kube().version() - version <= 2 * balancers.len() as u64);
         (
-            busiest.unwrap(),
+            busiest_hour(&log),
             balancers.iter().filter_map(longest_gap).max().unwrap(),
         )
     }
+}
+
+fn busiest_hour(log: &[LoggedRequest]) -> usize {
+    let hour_from =
+        |first: usize| log[first..].partition_point(|later| later.at < log[first].at + HOUR);
+    (0..log.len()).map(hour_from).max().unwrap()
 }
 
 fn subset() -> Value {
@@ -237,14 +263,14 @@ fn services_that_come_and_go_together_share_their_polls() {
 }
 
 #[test]
-fn nodes_that_join_together_cost_each_balancer_two_writes_at_most() {
+fn nodes_that_join_together_cost_each_balancer_one_write() {
     in_virtual_time(1, async {
         let fleet = Fleet::of(200, 100, json!({})).await;
         fleet.add_nodes(201..251, seconds(10)).await;
         sleep(seconds(10)).await;
         until("the pools follow", seconds(60), || fleet.is_synced()).await;
         let requests = fleet.requests();
-        assert!(requests <= 250, "{requests}");
+        assert!(requests <= 130, "{requests}");
         assert!(
             fleet.cloud.balancers().iter().all(|balancer| items(
                 &balancer["upstream_zones"][0]["upstreams"]

@@ -131,6 +131,11 @@ impl Kube {
 
     /// Gives a Service a selector, and one pod that is ready or not.
     pub fn set_pod(&self, service: &Key, node: &str, ready: bool) {
+        self.set_pods(service, &[node.into()], ready);
+    }
+
+    pub fn set_pods(&self, service: &Key, nodes: &[String], ready: bool) {
+        let endpoint = |node| json!({"nodeName": node, "conditions": {"ready": ready}});
         self.edit(Kind::Service, service, |it| {
             it["spec"]["selector"] = json!({"app": "it"})
         });
@@ -139,7 +144,7 @@ impl Kube {
                 "namespace": service.namespace, "name": service.name,
                 "labels": {"kubernetes.io/service-name": service.name},
             },
-            "endpoints": [{"nodeName": node, "conditions": {"ready": ready}}],
+            "endpoints": nodes.iter().map(endpoint).collect::<Value>(),
         });
         self.store(Kind::EndpointSlice, slice);
     }

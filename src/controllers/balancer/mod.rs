@@ -23,7 +23,7 @@ use crate::{
         status::Status,
     },
     plan::{
-        balancer::{Goal, Memory, NextRound},
+        balancer::{Goal, Memory, NextRound, Outline, Pools},
         notice::Notice,
         rota::Attention,
         subject::Subject,
@@ -35,6 +35,7 @@ use crate::{
 #[derive(Clone, Default)]
 struct Remembered {
     memory: Memory,
+    outline: Option<Arc<Outline>>,
     /// The status of a balancer that is being deleted without an object.
     status: Status,
     /// Its next round is set, and no sweep should bring it forward.
@@ -50,6 +51,7 @@ pub struct Controller<'a> {
     memories: Mutex<BTreeMap<Key, Remembered>>,
     /// Apart from the memories, which a running round holds a copy of.
     due_for_check: Mutex<BTreeSet<Key>>,
+    pools: Mutex<Pools>,
 }
 
 impl<'a> Controller<'a> {
@@ -58,6 +60,7 @@ impl<'a> Controller<'a> {
             context,
             memories: Mutex::default(),
             due_for_check: Mutex::default(),
+            pools: Mutex::default(),
         }
     }
 
@@ -89,6 +92,7 @@ impl<'a> Controller<'a> {
             Ok(Some(found)) => found,
             Ok(None) => {
                 lock(&self.memories).remove(&key);
+                self.context.cloud.scheduler.settle(&key);
                 return Action::Done;
             }
             Err(error) => return self.failed(&key, error).await,
@@ -98,7 +102,7 @@ impl<'a> Controller<'a> {
         // Boxed, so that the many rounds that end above stay small.
         let next = Box::pin(async {
             match Round::begin(self.context, subject, goal, &mut remembered) {
-                Some(round) => round.run().await,
+                Some(round) => round.run(&self.pools).await,
                 None => Ok(NextRound::OnChange),
             }
         });

@@ -336,6 +336,7 @@ impl DryRun<'_> {
                 inventory: self.assumed.clone(),
                 fresh: true,
             }),
+            Read::Turn(ticket) => planner.learn(Fact::Turn(ticket.clone(), None)),
             Read::ListBegunNow => planner.learn(Fact::ListBegunNow(self.assumed.clone())),
             Read::Account => {
                 let account = match self.account {
@@ -420,7 +421,7 @@ fn describe(
     if !matches!(outcome.reason, Reason::UpToDate | Reason::HandedOver) {
         let kind = match outcome.requeue {
             _ if outcome.reason == Reason::WaitingForBackends => Hindrance::Waiting,
-            Requeue::Poll | Requeue::Search | Requeue::AwaitRation => Hindrance::Waiting,
+            Requeue::Poll | Requeue::Search => Hindrance::Waiting,
             _ => Hindrance::Blocked,
         };
         forecast.hinder(kind, outcome.reason, &outcome.message);

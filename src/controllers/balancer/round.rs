@@ -1,26 +1,28 @@
 //! One round for one balancer: steps until the planner stops, with the status stored before each write.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use tokio::time::Instant;
 
 use super::Remembered;
 use crate::{
-    api::{names, objects::L4Balancer, status::Status},
+    api::{conditions::Reason, names, objects::L4Balancer, status::Status},
     controllers::{
         Context,
         cluster::{self, Part, remove_finalizers, set},
         service,
     },
-    model::Priority,
+    model::{Priority, error::Error},
     plan::{
         balancer::{
-            Desired, Goal, MAX_STEPS, Need, NextRound, Outcome, Planner, Read, Requeue, Step, Write,
+            Desired, Goal, MAX_STEPS, Need, NextRound, Outcome, Planner, Pools, Read, Requeue,
+            Step, Write,
         },
         notice::Notice,
+        schedule::Wait,
         subject::Subject,
     },
-    runtime::metrics::metrics,
+    runtime::{lock, metrics::metrics},
 };
 
 pub struct Round<'a> {
@@ -58,7 +60,7 @@ impl<'a> Round<'a> {
         let (hints, need) = memory.begin(&goal, fingerprint, cache.members_lag(), pace)?;
         let warnings = desired.warnings.clone();
         let mut planner = Planner::new(desired, status, hints, context.clock.now());
-        planner.recall(memory.take_kept_reads(pace.now));
+        planner.recall(memory.take_kept_reads(pace.now), remembered.outline.clone());
         Some(Self {
             generation: object.map_or(0, |object| object.metadata.generation),
             began: pace.now,
@@ -72,8 +74,11 @@ impl<'a> Round<'a> {
         })
     }
 
-    pub async fn run(mut self) -> cluster::Result<NextRound> {
-        let outcome = self.take_steps().await?;
+    pub async fn run(mut self, pools: &Mutex<Pools>) -> cluster::Result<NextRound> {
+        let outcome = self.take_steps().await;
+        self.tell_scheduler(outcome.as_ref().ok());
+        let outcome = outcome?;
+        self.remembered.outline = self.planner.outline(&mut lock(pools));
         if outcome.requeue == Requeue::Never {
             self.announce().await;
             self.finalize().await?;
@@ -93,6 +98,18 @@ impl<'a> Round<'a> {
             .stored(&outcome, self.planner.inspections());
         self.announce().await;
         Ok(next)
+    }
+
+    /// Only a write that was held back in this round keeps its place.
+    fn tell_scheduler(&self, outcome: Option<&Outcome>) {
+        let (scheduler, key) = (&self.context.cloud.scheduler, &self.subject.key);
+        match outcome.map(|it| (it.requeue, it.reason)) {
+            Some((Requeue::Never, _) | (_, Reason::UpToDate)) => scheduler.settle(key),
+            Some((Requeue::Withheld(_) | Requeue::Throttled(_), _)) => {
+                scheduler.withdraw(key, Some(self.began))
+            }
+            _ => scheduler.withdraw(key, None),
+        }
     }
 
     async fn take_steps(&mut self) -> cluster::Result<Outcome> {
@@ -116,7 +133,18 @@ impl<'a> Round<'a> {
 
     async fn read(&mut self, read: &Read) -> cluster::Result<Option<Outcome>> {
         let Context { cloud, cluster, .. } = self.context;
-        match cloud.read(read, self.need, &cluster.cache).await {
+        let priority = self.planner.priority(self.need.priority);
+        match cloud
+            .read(
+                read,
+                Need {
+                    priority,
+                    ..self.need
+                },
+                &cluster.cache,
+            )
+            .await
+        {
             Ok(fact) => self.planner.learn(fact),
             Err(error) => match self.planner.read_failed(read, error) {
                 Some(outcome) => return Ok(Some(outcome)),
@@ -129,9 +157,20 @@ impl<'a> Round<'a> {
 
     async fn write(&mut self, write: &Write) -> Option<Outcome> {
         let cloud = &self.context.cloud;
-        let reply = cloud.write(write, self.began - self.need.max_age).await;
+        let ticket = self.planner.ticket(write);
+        let reply = match cloud.scheduler.enter(&ticket).await {
+            Ok(place) => {
+                let reply = cloud.write(write, self.began - self.need.max_age).await;
+                if let Some(place) = place {
+                    place.leave(&ticket, reply.as_ref().err());
+                }
+                reply
+            }
+            Err(Wait::Reserve(retry_in)) => Err(Error::Throttled { retry_in }),
+            Err(wait) => return Some(self.planner.write_withheld(write, wait)),
+        };
         let (reads, pace) = (|| self.planner.inspections(), cloud.pace_now());
-        (self.remembered.memory).note_write(write, reply.as_ref().err(), reads, pace);
+        (self.remembered.memory).note_write(write, ticket.harm, reply.as_ref().err(), reads, pace);
         if matches!(write, Write::Create { .. }) {
             self.remembered.created.get_or_insert(pace.now);
         }

@@ -1,5 +1,6 @@
 //! The controllers' view of the cloud: the provider behind shared lists.
 
+mod scheduler;
 mod snapshot;
 mod turns;
 
@@ -19,7 +20,7 @@ use tokio::{
 
 pub use snapshot::Snapshot;
 
-use self::{snapshot::Shared, turns::Turns};
+use self::{scheduler::Scheduler, snapshot::Shared, turns::Turns};
 use super::cluster::Cache;
 use crate::{
     model::{Balancer, Inspection, Inventory, Server},
@@ -31,10 +32,9 @@ use crate::{
     runtime::{fence::Fence, lock},
 };
 
-const SERVER_LIST_SPACING: Duration = Duration::from_secs(2);
-
 pub struct Cloud {
     pub provider: Provider,
+    pub scheduler: Scheduler,
     fence: Fence,
     balancers: Shared<Inventory>,
     servers: Shared<Arc<ServerIndex>>,
@@ -56,6 +56,7 @@ pub struct Cloud {
 impl Cloud {
     pub fn new(provider: Provider, fence: Fence) -> Self {
         Self {
+            scheduler: Scheduler::new(provider.balancers.clone()),
             provider,
             fence,
             balancers: Shared::new(),
@@ -163,7 +164,10 @@ impl Cloud {
             index.extend(more.items.into_iter().map(by_id));
             Ok((Arc::new(index), listing.cost + more.cost))
         };
-        self.servers.get(will_do, SERVER_LIST_SPACING, fetch).await
+        // Nodes that join together share lists. A dear one is worth another second of their wait.
+        let is_dear = self.known_servers().is_some_and(|list| list.cost > 3);
+        let spacing = Duration::from_secs(if is_dear { 3 } else { 2 });
+        self.servers.get(will_do, spacing, fetch).await
     }
 
     pub async fn read(&self, read: &Read, need: Need, cache: &Cache) -> Result<Fact> {
@@ -193,6 +197,7 @@ impl Cloud {
             },
             Read::FreshEntry(id) if self.single_read_is_cheaper(need) => entry(id).await,
             Read::FreshList | Read::FreshEntry(_) => list().await,
+            Read::Turn(ticket) => Ok(Fact::Turn(ticket.clone(), self.scheduler.ask(ticket))),
             Read::Confirm(id) => entry(id).await,
             Read::Account => self.account(need, cache).await.map(Fact::Account),
             Read::ListBegunNow => {

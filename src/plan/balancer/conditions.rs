@@ -5,7 +5,7 @@ mod degradation;
 
 use jiff::Timestamp;
 
-use super::{Goal, Outcome, desired::BackendSource, inputs::Inputs};
+use super::{Goal, Outcome, inputs::Inputs};
 use crate::{
     api::{
         conditions::{self, ACCEPTED, DEGRADED, READY, Reason, STALLED, SYNCED, Why, worst},
@@ -167,14 +167,7 @@ fn dead_end(inputs: &Inputs) -> Option<Why> {
     let Inputs {
         desired, status, ..
     } = inputs;
-    let astray = desired.served().find_map(|wanted| {
-        let port = status.listener(wanted.listener.key())?.node_port?;
-        let right = wanted.source == BackendSource::Nodes { port };
-        (wanted.facts.service.is_some() && !right).then_some(port)
-    });
-    let released =
-        || (status.progress.node_ports.iter().copied()).find(|it| !desired.has_port(*it));
-    if let Some(port) = astray.or_else(released) {
+    if let Some(port) = desired.wrong_node_port(status) {
         let message = format!("a listener still points at node port {port}");
         return Some((Reason::WrongNodePort, message));
     }

@@ -23,6 +23,7 @@ use crate::{
     plan::{
         account::Account,
         members::Members,
+        schedule::{Wait, WriteKind},
         service,
         subject::Subject,
         world::{Policy, World},
@@ -76,6 +77,8 @@ pub struct Example {
     pub cloud: Vec<Inspection>,
     pub account: Account,
     pub hints: Hints,
+    /// It has had its share of creates and updates.
+    pub slowed: bool,
 }
 
 /// A name, what to change in an example, and the result that this must have.
@@ -150,6 +153,7 @@ impl Example {
             cloud: Vec::new(),
             account: Account::Proven,
             hints: Hints::default(),
+            slowed: false,
         }
     }
 
@@ -379,6 +383,10 @@ impl Example {
                 fresh: true,
             },
             Read::ListBegunNow => Fact::ListBegunNow(inventory),
+            Read::Turn(ticket) => {
+                let waits = self.slowed && ticket.kind <= WriteKind::Update;
+                Fact::Turn(ticket.clone(), waits.then_some(Wait::Share(Duration::MAX)))
+            }
             Read::Account => Fact::Account(self.account),
             Read::FreshEntry(id) | Read::Confirm(id) => Fact::Entry {
                 id: id.clone(),

@@ -1,14 +1,19 @@
 //! Which writes may be sent now. Every write passes [`admit`].
 
-use std::time::Duration;
+use std::{ops::ControlFlow::Continue, time::Duration};
 
 use super::{
-    Outcome, Requeue, Write,
+    Outcome, Requeue, Write, harm,
     inputs::Inputs,
     memory::FailedWrite,
     step::{Flow, stop},
 };
-use crate::{api::conditions::Reason, model::error::Error};
+use crate::{
+    api::conditions::Reason,
+    digest,
+    model::error::Error,
+    plan::schedule::{Cause, Harm, Ticket, WriteKind},
+};
 
 const TIME_TO_SAVE_UP: Duration = Duration::from_secs(30);
 
@@ -17,8 +22,6 @@ const TIME_TO_SAVE_UP: Duration = Duration::from_secs(30);
 pub enum Gate {
     Open,
     Paused,
-    /// The balancer has used up its share of writes.
-    Slowed,
     /// The change is sent, but it failed last time and may well fail again.
     Retrying,
 }
@@ -28,8 +31,6 @@ impl Gate {
         let hints = inputs.hints;
         if inputs.desired.is_paused() {
             Self::Paused
-        } else if hints.slowed {
-            Self::Slowed
         } else if hints.failed && hints.failed_write != Some(FailedWrite::Parking) {
             // After a failed parking it is the change's turn, so that neither can block the other.
             Self::Retrying
@@ -43,9 +44,8 @@ pub fn admit(inputs: &Inputs, write: &Write) -> Flow {
     let working = inputs.working_reason();
     match (Gate::of(inputs), write) {
         // The one write that goes out under a pause: it closes a port that is no longer ours.
-        _ if write.is_parking() => check_owner(inputs, write),
+        _ if write.is_parking() => prepare(inputs, write),
         (Gate::Paused, _) => stop(Outcome::rest(Reason::Paused, format!("waiting to {write}"))),
-        (Gate::Slowed, _) if write.is_rationed() => stop(slowed()),
         (_, Write::Delete { .. }) if inputs.hints.old_reads => {
             let message = "reading the list again before a delete";
             stop(Outcome::new(Requeue::Reread, working, message))
@@ -54,7 +54,85 @@ pub fn admit(inputs: &Inputs, write: &Write) -> Flow {
             let message = "waiting for node changes to settle";
             stop(Outcome::new(Requeue::OnNodeBatch, working, message))
         }
-        _ => check_owner(inputs, write),
+        _ => prepare(inputs, write),
+    }
+}
+
+fn prepare(inputs: &Inputs, write: &Write) -> Flow {
+    require_turn(inputs, ticket(inputs, write))?;
+    check_owner(inputs, write)
+}
+
+/// For a create or an update, before the reads that lead to it. Under a pause they lead to none.
+pub fn require_turn_for(inputs: &Inputs, kind: WriteKind) -> Flow {
+    if Gate::of(inputs) == Gate::Paused {
+        return Continue(());
+    }
+    require_turn(inputs, ticket_for(inputs, kind))
+}
+
+fn require_turn(inputs: &Inputs, ticket: Ticket) -> Flow {
+    match inputs.observed.turn(ticket)? {
+        Some(wait) => stop(Outcome::of_wait(wait, inputs.working_reason())),
+        None => Continue(()),
+    }
+}
+
+pub fn ticket(inputs: &Inputs, write: &Write) -> Ticket {
+    let (kind, content) = match write {
+        Write::Create { .. } => return ticket_for(inputs, WriteKind::Create),
+        Write::Configure { order, .. } if write.is_parking() => (
+            WriteKind::Park,
+            digest::of(&(&order.config, order.parking_address)),
+        ),
+        Write::Configure { .. } => return ticket_for(inputs, WriteKind::Update),
+        Write::Mark { balancer, mark, .. } => {
+            (WriteKind::Mark, format!("{} {mark:?}", balancer.id))
+        }
+        Write::Delete { balancer, .. } => (WriteKind::Delete, balancer.id.clone()),
+    };
+    let closes_a_port = inputs.desired.may_point_at_released_port(inputs.status);
+    Ticket {
+        key: inputs.desired.key(),
+        kind,
+        harm: if closes_a_port || kind == WriteKind::Park {
+            Harm::Outage
+        } else {
+            Harm::Delay
+        },
+        cause: Cause::Namespace,
+        content,
+        likeness: None,
+    }
+}
+
+/// For a create or an update. It needs no look at what is running.
+pub fn ticket_for(inputs: &Inputs, kind: WriteKind) -> Ticket {
+    let desired = inputs.desired;
+    let (harm, cause) = match kind {
+        WriteKind::Update => harm::of_update(inputs),
+        _ => (Harm::Delay, Cause::Namespace),
+    };
+    let (settings, members) = (&desired.settings, &desired.members);
+    let placement = (
+        &settings.location,
+        &members.region,
+        &settings.dedicated_cluster,
+    );
+    let likeness = digest::of(&(placement, desired.tuning, &desired.source_ranges));
+    Ticket {
+        key: desired.key(),
+        kind,
+        harm,
+        cause,
+        content: digest::of(&(
+            &desired.digest,
+            &likeness,
+            members.parking_address,
+            members.drains(),
+        )),
+        // Others' rejections are no reason to leave an outage as it is.
+        likeness: (harm < Harm::Outage).then_some(likeness),
     }
 }
 
@@ -68,11 +146,6 @@ fn check_owner(inputs: &Inputs, write: &Write) -> Flow {
         (_, Some(balancer)) => inputs.observed.require_fresh_entry(&balancer.id),
         (_, None) => inputs.observed.require_fresh_list(),
     }
-}
-
-pub fn slowed() -> Outcome {
-    let message = "this balancer changes so often that its next write has to wait";
-    Outcome::new(Requeue::AwaitRation, Reason::Slowed, message)
 }
 
 /// A throttled write that must read its owner again would spend the first free request on that

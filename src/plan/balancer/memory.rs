@@ -8,15 +8,13 @@ use super::{Goal, Need, Outcome, Requeue, Write};
 use crate::{
     api::{conditions::Reason, status::Status},
     model::{Inspection, Priority, error::Error},
-    plan::rota::Attention,
+    plan::{rota::Attention, schedule::Harm},
 };
 
 /// How long a balancer must stay out of the list before it counts as not there.
 const SEARCH_TIME: Duration = Duration::from_secs(60);
 const LONGEST_POLL_PERIOD: Duration = Duration::from_secs(60);
-/// On a metered cloud, each balancer has this many writes in hand, and earns one more each period.
-const WRITE_BURST: u32 = 12;
-const WRITE_PERIOD: Duration = Duration::from_secs(120);
+const LONGEST_LEISURE: Duration = Duration::from_secs(15);
 /// With requests coming back one at a time, new reads before each try would use them all.
 const READ_AGE_WHEN_STARVED: Duration = Duration::from_secs(300);
 
@@ -36,8 +34,6 @@ pub struct Hints {
     pub failed_write: Option<FailedWrite>,
     /// The cloud has rejected a parking, and has accepted no write since.
     pub parking_rejected: bool,
-    /// The balancer has used up its share of writes.
-    pub slowed: bool,
     /// A throttled write kept its reads, so "fresh" means up to five minutes old.
     pub old_reads: bool,
     /// Node changes are being gathered, and this balancer has not waited for such a batch yet.
@@ -90,8 +86,9 @@ pub struct Memory {
     kept_reads: Option<(Instant, Vec<Inspection>)>,
     waiting_since: Option<Instant>,
     absent_since: Option<Instant>,
-    /// When its ration of writes is whole again.
-    rested_at: Option<Instant>,
+    merging_since: Option<Instant>,
+    /// The shortest time between polls. A write that could wait needs no quick news of its end.
+    leisure: Duration,
 }
 
 impl Memory {
@@ -108,6 +105,9 @@ impl Memory {
             self.kept_reads = None;
         }
         let asked_before = self.served == self.asked;
+        if !asked_before {
+            self.leisure = Duration::ZERO;
+        }
         self.held_up_with
             .take_if(|_| !asked_before || self.check_drift);
         // With what it read, a paused balancer can report on its pods at no cost.
@@ -123,7 +123,6 @@ impl Memory {
             failed: self.failed,
             failed_write: self.failed_write.take(),
             parking_rejected: self.parking_rejected,
-            slowed: self.next_write().is_some_and(|at| at > pace.now),
             old_reads: self.kept_reads.is_some(),
             nodes_settling: nodes_changing && !self.waited_for_nodes,
         };
@@ -147,11 +146,6 @@ impl Memory {
         }
     }
 
-    fn next_write(&self) -> Option<Instant> {
-        self.rested_at?
-            .checked_sub(WRITE_PERIOD * (WRITE_BURST - 1))
-    }
-
     pub fn take_kept_reads(&mut self, now: Instant) -> Vec<Inspection> {
         match &self.kept_reads {
             Some((at, inspections)) if now - *at < READ_AGE_WHEN_STARVED => inspections.clone(),
@@ -163,6 +157,7 @@ impl Memory {
     pub fn note_write(
         &mut self,
         write: &Write,
+        harm: Harm,
         error: Option<&Error>,
         reads: impl FnOnce() -> Vec<Inspection>,
         pace: Pace,
@@ -194,9 +189,9 @@ impl Memory {
         self.kept_reads = None;
         self.absent_since = None;
         self.waiting_since = Some(now);
-        if write.is_rationed() && pace.metered {
-            self.rested_at = Some(self.rested_at.map_or(now, |at| at.max(now)) + WRITE_PERIOD);
-        }
+        let merged_since = self.merging_since.take().filter(|_| harm == Harm::Nothing);
+        self.leisure =
+            merged_since.map_or(Duration::ZERO, |it| LONGEST_LEISURE.min((now - it) / 2));
     }
 
     /// `priority` is that of the round's last request.
@@ -223,7 +218,7 @@ impl Memory {
         }
         self.served = std::mem::take(&mut self.asked);
         self.kept_reads = None;
-        self.failed = outcome.requeue.is_failure();
+        self.failed = outcome.requeue.is_failure() || outcome.reason == Reason::CloudRejected;
         self.waited_for_nodes |= outcome.requeue == Requeue::OnNodeBatch;
         if outcome.requeue == Requeue::Search {
             self.absent_since.get_or_insert(now);
@@ -232,7 +227,7 @@ impl Memory {
         }
         match outcome.requeue {
             // The sweep comes back by itself, within its share of the budget.
-            _ if self.failed && priority == Priority::Sweep && pace.metered => {
+            _ if outcome.requeue.is_failure() && priority == Priority::Sweep && pace.metered => {
                 self.attention = self.attention.max(Attention::Unknown);
                 NextRound::OnChange
             }
@@ -240,14 +235,15 @@ impl Memory {
                 self.waiting_since.get_or_insert(now);
                 NextRound::AfterBackoff
             }
-            Requeue::AwaitRation => {
+            Requeue::Withheld(wait) => {
                 self.served.clear();
-                let soonest = now + pace.poll_period;
-                NextRound::At(self.next_write().map_or(soonest, |at| at.max(soonest)))
+                (self.waiting_since, self.check_drift) = (None, false);
+                self.merging_since.get_or_insert(now);
+                NextRound::At(now + wait)
             }
             Requeue::Poll | Requeue::Search | Requeue::Reread => self.next_poll(pace),
             Requeue::OnChange | Requeue::OnNodeBatch | Requeue::Never => {
-                self.waiting_since = None;
+                (self.waiting_since, self.merging_since) = (None, None);
                 self.check_drift = false;
                 NextRound::OnChange
             }
@@ -266,7 +262,9 @@ impl Memory {
 
     fn next_poll(&mut self, pace: Pace) -> NextRound {
         let waited = pace.now - *self.waiting_since.get_or_insert(pace.now);
-        let period = (waited / 30).clamp(pace.poll_period, LONGEST_POLL_PERIOD);
+        let period = (waited / 30)
+            .max(self.leisure)
+            .clamp(pace.poll_period, LONGEST_POLL_PERIOD);
         // All who wait wake when the list they share has aged, so that the next one serves them all.
         let shared = pace.listed.map(|begun| begun + period);
         NextRound::At(

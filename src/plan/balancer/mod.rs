@@ -6,7 +6,7 @@
 //! | [`observed`] | What is known of the cloud, and how fresh is it? |
 //! | [`phase`] | Which balancer is this object's, if any? |
 //! | [`decide`] | What is the next step? Start reading here. |
-//! | [`gate`] | Which writes may be sent now? |
+//! | [`harm`], [`gate`] | What does a wait cost, and which writes may be sent now? |
 //! | [`record`] | What must survive a crash? |
 //! | [`conditions`], [`events`] | What is the user told? |
 //! | [`memory`] | When is the next round, and what does it know of this one? |
@@ -24,29 +24,38 @@ mod events;
 pub mod example;
 mod gate;
 mod goal;
+mod harm;
 mod inputs;
 mod memory;
 mod observed;
+mod outline;
 mod phase;
 mod record;
 mod step;
 mod write;
 
-use std::ops::ControlFlow::{Break, Continue};
+use std::{
+    ops::ControlFlow::{Break, Continue},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
 pub use desired::Desired;
 pub use goal::Goal;
 pub use memory::{Hints, Memory, NextRound, Pace};
+pub use outline::{Outline, Pools};
 pub use step::{Fact, Need, Outcome, Read, Requeue, Step};
 pub use write::{DeleteReason, MarkReason, UpdateReason, Write};
 
 use self::{inputs::Inputs, observed::Observed, phase::Phase, record::Record, step::Decision};
-use super::notice::Notice;
+use super::{
+    notice::Notice,
+    schedule::{Harm, Ticket, Wait},
+};
 use crate::{
     api::status::{Applied, Status},
-    model::{Inspection, error::Error},
+    model::{Inspection, Priority, error::Error},
 };
 
 /// No plan is this long. It stops a round that a cloud's contradictions keep going.
@@ -65,6 +74,8 @@ pub struct Planner {
     notices: Vec<Notice>,
     /// To be put back if the cloud refuses the write that is under way.
     applied_before: Option<Applied>,
+    /// Of the write that is under way, from before its intent was recorded.
+    ticket: Option<Ticket>,
 }
 
 impl Planner {
@@ -78,6 +89,7 @@ impl Planner {
             now,
             notices: Vec::new(),
             applied_before: None,
+            ticket: None,
         }
     }
 
@@ -86,6 +98,7 @@ impl Planner {
             match self.decision() {
                 Decision::Record(record) => self.record(&record),
                 Decision::Step(Step::Write(write)) => {
+                    self.ticket = Some(gate::ticket(&self.inputs(), &write));
                     self.applied_before = self.status.progress.applied.clone();
                     record::before_write(&mut self.status, &self.desired, &write, self.now);
                     self.observed.reached_write = true;
@@ -162,6 +175,26 @@ impl Planner {
         self.failed(id, gate::with_time_to_save_up(write, error))
     }
 
+    /// The schedule changed its answer while the write stood in line.
+    pub fn write_withheld(&mut self, write: &Write, wait: Wait) -> Outcome {
+        record::after_refusal(&mut self.status, write, self.applied_before.take());
+        Outcome::of_wait(wait, self.inputs().working_reason())
+    }
+
+    /// For the write that [`next`](Self::next) has just given.
+    pub fn ticket(&mut self, write: &Write) -> Ticket {
+        (self.ticket.take()).unwrap_or_else(|| gate::ticket(&self.inputs(), write))
+    }
+
+    /// A read on the way out of an outage is as urgent as the write.
+    pub fn priority(&self, usual: Priority) -> Priority {
+        let is_at_work = usual > Priority::Sweep && self.status.id.is_some();
+        match is_at_work && harm::of_update(&self.inputs()).0 == Harm::Outage {
+            true => Priority::Urgent,
+            false => usual,
+        }
+    }
+
     fn failed(&mut self, id: Option<String>, error: Error) -> Option<Outcome> {
         match (id, error) {
             (Some(id), Error::NewState(state)) => {
@@ -203,8 +236,18 @@ impl Planner {
         self.observed.inspections()
     }
 
-    pub fn recall(&mut self, inspections: Vec<Inspection>) {
+    /// What the cloud runs, as far as this round or an earlier one can tell.
+    pub fn outline(&self, pools: &mut Pools) -> Option<Arc<Outline>> {
+        let (known, desired) = (self.observed.outline.clone(), &self.desired);
+        if desired.is_applied(&self.status) && !known.iter().any(|it| it.is_of(desired)) {
+            return Some(Arc::new(Outline::of(desired, pools)));
+        }
+        known
+    }
+
+    pub fn recall(&mut self, inspections: Vec<Inspection>, outline: Option<Arc<Outline>>) {
         self.observed.recall(inspections);
+        self.observed.outline = outline;
     }
 
     pub fn take_notices(&mut self) -> Vec<Notice> {

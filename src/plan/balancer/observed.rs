@@ -7,13 +7,17 @@ use std::{
 };
 
 use super::{
-    Fact, Read, Write,
+    Fact, Outline, Read, Write,
     step::{Flow, read},
 };
 use crate::{
-    api::status::Change,
+    api::status::{Change, Status},
     model::{Balancer, Inspection, Inventory},
-    plan::{account::Account, diff::Readback},
+    plan::{
+        account::Account,
+        diff::Readback,
+        schedule::{Ticket, Wait},
+    },
 };
 
 #[derive(Default)]
@@ -24,6 +28,9 @@ pub struct Observed {
     read_by_id: BTreeSet<String>,
     inspections: BTreeMap<String, Inspection>,
     provider_states: BTreeMap<String, String>,
+    turns: Vec<(Ticket, Option<Wait>)>,
+    /// From an earlier round.
+    pub outline: Option<Arc<Outline>>,
     pub account: Option<Account>,
     /// The list is newer than the verdict on the account.
     pub listed_after_account: bool,
@@ -59,6 +66,7 @@ impl Observed {
                     .insert(inspection.balancer.id.clone(), inspection);
             }
             Fact::DeleteAccepted => {}
+            Fact::Turn(ticket, wait) => self.turns.push((ticket, wait)),
         }
     }
 
@@ -115,6 +123,19 @@ impl Observed {
 
     pub fn provider_state(&self, id: &str) -> Option<String> {
         self.provider_states.get(id).cloned()
+    }
+
+    /// The outline of what the cloud runs, unless the status tells of a later write.
+    pub fn outline(&self, status: &Status) -> Option<&Outline> {
+        self.outline.as_deref().filter(|it| it.is_applied(status))
+    }
+
+    /// What this write waits for, if anything.
+    pub fn turn(&self, ticket: Ticket) -> Flow<Option<Wait>> {
+        match self.turns.iter().find(|(asked, _)| *asked == ticket) {
+            Some((_, wait)) => Continue(wait.clone()),
+            None => read(Read::Turn(ticket)),
+        }
     }
 
     pub fn require_list(&self) -> Flow {

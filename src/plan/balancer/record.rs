@@ -199,12 +199,16 @@ fn refresh_health(status: &mut Status, desired: &Desired, observed: &Observed) {
 }
 
 fn drained(status: &mut Status, desired: &Desired, observed: &Observed) {
+    if desired.members.drains().is_empty() {
+        return status.progress.drained.clear();
+    }
     let id = status.id.as_deref().unwrap_or_default();
     let idle = observed
         .entry(id)
         .is_some_and(|it| !matches!(it.state, State::Busy(_)));
     let running = observed.inspection(id).and_then(|it| it.config.as_ref());
-    let unfinished = running.map(|running| desired.unfinished_drains(running));
+    let unfinished = (running.map(|running| desired.unfinished_drains(running)))
+        .or_else(|| observed.outline(status)?.unfinished_drains(desired));
     let is_finished = |drain: &&String| {
         let is_out = (unfinished.as_ref())
             .map_or_else(|| desired.is_applied(status), |all| !all.contains(drain));

@@ -10,7 +10,10 @@ use super::{Write, record::Record};
 use crate::{
     api::conditions::Reason,
     model::{Balancer, Inspection, Inventory, Priority, ProviderData, error::Error},
-    plan::account::Account,
+    plan::{
+        account::Account,
+        schedule::{Ticket, Wait},
+    },
 };
 
 #[derive(Debug)]
@@ -37,6 +40,8 @@ pub enum Read {
         balancer: Arc<Balancer>,
         data: ProviderData,
     },
+    /// Whether the schedule lets this write go. It costs no request.
+    Turn(Ticket),
 }
 
 /// What one round asks of its reads.
@@ -66,6 +71,7 @@ pub enum Fact {
     },
     Inspection(Inspection),
     DeleteAccepted,
+    Turn(Ticket, Option<Wait>),
 }
 
 /// Why a round ends.
@@ -90,8 +96,8 @@ pub enum Requeue {
     Reread,
     Backoff,
     Throttled(Duration),
-    /// Until the balancer has earned its next write.
-    AwaitRation,
+    /// The schedule holds a write back: ask it again after this long.
+    Withheld(Duration),
     /// There is none: the cloud needs nothing more, and the finalizers can go.
     Never,
 }
@@ -123,6 +129,24 @@ impl Outcome {
     pub fn endless() -> Self {
         let message = "the cloud's answers keep changing";
         Self::new(Requeue::Backoff, Reason::CloudError, message)
+    }
+
+    pub(super) fn of_wait(wait: Wait, working: Reason) -> Self {
+        let (wait, reason, message) = match wait {
+            Wait::Reserve(retry_in) => {
+                return Self::of_error(&Error::Throttled { retry_in }, working);
+            }
+            Wait::Rejected(wait, message) => (wait, Reason::CloudRejected, message),
+            Wait::Share(wait) => {
+                let message = "this balancer or its namespace has had its share of the requests, so its next write waits";
+                (wait, Reason::Slowed, message.into())
+            }
+            Wait::Merge(wait) => {
+                let message = "node changes that lose no traffic by waiting are being gathered, to save requests; with maxNodes, each touches fewer balancers";
+                (wait, working, message.into())
+            }
+        };
+        Self::new(Requeue::Withheld(wait), reason, message)
     }
 
     pub(super) fn of_error(error: &Error, working: Reason) -> Self {

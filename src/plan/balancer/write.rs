@@ -79,18 +79,6 @@ impl Write {
         )
     }
 
-    /// Whether it counts against the balancer's share of writes.
-    pub fn is_rationed(&self) -> bool {
-        matches!(
-            self,
-            Self::Create { .. }
-                | Self::Configure {
-                    why: UpdateReason::Follow | UpdateReason::RepairDrift,
-                    ..
-                }
-        )
-    }
-
     /// Whether it decides whose the balancer is, and so may not rest on old reads.
     pub fn changes_ownership(&self) -> bool {
         matches!(self, Self::Mark { .. } | Self::Delete { .. })

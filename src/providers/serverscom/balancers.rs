@@ -19,7 +19,7 @@ use super::{
     wire::{self, Reply},
 };
 use crate::{
-    model::{Balancer, Config, Inspection, Mark, Order, ProviderData},
+    model::{Allowance, Balancer, Config, Inspection, Mark, Order, ProviderData},
     providers::{Balancers, Error, Listing, Priority, Result},
     runtime::lock,
 };
@@ -139,7 +139,7 @@ impl L4 {
                 &["locations"],
                 &[],
                 |location: &Location| location.id.to_string(),
-                Priority::Change,
+                Priority::Urgent,
             )
             .await;
         let listing = listing.map_err(Error::before_any_write)?;
@@ -252,7 +252,7 @@ impl Balancers for L4 {
         let (reply, passed) = match self.offer(&fields, put).await {
             // An open balancer must still follow its nodes. One that has ranges never loses them so.
             Err(refusal @ Error::Rejected(_)) if !fields.source_ranges.is_empty() => {
-                let running = self.inspect(balancer, data, Priority::Change).await?;
+                let running = self.inspect(balancer, data, Priority::Urgent).await?;
                 if !running.unmanaged.is_empty()
                     || running
                         .config
@@ -283,7 +283,7 @@ impl Balancers for L4 {
     async fn mark(&self, balancer: &Balancer, mark: &Mark) -> Result<Balancer> {
         let current: Reply = self
             .client
-            .get(&path(&balancer.id), Priority::Change)
+            .get(&path(&balancer.id), Priority::Urgent)
             .await?;
         if current.balancer().owner != balancer.owner {
             return Err(Error::Busy(format!(
@@ -307,5 +307,9 @@ impl Balancers for L4 {
 
     fn pace(&self) -> Duration {
         self.client.pace()
+    }
+
+    fn allowance(&self, priority: Priority) -> Option<Allowance> {
+        Some(self.client.allowance(priority))
     }
 }

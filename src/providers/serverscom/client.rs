@@ -9,6 +9,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::{
+    model::Allowance,
     providers::{
         Error, Listing, Priority, Result,
         budget::{Budget, Quota, Report},
@@ -46,6 +47,10 @@ impl Client {
         lock(&self.budget).pace()
     }
 
+    pub fn allowance(&self, priority: Priority) -> Allowance {
+        lock(&self.budget).allowance(priority)
+    }
+
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], priority: Priority) -> Result<T> {
         self.decode(&self.send(Method::GET, path, &[], None, priority).await?)
     }
@@ -58,13 +63,13 @@ impl Client {
     ) -> Result<T> {
         self.decode(
             &self
-                .send(method, path, &[], Some(body), Priority::Change)
+                .send(method, path, &[], Some(body), Priority::Urgent)
                 .await?,
         )
     }
 
     pub async fn delete(&self, path: &[&str]) -> Result<()> {
-        self.send(Method::DELETE, path, &[], None, Priority::Change)
+        self.send(Method::DELETE, path, &[], None, Priority::Urgent)
             .await
             .map(drop)
     }

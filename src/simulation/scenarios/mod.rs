@@ -3,6 +3,7 @@
 mod addresses;
 mod autoscale;
 mod balancers;
+mod fairness;
 mod nodes;
 mod pools;
 mod requests;

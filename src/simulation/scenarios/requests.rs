@@ -148,32 +148,6 @@ fn a_healthy_balancer_is_never_written_and_a_failing_one_backs_off() {
 }
 
 #[test]
-fn a_balancer_that_keeps_changing_is_slowed_alone_and_ends_at_the_newest_wish() {
-    in_virtual_time(1, async {
-        let fleet = Fleet::of(3, 2, json!({})).await;
-        for limit in 1..=1_800 {
-            fleet.annotate("web-0", "mooring.dev/connection-limit", &limit.to_string());
-            sleep(seconds(2)).await;
-        }
-        let (writes, requests) = (fleet.cloud.writes().len(), fleet.cloud.requests().len());
-        assert!(
-            writes <= 45 && requests <= 500,
-            "{writes} writes, {requests} requests"
-        );
-        let port = change_node_port(&fleet, "web-1");
-        until("the other's update", seconds(2), || {
-            fleet.points_at("web-1", &port)
-        })
-        .await;
-        let limit = || {
-            fleet.balancer("web-0").unwrap()["upstream_zones"][0]["upstreams"][0]["max_conns"]
-                .clone()
-        };
-        until("the newest wish", seconds(130), || limit() == 1_800).await;
-    });
-}
-
-#[test]
 fn paused_balancers_with_changes_waiting_stay_within_the_background_share() {
     in_virtual_time(1, async {
         let fleet = Fleet::of(3, 20, json!({})).await;

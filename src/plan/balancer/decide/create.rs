@@ -13,9 +13,11 @@ use crate::{
     plan::balancer::{
         Outcome, Write,
         desired::BackendSource,
+        gate,
         inputs::Inputs,
         step::{Flow, stop, write},
     },
+    plan::schedule::WriteKind,
 };
 
 pub fn create_or_adopt(inputs: &Inputs) -> Flow {
@@ -48,6 +50,7 @@ fn create(inputs: &Inputs) -> Flow {
         );
         return stop(Outcome::rest(Reason::NoBackends, message));
     }
+    gate::require_turn_for(inputs, WriteKind::Create)?;
     inputs.observed.require_fresh_list()?;
     if let Some(other) = namesake(inputs, None) {
         let (reason, message) = desired.name_conflict(&other);

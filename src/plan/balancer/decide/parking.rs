@@ -3,17 +3,26 @@
 //! A node port that its Service has released can go to another namespace at once, and its traffic
 //! with it. So closing it comes before all else, and does not wait for the cloud to be idle.
 
-use std::{ops::ControlFlow::Continue, sync::Arc};
+use std::{
+    ops::ControlFlow::{Break, Continue},
+    sync::Arc,
+};
 
 use super::update::{self, Timing};
 use crate::{
     model::{Balancer, Listener, Owner, State},
     plan::{
         balancer::{
-            Goal, UpdateReason, desired::park, gate::Gate, inputs::Inputs, memory::FailedWrite,
-            record::Record, step::Flow,
+            Goal, Step, UpdateReason,
+            desired::park,
+            gate::{self, Gate},
+            inputs::Inputs,
+            memory::FailedWrite,
+            record::Record,
+            step::{Decision, Flow},
         },
         diff::diff,
+        schedule::WriteKind,
     },
 };
 
@@ -28,6 +37,12 @@ pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let seen = listeners.any(|listener| desired.points_at_released_port(listener));
     let open = Gate::of(inputs) == Gate::Open;
     let unmarked = balancer.owner == Owner::Nobody;
+    let may_go = |ticket| {
+        inputs
+            .observed
+            .turn(ticket)
+            .map_continue(|wait| wait.is_none())
+    };
     match desired.goal {
         _ if !recorded && !seen => Continue(()),
         _ if desired.retains(balancer) => park_for_retention(inputs, balancer),
@@ -37,9 +52,23 @@ pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
         Goal::Serve | Goal::Orphan if unmarked && open && balancer.state == State::Active => {
             Continue(())
         }
-        Goal::Serve if !unmarked && open => update::update(inputs, balancer, Timing::AtOnce),
+        Goal::Serve
+            if !unmarked && open && may_go(gate::ticket_for(inputs, WriteKind::Update))? =>
+        {
+            update::update(inputs, balancer, Timing::AtOnce)
+        }
         _ => {
-            park_where(inputs, balancer, |it| desired.points_at_released_port(it))?;
+            let parking = park_where(inputs, balancer, |it| desired.points_at_released_port(it));
+            // A parking that the cloud keeps rejecting must not stand in the way of the cure.
+            if let Break(Decision::Step(Step::Write(write))) = &parking
+                && desired.goal == Goal::Serve
+                && !unmarked
+                && !desired.is_paused()
+                && !may_go(gate::ticket(inputs, write))?
+            {
+                return update::update(inputs, balancer, Timing::AtOnce);
+            }
+            parking?;
             inputs.record(Record::ReleasedPortsParked)
         }
     }

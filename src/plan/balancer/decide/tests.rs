@@ -107,7 +107,7 @@ fn a_released_node_port_is_closed_first() {
         ("while the cloud is busy", Example::make_busy, "Follow, Updating"),
         ("before the mark is changed", |it| it.mark().hold = Some("0-p".into()), "Follow, mark EndHold, UpToDate"),
         ("paused", |it| it.annotate("paused", "true"), "Park, Paused"),
-        ("slowed", |it| it.hints.slowed = true, "Park, Slowed"),
+        ("slowed", |it| it.slowed = true, "Park, Slowed"),
         ("the update failed", |it| it.hints.failed = true, "Park, Follow, UpToDate"),
         ("the parking failed", |it| { it.hints.failed = true; it.hints.failed_write = Some(FailedWrite::Parking) }, "Follow, UpToDate"),
         ("paused, with no mark", |it| { it.annotate("paused", "true"); it.balancer().owner = Owner::Nobody }, "Park, Paused"),
@@ -166,10 +166,11 @@ fn only_what_is_needed_is_read() {
     check(&Example::serving(), reads, &[
         ("at rest", |_| {}, "AnyList"),
         ("a drift check", |it| it.hints.check_drift = true, "AnyList, Inspect"),
-        ("an update", |it| it.nodes.push(node(3)), "AnyList, FreshEntry"),
-        ("an update after a lost reply", |it| it.status.progress.applied = None, "AnyList, Inspect"),
-        ("a delete", Example::delete, "AnyList, FreshEntry"),
-        ("a first create", |it| *it = Example::new(), "AnyList, FreshList, Account, ListBegunNow"),
-        ("a loss", |it| { it.cloud.clear(); it.hints.searched = true }, "AnyList, FreshList, Confirm, Account, ListBegunNow, Confirm"),
+        ("an update", |it| it.nodes.push(node(3)), "AnyList, Turn, FreshEntry"),
+        ("an update that must wait", |it| { it.nodes.push(node(3)); it.slowed = true }, "AnyList, Turn"),
+        ("an update after a lost reply", |it| it.status.progress.applied = None, "AnyList, Turn, Inspect"),
+        ("a delete", Example::delete, "AnyList, Turn, FreshEntry"),
+        ("a first create", |it| *it = Example::new(), "AnyList, Turn, FreshList, Account, ListBegunNow"),
+        ("a loss", |it| { it.cloud.clear(); it.hints.searched = true }, "AnyList, FreshList, Confirm, Account, ListBegunNow, Confirm, Turn"),
     ]);
 }

@@ -17,6 +17,7 @@ use crate::{
             step::{Flow, stop, write},
         },
         diff::{diff, join},
+        schedule::WriteKind,
     },
 };
 
@@ -39,15 +40,14 @@ fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>, timing: Timing) -> Flow
     if inputs.desired.is_applied(inputs.status) {
         return Continue(!inputs.hints.check_drift || balancer.state != State::Active);
     }
-    wait_for_turn(inputs, balancer, timing)?;
-    match Gate::of(inputs) {
-        // The user is told what is waiting, and that takes a look.
-        Gate::Paused => return Continue(false),
-        Gate::Slowed => return stop(gate::slowed()),
-        Gate::Open | Gate::Retrying => {}
+    wait_for_cloud(inputs, balancer, timing)?;
+    // The user is told what is waiting, and that takes a look.
+    if Gate::of(inputs) == Gate::Paused {
+        return Continue(false);
     }
     let applied = inputs.status.progress.applied.as_ref();
     let Some((applied, config)) = applied.zip(inputs.desired.config_unseen(inputs.status)) else {
+        gate::require_turn_for(inputs, WriteKind::Update)?;
         return Continue(false);
     };
     if applied.config != digest::of(&config) {
@@ -87,8 +87,16 @@ fn by_comparison(
         let message = format!("waiting to change {}", join(&changes));
         return stop(Outcome::rest(Reason::Paused, message));
     }
-    wait_for_turn(inputs, balancer, timing)?;
+    wait_for_cloud(inputs, balancer, timing)?;
     let why = if inputs.desired.is_applied(inputs.status) {
+        // The next rounds then wait for their turn without another look.
+        if inputs
+            .observed
+            .turn(gate::ticket_for(inputs, WriteKind::Update))?
+            .is_some()
+        {
+            inputs.record(Record::OutOfStep)?;
+        }
         UpdateReason::RepairDrift
     } else {
         UpdateReason::Follow
@@ -96,7 +104,7 @@ fn by_comparison(
     configure(inputs, balancer, config, changes, why)
 }
 
-fn wait_for_turn(inputs: &Inputs, balancer: &Balancer, timing: Timing) -> Flow {
+fn wait_for_cloud(inputs: &Inputs, balancer: &Balancer, timing: Timing) -> Flow {
     match timing {
         Timing::AtOnce => Continue(()),
         // One that failed after it had an address may be waiting for just this change.

@@ -123,6 +123,17 @@ impl Desired {
             .any(|port| !self.has_port(*port))
     }
 
+    /// A node port that a listener points at, and that its Service no longer has.
+    pub fn wrong_node_port(&self, status: &Status) -> Option<u16> {
+        let astray = self.served().find_map(|wanted| {
+            let port = status.listener(wanted.listener.key())?.node_port?;
+            let right = wanted.source == BackendSource::Nodes { port };
+            (wanted.facts.service.is_some() && !right).then_some(port)
+        });
+        astray
+            .or_else(|| (status.progress.node_ports.iter().copied()).find(|it| !self.has_port(*it)))
+    }
+
     fn settings_alone(&self) -> Config {
         Config {
             name: self.name.clone(),

@@ -51,7 +51,7 @@ fn which_writes_go_out() {
         ("open", |_| {}, "create update park mark delete"),
         ("after a failure", |it| it.hints.failed = true, "create update park mark delete"),
         ("paused", |it| it.annotate("paused", "true"), "park"),
-        ("slowed", |it| it.hints.slowed = true, "park mark delete"),
+        ("slowed", |it| it.slowed = true, "park mark delete"),
         ("on old reads", |it| it.hints.old_reads = true, "create update park mark"),
         ("while nodes change", |it| it.hints.nodes_settling = true, "update park mark delete"),
     ]);

@@ -75,21 +75,16 @@ fn a_change_goes_before_its_polls_and_those_before_a_sweep() {
 }
 
 #[test]
-fn a_burst_of_writes_is_followed_by_one_each_period() {
-    let (memory, now) = (&mut Memory::default(), Instant::now());
+fn a_harmless_write_that_waited_is_polled_at_leisure() {
     let (writes, _) = Example::new().settle();
-    for _ in 0..WRITE_BURST {
-        assert!(!round(memory, Requeue::OnChange, now).0.slowed);
-        memory.note_write(&writes[0], None, Vec::new, pace(now));
+    for (harm, period) in [(Harm::Nothing, 15), (Harm::Outage, 3)] {
+        let (memory, began) = (&mut Memory::default(), Instant::now());
+        round(memory, Requeue::Withheld(seconds(60)), began);
+        let now = began + seconds(60);
+        memory.note_write(&writes[0], harm, None, Vec::new, pace(now));
+        assert_eq!(
+            memory.next_poll(pace(now)),
+            NextRound::At(now + seconds(period))
+        );
     }
-    let (hints, _, next) = round(memory, Requeue::AwaitRation, now);
-    assert_eq!(
-        (hints.slowed, next),
-        (true, NextRound::At(now + WRITE_PERIOD))
-    );
-    assert!(
-        !round(memory, Requeue::OnChange, now + WRITE_PERIOD)
-            .0
-            .slowed
-    );
 }

@@ -1,0 +1,130 @@
+//! The line in which writes to a metered cloud wait. `plan::schedule` decides, and this keeps the order.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex},
+};
+
+use tokio::{sync::Notify, time::Instant};
+
+use crate::{
+    api::objects::Key,
+    plan::schedule::{Schedule, Ticket, Wait},
+    providers::{Balancers, Error},
+    runtime::lock,
+};
+
+/// Few, so that each write is judged by the replies to those before it.
+const WRITES_AT_ONCE: usize = 8;
+
+pub struct Scheduler {
+    provider: Arc<dyn Balancers>,
+    state: Mutex<State>,
+    called: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    schedule: Schedule,
+    /// By the number of their arrival.
+    line: BTreeMap<u64, Ticket>,
+    called: BTreeSet<u64>,
+    arrivals: u64,
+}
+
+/// A place in the line, and then among the writes under way.
+pub struct Place<'a> {
+    scheduler: &'a Scheduler,
+    number: u64,
+    /// The cloud is expected to reject this write.
+    pub is_probe: bool,
+}
+
+impl Scheduler {
+    pub fn new(provider: Arc<dyn Balancers>) -> Self {
+        Self {
+            provider,
+            state: Mutex::default(),
+            called: Notify::new(),
+        }
+    }
+
+    /// Asked before the reads that prepare a write, so that one which must wait costs nothing.
+    pub fn ask(&self, ticket: &Ticket) -> Option<Wait> {
+        let allowance = self.provider.allowance(ticket.priority())?;
+        lock(&self.state)
+            .schedule
+            .ask(ticket, allowance, Instant::now())
+    }
+
+    /// Waits in line, and then asks again: those ahead may have changed the answer.
+    pub async fn enter(&self, ticket: &Ticket) -> Result<Option<Place<'_>>, Wait> {
+        let Some(allowance) = self.provider.allowance(ticket.priority()) else {
+            return Ok(None);
+        };
+        let mut place = self.join(ticket);
+        loop {
+            let called = self.called.notified();
+            if lock(&self.state).called.contains(&place.number) {
+                break;
+            }
+            called.await;
+        }
+        if let Some(wait) = self.ask(ticket) {
+            return Err(wait);
+        }
+        place.is_probe = lock(&self.state)
+            .schedule
+            .send(ticket, allowance, Instant::now());
+        Ok(Some(place))
+    }
+
+    pub fn withdraw(&self, key: &Key, before: Option<Instant>) {
+        lock(&self.state).schedule.withdraw(key, before);
+    }
+
+    pub fn settle(&self, key: &Key) {
+        lock(&self.state).schedule.settle(key);
+    }
+
+    fn join(&self, ticket: &Ticket) -> Place<'_> {
+        let mut state = lock(&self.state);
+        state.arrivals += 1;
+        let number = state.arrivals;
+        state.line.insert(number, ticket.clone());
+        self.call_next(&mut state);
+        Place {
+            scheduler: self,
+            number,
+            is_probe: false,
+        }
+    }
+
+    fn call_next(&self, state: &mut State) {
+        while state.called.len() < WRITES_AT_ONCE
+            && let Some((&next, _)) =
+                (state.line.iter()).min_by_key(|(_, it)| state.schedule.rank(it))
+        {
+            state.line.remove(&next);
+            state.called.insert(next);
+            self.called.notify_waiters();
+        }
+    }
+}
+
+impl Place<'_> {
+    pub fn leave(self, ticket: &Ticket, error: Option<&Error>) {
+        lock(&self.scheduler.state)
+            .schedule
+            .answered(ticket, error, Instant::now());
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let mut state = lock(&self.scheduler.state);
+        state.line.remove(&self.number);
+        state.called.remove(&self.number);
+        self.scheduler.call_next(&mut state);
+    }
+}

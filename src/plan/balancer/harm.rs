@@ -1,0 +1,124 @@
+//! What is lost while a balancer's update waits.
+
+use std::net::IpAddr;
+
+use super::{
+    desired::{BackendSource, DesiredListener},
+    inputs::Inputs,
+};
+use crate::{
+    digest,
+    model::{Config, Protocol},
+    plan::{
+        members::Standing,
+        schedule::{Cause, Harm},
+    },
+};
+
+pub fn of_update(inputs: &Inputs) -> (Harm, Cause) {
+    let Inputs {
+        desired,
+        status,
+        observed,
+        ..
+    } = inputs;
+    if desired.wrong_node_port(status).is_some() {
+        return (Harm::Outage, Cause::Namespace);
+    }
+    if desired.owes_a_drain(status) {
+        return (Harm::Outage, Cause::Nodes);
+    }
+    let edit = (Harm::Delay, Cause::Namespace);
+    let inspection = status.id.as_ref().and_then(|id| observed.inspection(id));
+    let running = inspection.and_then(|it| it.config.as_ref());
+    let applied = status.progress.applied.as_ref();
+    if let Some(running) =
+        running.filter(|it| applied.is_none_or(|last| last.config != digest::of(it)))
+    {
+        let is_cut_off = inputs.has_address() && desired.served().any(|it| is_cut_off(it, running));
+        return if is_cut_off {
+            (Harm::Outage, Cause::Namespace)
+        } else {
+            edit
+        };
+    }
+    let Some(outline) = observed
+        .outline(status)
+        .filter(|_| !desired.is_applied(status))
+    else {
+        return edit;
+    };
+    let least = match outline.differs_only_in_nodes(desired) {
+        true => (Harm::Nothing, Cause::Nodes),
+        false => edit,
+    };
+    let harms = desired.served().filter_map(|wanted| {
+        let harm = of_pool(inputs, outline.pool(wanted.listener.key()), wanted);
+        // Under the `Local` policy, a pool follows the namespace's pods.
+        let follows_pods = wanted.local && harm >= Harm::Delay;
+        let cause = if follows_pods {
+            Cause::Namespace
+        } else {
+            least.1
+        };
+        (harm > Harm::Nothing).then_some((harm, cause))
+    });
+    harms.fold(least, Ord::max)
+}
+
+/// Whether it runs with none of the backends that it should have.
+fn is_cut_off(wanted: &DesiredListener, running: &Config) -> bool {
+    let backends = &wanted.listener.backends;
+    let running = running.listener(wanted.listener.key());
+    !backends.is_empty()
+        && running.is_some_and(|it| {
+            it.backends
+                .iter()
+                .all(|it| backends.binary_search(it).is_err())
+        })
+}
+
+fn of_pool(inputs: &Inputs, old: Option<&[IpAddr]>, wanted: &DesiredListener) -> Harm {
+    if !matches!(wanted.source, BackendSource::Nodes { .. }) || wanted.keeps_backends() {
+        return Harm::Nothing;
+    }
+    let Some(old) = old else {
+        return Harm::Delay;
+    };
+    let new: Vec<_> = wanted
+        .listener
+        .backends
+        .iter()
+        .map(|it| it.address)
+        .collect();
+    if old == new {
+        return Harm::Nothing;
+    }
+    let members = &inputs.desired.members;
+    let standing = members.standing(&inputs.desired.settings);
+    let has_pod =
+        |at| (members.node_at(at)).is_some_and(|it| wanted.facts.nodes_with_pods.contains(it));
+    let is_live =
+        |at: &&IpAddr| standing(**at) != Standing::Down && (!wanted.local || has_pod(**at));
+    let mut removed = old.iter().filter(|it| new.binary_search(it).is_err());
+    let adds_live = (new.iter().filter(is_live)).any(|it| old.binary_search(it).is_err());
+    let [have, want] = [old, &new].map(|pool| pool.iter().filter(is_live).count());
+    let shown = inputs.status.listener(wanted.listener.key());
+    let all_fail =
+        shown.and_then(|it| it.backends.as_ref()?.healthy) == Some(0) && !wanted.facts.lacks_pods;
+    // No check tells that datagrams are lost.
+    let loses_datagrams =
+        wanted.listener.protocol == Protocol::Udp && removed.clone().any(|it| !is_live(&it));
+    if adds_live && (have == 0 || all_fail) || loses_datagrams {
+        Harm::Outage
+    } else if adds_live && (wanted.local || have * 2 <= want) {
+        Harm::Delay
+    } else if removed.any(|it| standing(*it) == Standing::Leaving) {
+        Harm::Slight
+    } else {
+        Harm::Nothing
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,97 @@
+//! What a balancer was last made to run, in few bytes. The status has only digests, which tell that
+//! something differs and not what.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use super::{
+    Desired,
+    desired::{BackendSource, DesiredListener},
+};
+use crate::{api::status::Status, digest, model::Protocol};
+
+/// Sorted.
+type Pool = Arc<[IpAddr]>;
+
+/// Most listeners use the same nodes, so each distinct pool is kept once.
+#[derive(Default)]
+pub struct Pools(BTreeSet<Pool>);
+
+impl Pools {
+    fn share(&mut self, addresses: Vec<IpAddr>) -> Pool {
+        if let Some(pool) = self.0.get(&addresses[..]) {
+            return pool.clone();
+        }
+        self.0.retain(|pool| Arc::strong_count(pool) > 1);
+        let pool = Pool::from(addresses);
+        self.0.insert(pool.clone());
+        pool
+    }
+}
+
+pub struct Outline {
+    digest: String,
+    /// A digest of all but the nodes.
+    shape: String,
+    /// Without the listeners that have fixed targets, or keep whatever the cloud has.
+    pools: BTreeMap<(u16, Protocol), Pool>,
+    has_all_pools: bool,
+}
+
+impl Outline {
+    pub fn of(desired: &Desired, pools: &mut Pools) -> Self {
+        let known = (desired.served())
+            .filter(|it| it.source != BackendSource::Targets && !it.keeps_backends());
+        let mut pool = |it: &DesiredListener| {
+            pools.share(it.listener.backends.iter().map(|it| it.address).collect())
+        };
+        Self {
+            digest: desired.digest.clone(),
+            shape: shape(desired),
+            pools: known.map(|it| (it.listener.key(), pool(it))).collect(),
+            has_all_pools: desired.fixes_all_backends(),
+        }
+    }
+
+    pub fn is_of(&self, desired: &Desired) -> bool {
+        self.digest == desired.digest && self.differs_only_in_nodes(desired)
+    }
+
+    pub fn is_applied(&self, status: &Status) -> bool {
+        (status.progress.applied.iter()).any(|it| it.desired == self.digest)
+    }
+
+    pub fn differs_only_in_nodes(&self, desired: &Desired) -> bool {
+        self.shape == shape(desired)
+    }
+
+    pub fn pool(&self, listener: (u16, Protocol)) -> Option<&[IpAddr]> {
+        self.pools.get(&listener).map(AsRef::as_ref)
+    }
+
+    /// The drains whose nodes are in its pools, if it knows them all.
+    pub fn unfinished_drains(&self, desired: &Desired) -> Option<Vec<String>> {
+        let addresses = self.pools.values().flat_map(|pool| pool.iter());
+        let drains = addresses.filter_map(|it| desired.members.drain_at(*it));
+        self.has_all_pools.then(|| drains.collect())
+    }
+}
+
+fn shape(desired: &Desired) -> String {
+    let listener = |it: &DesiredListener| {
+        let sent = &it.listener;
+        (
+            sent.key(),
+            sent.proxy_protocol,
+            sent.health_check_port,
+            it.source,
+            it.guarded,
+            it.local,
+        )
+    };
+    let listeners: Vec<_> = desired.served().map(listener).collect();
+    digest::of(&(&desired.edition, &desired.name, &desired.hold, listeners))
+}

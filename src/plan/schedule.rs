@@ -1,0 +1,160 @@
+//! Whose write goes to a metered cloud now, and whose waits. Losing what it has counted costs
+//! requests, and never safety.
+//!
+//! | A write waits | Decided in |
+//! |---|---|
+//! | if the cloud has rejected it, or several like it | [`rejections`] |
+//! | if what is left is kept for more urgent work | the provider's [`Allowance`] |
+//! | if its namespace or its balancer has had more than its share | [`shares`] |
+//! | if it is harmless, and may yet be merged with the next | [`waves`] |
+
+mod rejections;
+mod shares;
+#[cfg(test)]
+mod tests;
+mod waves;
+
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+
+use tokio::time::Instant;
+
+use self::{rejections::Rejections, shares::Shares, waves::Waves};
+use crate::{
+    api::objects::Key,
+    model::{Allowance, Priority, error::Error},
+};
+
+/// What is lost while a write waits. The worse comes later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Harm {
+    /// One more backend in a healthy pool, or one less that the cloud's check avoids already.
+    Nothing,
+    /// A node that is on its way out still gets connections.
+    Slight,
+    /// A user waits, or a pool is weak.
+    Delay,
+    /// Traffic is lost or goes astray, or a drain waits.
+    Outage,
+}
+
+/// Whose doing a write is. A namespace answers only for its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    Namespace,
+    Nodes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WriteKind {
+    Create,
+    Update,
+    Park,
+    Mark,
+    Delete,
+}
+
+/// A write, as far as the schedule needs to know it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    pub key: Key,
+    pub kind: WriteKind,
+    pub harm: Harm,
+    pub cause: Cause,
+    /// Equal for a write that is repeated unchanged.
+    pub content: String,
+    /// Equal for writes of different balancers that a cloud is likely to answer alike.
+    pub likeness: Option<String>,
+}
+
+impl Ticket {
+    pub fn priority(&self) -> Priority {
+        match self.harm {
+            Harm::Nothing | Harm::Slight => Priority::Routine,
+            Harm::Delay => Priority::Change,
+            Harm::Outage => Priority::Urgent,
+        }
+    }
+}
+
+/// Why a write may not go now, and when to ask again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wait {
+    Rejected(Duration, String),
+    Reserve(Duration),
+    Share(Duration),
+    Merge(Duration),
+}
+
+struct Waiter {
+    ticket: Ticket,
+    since: Instant,
+    last_asked: Instant,
+}
+
+type Waiters = BTreeMap<(Key, WriteKind), Waiter>;
+
+#[derive(Default)]
+pub struct Schedule {
+    waiters: Waiters,
+    rejections: Rejections,
+    shares: Shares,
+    waves: Waves,
+}
+
+impl Schedule {
+    /// The write counts as waiting from now until it is sent or withdrawn.
+    pub fn ask(&mut self, ticket: &Ticket, allowance: Allowance, now: Instant) -> Option<Wait> {
+        let place = (ticket.key.clone(), ticket.kind);
+        let since = self.waiters.get(&place).map_or(now, |it| it.since);
+        let waiter = Waiter {
+            ticket: ticket.clone(),
+            since,
+            last_asked: now,
+        };
+        self.waiters.insert(place, waiter);
+        let reserve = Some(allowance.wait).filter(|wait| !wait.is_zero());
+        (self.rejections.wait(ticket, &self.waiters, now))
+            .or_else(|| reserve.map(Wait::Reserve))
+            .or_else(|| self.shares.wait(ticket, allowance, now).map(Wait::Share))
+            .or_else(|| {
+                let waiters = (ticket.harm == Harm::Nothing).then_some(&self.waiters)?;
+                self.waves
+                    .wait(since, waiters, allowance, now)
+                    .map(Wait::Merge)
+            })
+    }
+
+    /// Of writes that may all go, the least goes first: by harm, then the namespace that has had
+    /// the fewest, then the balancer.
+    pub fn rank(&self, ticket: &Ticket) -> impl Ord + use<> {
+        (Reverse(ticket.harm), self.shares.used_by(&ticket.key))
+    }
+
+    /// Gives whether it only probes a rejection that is known.
+    pub fn send(&mut self, ticket: &Ticket, allowance: Allowance, now: Instant) -> bool {
+        self.waiters.remove(&(ticket.key.clone(), ticket.kind));
+        self.shares.count(ticket, allowance.window, now);
+        self.rejections.send(ticket, now)
+    }
+
+    pub fn answered(&mut self, ticket: &Ticket, error: Option<&Error>, now: Instant) {
+        match error {
+            None => self.rejections.accepted(ticket),
+            Some(Error::Rejected(message)) => self.rejections.rejected(ticket, message, now),
+            Some(_) => {}
+        }
+    }
+
+    /// The balancer no longer waits for what it last asked for before this time, or for anything.
+    pub fn withdraw(&mut self, key: &Key, before: Option<Instant>) {
+        let is_current = |it: &Waiter| before.is_some_and(|before| it.last_asked >= before);
+        self.waiters
+            .retain(|(other, _), it| other != key || is_current(it));
+    }
+
+    /// The balancer needs no write, or has gone.
+    pub fn settle(&mut self, key: &Key) {
+        self.withdraw(key, None);
+        self.rejections.forget(key);
+    }
+}

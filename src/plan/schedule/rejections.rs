@@ -1,0 +1,156 @@
+//! A write that the cloud has rejected is sent again only as a probe, and so is one that is like
+//! several rejected ones of its namespace. A namespace has one probe at a time for each kind of
+//! write, however many of its balancers wait.
+
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{Ticket, Wait, Waiters, WriteKind};
+use crate::api::objects::Key;
+
+/// This many balancers with the same settings speak for the others.
+const ALIKE: usize = 3;
+const FIRST_GAP: Duration = Duration::from_secs(15);
+const LONGEST_GAP: Duration = Duration::from_secs(600);
+/// For a write that was never tried, and has come since the last probe.
+const NEWCOMERS_GAP: Duration = Duration::from_secs(30);
+/// Another's probe may have passed by then.
+const TIME_BETWEEN_LOOKS: Duration = Duration::from_secs(60);
+const CONTENTS_KEPT: usize = 4;
+
+#[derive(Default)]
+pub struct Rejections(BTreeMap<(String, WriteKind), Group>);
+
+/// Those of one namespace and one kind of write.
+struct Group {
+    by_name: BTreeMap<String, Rejection>,
+    last_probe: Instant,
+    gap: Duration,
+}
+
+struct Rejection {
+    /// The newest first. A balancer may try a few writes in turn.
+    contents: Vec<String>,
+    likeness: Option<String>,
+    message: String,
+    at: Instant,
+}
+
+fn group_of(ticket: &Ticket) -> (String, WriteKind) {
+    (ticket.key.namespace.clone(), ticket.kind)
+}
+
+impl Group {
+    fn own(&self, ticket: &Ticket) -> Option<&Rejection> {
+        (self.by_name.get(&ticket.key.name)).filter(|it| it.contents.contains(&ticket.content))
+    }
+
+    fn alike(&self, ticket: &Ticket) -> Option<&Rejection> {
+        let likeness = ticket.likeness.as_ref()?;
+        let mut alike = (self.by_name.values()).filter(|it| it.likeness.as_ref() == Some(likeness));
+        alike.nth(ALIKE - 1)
+    }
+
+    fn covers(&self, ticket: &Ticket) -> bool {
+        self.own(ticket).or_else(|| self.alike(ticket)).is_some()
+    }
+}
+
+impl Rejections {
+    pub fn wait(&self, ticket: &Ticket, waiters: &Waiters, now: Instant) -> Option<Wait> {
+        let group = self.0.get(&group_of(ticket))?;
+        let message = match group.own(ticket) {
+            Some(own) => own.message.clone(),
+            None => format!(
+                "it was not sent, since the cloud rejects the same settings for other balancers of this namespace: {}",
+                group.alike(ticket)?.message
+            ),
+        };
+        let since = waiters.get(&(ticket.key.clone(), ticket.kind))?.since;
+        let gap = match group.own(ticket) {
+            None if since > group.last_probe => group.gap.min(NEWCOMERS_GAP),
+            _ => group.gap,
+        };
+        // The probe goes to the newest that was never tried, or else to the one tried longest ago.
+        let next = || {
+            let rivals = waiters.values().filter(|it| {
+                let other = &it.ticket;
+                (&other.key.namespace, other.kind) == (&ticket.key.namespace, ticket.kind)
+                    && group.covers(other)
+            });
+            rivals.min_by_key(|it| (group.own(&it.ticket).map(|own| own.at), Reverse(it.since)))
+        };
+        let wait = match (group.last_probe + gap).saturating_duration_since(now) {
+            Duration::ZERO if next().is_none_or(|it| it.ticket.key == ticket.key) => return None,
+            Duration::ZERO => gap,
+            wait => wait,
+        };
+        // Only a parking has to read the cloud before it can ask.
+        let longest = if ticket.kind == WriteKind::Park {
+            LONGEST_GAP
+        } else {
+            TIME_BETWEEN_LOOKS
+        };
+        Some(Wait::Rejected(wait.min(longest), message))
+    }
+
+    /// Gives whether it is a probe.
+    pub fn send(&mut self, ticket: &Ticket, now: Instant) -> bool {
+        let Some(group) = self
+            .0
+            .get_mut(&group_of(ticket))
+            .filter(|it| it.covers(ticket))
+        else {
+            return false;
+        };
+        (group.last_probe, group.gap) = (now, LONGEST_GAP.min(group.gap * 2));
+        true
+    }
+
+    pub fn rejected(&mut self, ticket: &Ticket, message: &str, now: Instant) {
+        let group = self.0.entry(group_of(ticket)).or_insert_with(|| Group {
+            by_name: BTreeMap::new(),
+            last_probe: now,
+            gap: FIRST_GAP,
+        });
+        let earlier = group.by_name.remove(&ticket.key.name).into_iter();
+        let earlier = earlier
+            .flat_map(|it| it.contents)
+            .filter(|it| *it != ticket.content);
+        let contents = [ticket.content.clone()].into_iter().chain(earlier);
+        let rejection = Rejection {
+            contents: contents.take(CONTENTS_KEPT).collect(),
+            likeness: ticket.likeness.clone(),
+            message: message.into(),
+            at: now,
+        };
+        group.by_name.insert(ticket.key.name.clone(), rejection);
+    }
+
+    pub fn accepted(&mut self, ticket: &Ticket) {
+        let Some(group) = self.0.get_mut(&group_of(ticket)) else {
+            return;
+        };
+        // The cloud has changed its mind, as when a bill is paid.
+        if group.own(ticket).is_some() {
+            group.by_name.clear();
+        }
+        group.by_name.remove(&ticket.key.name);
+        for other in group.by_name.values_mut() {
+            other
+                .likeness
+                .take_if(|it| Some(&*it) == ticket.likeness.as_ref());
+        }
+        self.0.retain(|_, group| !group.by_name.is_empty());
+    }
+
+    pub fn forget(&mut self, key: &Key) {
+        self.0.retain(|(namespace, _), group| {
+            if *namespace == key.namespace {
+                group.by_name.remove(&key.name);
+            }
+            !group.by_name.is_empty()
+        });
+    }
+}
