@@ -4,6 +4,7 @@ mod addresses;
 mod autoscale;
 mod balancers;
 mod fairness;
+mod first_address;
 mod nodes;
 mod pools;
 mod requests;

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     api::conditions::Reason,
-    model::Balancer,
+    model::{Balancer, State},
     plan::balancer::{
         Outcome,
         inputs::Inputs,
@@ -23,6 +23,7 @@ pub fn serve(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     inputs.record(Record::Health)?;
     inputs.record(Record::Drained)?;
     delete::if_failed_start(inputs, balancer)?;
+    publish_what_serves(inputs, balancer)?;
     parking::close_released_ports(inputs, balancer)?;
     claim::refresh_mark(inputs, balancer)?;
     update::update(inputs, balancer, Timing::WhenIdle)?;
@@ -33,6 +34,33 @@ pub fn serve(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
         delete::if_spare_twin(inputs, twin)?;
     }
     stop(Outcome::rest(Reason::UpToDate, ""))
+}
+
+/// What Mooring last sent is running, so later changes need not hold up the address, nor those of
+/// the nodes hold up `Ready`.
+fn publish_what_serves(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
+    let Inputs {
+        desired,
+        status,
+        observed,
+        ..
+    } = inputs;
+    let serves = balancer.state == State::Active
+        && !balancer.addresses.is_empty()
+        && status.progress.applied.is_some()
+        && status.backends.iter().any(|it| it.total > 0)
+        && desired.wrong_node_port(status).is_none()
+        && !desired.lacks_source_ranges(status);
+    if serves {
+        inputs.record(Record::Published(balancer.clone()))?;
+        if observed
+            .outline(status)
+            .is_some_and(|it| it.differs_only_in_nodes(desired))
+        {
+            inputs.record(Record::InEffect)?;
+        }
+    }
+    Continue(())
 }
 
 /// A balancer that stays closed for want of its source ranges shows no first address.
