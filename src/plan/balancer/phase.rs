@@ -4,7 +4,7 @@ mod former_ccm;
 
 use std::{ops::ControlFlow::Continue, sync::Arc};
 
-use super::{MarkReason, inputs::Inputs, step::Flow};
+use super::{Goal, MarkReason, inputs::Inputs, step::Flow};
 use crate::{
     api::status::HandedOver,
     model::{Balancer, Identity, Owner},
@@ -85,19 +85,24 @@ fn by_recorded_id(inputs: &Inputs) -> Flow<Option<Phase>> {
         Some(it) if it.owner == Owner::Nobody => Phase::Claimable(it, MarkReason::RestoreMark),
         Some(it) if desired.inherits(&it) => Phase::Claimable(it, MarkReason::Inherit),
         Some(it) => {
-            inputs.observed.require_fresh_entry(&id)?;
-            match it
+            let phase = match it
                 .identity()
                 .filter(|_| desired.shares_cluster_with(&it))
                 .map(Identity::key)
             {
                 Some(to) if desired.moves.yields_to(&to) => Phase::HandedOver(HandedOver {
-                    id,
+                    id: id.clone(),
                     to: to.to_string(),
                 }),
                 Some(_) if !inputs.has_address() => Phase::Forfeited,
-                _ => Phase::Foreign(id),
+                _ => Phase::Foreign(id.clone()),
+            };
+            // One that rests as it is shares the periodic list.
+            let rests = status.progress.owned_elsewhere && desired.goal == Goal::Serve;
+            if !(rests && matches!(phase, Phase::Foreign(_))) {
+                inputs.observed.require_fresh_entry(&id)?;
             }
+            phase
         }
     };
     Continue(Some(phase))

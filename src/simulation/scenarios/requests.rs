@@ -1,5 +1,7 @@
 //! What is slow, failing or changing stays within its share of the requests.
 
+use mooring_e2e::serverscom::OldCcmPort;
+
 use super::*;
 
 #[test]
@@ -184,5 +186,49 @@ fn services_that_cannot_be_served_cause_no_storm() {
         let requests = fleet.cloud.requests().len();
         assert!(requests <= 50, "{requests}");
         assert_eq!(fleet.site.kube().version(), version);
+    });
+}
+
+#[test]
+fn balancers_that_rest_in_a_conflict_share_the_periodic_list() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(3, 1, json!({})).await;
+        let taken =
+            fleet
+                .cloud
+                .insert_old_ccm_balancer("taken", &[OldCcmPort::tcp(80, 80)], &["10.9.0.1"]);
+        fleet.cloud.edit_balancer(&fleet.id(WEB), |it| {
+            it["labels"]["mooring.dev/cluster"] = "heir".into()
+        });
+        for (name, setting) in [
+            ("named", "mooring.dev/cloud-name"),
+            ("adopts", "mooring.dev/adopt-id"),
+        ] {
+            let service = site::service(name, &json!({setting: "taken"}));
+            fleet.site.kube().create(Kind::Service, service).unwrap();
+            fleet.shows(name, "False Conflict", 15).await;
+        }
+        fleet.shows(WEB, "False OwnedElsewhere", 60).await;
+        fleet.cloud.take_requests();
+        for turn in 1..=150 {
+            for name in ["named", "adopts", WEB] {
+                fleet.annotate(name, "mooring.dev/connection-limit", &turn.to_string());
+            }
+            fleet
+                .site
+                .kube()
+                .edit(Kind::Node, &Key::new("", "node-0001"), |it| {
+                    it["metadata"]["labels"]["turn"] = turn.to_string().into()
+                });
+            sleep(seconds(4)).await;
+        }
+        let requests = fleet.cloud.requests();
+        let lists = requests
+            .iter()
+            .filter(|it| it.path == "/load_balancers")
+            .count();
+        assert!(lists <= 2, "{lists} lists in ten minutes");
+        fleet.cloud.delete_balancer(&taken);
+        fleet.shows("named", "True Serving", 400).await;
     });
 }

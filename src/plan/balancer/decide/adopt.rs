@@ -20,7 +20,6 @@ use crate::{
 pub fn adopt(inputs: &Inputs, id: &str) -> Flow {
     let desired = inputs.desired;
     let is_named = desired.settings.adopt_id.is_some();
-    inputs.observed.require_fresh_list()?;
     let refuse = |reason, why: &str| {
         let message = match is_named {
             true => format!("adoptID {id}: {why}"),

@@ -1,6 +1,6 @@
 //! Getting a balancer for an object that has none.
 
-use std::sync::Arc;
+use std::{ops::ControlFlow::Break, sync::Arc};
 
 use super::{
     absence::{Proof, require_account},
@@ -8,14 +8,14 @@ use super::{
     give,
 };
 use crate::{
-    api::conditions::Reason,
+    api::conditions::{Reason, SYNCED},
     model::Balancer,
     plan::balancer::{
-        Outcome, Write,
+        Outcome, Requeue, Step, Write,
         desired::BackendSource,
         gate,
         inputs::Inputs,
-        step::{Flow, stop, write},
+        step::{Decision, Flow, stop, write},
     },
     plan::schedule::WriteKind,
 };
@@ -27,7 +27,7 @@ pub fn create_or_adopt(inputs: &Inputs) -> Flow {
         return stop(Outcome::rest(*reason, message));
     }
     if let Some(id) = &desired.moves.wanted_id {
-        adopt(inputs, id)?;
+        on_fresh_list(inputs, adopt(inputs, id))?;
     }
     create(inputs)
 }
@@ -50,16 +50,32 @@ fn create(inputs: &Inputs) -> Flow {
         );
         return stop(Outcome::rest(Reason::NoBackends, message));
     }
+    if let Some((reason, message)) = namesake(inputs, None).map(|it| desired.name_conflict(&it)) {
+        return on_fresh_list(inputs, stop(Outcome::rest(reason, message)));
+    }
     gate::require_turn_for(inputs, WriteKind::Create)?;
     inputs.observed.require_fresh_list()?;
-    if let Some(other) = namesake(inputs, None) {
-        let (reason, message) = desired.name_conflict(&other);
-        return stop(Outcome::rest(reason, message));
-    }
     require_account(inputs, Proof::Sibling)?;
     write(Write::Create {
         order: desired.order(desired.mark(), config),
     })
+}
+
+/// What the list decides needs a fresh one, unless it is the refusal that stands already. The
+/// periodic list shows when that has ended.
+fn on_fresh_list(inputs: &Inputs, decision: Flow) -> Flow {
+    let stands = match &decision {
+        Break(Decision::Step(Step::Stop(Outcome {
+            requeue: Requeue::OnChange,
+            reason,
+            message,
+        }))) => inputs.status.trouble(SYNCED) == Some((*reason, message.clone())),
+        _ => false,
+    };
+    if !stands {
+        inputs.observed.require_fresh_list()?;
+    }
+    decision
 }
 
 /// A balancer that has the name that a new one would get, or that `own` would be renamed to.
