@@ -62,6 +62,7 @@ events! {
     Warning InvalidNodeIP on Node: "Set the kubelet's `--node-ip` to one of the addresses in the message.",
     Warning ForeignProviderID on Node: "The node belongs to another provider, and is left to it.",
     Warning AccountUnproven on Node: "The account holds none of the cluster's servers, so no Node is deleted, and none is matched by its name. Check the credentials. If they are right, delete the Nodes whose servers have gone or whose provider IDs are mistyped.",
+    Warning NodeLeftOut on Node: "Balancers go on without the node, because its server is gone or the cloud refuses its address. They get this event too. Delete the Node, or give it the label `node.kubernetes.io/exclude-from-external-load-balancers`.",
     Warning DeletionDeferred on Node: "`--max-node-deletions` is reached. The node goes when the cap has room again.",
     Warning CloudError on Node: "The cloud could not be asked. Nothing is concluded from that.",
     Warning FailedToCreateRoute on Node: "The message says why: most often a pod CIDR outside `--cluster-cidr`.",

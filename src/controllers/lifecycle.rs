@@ -22,6 +22,7 @@ use crate::{
     plan::{
         account::ServerIndex,
         lifecycle::{Finding, assess},
+        members::Unusable,
         node::with_shutdown_taint,
         notice::Notice,
     },
@@ -206,6 +207,10 @@ impl<'a> Controller<'a> {
                 }
                 Some(_) => return Ok(Verdict::Leave),
                 None => {
+                    self.context
+                        .cluster
+                        .leave_out(&node.metadata.name, Unusable::ServerGone)
+                        .await;
                     let message = format!(
                         "{id} is not listed, and the node waits its turn under --max-node-deletions"
                     );

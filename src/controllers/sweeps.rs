@@ -84,6 +84,7 @@ pub async fn list_balancers(context: &Context, controller: &balancer::Controller
     };
     let (mut max_age, mut was_refused) = (period() / 2, false);
     loop {
+        cache.readmit_after_a_while();
         let priority = Priority::Sweep;
         let listed = context.cloud.balancers(Need { priority, max_age }).await;
         if let Err(error) = &listed {

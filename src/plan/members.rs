@@ -1,6 +1,7 @@
 //! Which nodes take a balancer's traffic.
 
 mod choice;
+mod unusable;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,7 +11,7 @@ use std::{
 
 use kube::core::{Selector, SelectorExt};
 
-pub use self::choice::Choice;
+pub use self::{choice::Choice, unusable::Unusable};
 use crate::{
     api::{
         names,
@@ -21,7 +22,7 @@ use crate::{
     model::{AddressKind, Capabilities},
 };
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Members {
     eligible: Vec<Member>,
     /// How many nodes are not eligible, by cause.
@@ -29,6 +30,8 @@ pub struct Members {
     /// Every address of every node, eligible or not.
     nodes: BTreeMap<IpAddr, Arc<Node>>,
     draining: BTreeSet<String>,
+    /// By name.
+    unusable: BTreeMap<String, Unusable>,
     /// Set if all the nodes whose region is a location have the same one.
     pub region: Option<String>,
     pub parking_address: Option<IpAddr>,
@@ -43,7 +46,7 @@ pub enum Standing {
     Down,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Member {
     node: Arc<Node>,
     address: IpAddr,
@@ -198,6 +201,7 @@ impl Members {
             .filter(|it| it.is_ready() || !any_ready)
         {
             None => Standing::Down,
+            Some(node) if self.unusable.contains_key(&node.metadata.name) => Standing::Down,
             Some(node) if is_eligible(node) && matches(node) => Standing::Serving,
             Some(_) => Standing::Leaving,
         }

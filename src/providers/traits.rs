@@ -86,6 +86,11 @@ pub trait Servers: Send + Sync {
     /// Asks for one server by its canonical ID. False only if the cloud says that there is none.
     async fn exists(&self, provider_id: &str) -> Result<bool>;
 
+    /// Whether the cloud may reject a backend for being none of these servers.
+    fn limit_backends(&self) -> bool {
+        false
+    }
+
     /// Whether a server that the list shows without power is off, and not about to start.
     async fn is_shut_down(&self, server: &Server) -> Result<bool> {
         Ok(server.powered_off)

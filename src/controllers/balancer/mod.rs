@@ -2,6 +2,7 @@
 
 pub mod preview;
 mod round;
+mod trial;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,7 +11,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use self::round::Round;
+use self::{round::Round, trial::Trial};
 use super::{
     Context,
     cluster::{self, Part, add_finalizer},
@@ -36,6 +37,7 @@ use crate::{
 struct Remembered {
     memory: Memory,
     outline: Option<Arc<Outline>>,
+    trial: Option<Trial>,
     /// The status of a balancer that is being deleted without an object.
     status: Status,
     /// Its next round is set, and no sweep should bring it forward.

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::time::Instant;
 
-use super::Remembered;
+use super::{Remembered, Trial};
 use crate::{
     api::{conditions::Reason, names, objects::L4Balancer, status::Status},
     controllers::{
@@ -35,6 +35,8 @@ pub struct Round<'a> {
     began: Instant,
     generation: i64,
     warnings: Vec<Notice>,
+    /// For the next round, which then follows at once.
+    next_trial: Option<Trial>,
 }
 
 impl<'a> Round<'a> {
@@ -48,13 +50,18 @@ impl<'a> Round<'a> {
         let (cache, pace) = (&context.cluster.cache, context.cloud.pace_now());
         let object = subject.object.as_deref();
         let status = object.map_or(&remembered.status, |it| &it.status).clone();
-        let desired = Desired::of(
+        let world = cache.world();
+        let members = (remembered.trial.as_ref())
+            .map_or_else(|| world.members.clone(), |it| it.members(&world.members));
+        let desired = Desired::among(
+            &members,
             &context.policy,
-            &cache.world(),
+            &world,
             &subject,
             goal.clone(),
             &status,
         );
+        drop(world);
         let fingerprint = desired.fingerprint(&subject, &status);
         let memory = &mut remembered.memory;
         let (hints, need) = memory.begin(&goal, fingerprint, cache.members_lag(), pace)?;
@@ -71,6 +78,7 @@ impl<'a> Round<'a> {
             planner,
             need,
             warnings,
+            next_trial: None,
         })
     }
 
@@ -78,6 +86,7 @@ impl<'a> Round<'a> {
         let outcome = self.take_steps().await;
         self.tell_scheduler(outcome.as_ref().ok());
         let outcome = outcome?;
+        self.judge_trial(&outcome).await;
         self.remembered.outline = self.planner.outline(&mut lock(pools));
         if outcome.requeue == Requeue::Never {
             self.announce().await;
@@ -97,7 +106,20 @@ impl<'a> Round<'a> {
             .memory
             .stored(&outcome, self.planner.inspections());
         self.announce().await;
-        Ok(next)
+        let Some(trial) = self.next_trial else {
+            return Ok(next);
+        };
+        self.remembered.trial = Some(trial);
+        Ok(NextRound::At(Instant::now()))
+    }
+
+    /// It goes on while the cloud is busy, or requests are short.
+    async fn judge_trial(&mut self, outcome: &Outcome) {
+        if outcome.reason == Reason::CloudRejected {
+            self.remembered.trial = None;
+        } else if let Some(trial) = self.remembered.trial.take_if(|_| self.planner.is_applied()) {
+            trial.passed(self.context).await;
+        }
     }
 
     /// Only a write that was held back in this round keeps its place.
@@ -161,8 +183,13 @@ impl<'a> Round<'a> {
         let reply = match cloud.scheduler.enter(&ticket).await {
             Ok(place) => {
                 let reply = cloud.write(write, self.began - self.need.max_age).await;
+                let is_probe = place.as_ref().is_some_and(|it| it.is_probe);
                 if let Some(place) = place {
                     place.leave(&ticket, reply.as_ref().err());
+                }
+                if let (Err(Error::Rejected(_)), None) = (&reply, &self.remembered.trial) {
+                    self.next_trial =
+                        Trial::after_rejection(self.context, write, self.began, is_probe).await;
                 }
                 reply
             }

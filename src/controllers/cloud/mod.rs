@@ -162,6 +162,7 @@ impl Cloud {
                 .find_unlisted(&lacking, priority.once_begun())
                 .await?;
             index.extend(more.items.into_iter().map(by_id));
+            cache.readmit_listed(&index);
             Ok((Arc::new(index), listing.cost + more.cost))
         };
         // Nodes that join together share lists. A dear one is worth another second of their wait.

@@ -1,22 +1,23 @@
 //! The cluster as the watches have told it.
 
 mod kinds;
+mod unusable;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc, Mutex, MutexGuard,
         atomic::{AtomicBool, Ordering},
     },
 };
 
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     api::objects::{Key, Object},
     plan::{
         account::{self, Account, ServerIndex},
-        members::Members,
+        members::{Members, Unusable},
         world::{Policy, World},
     },
     providers::Servers,
@@ -38,6 +39,8 @@ pub struct Cache {
     policy: Policy,
     world: Mutex<World>,
     pub triggers: Triggers,
+    /// By the node's name, and since when.
+    unusable: Mutex<BTreeMap<String, (Unusable, Instant)>>,
     members_lag: AtomicBool,
     pub nodes_changed: Notify,
 }
@@ -59,6 +62,7 @@ impl Cache {
             policy,
             world: Mutex::default(),
             triggers,
+            unusable: Mutex::default(),
             members_lag: AtomicBool::new(false),
             nodes_changed: Notify::new(),
         }
@@ -121,9 +125,19 @@ impl Cache {
         self.members_lag.load(Ordering::Relaxed)
     }
 
+    fn start_batch(&self) {
+        self.members_lag.store(true, Ordering::Relaxed);
+        self.nodes_changed.notify_one();
+    }
+
     pub fn publish_members(&self) {
         let mut world = self.world();
-        world.members = Arc::new(Members::of(world.nodes.values(), self.policy.capabilities));
+        let unusable = lock(&self.unusable)
+            .iter()
+            .map(|(name, (why, _))| (name.clone(), *why))
+            .collect();
+        let members = Members::of(world.nodes.values(), self.policy.capabilities);
+        world.members = Arc::new(members.without(&unusable));
         self.members_lag.store(false, Ordering::Relaxed);
         world
             .balancers

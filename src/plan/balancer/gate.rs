@@ -119,7 +119,8 @@ pub fn ticket_for(inputs: &Inputs, kind: WriteKind) -> Ticket {
         &members.region,
         &settings.dedicated_cluster,
     );
-    let likeness = digest::of(&(placement, desired.tuning, &desired.source_ranges));
+    let unusable: Vec<_> = members.unusable().keys().collect();
+    let likeness = digest::of(&(placement, desired.tuning, &desired.source_ranges, unusable));
     Ticket {
         key: desired.key(),
         kind,

@@ -205,6 +205,10 @@ impl Planner {
         }
     }
 
+    pub fn is_applied(&self) -> bool {
+        self.desired.is_applied(&self.status)
+    }
+
     pub fn status(&self) -> Status {
         self.status.clone()
     }

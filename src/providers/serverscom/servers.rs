@@ -223,6 +223,10 @@ impl Servers for Machines {
         parse(provider_id).map(|(kind, id)| format!("{SCHEME}{kind}/{id}"))
     }
 
+    fn limit_backends(&self) -> bool {
+        true
+    }
+
     async fn exists(&self, provider_id: &str) -> Result<bool> {
         let path = path(provider_id)
             .ok_or_else(|| Error::Rejected(format!("{provider_id} is of no known kind")))?;

@@ -315,7 +315,7 @@ fn a_released_port_is_parked_though_another_listener_names_a_server_that_has_gon
                 service["spec"]["ports"] = ports.clone()
             });
             until("the refusal", seconds(30), || {
-                fleet.reason("web-0", "Synced") == "CloudRejected"
+                fleet.cloud.writes().iter().any(|it| it.status == Some(422))
             })
             .await;
             let node = Key::new("", "node-0002");

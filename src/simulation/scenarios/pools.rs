@@ -66,3 +66,101 @@ fn nothing_changes_under_max_nodes_while_no_node_is_ready() {
         assert!(fleet.cloud.writes().is_empty());
     });
 }
+
+impl Fleet {
+    /// A Ready node that is no server of the account.
+    fn add_stranger(&self) {
+        let node = json!({
+            "metadata": {"name": "a-stranger"},
+            "status": {
+                "addresses": [{"type": "InternalIP", "address": STRANGER}],
+                "conditions": [{"type": "Ready", "status": "True"}],
+            },
+        });
+        self.site.kube().create(Kind::Node, node).unwrap();
+    }
+
+    async fn with_refused_stranger() -> Self {
+        let fleet = Self::of(3, 20, json!({})).await;
+        fleet
+            .cloud
+            .configure(|it| it.unknowns.refuse_foreign_upstreams = true);
+        fleet.add_stranger();
+        fleet.site.add_node(4);
+        until("the others follow", seconds(30), || {
+            fleet
+                .cloud
+                .balancers()
+                .iter()
+                .all(|it| pool_of(it).len() == 4)
+        })
+        .await;
+        fleet
+    }
+}
+
+const STRANGER: &str = "10.9.0.1";
+
+#[test]
+fn a_node_whose_address_the_cloud_refuses_is_left_out_and_named() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::with_refused_stranger().await;
+        fleet.add_service("new").await;
+        fleet.shows("new", "True Serving", 70).await;
+        fleet.shows(WEB, "True Serving", 1).await;
+        assert!(
+            fleet
+                .events("NodeLeftOut")
+                .contains("node a-stranger is left out")
+        );
+        let rejected = fleet.cloud.writes().iter().filter(|it| !it.acted).count();
+        assert!(rejected <= 10, "{rejected}");
+    });
+}
+
+#[test]
+fn a_node_that_was_refused_returns_once_the_account_has_its_server() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::with_refused_stranger().await;
+        fleet.cloud.add_instance("a-stranger", STRANGER);
+        until("it is used", seconds(400), || {
+            fleet.pool(WEB).contains(STRANGER)
+        })
+        .await;
+    });
+}
+
+#[test]
+fn a_rejection_for_another_cause_costs_a_node_from_elsewhere_nothing() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(3, 1, json!({})).await;
+        fleet.add_stranger();
+        let bad = site::service("bad", &json!({"mooring.dev/location": "99"}));
+        fleet.site.kube().create(Kind::Service, bad).unwrap();
+        sleep(seconds(600)).await;
+        assert_eq!(fleet.reason("bad", "Ready"), "CloudRejected");
+        assert!(fleet.pool(WEB).contains(STRANGER) && fleet.events("NodeLeftOut").is_empty());
+        let writes = fleet.cloud.writes().len();
+        assert!(writes <= 12, "{writes}");
+    });
+}
+
+#[test]
+fn nodes_whose_servers_are_gone_leave_the_pools_before_their_turn_to_be_deleted() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(10, 1, json!({})).await;
+        for number in 3..=10 {
+            fleet
+                .cloud
+                .remove_server(&fleet.servers[usize::from(number) - 1]);
+            fleet.site.set_ready(&node(number), false);
+        }
+        until("they leave", seconds(120), || fleet.pool(WEB).len() == 2).await;
+        assert_eq!(fleet.site.kube().list(Kind::Node).len(), 5);
+        assert!(
+            fleet
+                .events("NodeLeftOut")
+                .contains("a server that is gone")
+        );
+    });
+}

@@ -1,9 +1,6 @@
 //! How each kind of object is stored, and which controllers its change wakes.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, atomic::Ordering},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Cache, Cached, ROUTE_TABLE};
 use crate::{
@@ -16,6 +13,7 @@ use crate::{
         service::has_our_finalizer,
         world::{World, in_namespace},
     },
+    runtime::lock,
 };
 
 impl Cache {
@@ -181,8 +179,11 @@ impl Cached for Node {
             })
         }
         if membership(&old) != membership(&new) {
-            cache.members_lag.store(true, Ordering::Relaxed);
-            cache.nodes_changed.notify_one();
+            cache.start_batch();
+        }
+        let [had, has] = [&old, &new].map(|node| node.as_ref().map(|it| &it.status.addresses));
+        if had != has {
+            lock(&cache.unusable).remove(&key.name);
         }
         cache.triggers.nodes.now(key.clone());
         cache.triggers.lifecycle.now(key.clone());

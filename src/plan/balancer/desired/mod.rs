@@ -45,6 +45,9 @@ use crate::{
     },
 };
 
+/// Each of the others has a warning of its own, on its Node.
+const NODES_NAMED: usize = 3;
+
 #[derive(Clone, Debug)]
 pub struct Desired {
     pub goal: Goal,
@@ -106,7 +109,18 @@ impl Desired {
         goal: Goal,
         status: &Status,
     ) -> Self {
-        let members = &world.members;
+        Self::among(&world.members, policy, world, subject, goal, status)
+    }
+
+    /// With these nodes in place of the cluster's.
+    pub fn among(
+        members: &Arc<Members>,
+        policy: &Policy,
+        world: &World,
+        subject: &Subject,
+        goal: Goal,
+        status: &Status,
+    ) -> Self {
         let identity = policy.identity(&subject.key);
         let resolved = subject.resolve(policy);
         let listeners = validate::listeners(&subject.spec());
@@ -182,6 +196,11 @@ impl Desired {
                 .as_deref()
                 .and_then(|it| proxied_udp(it, &resolved)),
         );
+        let unusable = members
+            .unusable()
+            .iter()
+            .filter_map(|(node, why)| why.warning(node));
+        warnings.extend(unusable.take(NODES_NAMED));
         let traffic = Settings {
             paused: None,
             deletion_policy: None,

@@ -1,0 +1,84 @@
+//! Nodes that the cluster offers, and the cloud cannot use.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Members;
+use crate::{
+    api::events::Event,
+    model::{NodeAddress, Order},
+    plan::{account::ServerIndex, notice::Notice},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unusable {
+    /// One balancer is trying whether the cloud takes its write without this node.
+    Suspected,
+    Refused,
+    ServerGone,
+}
+
+impl Unusable {
+    /// Completes the sentence "3 nodes are left out for ...".
+    fn cause(self) -> &'static str {
+        match self {
+            Self::Suspected | Self::Refused => {
+                "having an address that the cloud refuses, since no server of the account has it"
+            }
+            Self::ServerGone => "having a server that is gone",
+        }
+    }
+
+    pub fn warning(self, node: &str) -> Option<Notice> {
+        let message = format!(
+            "node {node} is left out of the balancers for {}",
+            self.cause()
+        );
+        (self != Self::Suspected).then(|| Notice::of(Event::NodeLeftOut, message))
+    }
+}
+
+impl Members {
+    pub fn without(mut self, nodes: &BTreeMap<String, Unusable>) -> Self {
+        for member in self
+            .eligible
+            .extract_if(.., |it| nodes.contains_key(&it.node.metadata.name))
+        {
+            let name = &member.node.metadata.name;
+            *self.left_out.entry(nodes[name].cause().into()).or_default() += 1;
+            self.unusable.insert(name.clone(), nodes[name]);
+        }
+        self.parking_address =
+            (self.eligible.first().map(|it| it.address)).or(self.parking_address);
+        self
+    }
+
+    pub fn unusable(&self) -> &BTreeMap<String, Unusable> {
+        &self.unusable
+    }
+
+    /// Whom to try without, now that the cloud has rejected this order: all nodes that are no
+    /// servers of the account. None if the order names no such node, or if no other would be left.
+    pub fn suspects(&self, order: &Order, servers: &ServerIndex) -> BTreeMap<String, Unusable> {
+        let known = servers.values().flat_map(|it| &it.addresses);
+        let known: BTreeSet<_> = known.filter_map(NodeAddress::ip).collect();
+        let backends = order.config.listeners.iter().flat_map(|it| &it.backends);
+        let named: BTreeSet<_> = backends
+            .map(|it| it.address)
+            .chain(order.parking_address)
+            .collect();
+        let strangers: Vec<_> = self
+            .eligible
+            .iter()
+            .filter(|it| !known.contains(&it.address))
+            .collect();
+        if strangers.len() == self.eligible.len()
+            || !strangers.iter().any(|it| named.contains(&it.address))
+        {
+            return BTreeMap::new();
+        }
+        strangers
+            .iter()
+            .map(|it| (it.node.metadata.name.clone(), Unusable::Suspected))
+            .collect()
+    }
+}
