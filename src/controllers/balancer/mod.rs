@@ -1,6 +1,7 @@
 //! The balancer controller: carries out the plan for one balancer, and keeps its status.
 
 pub mod preview;
+mod room;
 mod round;
 mod trial;
 
@@ -11,7 +12,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use self::{round::Round, trial::Trial};
+use self::{room::Room, round::Round, trial::Trial};
 use super::{
     Context,
     cluster::{self, Part, add_finalizer},
@@ -54,6 +55,7 @@ pub struct Controller<'a> {
     /// Apart from the memories, which a running round holds a copy of.
     due_for_check: Mutex<BTreeSet<Key>>,
     pools: Mutex<Pools>,
+    room: Room,
 }
 
 impl<'a> Controller<'a> {
@@ -63,6 +65,7 @@ impl<'a> Controller<'a> {
             memories: Mutex::default(),
             due_for_check: Mutex::default(),
             pools: Mutex::default(),
+            room: Room::new(),
         }
     }
 
@@ -89,6 +92,7 @@ impl<'a> Controller<'a> {
     }
 
     pub async fn reconcile(&self, key: Key) -> Action {
+        let _room = self.room.enter(self.context, &key).await;
         let check_drift = lock(&self.due_for_check).remove(&key);
         let (subject, goal) = match self.observe(&key).await {
             Ok(Some(found)) => found,

@@ -15,7 +15,8 @@ use crate::{
 };
 
 /// Outcomes that say that the balancer is not ours to manage.
-const REFUSALS: [Reason; 4] = [
+const REFUSALS: [Reason; 5] = [
+    Reason::TooManyBackends,
     Reason::Conflict,
     Reason::OwnedElsewhere,
     Reason::UntrustedNamespace,

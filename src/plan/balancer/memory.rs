@@ -14,6 +14,7 @@ use crate::{
 /// How long a balancer must stay out of the list before it counts as not there.
 const SEARCH_TIME: Duration = Duration::from_secs(60);
 const LONGEST_POLL_PERIOD: Duration = Duration::from_secs(60);
+const BACKENDS_KEPT: usize = 2_000;
 const LONGEST_LEISURE: Duration = Duration::from_secs(15);
 /// With requests coming back one at a time, new reads before each try would use them all.
 const READ_AGE_WHEN_STARVED: Duration = Duration::from_secs(300);
@@ -165,7 +166,7 @@ impl Memory {
         let now = pace.now;
         match error {
             Some(Error::Throttled { .. }) => {
-                self.kept_reads = (!write.changes_ownership()).then(|| (now, reads()));
+                self.kept_reads = (!write.changes_ownership()).then(|| (now, if_small(reads())));
                 return;
             }
             // It is sent again at once, and counts then.
@@ -257,7 +258,7 @@ impl Memory {
             Reason::WaitingForBackends => !reads.is_empty(),
             _ => false,
         };
-        self.held_up_with = held_up.then_some(reads);
+        self.held_up_with = held_up.then(|| if_small(reads));
     }
 
     fn next_poll(&mut self, pace: Pace) -> NextRound {
@@ -272,6 +273,20 @@ impl Memory {
                 .filter(|due| *due > pace.now)
                 .unwrap_or(pace.now + period),
         )
+    }
+}
+
+/// Every balancer may keep its reads at once, so large ones are made again instead.
+fn if_small(reads: Vec<Inspection>) -> Vec<Inspection> {
+    let listeners = reads
+        .iter()
+        .flat_map(|it| &it.config)
+        .flat_map(|it| &it.listeners);
+    let backends: usize = listeners.map(|it| it.backends.len()).sum();
+    if backends <= BACKENDS_KEPT {
+        reads
+    } else {
+        Vec::new()
     }
 }
 

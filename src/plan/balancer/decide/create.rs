@@ -50,6 +50,9 @@ fn create(inputs: &Inputs) -> Flow {
         );
         return stop(Outcome::rest(Reason::NoBackends, message));
     }
+    if desired.served().any(|it| it.facts.has_too_many_nodes) {
+        return stop(Outcome::rest(Reason::TooManyBackends, desired.all_notes()));
+    }
     if let Some((reason, message)) = namesake(inputs, None).map(|it| desired.name_conflict(&it)) {
         return on_fresh_list(inputs, stop(Outcome::rest(reason, message)));
     }

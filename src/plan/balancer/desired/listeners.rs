@@ -24,6 +24,9 @@ use crate::{
     },
 };
 
+/// Of one balancer, over all its listeners.
+pub const MAX_BACKENDS: usize = 25_000;
+
 /// It is part of a stored digest: its serialised form must not change.
 #[derive(Clone, Debug, Serialize)]
 pub struct DesiredListener {
@@ -51,6 +54,8 @@ pub struct ListenerFacts {
     pub nodes_with_pods: BTreeSet<String>,
     /// No node can be a backend.
     pub lacks_nodes: bool,
+    /// It would take the balancer past its limit, so it has only the best of its nodes.
+    pub has_too_many_nodes: bool,
     pub ipv6_only: bool,
 }
 
@@ -113,11 +118,18 @@ impl Builder<'_> {
         listeners: &[spec::Listener],
         notes: &mut Vec<String>,
     ) -> Vec<DesiredListener> {
+        let on_nodes = listeners.iter().filter(|it| it.targets.is_none()).count();
+        let most = MAX_BACKENDS / on_nodes.max(1);
         let mut built: Vec<_> = listeners
             .iter()
-            .map(|listener| self.listener(listener))
+            .map(|listener| self.listener(listener, most))
             .collect();
         built.sort_by_key(|desired| desired.listener.key());
+        if built.iter().any(|it| it.facts.has_too_many_nodes) {
+            notes.push(format!(
+                "a balancer can have {MAX_BACKENDS} backends, which is {most} nodes for each of its {on_nodes} listeners: set maxNodes to that or less"
+            ));
+        }
         for (port, _) in self.resolved.proxy_protocol_ports.iter().flatten() {
             if !listeners.iter().any(|listener| listener.port == *port) {
                 notes.push(format!(
@@ -135,7 +147,8 @@ impl Builder<'_> {
             .map(AsRef::as_ref)
     }
 
-    fn listener(&self, wanted: &spec::Listener) -> DesiredListener {
+    /// It gets no more than `most` nodes.
+    fn listener(&self, wanted: &spec::Listener, most: usize) -> DesiredListener {
         let (port, protocol) = (wanted.port, wanted.protocol);
         let proxy_protocol = self.proxy_protocol(wanted);
         let listener = Listener {
@@ -193,6 +206,11 @@ impl Builder<'_> {
             desired.note(&format!(
                 "has no node to send traffic to, and keeps any backends that it had: {why}"
             ));
+        }
+        if desired.source != BackendSource::Targets && desired.listener.backends.len() > most {
+            desired.facts.has_too_many_nodes = true;
+            desired.listener.backends.truncate(most);
+            desired.listener.backends.shrink_to_fit();
         }
         desired.listener.backends.sort_unstable();
         desired.listener.backends.dedup();

@@ -6,6 +6,8 @@ mod hold;
 mod listeners;
 mod moves;
 mod ownership;
+#[cfg(test)]
+mod tests;
 pub mod tuning;
 
 use std::{
@@ -17,7 +19,9 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 
 pub use config::park;
-pub use listeners::{BackendSource, DesiredListener, idle_annotations, service_notes, unsupported};
+pub use listeners::{
+    BackendSource, DesiredListener, MAX_BACKENDS, idle_annotations, service_notes, unsupported,
+};
 
 pub use moves::Serves;
 

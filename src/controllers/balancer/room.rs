@@ -1,0 +1,43 @@
+//! A round holds its balancer's backends in memory, which are its nodes times its listeners. So
+//! large rounds take turns, and the memory does not grow with their number.
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::{
+    api::objects::Key,
+    controllers::Context,
+    plan::{balancer::desired::MAX_BACKENDS, subject::Subject},
+};
+
+/// A round with no more backends than this waits for no other.
+const SMALL: usize = 500;
+
+pub struct Room(Semaphore);
+
+impl Room {
+    pub fn new() -> Self {
+        Self(Semaphore::new(2 * MAX_BACKENDS))
+    }
+
+    pub async fn enter(&self, context: &Context, key: &Key) -> Option<SemaphorePermit<'_>> {
+        let backends = u32::try_from(large_size(context, key)?).ok()?;
+        self.0.acquire_many(backends).await.ok()
+    }
+}
+
+fn large_size(context: &Context, key: &Key) -> Option<usize> {
+    let world = context.cluster.cache.world();
+    let listeners = world.balancers.get(key)?.spec["listeners"]
+        .as_array()?
+        .len();
+    let size = |nodes: usize| Some(MAX_BACKENDS.min(nodes * listeners)).filter(|it| *it > SMALL);
+    let unlimited = size(world.nodes.len())?;
+    match Subject::of(&world, key)
+        .resolve(&context.policy)
+        .settings
+        .max_nodes
+    {
+        Some(max) => size(world.nodes.len().min(max as usize)),
+        None => Some(unlimited),
+    }
+}

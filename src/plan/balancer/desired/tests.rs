@@ -1,0 +1,48 @@
+use serde_json::{Value, json};
+
+use super::MAX_BACKENDS;
+use crate::{
+    api::conditions::{DEGRADED, READY, Reason},
+    plan::balancer::example::{Example, node},
+};
+
+/// 250 ports on 101 nodes, which is one node too many.
+fn enlarge(example: &mut Example) {
+    let port = |port: u16| json!({"port": port, "nodePort": 30_000 + port});
+    example.service["spec"]["ports"] = (1..=250).map(port).collect::<Value>();
+    example.nodes = (1..=101).map(node).collect();
+    example.follow_service();
+}
+
+#[test]
+fn a_balancer_with_too_many_backends_is_refused_until_max_nodes_is_set() {
+    let mut example = Example::new();
+    enlarge(&mut example);
+    let (writes, outcome) = example.settle();
+    assert_eq!((writes.len(), outcome.reason), (0, Reason::TooManyBackends));
+    assert!(outcome.message.contains("100 nodes") && outcome.message.contains("maxNodes"));
+    example.annotate("max-nodes", "3");
+    assert_eq!(example.settle().1.reason, Reason::UpToDate);
+}
+
+#[test]
+fn a_live_balancer_that_grows_past_the_limit_serves_with_the_nodes_that_fit() {
+    let mut example = Example::serving();
+    enlarge(&mut example);
+    example.settle();
+    let listeners = &example.cloud[0].config.as_ref().unwrap().listeners;
+    assert!(
+        listeners
+            .iter()
+            .all(|it| it.backends.len() == MAX_BACKENDS / 250)
+    );
+    assert!(example.status.is(READY));
+    assert!(
+        example
+            .status
+            .trouble(DEGRADED)
+            .unwrap()
+            .1
+            .contains("maxNodes")
+    );
+}
