@@ -28,6 +28,8 @@ inheritFrom: ""
 trustedNamespaces: []
 # Delete or Retain.
 defaultDeletionPolicy: Delete
+# A namespace that has more retained balancers than this gets no new one. null for no limit.
+maxRetained: null
 # As for --controllers, such as ["*", "-cloud-node-lifecycle"]. Not with a class.
 controllers: []
 # The most Nodes that are deleted in 10 minutes.

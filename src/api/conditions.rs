@@ -45,6 +45,7 @@ reasons! {
     DeletionHeld: "The balancer is paused, or it is unclear whether it should be kept: `paused` or `deletion-policy` is unreadable or misspelt, or the spec and an annotation disagree. Correct that on the Service or the L4Balancer, and the deletion goes on.",
     CloudRejected: "The cloud refuses the request as it stands. The message has its reason. An edit is sent at once, and the same request only now and then.",
     TooManyBackends: "The nodes times the listeners are more than one balancer can have, so none is created. Set `maxNodes`. A balancer that exists serves with as many nodes as fit, and is `Degraded`.",
+    TooManyRetained: "The namespace has more retained balancers than `--max-retained` allows, so it gets no new one. Adopt one, or delete one with `mooring prune`. `mooring plan` lists them.",
     NothingToServe: "The provider can serve none of the ports, or the Service has IPv6 only, so no balancer is created.",
     WaitingForService: "The mirror's Service does not exist, as during a restore. Restore the Service, or delete the mirror.",
     WaitingForBackends: "The balancer still serves another object or the former cluster, and is taken once this one can serve. The message says what is lacking. For a Service that is scaled to zero, set `mooring.dev/wait-for-backends` to `false`.",

@@ -27,6 +27,8 @@ pub struct Policy {
     pub class: Option<String>,
     pub trusted_namespaces: Vec<String>,
     pub deletion_policy: DeletionPolicy,
+    /// For each namespace.
+    pub max_retained: Option<usize>,
 }
 
 impl Policy {

@@ -186,6 +186,7 @@ async fn mooring(links: Arc<Links>) {
         class: None,
         trusted_namespaces: vec![TRUSTED_NAMESPACE.into()],
         deletion_policy: DeletionPolicy::Delete,
+        max_retained: None,
     };
     let options = Options {
         controllers: Controllers {

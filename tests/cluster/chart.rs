@@ -80,10 +80,11 @@ async fn bad_values_are_refused_by_name() {
 #[tokio::test]
 async fn the_program_accepts_every_argument_that_the_chart_can_give() {
     let values = "clusterName=a: #b,inheritFrom=0f5c-77,trustedNamespaces={*,a},controllers={*,-route},\
-        defaultDeletionPolicy=retain,maxNodeDeletions=1000000,listen.address=::,logging.format=json";
+        defaultDeletionPolicy=retain,maxNodeDeletions=1000000,maxRetained=0,listen.address=::,logging.format=json";
     let objects = render(values).await;
     let arguments = arguments(container(&objects, "DaemonSet"));
     assert!(arguments.contains(&"--cluster-name=a: #b"), "{arguments:?}");
+    assert!(arguments.contains(&"--max-retained=0"), "{arguments:?}");
     let mooring = Mooring::new(env!("CARGO_BIN_EXE_mooring")).args(&arguments);
     let example = repository_path("examples/hello-world.yaml");
     let output = mooring.run(&["check", example.to_str().unwrap()]).await;

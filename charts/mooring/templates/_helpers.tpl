@@ -82,6 +82,9 @@ labels:
 - --trusted-namespaces={{ join "," . }}
 {{- end }}
 - --default-deletion-policy={{ .defaultDeletionPolicy }}
+{{- if not (kindIs "invalid" .maxRetained) }}
+- --max-retained={{ int .maxRetained }}
+{{- end }}
 - --max-node-deletions={{ int .maxNodeDeletions }}
 - --sweep-share={{ int .sweepShare }}
 - --listen={{ include "mooring.listenAddress" $ }}

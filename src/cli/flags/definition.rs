@@ -146,6 +146,9 @@ pub struct Flags {
     /// What becomes of a balancer whose object is deleted: Delete or Retain
     #[arg(long, value_name = "POLICY", default_value = "Delete")]
     pub default_deletion_policy: DeletionPolicy,
+    /// A namespace that has more retained balancers than this gets no new one [default: no limit]
+    #[arg(long, value_name = "COUNT")]
+    pub max_retained: Option<usize>,
     /// Where to serve /healthz, /readyz and /metrics, over plain HTTP
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:10268", value_parser = values::listen_address)]
     pub listen: SocketAddr,

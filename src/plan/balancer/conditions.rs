@@ -15,7 +15,8 @@ use crate::{
 };
 
 /// Outcomes that say that the balancer is not ours to manage.
-const REFUSALS: [Reason; 5] = [
+const REFUSALS: [Reason; 6] = [
+    Reason::TooManyRetained,
     Reason::TooManyBackends,
     Reason::Conflict,
     Reason::OwnedElsewhere,

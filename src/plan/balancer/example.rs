@@ -134,6 +134,7 @@ impl Example {
                 class: None,
                 trusted_namespaces: Vec::new(),
                 deletion_policy: DeletionPolicy::Delete,
+                max_retained: None,
             },
             service: json!({
                 "metadata": {"namespace": "shop", "name": "web", "uid": "1", "finalizers": [names::UPSTREAM_FINALIZER]},

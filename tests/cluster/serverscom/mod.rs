@@ -12,6 +12,7 @@ mod node_lifecycle;
 mod ownership;
 mod refusals;
 mod restart;
+mod retained;
 mod second_take_over;
 mod services;
 pub mod support;

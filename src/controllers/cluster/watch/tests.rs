@@ -31,6 +31,7 @@ fn cache() -> Cache {
         class: None,
         trusted_namespaces: Vec::new(),
         deletion_policy: DeletionPolicy::Delete,
+        max_retained: None,
     };
     let trigger = || Queue::new("test").trigger();
     let triggers = Triggers {

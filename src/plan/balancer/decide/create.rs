@@ -8,7 +8,7 @@ use super::{
     give,
 };
 use crate::{
-    api::conditions::{Reason, SYNCED},
+    api::conditions::{Reason, SYNCED, Why},
     model::Balancer,
     plan::balancer::{
         Outcome, Requeue, Step, Write,
@@ -53,7 +53,8 @@ fn create(inputs: &Inputs) -> Flow {
     if desired.served().any(|it| it.facts.has_too_many_nodes) {
         return stop(Outcome::rest(Reason::TooManyBackends, desired.all_notes()));
     }
-    if let Some((reason, message)) = namesake(inputs, None).map(|it| desired.name_conflict(&it)) {
+    let conflict = namesake(inputs, None).map(|it| desired.name_conflict(&it));
+    if let Some((reason, message)) = conflict.or_else(|| too_many_retained(inputs)) {
         return on_fresh_list(inputs, stop(Outcome::rest(reason, message)));
     }
     gate::require_turn_for(inputs, WriteKind::Create)?;
@@ -62,6 +63,24 @@ fn create(inputs: &Inputs) -> Flow {
     write(Write::Create {
         order: desired.order(desired.mark(), config),
     })
+}
+
+/// A retained balancer is billed and has no object, so no quota counts it.
+fn too_many_retained(inputs: &Inputs) -> Option<Why> {
+    let desired = inputs.desired;
+    let (max, ours) = (desired.max_retained?, &desired.identity);
+    let retained = inputs.observed.entries().filter(|it| it.is_retained());
+    let count = (retained.filter_map(|it| it.identity()))
+        .filter(|it| {
+            it.cluster == ours.cluster || Some(&it.cluster) == desired.inherit_from.as_ref()
+        })
+        .filter(|it| it.namespace == ours.namespace)
+        .count();
+    let message = format!(
+        "namespace {} has {count} retained balancers, and --max-retained is {max}: adopt one, or have one deleted with mooring prune",
+        ours.namespace
+    );
+    (count > max).then_some((Reason::TooManyRetained, message))
 }
 
 /// What the list decides needs a fresh one, unless it is the refusal that stands already. The

@@ -58,6 +58,7 @@ pub struct Desired {
     pub identity: Identity,
     /// The former cluster, whose balancers this one may claim.
     pub inherit_from: Option<String>,
+    pub max_retained: Option<usize>,
     /// Its namespace may import balancers, and name node ports and targets.
     pub trusted: bool,
     /// Why the spec is not accepted.
@@ -257,6 +258,7 @@ impl Desired {
             goal,
             trusted,
             inherit_from: policy.inherit_from.clone(),
+            max_retained: policy.max_retained,
             digest: String::new(),
             hold: None,
         };
