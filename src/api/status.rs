@@ -135,6 +135,9 @@ pub struct Progress {
     /// Digests of what the cloud has; absent while a write is under way.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied: Option<Applied>,
+    /// When the cloud says that it last changed the balancer. A later time there shows that this status may be from a backup.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub updated_in_cloud: Option<String>,
     /// A digest of the spec and annotations that the balancer serves.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_effect: Option<String>,

@@ -66,6 +66,8 @@ pub struct Balancer {
     /// Every name of its location, the most readable first.
     pub location: Vec<String>,
     pub created: Option<Timestamp>,
+    /// By the cloud's clock, if its list tells.
+    pub updated: Option<Timestamp>,
 }
 
 impl Balancer {

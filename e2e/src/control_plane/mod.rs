@@ -30,11 +30,11 @@ const CRD: &str = "crds/l4balancers.mooring.dev.yaml";
 pub struct ControlPlane {
     controller_manager: Option<Process>,
     api_server: Process,
-    _etcd: Process,
+    etcd: Process,
     etcd_url: String,
     port: u16,
     scratch: Scratch,
-    _etcd_data: Scratch,
+    etcd_data: Scratch,
 }
 
 impl ControlPlane {
@@ -54,12 +54,12 @@ impl ControlPlane {
         kubeconfig::write_credentials(&scratch, port);
         let mut plane = Self {
             controller_manager: None,
-            _etcd: spawn_etcd(&scratch, etcd_data.path(), &etcd_url),
+            etcd: spawn_etcd(&scratch, etcd_data.path(), &etcd_url),
             api_server: spawn_api_server(&scratch, &etcd_url, port),
             etcd_url,
             port,
             scratch,
-            _etcd_data: etcd_data,
+            etcd_data,
         };
         plane.wait_until_ready().await;
         plane

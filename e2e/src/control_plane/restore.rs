@@ -1,13 +1,38 @@
-//! Objects put straight into etcd, as from its backup. The API would give each a new UID.
+//! Backups of etcd: the whole of it, or objects put straight into it, where the API would give
+//! each a new UID.
 
 use std::process::Command;
 
 use serde_json::Value;
 
-use super::ControlPlane;
-use crate::process;
+use super::{ControlPlane, spawn_etcd};
+use crate::process::{self, Signal};
+use crate::scratch::Scratch;
+
+async fn copy_etcd(from: &Scratch, to: &Scratch) {
+    let mut copy = Command::new("cp");
+    copy.arg("-a").arg(from.join("member")).arg(to.path());
+    process::run(copy, b"").await.success();
+}
 
 impl ControlPlane {
+    pub async fn back_up_etcd(&mut self) -> Scratch {
+        let backup = Scratch::in_memory("etcd");
+        self.etcd.signal(Signal::STOP);
+        copy_etcd(&self.etcd_data, &backup).await;
+        self.etcd.signal(Signal::CONT);
+        backup
+    }
+
+    /// Resource versions go back with it.
+    pub async fn restore_etcd(&mut self, backup: Scratch) {
+        self.stop_api_server();
+        self.etcd.kill();
+        self.etcd_data = backup;
+        self.etcd = spawn_etcd(&self.scratch, self.etcd_data.path(), &self.etcd_url);
+        self.restart_api_server().await;
+    }
+
     /// Stores whole objects, over any of the same name, and waits until the API server shows them.
     pub async fn restore(&self, objects: &[Value]) {
         let admin = self.admin().await;

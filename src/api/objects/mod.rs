@@ -125,6 +125,11 @@ impl Meta {
         Key::new(&self.namespace, &self.name)
     }
 
+    /// It grows with every write, unless etcd is restored from a backup.
+    pub fn version(&self) -> Option<u64> {
+        self.resource_version.parse().ok()
+    }
+
     pub fn is_deleting(&self) -> bool {
         self.deletion_timestamp.is_some()
     }

@@ -105,6 +105,9 @@ impl<'a> Controller<'a> {
         };
         let mut remembered = lock(&self.memories).get(&key).cloned().unwrap_or_default();
         remembered.memory.check_drift |= check_drift;
+        if self.context.cluster.cache.take_doubt(&key) {
+            remembered.memory.doubt_status();
+        }
         // Boxed, so that the many rounds that end above stay small.
         let next = Box::pin(async {
             match Round::begin(self.context, subject, goal, &mut remembered) {

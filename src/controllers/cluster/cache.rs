@@ -41,6 +41,8 @@ pub struct Cache {
     pub triggers: Triggers,
     /// By the node's name, and since when.
     unusable: Mutex<BTreeMap<String, (Unusable, Instant)>>,
+    /// L4Balancers that a list showed with another status than was known.
+    doubted: Mutex<BTreeSet<Key>>,
     members_lag: AtomicBool,
     pub nodes_changed: Notify,
 }
@@ -50,6 +52,9 @@ pub trait Cached: Object {
     fn store(cache: &Cache, world: &mut World, key: &Key, object: Option<Self>);
 
     fn keys(world: &World) -> Vec<Key>;
+
+    /// Sees an object of a list, before it is stored.
+    fn listed(&self, _cache: &Cache, _world: &World) {}
 
     fn cached<'a>(_world: &'a World, _key: &Key) -> Option<&'a Self> {
         None
@@ -63,6 +68,7 @@ impl Cache {
             world: Mutex::default(),
             triggers,
             unusable: Mutex::default(),
+            doubted: Mutex::default(),
             members_lag: AtomicBool::new(false),
             nodes_changed: Notify::new(),
         }
@@ -75,7 +81,7 @@ impl Cache {
     /// From a watch, which may lag behind the reply to a write.
     pub fn apply<T: Cached>(&self, object: T) {
         let (mut world, key) = (self.world(), object.meta().key());
-        let version = |object: &T| object.meta().resource_version.parse::<u128>().ok();
+        let version = |object: &T| object.meta().version();
         let known = T::cached(&world, &key).filter(|known| known.meta().uid == object.meta().uid);
         if known
             .and_then(version)
@@ -97,7 +103,13 @@ impl Cache {
 
     /// From a list, which is the truth even if the API server was restored to lower versions.
     pub fn replace<T: Cached>(&self, object: T) {
-        T::store(self, &mut self.world(), &object.meta().key(), Some(object));
+        let mut world = self.world();
+        object.listed(self, &world);
+        T::store(self, &mut world, &object.meta().key(), Some(object));
+    }
+
+    pub fn take_doubt(&self, key: &Key) -> bool {
+        lock(&self.doubted).remove(key)
     }
 
     pub fn remove<T: Cached>(&self, key: &Key) {

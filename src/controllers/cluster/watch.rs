@@ -1,25 +1,33 @@
 //! Lists and watches that fill the cache.
 
-use std::{borrow::Cow, collections::BTreeSet, pin::pin, task::Poll, time::Duration};
+use std::{
+    borrow::Cow,
+    collections::BTreeSet,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    task::Poll,
+    time::Duration,
+};
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use http_body_util::{BodyStream, StreamBody};
 use kube::{
     Api, Client, Resource,
-    api::ObjectMeta,
+    api::{ListParams, ObjectMeta},
     core::DynamicResourceScope,
-    runtime::{
-        WatchStreamExt,
-        watcher::{self, Event, watcher},
-    },
+    runtime::watcher::{self, Event, watcher},
 };
 use serde::{Deserialize, Deserializer};
+use tokio::time::{Instant, sleep};
 
 use super::{Cache, Cached};
 use crate::{
     api::objects::Object,
     providers,
-    runtime::{causes, health::Health},
+    runtime::{causes, health::Health, queue::backoff},
 };
 
 /// The server ends each watch after this long, so a longer silence means a dead connection.
@@ -27,6 +35,11 @@ const WATCH_SECONDS: u32 = 50;
 /// Bounds the memory that a list takes: a Node can be 20 kB.
 const PAGE_SIZE: u32 = 250;
 const REPLY_DEADLINE: Duration = Duration::from_secs(70);
+const VERSION_PERIOD: Duration = Duration::from_secs(30);
+/// A watch that has lasted this long is replaced at once.
+const STEADY: Duration = Duration::from_secs(60);
+/// Caps the wait between failed lists at about 20 s.
+const MOST_DOUBLINGS: u32 = 4;
 
 /// Keeps the cache current, and yields each time a list is complete. It retries for ever.
 pub fn follow<'a, T: Cached>(
@@ -35,8 +48,24 @@ pub fn follow<'a, T: Cached>(
     health: &Health,
 ) -> impl Stream<Item = ()> + use<'a, T> {
     health.watch_alive(T::KIND.plural());
-    let events =
-        events::<T>(reporting(client.clone(), health.clone(), T::KIND.plural())).default_backoff();
+    let (client, health) = (client.clone(), health.clone());
+    let runs = stream::unfold(None, move |last: Option<(Instant, u32)>| {
+        let (client, health) = (client.clone(), health.clone());
+        async move {
+            let failures = match last {
+                Some((began, failures)) if began.elapsed() < STEADY => {
+                    sleep(backoff(failures)).await;
+                    MOST_DOUBLINGS.min(failures + 1)
+                }
+                _ => 0,
+            };
+            Some((
+                while_unbroken::<T>(client, health),
+                Some((Instant::now(), failures)),
+            ))
+        }
+    });
+    let events = runs.flatten();
     let mut listed = BTreeSet::new();
     events.filter_map(move |event| {
         let complete = match event {
@@ -48,6 +77,52 @@ pub fn follow<'a, T: Cached>(
         };
         std::future::ready(complete.then_some(()))
     })
+}
+
+/// A list and the changes after it, until an error or until the versions go back. After a restore
+/// of etcd, a watch that merely resumes is silent up to its old version, and nobody tells it why.
+fn while_unbroken<T: Object>(
+    client: Client,
+    health: Health,
+) -> impl Stream<Item = watcher::Result<Event<Watched<T>>>> {
+    let highest = Arc::new(AtomicU64::new(0));
+    let restored = until_versions_go_back::<T>(client.clone(), highest.clone());
+    let events = Box::pin(events::<T>(reporting(client, health, T::KIND.plural())));
+    let until_error = stream::unfold(Some(events), |events| async {
+        let mut events = events?;
+        let event = events.next().await?;
+        let rest = event.is_ok().then_some(events);
+        Some((event, rest))
+    });
+    until_error.take_until(restored).inspect_ok(move |event| {
+        if let Event::Apply(it) | Event::InitApply(it) | Event::Delete(it) = event {
+            highest.fetch_max(it.object.meta().version().unwrap_or(0), Relaxed);
+        }
+    })
+}
+
+async fn until_versions_go_back<T: Object>(client: Client, highest: Arc<AtomicU64>) {
+    let (api, one) = (
+        Api::<Watched<T>>::all(client),
+        ListParams::default().limit(1),
+    );
+    loop {
+        sleep(VERSION_PERIOD).await;
+        let known = highest.load(Relaxed);
+        let list = tokio::time::timeout(VERSION_PERIOD, api.list(&one))
+            .await
+            .ok()
+            .and_then(Result::ok);
+        match list.and_then(|it| it.metadata.resource_version?.parse().ok()) {
+            Some(now) if now < known => {
+                return tracing::warn!(
+                    "the version of {} went back from {known} to {now}, as after a restore of etcd: listing them again",
+                    T::KIND.plural()
+                );
+            }
+            now => highest.fetch_max(now.unwrap_or(0), Relaxed),
+        };
+    }
 }
 
 /// One list, for a command that does not stay.

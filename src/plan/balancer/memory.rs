@@ -26,6 +26,8 @@ pub struct Hints {
     pub check_drift: bool,
     /// The balancer has been looked for in vain for a minute.
     pub searched: bool,
+    /// This process has not yet found the balancer in step, nor written to it.
+    pub is_first: bool,
     /// The last round was asked for the same.
     pub asked_before: bool,
     /// The cloud refused the credentials for the last list.
@@ -83,6 +85,7 @@ pub struct Memory {
     failed_write: Option<FailedWrite>,
     parking_rejected: bool,
     waited_for_nodes: bool,
+    is_known: bool,
     /// When a write was throttled, and what had been read for it.
     kept_reads: Option<(Instant, Vec<Inspection>)>,
     waiting_since: Option<Instant>,
@@ -119,6 +122,7 @@ impl Memory {
         let hints = Hints {
             check_drift: self.check_drift,
             searched: (self.absent_since).is_some_and(|since| pace.now - since >= SEARCH_TIME),
+            is_first: !self.is_known,
             asked_before,
             credentials_refused: pace.credentials_refused,
             failed: self.failed,
@@ -133,6 +137,12 @@ impl Memory {
         };
         let priority = self.priority();
         Some((hints, Need { priority, max_age }))
+    }
+
+    /// The status is not the one that this process stored, so what it says must be checked.
+    pub fn doubt_status(&mut self) {
+        self.check_drift = true;
+        self.served.clear();
     }
 
     fn priority(&self) -> Priority {
@@ -181,6 +191,7 @@ impl Memory {
         match error {
             None => {
                 self.parking_rejected = false;
+                self.is_known |= !write.changes_ownership();
                 self.changed |= !write.changes_ownership();
                 self.check_drift &= write.changes_ownership();
             }
@@ -220,6 +231,7 @@ impl Memory {
         self.served = std::mem::take(&mut self.asked);
         self.kept_reads = None;
         self.failed = outcome.requeue.is_failure() || outcome.reason == Reason::CloudRejected;
+        self.is_known |= outcome.reason == Reason::UpToDate;
         self.waited_for_nodes |= outcome.requeue == Requeue::OnNodeBatch;
         if outcome.requeue == Requeue::Search {
             self.absent_since.get_or_insert(now);

@@ -52,6 +52,8 @@ pub enum Record {
     Health,
     /// The drains that the cloud has finished.
     Drained,
+    /// The status describes the balancer as it is listed now.
+    Current(Arc<Balancer>),
     /// Its addresses are shown to users.
     Published(Arc<Balancer>),
     /// The balancer serves this spec and these annotations.
@@ -92,6 +94,9 @@ impl Record {
                 desired: config,
             } => {
                 progress.shortfalls = diff::settings(running, config);
+                if let Some(seen) = status.id.as_ref().and_then(|id| observed.inspection(id)) {
+                    progress.updated_in_cloud = update_time(&seen.balancer);
+                }
                 applied(status, desired, running);
                 refresh_health(status, desired, observed);
             }
@@ -100,6 +105,7 @@ impl Record {
             Self::AllPortsParked => progress.node_ports.clear(),
             Self::Health => refresh_health(status, desired, observed),
             Self::Drained => drained(status, desired, observed),
+            Self::Current(balancer) => progress.updated_in_cloud = update_time(balancer),
             Self::Published(balancer) if balancer.addresses.is_empty() => {}
             Self::Published(balancer) => {
                 status.addresses = balancer.addresses.iter().map(ToString::to_string).collect();
@@ -107,6 +113,10 @@ impl Record {
             Self::InEffect => in_effect(status, desired),
         }
     }
+}
+
+pub fn update_time(balancer: &Balancer) -> Option<String> {
+    balancer.updated.map(|time| time.to_string())
 }
 
 pub fn after_read(status: &mut Status, fact: &Fact) {

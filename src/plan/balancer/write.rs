@@ -113,6 +113,7 @@ impl Write {
                     addresses: vec![Ipv4Addr::UNSPECIFIED.into()],
                     location: order.location.iter().cloned().collect(),
                     created: None,
+                    updated: None,
                 };
                 running(balancer, order)
             }

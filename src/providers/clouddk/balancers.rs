@@ -319,6 +319,7 @@ pub fn describe(record: &Record, owner: Owner, state: State) -> Balancer {
         addresses: record.ipv4_addresses().map(IpAddr::V4).collect(),
         location: location.filter(|name| !name.is_empty()).cloned().collect(),
         created: None,
+        updated: None,
     }
 }
 

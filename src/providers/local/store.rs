@@ -104,6 +104,7 @@ impl Record {
             addresses: vec![id.address.into()],
             location: Vec::new(),
             created: Some(self.created),
+            updated: None,
         }
     }
 }
@@ -177,6 +178,7 @@ impl Store {
             addresses: vec![id.address.into()],
             location: Vec::new(),
             created: None,
+            updated: None,
         }))
     }
 

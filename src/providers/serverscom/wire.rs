@@ -41,6 +41,7 @@ pub struct Reply {
     cluster_id: Option<String>,
     pub labels: Option<Labels>,
     created_at: Option<String>,
+    updated_at: Option<String>,
     vhost_zones: Option<Vec<VhostZone>>,
     upstream_zones: Option<Vec<UpstreamZone>>,
 }
@@ -110,6 +111,7 @@ impl Reply {
                 .chain(self.location_id.map(|id| id.to_string()))
                 .collect(),
             created: self.created_at.as_ref().and_then(|date| date.parse().ok()),
+            updated: self.updated_at.as_ref().and_then(|date| date.parse().ok()),
         }
     }
 

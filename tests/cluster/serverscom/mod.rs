@@ -6,6 +6,7 @@ mod api_unknowns;
 mod backends;
 mod crd;
 mod drain;
+mod etcd_restore;
 mod listeners;
 mod node_initialisation;
 mod node_lifecycle;

@@ -96,6 +96,16 @@ impl Cached for L4Balancer {
         }
     }
 
+    /// Only this process writes the status, so another one is from a backup of etcd.
+    fn listed(&self, cache: &Cache, world: &World) {
+        let key = self.metadata.key();
+        if (world.balancers.get(&key)).is_some_and(|it| it.status.progress != self.status.progress)
+        {
+            lock(&cache.doubted).insert(key.clone());
+            cache.triggers.balancers.now(key);
+        }
+    }
+
     fn keys(world: &World) -> Vec<Key> {
         world.balancers.keys().cloned().collect()
     }
@@ -162,6 +172,7 @@ impl Cached for Node {
     fn store(cache: &Cache, world: &mut World, key: &Key, object: Option<Self>) {
         // A heartbeat is not even stored, so a write to a Node starts from a live read.
         if let (Some(old), Some(new)) = (world.nodes.get(key), &object)
+            && old.metadata.version() <= new.metadata.version()
             && old.metadata.is_like(&new.metadata)
             && (&old.spec, &old.status) == (&new.spec, &new.status)
         {

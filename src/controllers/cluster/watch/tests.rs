@@ -50,7 +50,10 @@ fn server(silent_watches: u32) -> Client {
     let reply = move |request: Request<kube::client::Body>| {
         let node = json!({"metadata": {"name": "late", "resourceVersion": "2"}});
         let text = if !request.uri().to_string().contains("watch=true") {
-            Some(json!({"metadata": {"resourceVersion": "1"}, "items": []}))
+            let has_told = watches.load(Ordering::Relaxed) > silent_watches;
+            Some(
+                json!({"metadata": {"resourceVersion": if has_told { "2" } else { "1" }}, "items": []}),
+            )
         } else {
             (watches.fetch_add(1, Ordering::Relaxed) == silent_watches)
                 .then(|| json!({"type": "ADDED", "object": node}))
@@ -108,5 +111,38 @@ async fn watches_that_all_stall_fail_the_liveness_probe() {
     assert!(
         fault.contains("the watch on nodes has been silent"),
         "{fault}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn versions_that_go_back_under_a_silent_watch_bring_a_new_list() {
+    let (cache, version) = (cache(), Arc::new(AtomicU32::new(9)));
+    let current = version.clone();
+    let reply = move |request: Request<kube::client::Body>| {
+        let metadata =
+            json!({"name": "a", "resourceVersion": current.load(Ordering::Relaxed).to_string()});
+        let list = json!({"metadata": metadata, "items": [{"metadata": metadata}]});
+        let body = match request.uri().to_string().contains("watch=true") {
+            true => BodyExt::boxed(StreamBody::new(stream::pending())),
+            false => Full::new(Bytes::from(list.to_string())).boxed(),
+        };
+        std::future::ready(Ok::<_, Infallible>(Response::new(body)))
+    };
+    let client = Client::new(tower::service_fn(reply), "default");
+    let mut lists = pin!(follow::<Node>(&client, &cache, &Health::default()));
+    lists.next().await;
+    assert!(
+        timeout(Duration::from_secs(300), lists.next())
+            .await
+            .is_err()
+    );
+    version.store(5, Ordering::Relaxed);
+    timeout(Duration::from_secs(31), lists.next())
+        .await
+        .unwrap();
+    let world = cache.world();
+    assert_eq!(
+        world.nodes.values().next().unwrap().metadata.version(),
+        Some(5)
     );
 }

@@ -28,6 +28,7 @@ pub fn serve(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     claim::refresh_mark(inputs, balancer)?;
     update::update(inputs, balancer, Timing::WhenIdle)?;
     wait::until_active(inputs, balancer)?;
+    inputs.record(Record::Current(balancer.clone()))?;
     wait::for_address(inputs, balancer)?;
     publish(inputs, balancer)?;
     for twin in inputs.marked().filter(|twin| twin.id != balancer.id) {

@@ -13,7 +13,7 @@ use crate::{
             gate::{self, Gate},
             inputs::Inputs,
             observed::unmanaged_fields,
-            record::Record,
+            record::{Record, update_time},
             step::{Flow, stop, write},
         },
         diff::{diff, join},
@@ -38,7 +38,13 @@ pub fn update(inputs: &Inputs, balancer: &Arc<Balancer>, timing: Timing) -> Flow
 /// Gets as far as the stored digests allow. False if that takes a look at what is running.
 fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>, timing: Timing) -> Flow<bool> {
     if inputs.desired.is_applied(inputs.status) {
-        return Continue(!inputs.hints.check_drift || balancer.state != State::Active);
+        // It was changed while no Mooring ran, or the status is from a backup.
+        let stored = &inputs.status.progress.updated_in_cloud;
+        let is_behind =
+            inputs.hints.is_first && stored.is_some() && *stored != update_time(balancer);
+        return Continue(
+            !(inputs.hints.check_drift || is_behind) || balancer.state != State::Active,
+        );
     }
     wait_for_cloud(inputs, balancer, timing)?;
     // The user is told what is waiting, and that takes a look.
