@@ -34,7 +34,7 @@ reasons! {
     HostKeyChanged: "The machine presents another SSH host key, and gets no SSH until the key is accepted. Check the fingerprint on its console, then set the annotation `mooring.dev/accept-host-key` to it.",
     AccountUnproven: "The account holds none of this cluster's servers, so the credentials may be for another one, and nothing is created, replaced, given up or let go. Check them. If they are right and the balancer is gone, delete the L4Balancer and remove its finalizer, and that of a Service that is being deleted.",
     Missing: "The balancer is not in the cloud's list. If it stays away for a minute, and the account is the right one, it is replaced.",
-    CloudFailed: "The cloud reports the balancer as failed. One that never had an address is made anew up to three times; one that had is never deleted for this. Ask the provider.",
+    CloudFailed: "The cloud reports the balancer as failed, or its HAProxy is not running. One that never had an address is made anew up to three times; one that had is never deleted for this. Ask the provider.",
     SourceRangesNotEnforced: "The cloud did not take the source ranges. A new balancer stays closed and unpublished, and is billed; one that was open keeps serving. Remove the ranges or the balancer.",
     InvalidSetting: "Mend the field or annotation that the message names. Until then no balancer is created, and a live one keeps its last good settings and still follows the nodes.",
     UntrustedNamespace: "`nodePort` and `targets` listeners, and adopting what nobody owns, need the namespace in `--trusted-namespaces`.",

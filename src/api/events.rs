@@ -47,6 +47,7 @@ events! {
     Warning WriteRefused on L4Balancer: "Kubernetes refused a write of Mooring's to this object, for example under an admission policy. Nodes get it too. The message has the reason.",
     Warning Drifted on L4Balancer: "Someone edited the balancer in the cloud, and it is put back. To edit by hand, pause it first.",
     Warning AddressChanged on L4Balancer: "The balancer was deleted in the cloud, and is made again. Update DNS.",
+    Warning RestartedLoadBalancer on L4Balancer: "Its HAProxy had stopped while a change was paused or failing, and was started with the last good configuration.",
     Normal CreatingLoadBalancer on L4Balancer: "The cloud accepted a create.",
     Normal EnsuredLoadBalancer on L4Balancer: "The balancer's address is published.",
     Normal UpdatedLoadBalancer on L4Balancer: "The cloud accepted a change of listeners, backends or settings. The message says which.",

@@ -52,6 +52,19 @@ pub async fn load(host: &dyn Host, site: &Site, config: &Config) -> Result<Runni
         return before.report(host, site).await;
     }
 
+    // Starting the last good file again must work on a full disk.
+    let is_on_disk = |text: &Option<String>| text.as_ref() == Some(&wanted.text);
+    if before.worker.is_none()
+        && is_on_disk(&before.disk)
+        && is_on_disk(&host.read(&loaded_path(site)).await?)
+    {
+        if let Err(error) = host.write(site.health_file, NO_HEALTH).await {
+            tracing::warn!(%error, "cannot clear the backends' old health");
+        }
+        reload(host, None, &wanted).await?;
+        return inspect(host, site).await;
+    }
+
     let draft = draft_path(site);
     host.write(&draft, &wanted.text).await?;
     let health = host.query("show servers state").await?;
@@ -170,10 +183,17 @@ impl Survey {
 
     async fn report(self, host: &dyn Host, site: &Site) -> Result<Running> {
         if self.worker.is_none() {
-            // The next start, as after a reboot, serves this.
-            let file = self.disk.as_deref().and_then(File::recognise);
+            // The next start, as after a reboot, serves this. If the file is spoilt, its copy will.
+            let file = match self.disk.as_deref().and_then(File::recognise) {
+                None => host
+                    .read(&loaded_path(site))
+                    .await?
+                    .as_deref()
+                    .and_then(File::recognise),
+                file => file,
+            };
             return Ok(Running {
-                unmanaged: file.iter().map(|_| "a stopped HAProxy".into()).collect(),
+                unmanaged: file.iter().map(|_| Inspection::STOPPED.into()).collect(),
                 config: file.map(|file| file.config),
                 health: BTreeMap::new(),
             });

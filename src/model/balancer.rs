@@ -103,6 +103,15 @@ pub struct Inspection {
     pub health: BTreeMap<SocketAddr, bool>,
 }
 
+impl Inspection {
+    /// Among `unmanaged`, when `config` is only what the next start would serve.
+    pub const STOPPED: &str = "a stopped HAProxy";
+
+    pub fn is_stopped(&self) -> bool {
+        self.unmanaged.iter().any(|it| it == Self::STOPPED)
+    }
+}
+
 /// What the core carries for a provider without reading it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ProviderData {

@@ -61,6 +61,12 @@ pub trait Balancers: Send + Sync {
         Duration::ZERO
     }
 
+    /// Whether only Mooring starts a balancer that has stopped. Each check for drift then takes
+    /// place even while a failed change backs off.
+    fn needs_supervision(&self) -> bool {
+        false
+    }
+
     /// What the schedule of writes goes by. `None` if requests are free.
     fn allowance(&self, _: Priority) -> Option<Allowance> {
         None

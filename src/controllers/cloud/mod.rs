@@ -102,6 +102,7 @@ impl Cloud {
         Pace {
             now: Instant::now(),
             metered: self.is_metered(),
+            supervised: self.provider.balancers.needs_supervision(),
             credentials_refused: self.credentials_refused(),
             poll_period: self.poll_period(),
             listed: self.known_balancers().map(|list| list.begun),

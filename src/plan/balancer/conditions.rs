@@ -44,7 +44,9 @@ pub fn report(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestam
     // The owner's consent may be a later object of the same sync.
     let awaits_consent = outcome.reason == Reason::Conflict && !desired.moves.holders.is_empty();
     let stall = (blocker.clone().filter(|_| !awaits_consent)).or(stuck);
-    let failure = inputs.recorded_balancer().and_then(|it| failure(&it));
+    let failure = inputs
+        .recorded_balancer()
+        .and_then(|it| failure(inputs, &it));
     let published = serving && inputs.has_address();
     let dead_end = published.then(|| dead_end(inputs)).flatten();
     let in_effect = published && status.progress.in_effect.as_ref() == Some(&desired.edition);
@@ -156,7 +158,13 @@ fn exposure(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
     (known && inputs.desired.lacks_source_ranges(status)).then(|| (reason, message.into()))
 }
 
-fn failure(balancer: &Balancer) -> Option<Why> {
+fn failure(inputs: &Inputs, balancer: &Balancer) -> Option<Why> {
+    if (inputs.observed.inspection(&balancer.id)).is_some_and(|it| it.is_stopped()) {
+        return Some((
+            Reason::CloudFailed,
+            format!("balancer {} is not running", balancer.id),
+        ));
+    }
     let State::Failed(state) = &balancer.state else {
         return None;
     };

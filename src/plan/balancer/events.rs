@@ -46,6 +46,10 @@ pub fn before_write(write: &Write) -> Option<Notice> {
 pub fn after_write(status: &Status, write: &Write) -> Notice {
     let event = match write {
         Write::Create { .. } => Event::CreatingLoadBalancer,
+        Write::Configure {
+            why: UpdateReason::Restart,
+            ..
+        } => Event::RestartedLoadBalancer,
         Write::Configure { .. } if write.is_parking() => Event::ParkedLoadBalancer,
         Write::Configure { .. } => Event::UpdatedLoadBalancer,
         Write::Mark { why, .. } => match why {
@@ -56,6 +60,11 @@ pub fn after_write(status: &Status, write: &Write) -> Notice {
         Write::Delete { .. } => Event::DeletingLoadBalancer,
     };
     let what = match write {
+        Write::Configure {
+            why: UpdateReason::Restart,
+            changes,
+            ..
+        } if changes.is_empty() => String::new(),
         Write::Configure { order, changes, .. } if changes.is_empty() => {
             format!(": {}", join(&diff::since(status, &order.config)))
         }

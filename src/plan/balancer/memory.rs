@@ -24,6 +24,8 @@ const READ_AGE_WHEN_STARVED: Duration = Duration::from_secs(300);
 pub struct Hints {
     /// Look at what is running, even if the digests say that all is well.
     pub check_drift: bool,
+    /// Look whether it runs at all, whatever else is waiting or failing.
+    pub check_running: bool,
     /// The balancer has been looked for in vain for a minute.
     pub searched: bool,
     /// This process has not yet found the balancer in step, nor written to it.
@@ -55,6 +57,8 @@ pub enum FailedWrite {
 pub struct Pace {
     pub now: Instant,
     pub metered: bool,
+    /// Only Mooring starts a balancer that has stopped.
+    pub supervised: bool,
     pub credentials_refused: bool,
     pub poll_period: Duration,
     /// When the latest list of balancers was begun.
@@ -121,6 +125,7 @@ impl Memory {
         }
         let hints = Hints {
             check_drift: self.check_drift,
+            check_running: pace.supervised && (self.check_drift || self.failed),
             searched: (self.absent_since).is_some_and(|since| pace.now - since >= SEARCH_TIME),
             is_first: !self.is_known,
             asked_before,

@@ -38,6 +38,8 @@ pub enum UpdateReason {
     Follow,
     RepairDrift,
     Park,
+    /// A stopped one is started as it last ran, but for its released ports.
+    Restart,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,11 +71,12 @@ impl Write {
         }
     }
 
+    /// Whether it closes released ports, and leaves all else as it ran.
     pub fn is_parking(&self) -> bool {
         matches!(
             self,
             Self::Configure {
-                why: UpdateReason::Park,
+                why: UpdateReason::Park | UpdateReason::Restart,
                 ..
             }
         )
@@ -157,6 +160,7 @@ impl UpdateReason {
             Self::Follow => ("change", ""),
             Self::RepairDrift => ("repair", ""),
             Self::Park => ("park listeners of", ""),
+            Self::Restart => ("start", ", which had stopped"),
         }
     }
 }

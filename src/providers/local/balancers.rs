@@ -117,6 +117,10 @@ impl Balancers for LocalBalancers {
         self.instance(id).await?.end().await?;
         self.store.remove(id).await
     }
+
+    fn needs_supervision(&self) -> bool {
+        true
+    }
 }
 
 fn id_of(balancer: &Balancer) -> Result<Id> {

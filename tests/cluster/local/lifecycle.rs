@@ -69,12 +69,40 @@ async fn traffic_goes_on_without_mooring_and_its_return_changes_nothing() {
 #[tokio::test]
 async fn a_killed_haproxy_is_started_again() {
     let (_bed, served) = serve("killed", &[]).await;
+    kill_and_await_traffic(&served).await;
+}
+
+async fn kill_and_await_traffic(served: &Served) {
     let pid = served.pid();
     let mut kill = Command::new("sh");
     kill.args(["-c", r#"kill -KILL "$1""#, "kill", &pid]);
     run(kill, b"").await.success();
     served.wait_for_traffic_to(&NODES).await;
     assert_ne!(served.pid(), pid);
+}
+
+#[tokio::test]
+async fn a_killed_haproxy_is_started_again_while_a_change_is_paused() {
+    let (bed, served) = serve("paused", &[]).await;
+    served.annotate("paused", "true").await;
+    served.annotate("proxy-protocol", "true").await;
+    bed.reports("paused", "Synced", "Paused", "proxyProtocol")
+        .await;
+    kill_and_await_traffic(&served).await;
+    assert!(!ask(served.address).await.unwrap().contains("PROXY"));
+}
+
+#[tokio::test]
+async fn a_killed_haproxy_is_started_again_while_no_file_can_be_written() {
+    let (bed, served) = serve("full", &[]).await;
+    // A folder in a file's place fails each write, as a full disk does.
+    fs::remove_file(served.dir.join("health")).unwrap();
+    for name in ["haproxy.cfg.new", "health"] {
+        fs::create_dir(served.dir.join(name)).unwrap();
+    }
+    served.annotate("proxy-protocol", "true").await;
+    bed.says("full", "Synced", "cannot write").await;
+    kill_and_await_traffic(&served).await;
 }
 
 #[tokio::test]

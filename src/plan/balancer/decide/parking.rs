@@ -27,11 +27,15 @@ use crate::{
 };
 
 /// The goal's own next write closes a released port too. It is parked by itself only if that write
-/// cannot be counted on.
+/// cannot be counted on. The same goes for starting a balancer that has stopped.
 pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let desired = inputs.desired;
     let recorded = desired.may_point_at_released_port(inputs.status);
+    if inputs.hints.check_running && is_to_run(inputs) {
+        inputs.inspection(balancer)?;
+    }
     let running = inputs.observed.inspection(&balancer.id);
+    let stopped = running.is_some_and(|it| it.is_stopped()) && is_to_run(inputs);
     let running = running.and_then(|inspection| inspection.config.as_ref());
     let mut listeners = running.iter().flat_map(|running| &running.listeners);
     let seen = listeners.any(|listener| desired.points_at_released_port(listener));
@@ -44,7 +48,7 @@ pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
             .map_continue(|wait| wait.is_none())
     };
     match desired.goal {
-        _ if !recorded && !seen => Continue(()),
+        _ if !recorded && !seen && !stopped => Continue(()),
         _ if desired.retains(balancer) => park_for_retention(inputs, balancer),
         // A parking that fails, as on a machine that is off, leads back to the delete.
         Goal::Delete if inputs.hints.failed_write != Some(FailedWrite::Delete) => Continue(()),
@@ -74,6 +78,10 @@ pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     }
 }
 
+fn is_to_run(inputs: &Inputs) -> bool {
+    matches!(inputs.desired.goal, Goal::Serve | Goal::Blocked(_))
+}
+
 /// Nothing will follow the cluster for a retained balancer, so only fixed targets stay.
 pub fn park_for_retention(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     park_where(inputs, balancer, |it| !inputs.desired.has_fixed_targets(it))?;
@@ -86,19 +94,22 @@ fn park_where(
     balancer: &Arc<Balancer>,
     should_park: impl Fn(&Listener) -> bool,
 ) -> Flow {
-    let Some(running) = &inputs.inspection(balancer)?.config else {
+    let inspection = inputs.inspection(balancer)?;
+    let Some(running) = &inspection.config else {
         return Continue(());
     };
     let mut parked = running.clone();
     park(&mut parked, should_park);
-    if parked == *running {
-        return Continue(());
-    }
+    let why = match inspection.is_stopped() && is_to_run(inputs) {
+        true => UpdateReason::Restart,
+        false if parked == *running => return Continue(()),
+        false => UpdateReason::Park,
+    };
     update::require_last_write_shown(inputs)?;
     // The other listeners are sent again, and a cloud may refuse a server that it no longer has.
     if inputs.hints.parking_rejected {
         inputs.desired.follow_nodes(&mut parked);
     }
     let changes = diff(Some(running), &parked);
-    update::configure(inputs, balancer, parked, changes, UpdateReason::Park)
+    update::configure(inputs, balancer, parked, changes, why)
 }

@@ -120,6 +120,27 @@ fn a_released_node_port_is_closed_first() {
 
 #[test]
 #[rustfmt::skip]
+fn a_stopped_balancer_is_started_whatever_is_blocked() {
+    fn restart(example: &mut Example) -> String {
+        let steps = round(example);
+        let running = example.cloud[0].config.iter().flat_map(|it| &it.listeners);
+        let ports: Vec<_> = running.filter_map(|it| Some(it.backends.first()?.port)).collect();
+        format!("{steps} {ports:?}")
+    }
+    let mut base = Example::serving();
+    base.cloud[0].unmanaged.push(crate::model::Inspection::STOPPED.into());
+    base.hints.check_running = true;
+    check(&base, restart, &[
+        ("nothing is", |_| {}, "RepairDrift, UpToDate [30080]"),
+        ("a change is paused", |it| { it.annotate("paused", "true"); it.nodes.push(node(3)) }, "Restart, Paused [30080]"),
+        ("a change has failed", |it| { it.hints.failed = true; it.nodes.push(node(3)) }, "Restart, Follow, UpToDate [30080]"),
+        ("its deletion is held", |it| { it.delete(); it.annotate("paused", "true") }, "Restart, DeletionHeld [30080]"),
+        ("its port is released", |it| { it.annotate("paused", "true"); it.release_node_port() }, "Restart, Paused []"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
 fn when_a_balancer_is_deleted() {
     fn neighbour(it: &mut Example, key: &str) {
         it.delete();

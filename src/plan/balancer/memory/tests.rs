@@ -9,6 +9,7 @@ fn pace(now: Instant) -> Pace {
     Pace {
         now,
         metered: true,
+        supervised: false,
         credentials_refused: false,
         poll_period: seconds(3),
         listed: None,
