@@ -107,7 +107,11 @@ impl Balancers for LocalBalancers {
 
     async fn mark(&self, balancer: &Balancer, mark: &Mark) -> Result<Balancer> {
         let (id, mut record, _lock) = self.claim(balancer).await?;
-        record.mark = mark.into();
+        if record.mark.replace(mark.into()).is_none() {
+            let instance = self.instance(id).await?;
+            let running = haproxy::inspect(&instance, &instance.site).await?.config;
+            record.name = running.unwrap_or_default().name;
+        }
         self.store.save(id, &record).await?;
         Ok(record.balancer(id))
     }

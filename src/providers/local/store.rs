@@ -57,7 +57,8 @@ pub struct Record {
     version: u32,
     pub name: String,
     created: Timestamp,
-    pub mark: StoredMark,
+    /// `None` once the file has been deleted.
+    pub mark: Option<StoredMark>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -86,20 +87,20 @@ impl From<&Mark> for StoredMark {
 
 impl Record {
     pub fn balancer(self, id: Id) -> Balancer {
-        let mark = Mark {
+        let mark = self.mark.map(|mark| Mark {
             identity: Identity {
-                cluster: self.mark.cluster,
-                namespace: self.mark.namespace,
-                name: self.mark.name,
+                cluster: mark.cluster,
+                namespace: mark.namespace,
+                name: mark.name,
             },
-            retained: self.mark.retained,
-            hold: self.mark.hold,
-            heir: self.mark.heir,
-        };
+            retained: mark.retained,
+            hold: mark.hold,
+            heir: mark.heir,
+        });
         Balancer {
             id: id.to_string(),
             name: self.name,
-            owner: Owner::Marked(mark),
+            owner: mark.map_or(Owner::Nobody, Owner::Marked),
             state: State::Active,
             addresses: vec![id.address.into()],
             location: Vec::new(),
@@ -174,7 +175,7 @@ impl Store {
             id: id.to_string(),
             name: String::new(),
             owner: Owner::Unreadable,
-            state: State::Failed(error.to_string()),
+            state: State::Failed(format!("damaged: {error}")),
             addresses: vec![id.address.into()],
             location: Vec::new(),
             created: None,
@@ -185,11 +186,24 @@ impl Store {
     pub async fn record(&self, id: Id) -> Result<Record> {
         let path = self.dir(id).join(RECORD_FILE);
         let read = async {
-            let record: Record = serde_json::from_slice(&fs::read(&path).await?)?;
+            let bytes = match fs::read(&path).await {
+                Err(error) if error.kind() == ErrorKind::NotFound && self.dir(id).exists() => {
+                    return Ok(Record {
+                        version: VERSION,
+                        name: String::new(),
+                        created: Timestamp::UNIX_EPOCH,
+                        mark: None,
+                    });
+                }
+                bytes => bytes?,
+            };
+            let record: Record = serde_json::from_slice(&bytes).map_err(|error| {
+                io::Error::other(format!("{error}; delete the file, and Mooring writes it again from the L4Balancer's status"))
+            })?;
             match record.version {
                 VERSION => Ok(record),
                 other => Err(io::Error::other(format!(
-                    "its format is version {other}, and this Mooring reads version {VERSION}"
+                    "its format is version {other}, and this Mooring reads version {VERSION}; run the Mooring that wrote it"
                 ))),
             }
         };
@@ -215,7 +229,7 @@ impl Store {
             version: VERSION,
             name: name.into(),
             created: Timestamp::now(),
-            mark: mark.into(),
+            mark: Some(mark.into()),
         };
         let draft = self.hidden_dir(id);
         let made = builder.create(&draft).await;

@@ -106,6 +106,27 @@ async fn a_killed_haproxy_is_started_again_while_no_file_can_be_written() {
 }
 
 #[tokio::test]
+async fn a_record_that_is_cut_short_is_named_with_a_cure_that_works() {
+    let (bed, served) = serve("cut", &[]).await;
+    let path = served.dir.join("balancer.json");
+    let whole = fs::read_to_string(&path).unwrap();
+    fs::write(&path, &whole[..40]).unwrap();
+    bed.reports("cut", "Ready", "CloudFailed", path.to_str().unwrap())
+        .await;
+    bed.says("cut", "Ready", "delete the file").await;
+    ask(served.address).await.unwrap();
+    fs::remove_file(&path).unwrap();
+    let written = eventually("the file", async || Ok(fs::read_to_string(&path)?)).await;
+    bed.serving("cut").await;
+    let [before, after] =
+        [whole, written].map(|text| serde_json::from_str::<serde_json::Value>(&text).unwrap());
+    assert_eq!(
+        (&after["mark"], &after["name"]),
+        (&before["mark"], &before["name"])
+    );
+}
+
+#[tokio::test]
 async fn a_file_edited_by_hand_is_put_back() {
     let (_bed, served) = serve("edited", &[]).await;
     let path = served.dir.join("haproxy.cfg");

@@ -23,7 +23,10 @@ use super::{
     record::Record,
     step::{Decision, Flow, stop},
 };
-use crate::api::conditions::Reason;
+use crate::{
+    api::conditions::Reason,
+    model::{Owner, State},
+};
 
 /// For the goals that need no look at the cloud.
 pub fn without_phase(goal: &Goal) -> Option<Outcome> {
@@ -63,6 +66,13 @@ fn by_goal_and_phase(inputs: &Inputs, phase: &Phase) -> Flow {
         (Goal::Serve, Phase::Claimable(balancer, why)) => claim::claim(inputs, balancer, *why),
         (Goal::Serve, Phase::Owned(balancer)) => serve::serve(inputs, balancer),
         (Goal::Serve, Phase::Foreign(id)) => {
+            // Its mark is damaged, and not another's.
+            if let Some(balancer) = inputs.observed.entry(id)
+                && let (Owner::Unreadable, State::Failed(why)) = (&balancer.owner, &balancer.state)
+            {
+                let message = format!("the cloud reports balancer {id} as {why}");
+                return stop(Outcome::rest(Reason::CloudFailed, message));
+            }
             inputs.record(Record::OwnedElsewhere)?;
             let message = format!("balancer {id} carries another owner's mark, and is left alone");
             stop(Outcome::rest(Reason::OwnedElsewhere, message))
