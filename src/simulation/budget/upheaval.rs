@@ -45,48 +45,60 @@ impl Fleet {
             .collect()
     }
 
-    async fn settle(&self, nodes: usize) {
+    async fn settle(&self, nodes: usize, balancers: usize) {
         sleep(seconds(10)).await;
         until("the pools follow", HOUR, || self.is_synced()).await;
-        assert_eq!(self.live_backends(), vec![(nodes, nodes); BALANCERS]);
+        assert_eq!(self.live_backends(), vec![(nodes, nodes); balancers]);
     }
 }
 
-/// Each node goes with no drain, and a minute later another joins.
-fn replace_nodes(row: &str, nodes: u16, replaced: u16, period: Duration) {
+/// Each node goes with no drain, and a minute later another joins. A write to every balancer takes
+/// a tenth of the limit.
+fn replace_nodes(row: &str, balancers: usize, nodes: u16, replaced: u16, period: Duration) {
     in_virtual_time(1, async {
-        let fleet = Fleet::of(nodes, BALANCERS, json!({})).await;
-        let (mut tainted, mut fewest) = (Duration::ZERO, usize::MAX);
+        let fleet = Fleet::of(nodes, balancers, json!({})).await;
+        fleet.cloud.configure(|it| it.rate_limit = 10 * balancers);
+        let (mut tainted, mut live) = (Duration::ZERO, Vec::new());
         for number in 1..=replaced {
             let began = Instant::now();
             fleet.remove_node(number);
             // A pool is at its weakest right after a node has gone.
-            fewest = fewest.min(fleet.live_backends().into_iter().min().unwrap().0);
+            live.extend(fleet.live_backends().into_iter().map(|(live, _)| live));
             sleep(seconds(60)).await;
             tainted = tainted.max(fleet.join(nodes + number).await);
             tokio::time::sleep_until(began + period).await;
         }
-        fleet.settle(nodes.into()).await;
+        fleet.settle(nodes.into(), balancers).await;
+        let (fewest, dead) = (
+            live.iter().min().unwrap(),
+            live.iter().filter(|it| **it == 0).count(),
+        );
         let (requests, tainted) = (
             busiest_hour(&fleet.cloud.take_requests()),
             tainted.as_secs_f64(),
         );
         println!(
-            "measured {row} requests={requests} tainted_seconds={tainted} fewest_live={fewest}"
+            "measured {row} requests={requests} tainted_seconds={tainted} fewest_live={fewest} dead_pools={dead}"
         );
-        assert!(requests <= 1_800 && tainted <= 5.0 && fewest > 0);
+        assert!(requests <= 9 * balancers && tainted <= 5.0 && dead == 0);
     });
 }
 
 #[test]
-#[ignore = "a minute of processor time unless optimised: `make bench` runs it"]
+#[ignore = "minutes of processor time unless optimised: `make bench` runs it"]
 fn ten_of_200_nodes_are_replaced_within_the_limit() {
-    replace_nodes("replace-ten", 200, 10, seconds(300));
+    replace_nodes("replace-ten", BALANCERS, 200, 10, seconds(300));
 }
 
 #[test]
+fn every_node_is_replaced_within_a_small_limit_and_no_pool_dies() {
+    replace_nodes("replace-all-small", 20, 8, 8, seconds(180));
+}
+
+#[test]
+#[ignore = "minutes of processor time unless optimised: `make bench` runs it"]
 fn every_node_is_replaced_in_an_hour_within_the_limit_and_no_pool_dies() {
-    replace_nodes("replace-all", 20, 20, seconds(180));
+    replace_nodes("replace-all", BALANCERS, 20, 20, seconds(180));
 }
 
 /// Each new node joins a minute before an old one is drained.
@@ -106,7 +118,7 @@ fn drain_nodes(row: &str, nodes: u16) {
             fleet.remove_node(number);
             assert!(fleet.live_backends().iter().all(|(live, all)| live == all));
         }
-        fleet.settle(nodes.into()).await;
+        fleet.settle(nodes.into(), BALANCERS).await;
         let requests = fleet.requests().div_ceil(5);
         println!("measured {row} requests={requests} drain_seconds={longest}");
         assert!(requests <= 230);
@@ -119,7 +131,7 @@ fn a_drains_write_carries_the_waiting_additions() {
 }
 
 #[test]
-#[ignore = "a minute of processor time unless optimised: `make bench` runs it"]
+#[ignore = "minutes of processor time unless optimised: `make bench` runs it"]
 fn five_of_200_nodes_are_drained_and_replaced_for_one_write_each() {
     drain_nodes("drain-five", 200);
 }

@@ -41,7 +41,7 @@ pub async fn register(binary: &str) -> Row {
         work: "200 dedicated servers register within 2 s, with no balancers",
         figures: vec![
             // The hosts, and the instances, since one of those could have the same name.
-            count(&requests, 12).baseline("800").least(NODES / PAGE + 1),
+            count(&requests, 12).least(NODES / PAGE + 1),
             Figure::amount("longest time tainted, s", wait, 5.0),
         ],
         note: format!("{}; sent in {spread:.1} s; {load}", breakdown(&requests)),
@@ -74,8 +74,8 @@ pub async fn create(binary: &str) -> Row {
     Row {
         work: "100 Services created, each active after 60 s",
         figures: vec![
-            count(&requests, 160).baseline("1400").least(BALANCERS + 1),
-            Figure::amount("longest from active to address, s", wait, 5.0).baseline("15"),
+            count(&requests, 160).least(BALANCERS + 1),
+            Figure::amount("longest from active to address, s", wait, 5.0),
         ],
         note: format!("{}; {load}", breakdown(&requests)),
     }
@@ -90,7 +90,7 @@ pub async fn join_fifty(binary: &str) -> Row {
     let least = BALANCERS + nodes.div_ceil(PAGE) + 1;
     Row {
         work: "50 nodes join within 10 s",
-        figures: vec![count(&requests, 250).baseline("300 to 30000").least(least)],
+        figures: vec![count(&requests, 130).least(least)],
         note: breakdown(&requests),
     }
 }
@@ -106,11 +106,7 @@ pub async fn join_one(binary: &str) -> Row {
     Row {
         work: "one node joins, with maxNodes 16",
         // A search of the hosts, and one of the instances.
-        figures: vec![
-            count(&requests, 25)
-                .baseline("300 to 600")
-                .least(touched + 2),
-        ],
+        figures: vec![count(&requests, 25).least(touched + 2)],
         note: breakdown(&requests),
     }
 }
@@ -128,8 +124,8 @@ pub async fn restart(binary: &str) -> Row {
     Row {
         work: "a restart, until 30 s after it is ready",
         figures: vec![
-            count(&requests, 10).baseline("500").least(BALANCERS / PAGE),
-            Figure::count("writes", writes, 0).baseline("100").least(0),
+            count(&requests, 10).least(BALANCERS / PAGE),
+            Figure::count("writes", writes, 0).least(0),
         ],
         note: breakdown(&requests),
     }
@@ -145,7 +141,7 @@ pub async fn delete(binary: &str) -> Row {
     assert!(!services.iter().any(is_held), "Services are left");
     Row {
         work: "100 Services deleted",
-        figures: vec![count(&requests, 130).baseline("500").least(BALANCERS + 1)],
+        figures: vec![count(&requests, 130).least(BALANCERS + 1)],
         note: breakdown(&requests),
     }
 }

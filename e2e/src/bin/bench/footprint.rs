@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use http::Method;
+use mooring_e2e::control_plane::fixtures;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -77,6 +78,63 @@ pub async fn large(binary: &str) -> Row {
         note: format!(
             "Peaks of {first_peak:.1} MiB, and {second_peak:.1} after a restart; \
             {cpu:.1}% at the {rate:.0} updates a second that the API server took; {load}"
+        ),
+    }
+}
+
+/// Balancers of this many ports on this many nodes, with no `maxNodes`, and Mooring not yet started.
+async fn with_wide_services(binary: &str, nodes: usize, balancers: usize, ports: u16) -> Workload {
+    let bed = Workload::empty(binary).await;
+    progress("  loading the nodes");
+    bed.add_working_nodes(nodes).await;
+    let ports: Vec<_> = (1..=ports).collect();
+    let service = |index| fixtures::service(&objects::service_name(index), &ports);
+    bed.create_all(SERVICE_PATH, (0..balancers).map(service))
+        .await;
+    bed
+}
+
+pub async fn wide(binary: &str) -> Row {
+    let (nodes, balancers, ports) = (250, 20, 100);
+    let mut bed = with_wide_services(binary, nodes, balancers, ports).await;
+    bed.bring_up(balancers).await;
+    let sizes: Vec<_> = bed.pools().iter().map(Vec::len).collect();
+    assert_eq!(
+        sizes,
+        vec![nodes; balancers * usize::from(ports)],
+        "backends by pool"
+    );
+    Row {
+        work: "20 balancers made at once, each at the limit of 25,000 backends",
+        figures: vec![Figure::amount(
+            "peak memory, MiB",
+            mebibytes(&mut bed, "VmHWM"),
+            200.0,
+        )],
+        note: "100 ports on 250 nodes".into(),
+    }
+}
+
+pub async fn too_wide(binary: &str) -> Row {
+    let mut bed = with_wide_services(binary, NODES, BALANCERS, 10).await;
+    bed.mooring.start().await;
+    let began = Instant::now();
+    for index in 0..BALANCERS {
+        let name = objects::service_name(index);
+        bed.reports(&name, "Stalled", "TooManyBackends", "maxNodes")
+            .await;
+    }
+    assert_eq!(bed.cloud.writes().len(), 0, "writes");
+    Row {
+        work: "5,000 nodes, and 100 balancers of 10 ports with no maxNodes",
+        figures: vec![Figure::amount(
+            "peak memory, MiB",
+            mebibytes(&mut bed, "VmHWM"),
+            200.0,
+        )],
+        note: format!(
+            "All were refused within {:.0?}, with the advice to set maxNodes",
+            began.elapsed()
         ),
     }
 }

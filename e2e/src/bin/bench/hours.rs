@@ -12,8 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::report::{Figure, Row};
 use crate::workload::{BALANCERS, NODES, Workload, breakdown};
 
-const TESTS: &str =
-    "test --workspace --locked --profile fast --lib simulation::budget -- --nocapture";
+const TESTS: &str = "test --workspace --locked --profile fast --lib simulation::budget -- --nocapture --include-ignored";
 const VIRTUAL: &str = "In virtual time";
 const TEN_MINUTES: Duration = Duration::from_secs(600);
 /// Ten minutes may hold one turn more or less of each sweep: three pages of servers, one of
@@ -43,10 +42,8 @@ impl Simulation {
             work: "an idle hour",
             figures: vec![
                 // No list shows a balancer's settings, so each must be read.
-                Figure::count("requests", requests, 200)
-                    .baseline("2400")
-                    .least(BALANCERS),
-                Figure::count("drift noticed within, s", drift, 3_600).baseline("never"),
+                Figure::count("requests", requests, 200).least(BALANCERS),
+                Figure::count("drift noticed within, s", drift, 3_600),
             ],
             note: VIRTUAL.into(),
         }
@@ -58,10 +55,8 @@ impl Simulation {
         Row {
             work: "an idle hour with 1,000 nodes and 500 balancers",
             figures: vec![
-                Figure::count("requests", requests, 200)
-                    .baseline("12000")
-                    .least(500_usize.div_ceil(6)),
-                Figure::count("drift noticed within, s", drift, 6 * 3_600).baseline("never"),
+                Figure::count("requests", requests, 200).least(500_usize.div_ceil(6)),
+                Figure::count("drift noticed within, s", drift, 6 * 3_600),
             ],
             note: VIRTUAL.into(),
         }
@@ -74,11 +69,67 @@ impl Simulation {
             work: "an hour with 10 nodes NotReady",
             figures: vec![
                 // The idle hour's, and two pages of hosts every 90 s.
-                Figure::count("requests", requests, 400)
-                    .baseline("16800")
-                    .least(BALANCERS + 2 * 3_600 / 90),
+                Figure::count("requests", requests, 400).least(BALANCERS + 2 * 3_600 / 90),
                 Figure::count("off or gone noticed within, s", noticed, 90),
             ],
+            note: VIRTUAL.into(),
+        }
+    }
+
+    /// `work` says which nodes are replaced, and how fast.
+    pub async fn replace(&self, row: &str, work: &'static str) -> Row {
+        let fewest = self.figure(row, "fewest_live").await;
+        Row {
+            work,
+            figures: vec![
+                Figure::count(
+                    "requests in the busiest hour",
+                    self.figure(row, "requests").await,
+                    1_800,
+                ),
+                Figure::amount(
+                    "longest time tainted, s",
+                    self.amount(row, "tainted_seconds").await,
+                    5.0,
+                ),
+                Figure::count(
+                    "pools with no live backend",
+                    self.figure(row, "dead_pools").await,
+                    0,
+                ),
+            ],
+            note: format!("{VIRTUAL}; the weakest pool had {fewest} live backends"),
+        }
+    }
+
+    pub async fn drain_five(&self) -> Row {
+        let requests = self.figure("drain-five", "requests").await;
+        let seconds = self.figure("drain-five", "drain_seconds").await;
+        Row {
+            work: "200 balancers; 5 nodes replaced, each drained a minute after its successor joins",
+            figures: vec![Figure::count("requests for each node", requests, 230).least(200)],
+            note: format!("{VIRTUAL}; the longest drain took {seconds} s"),
+        }
+    }
+
+    pub async fn refused(&self) -> Row {
+        let requests = self.figure("refused", "requests").await;
+        let edit = self.amount("refused", "edit_seconds").await;
+        Row {
+            work: "300 creates in one namespace, which the cloud refuses",
+            figures: vec![
+                Figure::count("requests above idle, first hour", requests, 200),
+                Figure::amount("a neighbour's edit sent within, s", edit, 5.0),
+            ],
+            note: VIRTUAL.into(),
+        }
+    }
+
+    pub async fn port_after_edits(&self) -> Row {
+        let wait = self.amount("port-after-edits", "seconds").await;
+        Row {
+            work: "a node port changes after 50 edits of that balancer",
+            figures: vec![Figure::amount("sent within, s", wait, 5.0)],
             note: VIRTUAL.into(),
         }
     }
@@ -100,16 +151,18 @@ impl Simulation {
         }
     }
 
-    /// From a line `measured ROW KEY=NUMBER ...`, rounded up.
     async fn figure(&self, row: &str, key: &str) -> usize {
+        self.amount(row, key).await.ceil() as usize
+    }
+
+    /// From a line `measured ROW KEY=NUMBER ...`.
+    async fn amount(&self, row: &str, key: &str) -> f64 {
         let output = self.0.get_or_init(run_tests).await;
         let (start, key) = (format!("measured {row} "), format!("{key}="));
         let lines = output.lines().filter_map(|line| line.split_once(&start));
         let mut pairs = lines.flat_map(|(_, pairs)| pairs.split(' '));
         let number = pairs.find_map(|pair| pair.strip_prefix(&key)?.parse::<f64>().ok());
-        let number =
-            number.unwrap_or_else(|| panic!("no {start}{key} from `cargo {TESTS}`:\n{output}"));
-        number.ceil() as usize
+        number.unwrap_or_else(|| panic!("no {start}{key} from `cargo {TESTS}`:\n{output}"))
     }
 }
 

@@ -15,10 +15,15 @@ use report::{Row, progress};
 
 const INTERRUPTED: u8 = 130;
 const IDLE_TEN_MINUTES: &str = "idle-ten-minutes";
-const ROWS: [&str; 12] = [
+const ROWS: [&str; 19] = [
     "idle-hour",
     "idle-hour-large",
     "not-ready-hour",
+    "replace-ten",
+    "replace-all",
+    "drain-five",
+    "refused",
+    "port-after-edits",
     "register",
     "create",
     "join-fifty",
@@ -27,6 +32,8 @@ const ROWS: [&str; 12] = [
     "delete",
     "small",
     "large",
+    "wide",
+    "too-wide",
     IDLE_TEN_MINUTES,
 ];
 
@@ -73,6 +80,17 @@ async fn run(binary: &str, names: &[&'static str]) -> Vec<(&'static str, Row)> {
             ("idle-hour", _) => simulation.idle_hour().await,
             ("idle-hour-large", _) => simulation.idle_hour_large().await,
             ("not-ready-hour", _) => simulation.not_ready_hour().await,
+            ("replace-ten", _) => {
+                let work = "200 balancers; 10 nodes replaced without a drain, one every 5 minutes";
+                simulation.replace(name, work).await
+            }
+            ("replace-all", _) => {
+                let work = "200 balancers on 20 nodes, all replaced in an hour without a drain";
+                simulation.replace(name, work).await
+            }
+            ("drain-five", _) => simulation.drain_five().await,
+            ("refused", _) => simulation.refused().await,
+            ("port-after-edits", _) => simulation.port_after_edits().await,
             ("register", _) => changes::register(binary).await,
             ("create", _) => changes::create(binary).await,
             ("join-fifty", _) => changes::join_fifty(binary).await,
@@ -81,6 +99,8 @@ async fn run(binary: &str, names: &[&'static str]) -> Vec<(&'static str, Row)> {
             ("delete", _) => changes::delete(binary).await,
             ("small", _) => footprint::small(binary).await,
             ("large", _) => footprint::large(binary).await,
+            ("wide", _) => footprint::wide(binary).await,
+            ("too-wide", _) => footprint::too_wide(binary).await,
             (IDLE_TEN_MINUTES, Some(idle)) => simulation.compare_with(idle).await,
             _ => unreachable!("{name} is not a row"),
         };

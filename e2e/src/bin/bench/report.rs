@@ -16,7 +16,6 @@ pub struct Figure {
     decimals: usize,
     measured: f64,
     at_most: f64,
-    baseline: &'static str,
     least: Option<usize>,
 }
 
@@ -27,7 +26,6 @@ impl Figure {
             decimals: 1,
             measured,
             at_most,
-            baseline: "",
             least: None,
         }
     }
@@ -37,10 +35,6 @@ impl Figure {
             decimals: 0,
             ..Self::amount(what, measured as f64, at_most as f64)
         }
-    }
-
-    pub fn baseline(self, baseline: &'static str) -> Self {
-        Self { baseline, ..self }
     }
 
     /// The least that the API allows.
@@ -95,9 +89,7 @@ pub fn field(path: &str, name: &str) -> Option<String> {
 }
 
 pub fn print(rows: &[(&str, Row)]) {
-    let heading = [
-        "Row", "Figure", "Measured", "Target", "Result", "Old CCM", "Least",
-    ];
+    let heading = ["Row", "Figure", "Measured", "Target", "Result", "Least"];
     let mut table = vec![heading.map(String::from)];
     for (name, row) in rows {
         for (index, figure) in row.figures.iter().enumerate() {
@@ -107,12 +99,11 @@ pub fn print(rows: &[(&str, Row)]) {
                 figure.value(),
                 figure.at_most.to_string(),
                 figure.verdict().into(),
-                figure.baseline.into(),
                 figure.least.map(|it| it.to_string()).unwrap_or_default(),
             ]);
         }
     }
-    let widths: [usize; 7] =
+    let widths: [usize; 6] =
         std::array::from_fn(|at| table.iter().map(|line| line[at].len()).max().unwrap_or(0));
     table.insert(1, widths.map(|width| "-".repeat(width)));
     println!();
@@ -123,7 +114,7 @@ pub fn print(rows: &[(&str, Row)]) {
             .collect();
         println!("| {} |", cells.join(" | "));
     }
-    println!("\nOld CCM: counted from its source, not run. Least: what the API allows.");
+    println!("\nLeast: what the API allows.");
     println!("200 nodes and 100 balancers, unless a row says otherwise.\n");
     for (name, row) in rows {
         println!("- {name}: {}. {}", row.work, row.note);

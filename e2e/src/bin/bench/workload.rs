@@ -25,7 +25,7 @@ pub const NODE_PATH: &str = "/api/v1/nodes";
 pub const SERVICE_PATH: &str = "/api/v1/namespaces/default/services";
 const UPDATING: Duration = Duration::from_secs(10);
 const LATENCY: Duration = Duration::from_millis(100);
-/// Longer than Mooring holds back a change.
+/// Longer than Mooring gathers node changes before a status tells of them.
 const QUIET: Duration = Duration::from_secs(12);
 pub const CONCURRENCY: usize = 16;
 
