@@ -55,6 +55,7 @@ struct Member {
 }
 
 /// Readiness and cordons do not count: the balancer's own checks see those sooner, and for free.
+/// Only `maxNodes` prefers Ready nodes.
 pub fn is_eligible(node: &Node) -> bool {
     exclusion(node).is_none()
 }
