@@ -215,7 +215,7 @@ impl Members {
         settings: &Settings,
         needed: &BTreeSet<&str>,
     ) -> Vec<(&str, IpAddr)> {
-        self.choose(balancer, settings, &[]).with(needed)
+        self.choose(balancer, settings, None).with(needed)
     }
 }
 

@@ -23,11 +23,18 @@ impl Member {
 }
 
 impl Members {
-    /// Ready nodes come first, then the `incumbents`, then those that rank highest for this
-    /// balancer. So a node that is Ready again does not displace its stand-in, and nothing moves
-    /// while no node is Ready. A node's rank depends on no other node, so one that comes or goes
-    /// displaces at most one.
-    pub fn choose(&self, balancer: &Key, settings: &Settings, incumbents: &[String]) -> Choice<'_> {
+    /// The `incumbents` come first, then the nodes that rank highest for this balancer. A rank
+    /// depends on no other node, so one that comes or goes displaces at most one.
+    ///
+    /// Readiness goes before both in a first choice, which has no `incumbents`, and once over a
+    /// quarter of the chosen are not Ready. Fewer are left to the cloud's checks, which cost no
+    /// request. So nothing moves when a node recovers, or while no node is Ready.
+    pub fn choose(
+        &self,
+        balancer: &Key,
+        settings: &Settings,
+        incumbents: Option<&[String]>,
+    ) -> Choice<'_> {
         let matches = selector(settings);
         let mut candidates: Vec<_> = self
             .eligible
@@ -41,13 +48,20 @@ impl Members {
         let salt = digest::number(format!("{}/{}", balancer.namespace, balancer.name).as_bytes());
         let rank = |member: &&Member| mix(member.hash ^ salt);
         if chosen < candidates.len() {
-            let incumbents: BTreeSet<_> = incumbents.iter().map(String::as_str).collect();
-            candidates.select_nth_unstable_by_key(chosen, |it| {
-                (!it.ready, !incumbents.contains(it.name()), rank(it))
-            });
+            let tolerated = incumbents.map_or(0, |_| chosen / 4);
+            let incumbents: BTreeSet<_> = incumbents
+                .into_iter()
+                .flatten()
+                .map(String::as_str)
+                .collect();
+            let order = |it: &&Member| (!incumbents.contains(it.name()), rank(it));
+            candidates.select_nth_unstable_by_key(chosen, order);
+            if candidates[..chosen].iter().filter(|it| !it.ready).count() > tolerated {
+                candidates.select_nth_unstable_by_key(chosen, |it| (!it.ready, order(it)));
+            }
         }
         let (kept, others) = candidates.split_at_mut(chosen);
-        kept.sort_unstable_by_key(|it| (!it.ready, rank(it)));
+        kept.sort_unstable_by_key(rank);
         let (worst, best_other) = (kept.iter().map(rank).max(), others.iter().map(rank).min());
         let mut incumbents = Vec::new();
         if best_other.is_some() && best_other < worst {

@@ -164,3 +164,20 @@ fn nodes_whose_servers_are_gone_leave_the_pools_before_their_turn_to_be_deleted(
         );
     });
 }
+
+#[test]
+fn under_max_nodes_a_quarter_may_be_not_ready_at_no_cost() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(8, 1, json!({"mooring.dev/max-nodes": "4"})).await;
+        let first = |count| fleet.pool(WEB).into_iter().take(count).collect();
+        let (one, two) = (first(1), first(2));
+        fleet.set_all_ready(&one, false);
+        sleep(seconds(120)).await;
+        assert!(fleet.cloud.writes().is_empty());
+        fleet.set_all_ready(&two, false);
+        until("both give way", seconds(5), || {
+            fleet.pool(WEB).is_disjoint(&two)
+        })
+        .await;
+    });
+}

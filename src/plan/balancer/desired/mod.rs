@@ -162,7 +162,11 @@ impl Desired {
             .and_then(|service| service.former_name.clone());
         let source_ranges = ranges(&settings.source_ranges);
         let listeners = listeners.ok();
-        let choice = members.choose(&subject.key, &settings, &status.progress.chosen_nodes);
+        let incumbents = status
+            .id
+            .as_ref()
+            .map(|_| &status.progress.chosen_nodes[..]);
+        let choice = members.choose(&subject.key, &settings, incumbents);
         let built = listeners.as_ref().map(|listeners| {
             let builder = listeners::Builder {
                 policy,
