@@ -553,6 +553,13 @@ spec:
                     - config
                     - wish
                     type: object
+                  chosenNodes:
+                    description: >-
+                      The nodes in use under maxNodes, once one has stood in for a node that was not
+                      Ready.
+                    items:
+                      type: string
+                    type: array
                   creatingSince:
                     description: When a create was sent whose outcome is not known yet.
                     format: date-time
@@ -620,6 +627,11 @@ spec:
                     description: >-
                       The namespace that gave the balancer, while listeners may still point at its
                       node ports.
+                    type: string
+                  updatedInCloud:
+                    description: >-
+                      When the cloud says that it last changed the balancer. A later time there shows
+                      that this status may be from a backup.
                     type: string
                 type: object
               reason:
