@@ -166,10 +166,12 @@ impl Desired {
         }
         let open = running.and_then(|running| running.backends.first());
         // It may go on serving its Service, but no more widely than it did.
-        let as_before = open
-            .is_some_and(|open| wanted.source == BackendSource::Nodes { port: open.port })
-            && !widened;
-        if unguarded && open.is_none() || wanted.guarded && !as_before {
+        let same_port =
+            open.is_some_and(|open| wanted.source == BackendSource::Nodes { port: open.port });
+        let as_before = same_port && !widened;
+        // What a giver left open was not open on this object's ports.
+        let was_open = open.is_some() && (same_port || !self.moves.is_under_way);
+        if unguarded && !was_open || wanted.guarded && !as_before {
             listener.backends.clear();
         }
         listener

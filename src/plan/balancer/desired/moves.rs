@@ -29,6 +29,8 @@ pub struct Moves {
     /// The declared balancer that its Service names.
     pub shared: Option<Key>,
     pub shared_exists: bool,
+    /// It is taking a balancer whose listeners are still the giver's.
+    pub is_under_way: bool,
     /// The object that is taking its balancer, and does not show the address yet.
     pub taker: Option<Key>,
 }
@@ -102,6 +104,10 @@ impl Moves {
         });
         Self {
             wanted_id: wanted_id.cloned(),
+            is_under_way: holders
+                .as_ref()
+                .is_some_and(|it: &Vec<Holder>| !it.is_empty())
+                || status.progress.taken_from.is_some(),
             holders: holders.unwrap_or_default(),
             shared_exists: (shared.as_ref()).is_some_and(|it| world.balancers.contains_key(it)),
             taker: taker.map(|(key, _)| key.clone()),

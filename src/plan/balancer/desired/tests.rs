@@ -3,7 +3,10 @@ use serde_json::{Value, json};
 use super::MAX_BACKENDS;
 use crate::{
     api::conditions::{DEGRADED, READY, Reason},
-    plan::balancer::example::{Example, node},
+    plan::balancer::{
+        Write,
+        example::{Example, node},
+    },
 };
 
 /// 250 ports on 101 nodes, which is one node too many.
@@ -45,4 +48,16 @@ fn a_live_balancer_that_grows_past_the_limit_serves_with_the_nodes_that_fit() {
             .1
             .contains("maxNodes")
     );
+}
+
+#[test]
+fn a_taker_opens_its_own_port_only_once_the_balancer_has_its_source_ranges() {
+    let mut example = Example::serving();
+    example.status.progress.taken_from = Some("shop".into());
+    example.service["spec"]["loadBalancerSourceRanges"] = json!(["10.0.0.0/8"]);
+    example.release_node_port();
+    example.follow_service();
+    let (writes, _) = example.settle();
+    let opens = |write: &Write| matches!(write, Write::Configure { order, .. } if order.config.has_backends());
+    assert_eq!(writes.iter().map(opens).collect::<Vec<_>>(), [false, true]);
 }
