@@ -60,6 +60,14 @@ spec:
           spec:
             description: The balancer that is wanted. A setting left out takes the provider's default.
             properties:
+              addresses:
+                description: "The addresses to give a new balancer: one IPv4, one IPv6, or one of each. A live balancer keeps those that it has."
+                items:
+                  maxLength: 45
+                  pattern: ^ *[0-9a-fA-F:.]+ *$
+                  type: string
+                maxItems: 2
+                type: array
               adoptID:
                 description: The cloud's ID of an existing balancer to use instead of creating one.
                 maxLength: 63
@@ -640,6 +648,11 @@ spec:
               settings:
                 description: The settings in effect, from the spec, the annotations and the defaults.
                 properties:
+                  addresses:
+                    description: "The addresses to give a new balancer: one IPv4, one IPv6, or one of each. A live balancer keeps those that it has."
+                    items:
+                      type: string
+                    type: array
                   adoptID:
                     description: The cloud's ID of an existing balancer to use instead of creating one.
                     type: string

@@ -168,6 +168,13 @@ pub const SETTINGS: &[Annotation] = &[
         meaning: "Use a stable subset of this many nodes. Nodes that a `Local` Service needs are always in it.",
     },
     Annotation {
+        field: "addresses",
+        key: Some("mooring.dev/addresses"),
+        parse: |text| json(values::addresses(text)),
+        syntax: Syntax::Addresses,
+        meaning: "The addresses to give a new balancer. A live one keeps those that it has.",
+    },
+    Annotation {
         field: "location",
         key: Some("mooring.dev/location"),
         parse: |text| json(values::identifier(text).map(|location| location.to_ascii_lowercase())),

@@ -127,6 +127,13 @@ pub struct Settings {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_SOURCE_RANGES), inner(length(max = 49), pattern(r"^ *[0-9a-fA-F:.]+(/[0-9]+)? *$")))]
     pub source_ranges: Vec<String>,
+    /// The addresses to give a new balancer: one IPv4, one IPv6, or one of each. A live balancer keeps those that it has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(
+        length(max = 2),
+        inner(length(max = 45), pattern(r"^ *[0-9a-fA-F:.]+ *$"))
+    )]
+    pub addresses: Vec<String>,
     /// The code or the ID of the cloud's location. It counts when the balancer is created.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]

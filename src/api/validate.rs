@@ -39,6 +39,10 @@ pub fn setting(annotation: &Annotation, value: &Value) -> Result<Value, String> 
         .map_or_else(|| value.to_string(), |text| text.trim().to_owned());
     let parsed = match field {
         "sourceRanges" => return source_ranges(value),
+        "addresses" => {
+            let list = Vec::<String>::deserialize(value).unwrap_or_default();
+            (annotation.parse)(&list.join(","))
+        }
         "nodeSelector" => match LabelSelector::deserialize(value) {
             Ok(selector) if values::is_valid_selector(&selector) => Ok(value.clone()),
             _ => Err("a label selector".into()),

@@ -84,6 +84,17 @@ pub fn source_ranges(text: &str) -> Parsed<Vec<String>> {
         })
 }
 
+/// IPv4 comes first.
+pub fn addresses(text: &str) -> Parsed<Vec<IpAddr>> {
+    let addresses: Result<Vec<IpAddr>, _> = items(text).map(str::parse).collect();
+    let mut addresses = addresses.unwrap_or_default();
+    addresses.sort_unstable();
+    match addresses[..] {
+        [_] | [IpAddr::V4(_), IpAddr::V6(_)] => Ok(addresses),
+        _ => Err("an IP address, or one of each family, such as 203.0.113.7,2001:db8::7".into()),
+    }
+}
+
 fn items(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| c == ',' || c.is_whitespace())
         .filter(|item| !item.is_empty())

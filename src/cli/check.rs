@@ -22,7 +22,9 @@ use crate::{
     },
     model::Capabilities,
     plan::{
-        balancer::desired::{idle_annotations, service_notes, tuning, unsupported},
+        balancer::desired::{
+            chosen_addresses, idle_annotations, service_notes, tuning, unsupported,
+        },
         service::mirror_spec,
         world::is_trusted,
     },
@@ -128,7 +130,15 @@ impl Review<'_> {
                 .warnings
                 .extend(idle.map(|key| format!("annotation {key} has no effect: {why}")));
         }
-        self.warnings.extend(service_notes(service));
+        let own = service.shared_balancer().is_none();
+        self.warn_of(|provider| service_notes(service, provider, own));
+        let resolved = settings::resolve(
+            &Value::Null,
+            &meta.annotations,
+            providers::annotations(),
+            None,
+        );
+        (self.warnings).extend(chosen_addresses(&resolved.settings, Some(service)).err());
         if service.spec.ports.is_empty() {
             return self.errors.push("spec.ports is required".into());
         }

@@ -110,6 +110,7 @@ fn random_config(rng: &mut Rng) -> Config {
         },
         source_ranges,
         dedicated_cluster: None,
+        families: Vec::new(),
     }
 }
 

@@ -1,7 +1,7 @@
 //! A balancer as the cloud has it, and whose it is.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
 };
 
@@ -68,6 +68,8 @@ pub struct Balancer {
     pub created: Option<Timestamp>,
     /// By the cloud's clock, if its list tells.
     pub updated: Option<Timestamp>,
+    /// What it serves without, for a cause in the cloud that no write cures. Users are shown each.
+    pub notes: Vec<String>,
 }
 
 impl Balancer {
@@ -132,4 +134,14 @@ pub struct Order {
     pub node_region: Option<String>,
     /// A node of the cluster, for a cloud that can park a listener only by aiming it somewhere.
     pub parking_address: Option<IpAddr>,
+    pub addresses: AddressRequest,
+}
+
+/// It counts only for a family of which the balancer has no address yet.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AddressRequest {
+    /// The user's choice: one of each family at most.
+    pub chosen: Vec<IpAddr>,
+    /// Those that other objects of the cluster show, for a provider whose own records may be behind.
+    pub published: BTreeSet<IpAddr>,
 }

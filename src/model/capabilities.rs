@@ -9,6 +9,8 @@ pub struct Capabilities {
     /// The value of `--cloud-provider`, and the scheme of provider IDs.
     pub name: &'static str,
     pub protocols: &'static [Protocol],
+    /// Those on which it can send the PROXY header.
+    pub proxied_protocols: &'static [Protocol],
     pub algorithms: &'static [Algorithm],
     /// A setting with no default is one that the provider lacks.
     pub defaults: Tuning,
@@ -16,6 +18,10 @@ pub struct Capabilities {
     pub maximums: Tuning,
     /// It can check a port other than the one that takes the traffic, over HTTP.
     pub http_health_checks: bool,
+    /// Balancers can have IPv6 addresses, and reach nodes over IPv6.
+    pub ipv6: bool,
+    /// A new balancer can be given an address that the user names.
+    pub chosen_addresses: bool,
     pub dedicated_clusters: bool,
     pub locations: bool,
     /// Whether the region label of such a node names a place where balancers can be.

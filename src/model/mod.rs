@@ -9,9 +9,11 @@ mod inventory;
 mod priority;
 mod server;
 
-pub use balancer::{Balancer, Identity, Inspection, Mark, Order, Owner, ProviderData, State};
+pub use balancer::{
+    AddressRequest, Balancer, Identity, Inspection, Mark, Order, Owner, ProviderData, State,
+};
 pub use capabilities::Capabilities;
-pub use config::{Backend, Config, Listener, Tuning};
+pub use config::{Backend, Config, Family, Listener, Tuning};
 pub use inventory::Inventory;
 pub use priority::{Allowance, Priority};
 pub use server::{Route, Server};

@@ -67,6 +67,7 @@ pub fn since(status: &Status, new: &Config) -> Vec<Change> {
         listeners: Vec::new(),
         tuning: tuning::in_effect(old),
         source_ranges: ranges(&old.source_ranges),
+        families: new.families.clone(),
         dedicated_cluster: old.dedicated_cluster.clone(),
     });
     let mut changes = old.map_or_else(Vec::new, |old| settings(&old, new));
@@ -147,6 +148,7 @@ pub fn settings(old: &Config, new: &Config) -> Vec<Change> {
                 list(config.source_ranges.iter(), usize::MAX),
             ),
             ("dedicatedCluster", text(config.dedicated_cluster.as_ref())),
+            ("ipFamilies", list(config.families.iter(), usize::MAX)),
         ]
     };
     let pairs = fields(old).into_iter().zip(fields(new));

@@ -19,7 +19,7 @@ use crate::{
         spec::Settings,
     },
     digest,
-    model::{AddressKind, Capabilities},
+    model::{AddressKind, Capabilities, Family},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -90,6 +90,7 @@ impl Members {
         Self::gather(
             nodes,
             provider.backend_addresses,
+            provider.ipv6,
             provider.region_is_location,
         )
     }
@@ -97,12 +98,13 @@ impl Members {
     /// For a command that does not know the provider.
     pub fn at_any_address<'a>(nodes: impl Iterator<Item = &'a Arc<Node>>) -> Self {
         let kinds = [AddressKind::InternalIP, AddressKind::ExternalIP];
-        Self::gather(nodes, &kinds, |_| false)
+        Self::gather(nodes, &kinds, true, |_| false)
     }
 
     fn gather<'a>(
         nodes: impl Iterator<Item = &'a Arc<Node>>,
         kinds: &[AddressKind],
+        ipv6: bool,
         region_is_location: fn(&str) -> bool,
     ) -> Self {
         let mut members = Self::default();
@@ -123,11 +125,13 @@ impl Members {
                     .find_map(|key| node.metadata.labels.get(*key))
                     .filter(|_| region_is_location(&node.spec.provider_id)),
             );
-            let address = node.ips(kinds).find(IpAddr::is_ipv4);
+            let address =
+                (node.ips(kinds).find(IpAddr::is_ipv4)).or_else(|| node.ips(kinds).find(|_| ipv6));
+            let family = if ipv6 { "IP" } else { "IPv4" };
             let unreachable = || {
                 address
                     .is_none()
-                    .then(|| format!("having no IPv4 address of the types {kinds:?}"))
+                    .then(|| format!("having no {family} address of the types {kinds:?}"))
             };
             if let Some(cause) = exclusion(node).or_else(unreachable) {
                 *members.left_out.entry(cause).or_default() += 1;
@@ -185,6 +189,20 @@ impl Members {
         self.nodes
             .get(&address)
             .and_then(|node| drain_receipt(node))
+    }
+
+    /// The address in this family of the node that has `address`.
+    pub fn in_family(
+        &self,
+        address: IpAddr,
+        family: Family,
+        kinds: &[AddressKind],
+    ) -> Option<IpAddr> {
+        if Family::of(address) == family {
+            return Some(address);
+        }
+        let mut all = self.nodes.get(&address)?.ips(kinds);
+        all.find(|it| Family::of(*it) == family)
     }
 
     pub fn node_at(&self, address: IpAddr) -> Option<&str> {

@@ -174,9 +174,9 @@ async fn each_finding_names_its_field() {
         ),
         (
             "  ports:",
-            "  loadBalancerIP: 192.0.2.1\n  ports:",
+            "  loadBalancerIP: 192.0.2.0/24\n  ports:",
             0,
-            "loadBalancerIP is ignored",
+            "spec.loadBalancerIP: \"192.0.2.0/24\" is not an IP address",
         ),
     ];
     for (old, new, code, words) in slips {

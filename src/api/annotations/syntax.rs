@@ -18,6 +18,7 @@ const LABEL_VALUE: &str = "[a-z0-9]([-_.a-z0-9]{0,61}[a-z0-9])?";
 
 #[derive(Clone, Copy)]
 pub enum Syntax {
+    Addresses,
     Algorithm,
     Boolean,
     CloudName,
@@ -43,6 +44,11 @@ impl Syntax {
         let lower_matches = |pattern: &str| format!("it.lower.matches(r'{pattern}')");
         let ipv4 = format!(r"({OCTET}\.){{3}}{OCTET}");
         match self {
+            Self::Addresses => {
+                let v6 = "[0-9a-f:]*::[0-9a-f:.]*|([0-9a-f]+:){6}[0-9a-f:.]+";
+                let test = format!("item.matches(r'^({ipv4}|{v6})$')");
+                only_if(is_list(&test, Some(2)), UNSURE)
+            }
             Self::Algorithm => {
                 let word = "it.lower.findAll('[^-_. ]+').join()";
                 let known = "^(roundrobin|(random)?leastconn(ections)?|source(hash)?)$";

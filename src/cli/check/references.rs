@@ -12,17 +12,18 @@ use crate::{
         validate::{self, quoted},
         values,
     },
-    plan::balancer::desired::{is_within, ranges},
+    plan::balancer::desired::{is_within, restriction},
     providers,
 };
 
 impl Review<'_> {
     /// A Service that is not in the input may be in the cluster.
     pub(super) fn references(&mut self, meta: &Meta, spec: &Value) {
+        let ipv6 = (self.flags.cloud_provider).is_some_and(|it| it.capabilities.ipv6);
         let admitted = |meta: &Meta, spec: &Value| {
             let resolved =
                 settings::resolve(spec, &meta.annotations, providers::annotations(), None);
-            ranges(&resolved.settings.source_ranges)
+            restriction(&resolved.settings.source_ranges, ipv6)
         };
         let own_ranges = admitted(meta, spec);
         let listeners = validate::listeners(spec).unwrap_or_default();

@@ -15,7 +15,8 @@ use crate::{
 };
 
 /// Outcomes that say that the balancer is not ours to manage.
-const REFUSALS: [Reason; 6] = [
+const REFUSALS: [Reason; 7] = [
+    Reason::InvalidSetting,
     Reason::TooManyRetained,
     Reason::TooManyBackends,
     Reason::Conflict,

@@ -48,10 +48,13 @@ const NO_TUNING: Tuning = Tuning {
 pub static CAPABILITIES: Capabilities = Capabilities {
     name: "example",
     protocols: &[Protocol::Tcp, Protocol::Udp],
+    proxied_protocols: &[Protocol::Tcp, Protocol::Udp],
     algorithms: &[],
     defaults: NO_TUNING,
     maximums: NO_TUNING,
     http_health_checks: false,
+    ipv6: false,
+    chosen_addresses: false,
     dedicated_clusters: false,
     locations: false,
     region_is_location: |_| false,
@@ -259,7 +262,7 @@ impl Example {
         }
         let node = |json: &Value| Arc::new(serde_json::from_value(json.clone()).unwrap());
         let nodes: Vec<Arc<Node>> = self.nodes.iter().map(node).collect();
-        world.members = Arc::new(Members::of(nodes.iter(), &CAPABILITIES));
+        world.members = Arc::new(Members::of(nodes.iter(), self.policy.capabilities));
         world.nodes = nodes
             .into_iter()
             .map(|it| (it.metadata.key(), it))

@@ -54,6 +54,10 @@ pub struct Need {
 
 /// The answer to a read or a write.
 #[derive(Debug)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a fact is passed on once, and never kept"
+)]
 pub enum Fact {
     List {
         inventory: Inventory,

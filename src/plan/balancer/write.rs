@@ -117,6 +117,7 @@ impl Write {
                     location: order.location.iter().cloned().collect(),
                     created: None,
                     updated: None,
+                    notes: Vec::new(),
                 };
                 running(balancer, order)
             }

@@ -320,6 +320,7 @@ pub fn describe(record: &Record, owner: Owner, state: State) -> Balancer {
         location: location.filter(|name| !name.is_empty()).cloned().collect(),
         created: None,
         updated: None,
+        notes: Vec::new(),
     }
 }
 

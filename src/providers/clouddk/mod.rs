@@ -43,6 +43,7 @@ pub const DRIVER: Driver = Driver {
 const CAPABILITIES: Capabilities = Capabilities {
     name: "clouddk",
     protocols: &[Protocol::Tcp],
+    proxied_protocols: &[Protocol::Tcp],
     algorithms: haproxy::ALGORITHMS,
     defaults: haproxy::DEFAULTS,
     maximums: crate::model::Tuning {
@@ -50,6 +51,8 @@ const CAPABILITIES: Capabilities = Capabilities {
         ..haproxy::MAXIMUMS
     },
     http_health_checks: true,
+    ipv6: false,
+    chosen_addresses: false,
     dedicated_clusters: false,
     locations: true,
     region_is_location: |_| true,

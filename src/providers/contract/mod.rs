@@ -64,6 +64,7 @@ impl Account {
             location: None,
             node_region: None,
             parking_address: Some(self.node),
+            addresses: Default::default(),
         }
     }
 

@@ -83,7 +83,10 @@ impl Balancers for LocalBalancers {
 
     async fn create(&self, order: &Order) -> Result<Inspection> {
         self.fence.check()?;
-        let balancer = self.store.create(&order.config.name, &order.mark).await?;
+        let balancer = self
+            .store
+            .create(&order.config.name, &order.mark, &order.addresses.chosen)
+            .await?;
         Ok(haproxy::Running::default().inspection(balancer))
     }
 

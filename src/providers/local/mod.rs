@@ -35,10 +35,13 @@ pub const DRIVER: Driver = Driver {
     capabilities: &Capabilities {
         name: "local",
         protocols: &[Protocol::Tcp],
+        proxied_protocols: &[Protocol::Tcp],
         algorithms: haproxy::ALGORITHMS,
         defaults: haproxy::DEFAULTS,
         maximums: haproxy::MAXIMUMS,
         http_health_checks: true,
+        ipv6: false,
+        chosen_addresses: true,
         dedicated_clusters: false,
         locations: false,
         region_is_location: |_| false,

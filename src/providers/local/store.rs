@@ -5,7 +5,7 @@ use std::{
     fmt,
     fs::TryLockError,
     io::{self, ErrorKind},
-    net::Ipv4Addr,
+    net::{IpAddr, Ipv4Addr},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -106,6 +106,7 @@ impl Record {
             location: Vec::new(),
             created: Some(self.created),
             updated: None,
+            notes: Vec::new(),
         }
     }
 }
@@ -180,6 +181,7 @@ impl Store {
             location: Vec::new(),
             created: None,
             updated: None,
+            notes: Vec::new(),
         }))
     }
 
@@ -214,7 +216,7 @@ impl Store {
         save(&self.dir(id), record).await
     }
 
-    pub async fn create(&self, name: &str, mark: &Mark) -> Result<Balancer> {
+    pub async fn create(&self, name: &str, mark: &Mark, chosen: &[IpAddr]) -> Result<Balancer> {
         let mut builder = fs::DirBuilder::new();
         builder.recursive(true).mode(0o700);
         let made = builder.create(&self.balancers).await;
@@ -222,7 +224,10 @@ impl Store {
 
         let _lock = lock(&self.balancers).await?;
         let id = Id {
-            address: self.take_address().await?,
+            address: match self.check_choice(chosen).await? {
+                Some(address) => address,
+                None => self.take_address().await?,
+            },
             nonce: fastrand::u32(..),
         };
         let record = Record {
@@ -237,6 +242,25 @@ impl Store {
         save(&draft, &record).await?;
         rename(&draft, &self.dir(id)).await?;
         Ok(record.balancer(id))
+    }
+
+    async fn check_choice(&self, chosen: &[IpAddr]) -> Result<Option<Ipv4Addr>> {
+        let mut usable = None;
+        for address in chosen {
+            let in_pool = self.pool.hosts().find(|it| it == address);
+            usable = Some(in_pool.ok_or_else(|| {
+                Error::Rejected(format!(
+                    "the address {address} is outside --local-address-pool ({})",
+                    self.pool
+                ))
+            })?);
+        }
+        match usable {
+            Some(address) if self.ids().await?.iter().any(|id| id.address == address) => {
+                Err(Error::address_taken(address.into()))
+            }
+            usable => Ok(usable),
+        }
     }
 
     /// Goes round the pool, so that an address that clients may still remember is reused last.

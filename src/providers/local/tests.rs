@@ -86,6 +86,7 @@ fn order(ports: &[u16]) -> Order {
         location: None,
         node_region: None,
         parking_address: None,
+        addresses: Default::default(),
     }
 }
 

@@ -63,6 +63,7 @@ const DEFAULTS: Tuning = Tuning {
 const CAPABILITIES: Capabilities = Capabilities {
     name: "serverscom",
     protocols: &[Protocol::Tcp, Protocol::Udp],
+    proxied_protocols: &[Protocol::Tcp, Protocol::Udp],
     algorithms: &[
         Algorithm::RoundRobin,
         Algorithm::LeastConnections,
@@ -78,6 +79,8 @@ const CAPABILITIES: Capabilities = Capabilities {
         ..DEFAULTS
     },
     http_health_checks: false,
+    ipv6: false,
+    chosen_addresses: false,
     dedicated_clusters: true,
     locations: true,
     region_is_location: servers::region_is_location,

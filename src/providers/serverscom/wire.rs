@@ -110,6 +110,7 @@ impl Reply {
                 .cloned()
                 .chain(self.location_id.map(|id| id.to_string()))
                 .collect(),
+            notes: Vec::new(),
             created: self.created_at.as_ref().and_then(|date| date.parse().ok()),
             updated: self.updated_at.as_ref().and_then(|date| date.parse().ok()),
         }
@@ -147,6 +148,7 @@ impl Reply {
             tuning: tuning.or(of_empty_pool).unwrap_or(DEFAULTS),
             source_ranges: ranges.unwrap_or_default(),
             dedicated_cluster: self.cluster_id.clone(),
+            families: Vec::new(),
         };
         Inspection {
             balancer: self.balancer(),

@@ -43,6 +43,7 @@ pub fn order(can: &Capabilities, target: IpAddr) -> Order {
         location: None,
         node_region: None,
         parking_address: Some(target),
+        addresses: Default::default(),
     }
 }
 

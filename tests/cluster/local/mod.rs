@@ -1,5 +1,6 @@
 //! The `local` provider, with real HAProxy processes and real connections.
 
+mod addresses;
 mod connections;
 mod health;
 mod lifecycle;

@@ -146,6 +146,9 @@ fn settings() -> Vec<(Value, Verdict)> {
         (timeout("1.5m"), BadInSpelling(TIMEOUT)),
 
         (with(json!({"sourceRanges": ["203.0.113.0/24", "2001:db8::/32", "192.0.2.1"]})), Good),
+        (with(json!({"addresses": ["2001:DB8::7", "203.0.113.7"]})), Good),
+        (with(json!({"addresses": ["203.0.113.7/32"]})), Bad("spec.addresses")),
+        (with(json!({"addresses": ["192.0.2.1", "192.0.2.2", "192.0.2.3"]})), Bad("spec.addresses")),
         (ranges(256), Good),
         (ranges(257), Bad("spec.sourceRanges")),
         (with(json!({"sourceRanges": ["office"]})), Bad("spec.sourceRanges")),

@@ -56,6 +56,8 @@ pub fn of_balancer(inputs: &Inputs) -> Vec<String> {
     }));
     if let Some(balancer) = inputs.recorded_balancer() {
         notes.extend(placement_notes(inputs, &balancer));
+        notes.extend(inputs.desired.addresses.notes(&balancer.addresses));
+        notes.extend_from_slice(&balancer.notes);
     }
     notes
 }

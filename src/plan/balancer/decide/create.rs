@@ -34,6 +34,9 @@ pub fn create_or_adopt(inputs: &Inputs) -> Flow {
 
 fn create(inputs: &Inputs) -> Flow {
     let desired = inputs.desired;
+    if let Some(problem) = &desired.addresses.problem {
+        return stop(Outcome::rest(Reason::InvalidSetting, problem));
+    }
     // A declared balancer may come before its Services; a mirror that cannot serve is only a bill.
     let is_mirror = desired.service.is_some();
     let mut reachable = (desired.served())

@@ -19,11 +19,16 @@ impl Desired {
             &self.source_ranges,
             &self.settings.dedicated_cluster,
         );
-        digest::of(&(
+        let digest = digest::of(&(
             self.has_settings.then_some(settings),
             self.restricted,
             &self.listeners,
-        ))
+        ));
+        // Without families, it is the digest of format version 1.
+        match &self.addresses.families[..] {
+            [] => digest,
+            families => digest::of(&(digest, families)),
+        }
     }
 
     /// `None` if neither the cluster nor the cloud has enough to make a configuration of.
@@ -81,6 +86,7 @@ impl Desired {
             location: self.settings.location.clone(),
             node_region: self.members.region.clone(),
             parking_address: self.members.parking_address,
+            addresses: self.addresses.request.clone(),
         }
     }
 
@@ -141,6 +147,7 @@ impl Desired {
             tuning: self.tuning,
             source_ranges: self.source_ranges.clone(),
             dedicated_cluster: self.settings.dedicated_cluster.clone(),
+            families: self.addresses.families.clone(),
         }
     }
 

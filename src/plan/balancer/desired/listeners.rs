@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Serialize;
 
-use super::{is_within, ranges};
+use super::{addresses, is_within, restriction};
 use crate::{
     api::{
         annotations::Table,
@@ -17,7 +17,7 @@ use crate::{
         status::Status,
         values,
     },
-    model::{Backend, Capabilities, Identity, Listener},
+    model::{Backend, Capabilities, Family, Identity, Listener},
     plan::{
         members::{Choice, Members},
         world::{Policy, World},
@@ -26,6 +26,8 @@ use crate::{
 
 /// Of one balancer, over all its listeners.
 pub const MAX_BACKENDS: usize = 25_000;
+/// Where kube-proxy answers `GET /healthz`.
+const NODE_HEALTH_PORT: u16 = 10_256;
 
 /// It is part of a stored digest: its serialised form must not change.
 #[derive(Clone, Debug, Serialize)]
@@ -56,7 +58,10 @@ pub struct ListenerFacts {
     pub lacks_nodes: bool,
     /// It would take the balancer past its limit, so it has only the best of its nodes.
     pub has_too_many_nodes: bool,
+    /// Its Service has only IPv6, which the provider lacks.
     pub ipv6_only: bool,
+    /// Those of its Service, the first one first, or of its targets.
+    pub families: Vec<Family>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -176,11 +181,26 @@ impl Builder<'_> {
                 .push(unsupported(wanted, self.policy.capabilities));
             return desired;
         }
+        if proxy_protocol
+            && !self
+                .policy
+                .capabilities
+                .proxied_protocols
+                .contains(&protocol)
+        {
+            desired.listener.proxy_protocol = false;
+            let provider = self.policy.capabilities.name;
+            desired.note(&format!(
+                "gets no PROXY header: {provider} sends none over {protocol}"
+            ));
+        }
         if let Some(target) = &wanted.service {
             self.front(&mut desired, target);
         } else if !self.policy.trusts(&self.identity.namespace) {
             desired.source = BackendSource::Forbidden;
         } else if let Some(node_port) = wanted.node_port {
+            let chosen = addresses::parsed(&self.settings.addresses);
+            desired.facts.families = chosen.map(Family::of).collect();
             self.fill_with_nodes(&mut desired, node_port, &BTreeSet::new(), false);
         } else {
             let backend = |target: &spec::Target| {
@@ -196,10 +216,16 @@ impl Builder<'_> {
                 .flatten()
                 .filter_map(backend)
                 .collect();
+            let targets = desired.listener.backends.iter();
+            desired.facts.families = targets.map(|it| Family::of(it.address)).collect();
         }
         if matches!(desired.source, BackendSource::Nodes { .. }) && desired.keeps_backends() {
             let why = if desired.facts.lacks_nodes {
                 self.members.why_none()
+            } else if let ([family], true) =
+                (&desired.facts.families[..], self.policy.capabilities.ipv6)
+            {
+                format!("no node has an {family} address")
             } else {
                 "no node has a ready endpoint".into()
             };
@@ -260,19 +286,32 @@ impl Builder<'_> {
             BTreeSet::new()
         };
         let facts = &mut desired.facts;
-        facts.notes.extend(service_notes(service));
+        let can = self.policy.capabilities;
+        facts
+            .notes
+            .extend(service_notes(service, can, !self.declared));
         facts.lacks_pods = self.world.lacks_pods(service);
         let waits = service.metadata.annotations.get(names::WAIT_ANNOTATION);
         facts.needs_no_pods = waits.is_some_and(|it| values::boolean(it.trim()) == Ok(false));
         facts.nodes_with_pods = needed.iter().copied().map(Into::into).collect();
-        facts.ipv6_only = service.is_ipv6_only();
+        facts.ipv6_only = service.is_ipv6_only() && !can.ipv6;
+        facts.families = (service.spec.ip_families.iter())
+            .map(|name| {
+                if name == "IPv6" {
+                    Family::V6
+                } else {
+                    Family::V4
+                }
+            })
+            .collect();
         let http_checks = self.policy.capabilities.http_health_checks;
         // A check of a UDP port cannot tell whether a pod is behind it.
         let needed_only =
             desired.local && !http_checks && desired.listener.protocol == Protocol::Udp;
         self.fill_with_nodes(desired, port.node_port, &needed, needed_only);
-        desired.listener.health_check_port =
-            Some(service.spec.health_check_node_port).filter(|port| *port != 0 && http_checks);
+        if service.spec.health_check_node_port != 0 && http_checks {
+            desired.listener.health_check_port = Some(service.spec.health_check_node_port);
+        }
         desired.guarded = self.declared && !self.enforces_ranges_of(service);
         if desired.guarded {
             desired.note(&format!(
@@ -284,7 +323,10 @@ impl Builder<'_> {
     fn enforces_ranges_of(&self, service: &Service) -> bool {
         let spec = serde_json::json!({"sourceRanges": service.spec.load_balancer_source_ranges});
         let resolved = self.policy.resolve(&spec, &service.metadata.annotations);
-        let asked = ranges(&resolved.settings.source_ranges);
+        let asked = restriction(
+            &resolved.settings.source_ranges,
+            self.policy.capabilities.ipv6,
+        );
         resolved.unreadable("sourceRanges").is_none() && is_within(self.source_ranges, &asked)
     }
 
@@ -296,6 +338,10 @@ impl Builder<'_> {
         needed_only: bool,
     ) {
         desired.source = BackendSource::Nodes { port };
+        let (can, protocol) = (self.policy.capabilities, desired.listener.protocol);
+        // A UDP port answers no check, so the node is checked instead.
+        desired.listener.health_check_port =
+            (protocol == Protocol::Udp && can.http_health_checks).then_some(NODE_HEALTH_PORT);
         let no_last_good = self
             .last_good
             .is_some_and(|status| status.settings.is_none());
@@ -305,13 +351,25 @@ impl Builder<'_> {
         let nodes = self.choice.with(needed).into_iter();
         desired.facts.lacks_nodes = nodes.len() == 0;
         let nodes = nodes.filter(|(name, _)| !needed_only || needed.contains(name));
-        desired.listener.backends = nodes
-            .map(|(_, address)| Backend {
-                address,
-                port,
-                weight: 1,
-            })
-            .collect();
+        let backend = |address| Backend {
+            address,
+            port,
+            weight: 1,
+        };
+        let (members, families) = (self.members, &desired.facts.families);
+        desired.listener.backends = if !can.ipv6 || families.is_empty() {
+            nodes.map(|(_, address)| backend(address)).collect()
+        } else {
+            // A node port is open in its Service's families. A proxy can cross from one to the
+            // other, and a datagram stays in its own.
+            let most = if protocol == Protocol::Udp { 2 } else { 1 };
+            let addresses = nodes.flat_map(|(_, address)| {
+                let of_family =
+                    move |it: &Family| members.in_family(address, *it, can.backend_addresses);
+                families.iter().filter_map(of_family).take(most)
+            });
+            addresses.map(backend).collect()
+        };
     }
 }
 
@@ -320,20 +378,27 @@ pub fn unsupported(listener: &spec::Listener, capabilities: &Capabilities) -> St
     format!("port {port}/{protocol} is not served: {provider} does not support {protocol}")
 }
 
-/// The fields of a Service that its balancer cannot honour.
-pub fn service_notes(service: &Service) -> Vec<String> {
+/// The fields of a Service that its balancer cannot honour. `own` is false for a declared balancer.
+pub fn service_notes(service: &Service, can: &Capabilities, own: bool) -> Vec<String> {
     let spec = &service.spec;
+    let has_ipv6 =
+        service.is_ipv6_only() || service.is_load_balancer() && spec.ip_families.len() > 1;
+    let is_honoured = own && can.chosen_addresses;
     let unmet = [
         (!spec.load_balancer_ip.is_empty()
+            && !is_honoured
             && !service
                 .addresses()
                 .any(|address| address == spec.load_balancer_ip))
-        .then_some("loadBalancerIP is ignored: no address can be asked for"),
+        .then_some(if can.chosen_addresses {
+            "loadBalancerIP is ignored: a shared balancer takes its addresses from its L4Balancer"
+        } else {
+            "loadBalancerIP is ignored: no address can be asked for"
+        }),
         (spec.session_affinity == "ClientIP").then_some(
             "sessionAffinity is not kept: nodes see the balancer's address, not the client's",
         ),
-        (service.is_ipv6_only() || service.is_load_balancer() && spec.ip_families.len() > 1)
-            .then_some("IPv6 is not served: balancers have IPv4 addresses only"),
+        (has_ipv6 && !can.ipv6).then_some("IPv6 is not served: balancers have IPv4 addresses only"),
     ];
     unmet
         .into_iter()

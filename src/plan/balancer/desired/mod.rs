@@ -1,5 +1,6 @@
 //! What the cluster wants of one balancer, in the provider's terms.
 
+mod addresses;
 mod config;
 mod drains;
 mod hold;
@@ -18,6 +19,7 @@ use std::{
 use ipnet::IpNet;
 use jiff::Timestamp;
 
+pub use addresses::chosen_addresses;
 pub use config::park;
 pub use listeners::{
     BackendSource, DesiredListener, MAX_BACKENDS, idle_annotations, service_notes, unsupported,
@@ -25,7 +27,7 @@ pub use listeners::{
 
 pub use moves::Serves;
 
-use self::moves::Moves;
+use self::{addresses::Addresses, moves::Moves};
 use super::Goal;
 use crate::{
     api::{
@@ -38,7 +40,7 @@ use crate::{
         validate, values,
     },
     digest,
-    model::{Identity, Tuning},
+    model::{Family, Identity, Tuning},
     plan::{
         handover,
         members::Members,
@@ -73,6 +75,7 @@ pub struct Desired {
     pub name: String,
     pub tuning: Tuning,
     pub source_ranges: Vec<IpNet>,
+    pub addresses: Addresses,
     /// Source ranges were asked for, readably or not.
     pub restricted: bool,
     /// `None` if the listeners cannot be read: the cloud's own then stay.
@@ -160,7 +163,8 @@ impl Desired {
         let default_name = service
             .as_ref()
             .and_then(|service| service.former_name.clone());
-        let source_ranges = ranges(&settings.source_ranges);
+        let ipv6 = policy.capabilities.ipv6;
+        let source_ranges = restriction(&settings.source_ranges, ipv6);
         let listeners = listeners.ok();
         let incumbents = status
             .id
@@ -182,6 +186,15 @@ impl Desired {
             };
             builder.build(listeners, &mut notes)
         });
+        let served = built.as_deref().unwrap_or_default();
+        let addresses = Addresses::of(
+            policy.capabilities,
+            world,
+            subject,
+            &settings,
+            served,
+            status,
+        );
         let obstacle =
             (subject.service.as_ref()).and_then(|it| service::obstacle(policy, world, it));
         notes.extend(
@@ -203,6 +216,12 @@ impl Desired {
         warnings.extend(
             listeners
                 .as_deref()
+                .filter(|_| {
+                    policy
+                        .capabilities
+                        .proxied_protocols
+                        .contains(&Protocol::Udp)
+                })
                 .and_then(|it| proxied_udp(it, &resolved)),
         );
         let unusable = members
@@ -211,6 +230,7 @@ impl Desired {
             .filter_map(|(node, why)| why.warning(node));
         warnings.extend(unusable.take(NODES_NAMED));
         let traffic = Settings {
+            addresses: Vec::new(),
             paused: None,
             deletion_policy: None,
             adopt_id: None,
@@ -235,7 +255,7 @@ impl Desired {
         let mut desired = Self {
             name: (settings.cloud_name.clone().or(default_name))
                 .unwrap_or_else(|| own_name(policy, &identity)),
-            restricted: !ranges(&resolved.settings.source_ranges).is_empty()
+            restricted: !restriction(&resolved.settings.source_ranges, ipv6).is_empty()
                 || resolved.unreadable("sourceRanges").is_some()
                 || !source_ranges.is_empty(),
             allocated_node_ports,
@@ -252,6 +272,7 @@ impl Desired {
             has_settings,
             tuning,
             source_ranges,
+            addresses,
             listeners: built,
             service,
             settings_digest,
@@ -301,6 +322,7 @@ impl Desired {
                     .collect::<Vec<_>>(),
                 refusal,
                 &self.provider_annotations,
+                (&self.addresses.request.chosen, &self.addresses.problem),
             ),
         ))
     }
@@ -375,19 +397,27 @@ fn proxied_udp(listeners: &[Listener], resolved: &Resolved) -> Option<Notice> {
     Some(Notice::of(Event::ProxyProtocolOnUDP, message))
 }
 
-/// Sorted and distinct. Ranges that cover every IPv4 address restrict nothing.
+/// Sorted and distinct.
 pub fn ranges(texts: &[String]) -> Vec<IpNet> {
     let ranges: BTreeSet<_> = texts
         .iter()
         .filter_map(|text| values::source_range(text).ok())
         .collect();
-    let open = ranges
-        .iter()
-        .any(|range| range.prefix_len() == 0 && range.addr().is_ipv4());
-    if open {
+    ranges.into_iter().collect()
+}
+
+/// No ranges, if they admit every client that the provider can have. A range of one family says
+/// nothing of the other.
+pub fn restriction(texts: &[String], ipv6: bool) -> Vec<IpNet> {
+    let ranges = ranges(texts);
+    let admits_all = |family| {
+        let mut whole = ranges.iter().filter(|range| range.prefix_len() == 0);
+        whole.any(|range| Family::of(range.addr()) == family)
+    };
+    if admits_all(Family::V4) && (!ipv6 || admits_all(Family::V6)) {
         Vec::new()
     } else {
-        ranges.into_iter().collect()
+        ranges
     }
 }
 

@@ -31,6 +31,10 @@ pub fn fit(settings: &mut Settings, capabilities: &Capabilities) -> (Tuning, Vec
     settings
         .dedicated_cluster
         .take_if(|_| !fitter.require(capabilities.dedicated_clusters, "dedicatedCluster"));
+    if !settings.addresses.is_empty() && !fitter.require(capabilities.chosen_addresses, "addresses")
+    {
+        settings.addresses.clear();
+    }
     let (timeouts, check) = (settings.timeouts, settings.health_check);
     macro_rules! fit {
         ($name:literal, $asked:expr, $field:ident) => {

@@ -161,6 +161,7 @@ fn config() -> Config {
         },
         source_ranges: (["203.0.113.0/24", "2001:db8::/32"].map(|it| it.parse().unwrap())).into(),
         dedicated_cluster: None,
+        families: Vec::new(),
     }
 }
 

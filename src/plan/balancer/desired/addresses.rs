@@ -1,0 +1,106 @@
+//! Which addresses a balancer is to have.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use super::DesiredListener;
+use crate::{
+    api::{objects::Service, spec::Settings, status::Status, validate::quoted, values},
+    model::{AddressRequest, Capabilities, Family},
+    plan::{subject::Subject, world::World},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Addresses {
+    pub families: Vec<Family>,
+    pub request: AddressRequest,
+    /// Why the user's choice is unclear. It stops a create, and nothing else.
+    pub problem: Option<String>,
+}
+
+impl Addresses {
+    /// `settings` have been fitted to the provider.
+    pub fn of(
+        can: &Capabilities,
+        world: &World,
+        subject: &Subject,
+        settings: &Settings,
+        listeners: &[DesiredListener],
+        status: &Status,
+    ) -> Self {
+        if !can.chosen_addresses && !can.ipv6 {
+            return Self::default();
+        }
+        let service = subject.service.as_deref().filter(|_| can.chosen_addresses);
+        let (chosen, problem) = match chosen_addresses(settings, service) {
+            Ok(chosen) => (chosen, None),
+            Err(problem) => (Vec::new(), Some(problem)),
+        };
+        let families: BTreeSet<_> = (listeners.iter())
+            .flat_map(|it| it.facts.families.iter().copied())
+            .chain(chosen.iter().copied().map(Family::of))
+            .filter(|_| can.ipv6)
+            .collect();
+        let shown: Vec<_> = parsed(&status.addresses).map(Family::of).collect();
+        let needs_one = shown.is_empty() || families.iter().any(|it| !shown.contains(it));
+        let others = (world.balancers.iter().take_while(|_| needs_one))
+            .filter(|(key, _)| **key != subject.key);
+        let published = others.flat_map(|(_, it)| parsed(&it.status.addresses));
+        Self {
+            families: families.into_iter().collect(),
+            request: AddressRequest {
+                chosen,
+                published: published.collect(),
+            },
+            problem,
+        }
+    }
+
+    /// What a balancer with these addresses lacks of the user's choice.
+    pub fn notes(&self, held: &[IpAddr]) -> impl Iterator<Item = String> {
+        let unmet = self.request.chosen.iter().filter_map(|chosen| {
+            let kept = held.iter().find(|it| it.is_ipv4() == chosen.is_ipv4());
+            let kept = kept.or(held.first().filter(|_| self.families.is_empty()))?;
+            (kept != chosen)
+                .then(|| format!("the balancer keeps {kept}, and cannot move to {chosen}"))
+        });
+        unmet.chain(self.problem.clone())
+    }
+}
+
+/// `loadBalancerIP` has room for one family, so the setting may add the other.
+pub fn chosen_addresses(
+    settings: &Settings,
+    service: Option<&Service>,
+) -> Result<Vec<IpAddr>, String> {
+    let mut chosen: Vec<_> = parsed(&settings.addresses).collect();
+    let field = service.map_or("", |it| it.spec.load_balancer_ip.trim());
+    if field.is_empty() {
+        return Ok(chosen);
+    }
+    let named = values::addresses(field).map_err(|_| {
+        format!(
+            "spec.loadBalancerIP: {} is not an IP address",
+            quoted(field)
+        )
+    })?;
+    for address in named {
+        match chosen.iter().find(|it| it.is_ipv4() == address.is_ipv4()) {
+            None => chosen.push(address),
+            Some(same) if *same == address => {}
+            Some(other) => {
+                return Err(format!(
+                    "spec.loadBalancerIP ({address}) and mooring.dev/addresses ({other}) disagree: keep one"
+                ));
+            }
+        }
+    }
+    chosen.sort_unstable();
+    Ok(chosen)
+}
+
+pub fn parsed(texts: &[String]) -> impl Iterator<Item = IpAddr> {
+    texts.iter().filter_map(|text| text.parse().ok())
+}
+
+#[cfg(test)]
+mod tests;
