@@ -65,7 +65,10 @@ async fn a_record_reads_as_its_balancer() {
 #[tokio::test]
 async fn a_new_balancer_gets_the_same_record() {
     let dir = Scratch::new("state");
-    let balancer = store(&dir).create("shop-front", &mark(), &[]).await.unwrap();
+    let balancer = store(&dir)
+        .create("shop-front", &mark(), &[])
+        .await
+        .unwrap();
     let record = dir.join(&format!("balancers/{}/balancer.json", balancer.id));
     let created = balancer.created.unwrap().to_string();
     let expected = RECORD.replace("2026-01-01T00:00:00.123456789Z", &created);
@@ -76,7 +79,10 @@ async fn a_new_balancer_gets_the_same_record() {
 async fn addresses_go_on_from_the_last_one_given() {
     let dir = Scratch::new("state");
     let last = dir.write("last-address", "127.80.0.7\n");
-    let balancer = store(&dir).create("shop-front", &mark(), &[]).await.unwrap();
+    let balancer = store(&dir)
+        .create("shop-front", &mark(), &[])
+        .await
+        .unwrap();
     assert!(balancer.id.starts_with("127-80-0-8-"), "{}", balancer.id);
     assert_eq!(fs::read_to_string(last).unwrap(), "127.80.0.8\n");
 }

@@ -17,8 +17,8 @@ use tokio::{fs, io::AsyncWriteExt, time::Instant};
 
 use super::failed;
 use crate::{
-    model::{Balancer, Identity, Mark, Owner, State},
-    providers::{Error, Result},
+    model::{Balancer, Mark, Owner, State},
+    providers::{Error, Result, stored_mark::StoredMark},
 };
 
 const VERSION: u32 = 1;
@@ -61,46 +61,12 @@ pub struct Record {
     pub mark: Option<StoredMark>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StoredMark {
-    cluster: String,
-    namespace: String,
-    name: String,
-    retained: bool,
-    hold: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    heir: Option<String>,
-}
-
-impl From<&Mark> for StoredMark {
-    fn from(mark: &Mark) -> Self {
-        Self {
-            cluster: mark.identity.cluster.clone(),
-            namespace: mark.identity.namespace.clone(),
-            name: mark.identity.name.clone(),
-            retained: mark.retained,
-            hold: mark.hold.clone(),
-            heir: mark.heir.clone(),
-        }
-    }
-}
-
 impl Record {
     pub fn balancer(self, id: Id) -> Balancer {
-        let mark = self.mark.map(|mark| Mark {
-            identity: Identity {
-                cluster: mark.cluster,
-                namespace: mark.namespace,
-                name: mark.name,
-            },
-            retained: mark.retained,
-            hold: mark.hold,
-            heir: mark.heir,
-        });
         Balancer {
             id: id.to_string(),
             name: self.name,
-            owner: mark.map_or(Owner::Nobody, Owner::Marked),
+            owner: (self.mark).map_or(Owner::Nobody, |it| Owner::Marked(it.into())),
             state: State::Active,
             addresses: vec![id.address.into()],
             location: Vec::new(),
