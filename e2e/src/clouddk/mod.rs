@@ -7,7 +7,6 @@ mod account;
 mod api;
 mod config;
 mod former_ccm;
-mod machine;
 mod ssh_key;
 
 use std::net::{IpAddr, Ipv4Addr, TcpListener};
@@ -17,10 +16,10 @@ use axum::Router;
 use http::Method;
 use serde_json::Value;
 
+pub use crate::machine::Machine;
 use account::Account;
 pub use account::Server;
 pub use config::{API_KEY, Config, Fault, PACKAGES, Paging};
-pub use machine::Machine;
 pub use ssh_key::SshKey;
 
 use crate::http_server::HttpServer;

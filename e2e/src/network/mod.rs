@@ -65,11 +65,34 @@ impl Network {
 
     /// A host with `eth0` on this network, and default routes through the gateway.
     pub fn add_host(&self) -> Host {
-        let number = self.next_host();
-        let link = format!("host{}-{number}", self.number);
+        self.host(self.next_host())
+    }
+
+    /// A new host in the place of this one, which loses its link.
+    pub fn replace_host(&self, old: &Host) -> Host {
+        let number = old.address().octets()[3];
+        ip(&format!("link delete {}", self.link(number)));
+        self.host(number)
+    }
+
+    /// Sets the switch's end of a host's link: `down` and `up`, or `nomaster` to cut it off unawares.
+    pub fn set_port(&self, host: &Host, state: &str) {
+        ip(&format!(
+            "link set {} {state}",
+            self.link(host.address().octets()[3])
+        ));
+    }
+
+    fn link(&self, host: u8) -> String {
+        format!("host{}-{host}", self.number)
+    }
+
+    fn host(&self, number: u8) -> Host {
+        let link = self.link(number);
+        let hardware = format!("02:00:00:00:{:02x}:{number:02x}", self.number);
         let host = Host::create(self.address(number), self.address_v6(number));
         ip(&format!(
-            "link add {link} up master {} type veth peer name eth0 netns {}",
+            "link add {link} up master {} type veth peer name eth0 address {hardware} netns {}",
             self.bridge(),
             host.holder_id(),
         ));
@@ -90,11 +113,11 @@ impl Network {
         self.last_host.fetch_add(1, Ordering::Relaxed) + 1
     }
 
-    fn address(&self, host: u8) -> Ipv4Addr {
+    pub fn address(&self, host: u8) -> Ipv4Addr {
         Ipv4Addr::new(198, 18, self.number, host)
     }
 
-    fn address_v6(&self, host: u8) -> Ipv6Addr {
+    pub fn address_v6(&self, host: u8) -> Ipv6Addr {
         Ipv6Addr::new(0xfd18, self.number.into(), 0, 0, 0, 0, 0, host.into())
     }
 }

@@ -1,4 +1,4 @@
-//! A cloud server's machine: a container with systemd and sshd, on a host of its own.
+//! A machine: a container with systemd and sshd, on a host of its own.
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
@@ -28,29 +28,51 @@ pub struct Machine {
     host: Host,
     cgroup: PathBuf,
     _cgroup_janitor: Janitor,
-    _disk: Scratch,
+    disk: Scratch,
+    /// The read-only layers under its disk, as overlayfs takes them.
+    image: String,
 }
 
 impl Machine {
-    /// Returns at once, as the cloud does.
-    pub(super) fn boot(host: Host, password: &str, first_boot: &str) -> Self {
-        let image = repository_path(".tools/machine");
-        assert!(
-            image.exists(),
-            "there is no machine image: `make e2e` builds it"
-        );
+    /// Returns at once, as a cloud does. `layers` are folders of `.tools`, the topmost first, that
+    /// lie over the plain image.
+    pub fn boot(host: Host, layers: &[&str], first_boot: &str) -> Self {
+        let folders = layers.iter().chain(&["machine"]).map(|name| {
+            let folder = repository_path(".tools").join(name);
+            assert!(
+                folder.exists(),
+                "there is no .tools/{name}: `make e2e` builds it"
+            );
+            folder.display().to_string()
+        });
         let disk = Scratch::in_memory("machine");
         let host_key = "ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key";
-        disk.write(
-            "first-boot",
-            format!("echo root:{password} | chpasswd\n{host_key}\n{first_boot}\n"),
-        );
+        disk.write("first-boot", format!("{host_key}\n{first_boot}\n"));
+        Self::start(host, folders.collect::<Vec<_>>().join(":"), disk)
+    }
+
+    /// With the same disk, on a new host: a network namespace keeps its addresses and its rules.
+    pub fn boot_again(self, host: Host) -> Self {
+        let Self {
+            container,
+            _cgroup_janitor: cgroup_janitor,
+            disk,
+            image,
+            ..
+        } = self;
+        drop((container, cgroup_janitor));
+        disk.write("first-boot", "");
+        Self::start(host, image, disk)
+    }
+
+    fn start(host: Host, image: String, disk: Scratch) -> Self {
         let cgroup = own_cgroup().join(disk.path().file_name().expect("a directory's name"));
         let cgroup_janitor = Janitor::new(REMOVE_CGROUP, &cgroup);
         let mut command = host.contained_command("sh");
         command
             .args(["-c", include_str!("boot.sh"), "boot"])
-            .args([&image, disk.path(), &cgroup])
+            .arg(&image)
+            .args([disk.path(), &cgroup])
             .env_clear()
             .env("PATH", PATH);
         Self {
@@ -58,12 +80,17 @@ impl Machine {
             host,
             cgroup,
             _cgroup_janitor: cgroup_janitor,
-            _disk: disk,
+            disk,
+            image,
         }
     }
 
     pub fn address(&self) -> Ipv4Addr {
         self.host.address()
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
     }
 
     pub fn power_off(&self) {
