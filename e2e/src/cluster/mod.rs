@@ -21,9 +21,25 @@ use crate::wait::eventually;
 /// It holds nginx with the stream module, and `sleep`.
 pub const WORKLOAD_IMAGE: &str = "localhost/workload:test";
 pub const API_PORT: u16 = 6443;
-const SERVICE_RANGE: &str = "10.96.0.0/16";
 const CONTROLLERS: &str = "daemonset,deployment,replicaset,endpointslice,disruption,\
     garbagecollector,namespace,nodelifecycle,serviceaccount,root-ca-cert-publisher";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// IPv4, with nodes that are tainted until a cloud controller manager has given them an address.
+    InCloud,
+    /// Dual-stack, with nodes that need no cloud controller manager.
+    Standalone,
+}
+
+impl Kind {
+    fn service_ranges(self) -> &'static str {
+        match self {
+            Self::InCloud => "10.96.0.0/16",
+            Self::Standalone => "10.96.0.0/16,fd00:96::/112",
+        }
+    }
+}
 
 /// The control plane listens on the network's gateway, where nodes also look for DNS.
 pub struct Cluster {
@@ -33,13 +49,21 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Returns once the nodes have registered. They are tainted, and have no pod network.
     pub async fn start(network: &Network, node_names: &[&str]) -> Self {
+        Self::start_as(Kind::InCloud, network, node_names).await
+    }
+
+    /// Returns once the nodes have registered. They have no pod network.
+    pub async fn start_as(kind: Kind, network: &Network, node_names: &[&str]) -> Self {
         let scratch = Scratch::in_memory("whole-cluster");
-        write_certificates(&scratch, network.gateway()).await;
+        write_certificates(&scratch, network.gateway(), kind.service_ranges()).await;
         let mut cluster = Self {
             nodes: Vec::new(),
-            control_plane: spawn_storage_and_api(&scratch, network.gateway()),
+            control_plane: spawn_storage_and_api(
+                &scratch,
+                network.gateway(),
+                kind.service_ranges(),
+            ),
             scratch,
         };
         let kubeconfig = cluster.kubeconfig();
@@ -52,7 +76,7 @@ impl Cluster {
         })
         .await;
         cluster.spawn_controllers();
-        let boot = |name: &&str| Node::boot(name, network, &kubeconfig);
+        let boot = |name: &&str| Node::boot(name, kind, network, &kubeconfig);
         cluster.nodes = node_names.iter().map(boot).collect();
         let admin = cluster.admin().await;
         eventually("the nodes to register", async || {
@@ -68,10 +92,12 @@ impl Cluster {
     pub fn install_network_plugin(&self) {
         for node in &self.nodes {
             node.install_network_plugin();
-            let route = format!("route add {} via {}", node.pod_cidr, node.address());
-            network::ip(&route);
-            for other in self.nodes.iter().filter(|it| it.name() != node.name()) {
-                other.host.ip(&route);
+            for (cidr, gateway) in &node.pod_cidrs {
+                let route = format!("route add {cidr} via {gateway}");
+                network::ip(&route);
+                for other in self.nodes.iter().filter(|it| it.name() != node.name()) {
+                    other.host.ip(&route);
+                }
             }
         }
     }
@@ -120,7 +146,7 @@ impl Cluster {
     }
 }
 
-async fn write_certificates(scratch: &Scratch, address: Ipv4Addr) {
+async fn write_certificates(scratch: &Scratch, address: Ipv4Addr, services: &str) {
     let directory = scratch.path().display();
     let config = format!(
         "apiVersion: kubeadm.k8s.io/v1beta4\n\
@@ -133,7 +159,7 @@ async fn write_certificates(scratch: &Scratch, address: Ipv4Addr) {
          kubernetesVersion: v1.34.3\n\
          encryptionAlgorithm: ECDSA-P256\n\
          certificatesDir: '{directory}'\n\
-         networking: {{serviceSubnet: {SERVICE_RANGE}}}\n"
+         networking: {{serviceSubnet: '{services}'}}\n"
     );
     scratch.write("kubeadm.yaml", config);
     for phase in [
@@ -147,7 +173,7 @@ async fn write_certificates(scratch: &Scratch, address: Ipv4Addr) {
     }
 }
 
-fn spawn_storage_and_api(scratch: &Scratch, address: Ipv4Addr) -> Vec<Process> {
+fn spawn_storage_and_api(scratch: &Scratch, address: Ipv4Addr, services: &str) -> Vec<Process> {
     let [etcd, peer] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
     let storage = format!(
         "--listen-client-urls={etcd} --advertise-client-urls={etcd} --listen-peer-urls={peer} \
@@ -159,7 +185,7 @@ fn spawn_storage_and_api(scratch: &Scratch, address: Ipv4Addr) -> Vec<Process> {
          --secure-port={API_PORT} --tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key \
          --client-ca-file=ca.crt --service-account-key-file=sa.pub \
          --service-account-signing-key-file=sa.key --service-account-issuer=https://kubernetes.default.svc \
-         --service-cluster-ip-range={SERVICE_RANGE} --authorization-mode=RBAC \
+         --service-cluster-ip-range={services} --authorization-mode=RBAC \
          --enable-admission-plugins=OwnerReferencesPermissionEnforcement \
          --kubelet-preferred-address-types=InternalIP --feature-gates=WatchList=false"
     );

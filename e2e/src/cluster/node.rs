@@ -1,12 +1,13 @@
 //! A host with containerd, a kubelet and kube-proxy.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
 
+use super::Kind;
 use crate::network::{Host, Network};
 use crate::process::{self, Process};
 use crate::repository_path;
@@ -24,14 +25,14 @@ done"#;
 pub struct Node {
     init: Process,
     pub(super) host: Host,
-    pub(super) pod_cidr: String,
+    /// Each with the node's address in its family.
+    pub(super) pod_cidrs: Vec<(String, IpAddr)>,
     name: String,
     scratch: Scratch,
 }
 
 impl Node {
-    /// It registers with the uninitialized taint, no address and no pod network.
-    pub(super) fn boot(name: &str, network: &Network, kubeconfig: &Path) -> Self {
+    pub(super) fn boot(name: &str, kind: Kind, network: &Network, kubeconfig: &Path) -> Self {
         let host = network.add_host();
         let [_, _, subnet, number] = host.address().octets();
         let scratch = Scratch::with_cleanup("node", REMOVE_CGROUPS);
@@ -83,6 +84,16 @@ impl Node {
         scratch.write("containerd.toml", containerd);
         scratch.write("kubelet.yaml", kubelet.to_string());
         scratch.write("kube-proxy.yaml", kube_proxy.to_string());
+        let (ipv4, ipv6) = (host.address(), host.address_v6());
+        let mut pod_cidrs = vec![(format!("10.{}.{subnet}.0/24", 200 + number), ipv4.into())];
+        let flag = match kind {
+            Kind::InCloud => "--cloud-provider=external".into(),
+            Kind::Standalone => {
+                pod_cidrs.push((format!("fd10:{number}:{subnet}::/64"), ipv6.into()));
+                format!("--node-ip={ipv4},{ipv6}")
+            }
+        };
+        scratch.write("kubelet-flag", flag);
         let mut init = host.contained_command("bash");
         init.arg(repository_path("e2e/src/cluster/node.sh"))
             .arg(name)
@@ -90,7 +101,7 @@ impl Node {
         Self {
             init: Process::spawn(&mut init, &scratch.join("kubelet.log")),
             host,
-            pod_cidr: format!("10.{}.{subnet}.0/24", 200 + number),
+            pod_cidrs,
             name: name.into(),
             scratch,
         }
@@ -109,7 +120,16 @@ impl Node {
     }
 
     pub(super) fn install_network_plugin(&self) {
-        let ipam = json!({"type": "host-local", "subnet": self.pod_cidr, "routes": [{"dst": "0.0.0.0/0"}]});
+        let family = |(cidr, address): &(String, IpAddr)| {
+            let everywhere = if address.is_ipv4() {
+                "0.0.0.0/0"
+            } else {
+                "::/0"
+            };
+            (json!([{"subnet": cidr}]), json!({"dst": everywhere}))
+        };
+        let (ranges, routes): (Vec<_>, Vec<_>) = self.pod_cidrs.iter().map(family).unzip();
+        let ipam = json!({"type": "host-local", "ranges": ranges, "routes": routes});
         let plugins = json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": ipam}]});
         self.scratch.write("cni/pods.conflist", plugins.to_string());
     }

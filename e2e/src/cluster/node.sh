@@ -53,6 +53,7 @@ done
 mount --make-rshared /
 echo "$name" >/proc/sys/kernel/hostname
 echo 1 >/proc/sys/net/ipv4/ip_forward
+echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
 
 containerd --config containerd.toml &>containerd.log &
 until ctr --address containerd.sock version &>/dev/null; do sleep 0.1; done
@@ -65,5 +66,5 @@ while true; do
   kube-proxy --config kube-proxy.yaml &>>kube-proxy.log || sleep 0.2
 done &
 
-kubelet --config kubelet.yaml --kubeconfig kubeconfig --cloud-provider external &
+kubelet --config kubelet.yaml --kubeconfig kubeconfig "$(<kubelet-flag)" &
 wait $!
