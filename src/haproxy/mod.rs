@@ -3,6 +3,7 @@
 mod files;
 mod load;
 mod render;
+mod shared;
 mod stats;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,8 @@ use async_trait::async_trait;
 
 pub use files::{files_needed, within_file_limit};
 pub use load::{Running, inspect, load};
+pub use shared::{SharedSite, Tenant, backend_name, render_shared};
+pub use stats::checks;
 
 use crate::model::{
     Algorithm, Seconds, Tuning,

@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ipnet::IpNet;
 
-use super::Site;
+use super::{Jail, Site};
 use crate::{
     digest,
     model::{Algorithm, Backend, Config, Listener, Tuning},
@@ -31,7 +31,8 @@ pub struct File {
 
 impl File {
     pub fn render(config: &Config, site: &Site) -> Self {
-        let mut lines = global(&config.tuning, site);
+        let limit = config.tuning.connection_limit;
+        let mut lines = global(site.stats_socket, site.health_file, limit, site.jail);
         lines.extend(defaults(&config.tuning));
         for listener in &config.listeners {
             lines.extend(proxy(listener, config, site));
@@ -43,10 +44,10 @@ impl File {
     }
 
     pub fn sealed(config: Config, body: &str) -> Self {
-        let digest = format!("mooring-{:016x}", digest::number(body.as_bytes()));
+        let (text, digest) = seal(body);
         Self {
             config,
-            text: format!("{HEADING}\nglobal\n    description {digest}\n{body}\n"),
+            text,
             digest,
         }
     }
@@ -63,6 +64,15 @@ impl File {
     }
 }
 
+/// The whole file, and the digest of its body.
+pub fn seal(body: &str) -> (String, String) {
+    let digest = format!("mooring-{:016x}", digest::number(body.as_bytes()));
+    (
+        format!("{HEADING}\nglobal\n    description {digest}\n{body}\n"),
+        digest,
+    )
+}
+
 fn source(config: &Config) -> Vec<String> {
     serde_json::to_vec(config)
         .unwrap_or_default()
@@ -71,23 +81,21 @@ fn source(config: &Config) -> Vec<String> {
         .collect()
 }
 
-fn global(tuning: &Tuning, site: &Site) -> Vec<String> {
+pub fn global(
+    stats_socket: &str,
+    health_file: &str,
+    connection_limit: Option<u32>,
+    jail: Option<Jail>,
+) -> Vec<String> {
     let mut lines = vec![
         // With `expose-fd`, a new process takes over the listening sockets and their queues.
-        format!(
-            "    stats socket unix@{} mode 600 level admin expose-fd listeners",
-            site.stats_socket
-        ),
-        format!("    server-state-file {}", site.health_file),
+        format!("    stats socket unix@{stats_socket} mode 600 level admin expose-fd listeners"),
+        format!("    server-state-file {health_file}"),
         // A new backend counts as up until its first check.
         "    max-spread-checks 1s".into(),
     ];
-    lines.extend(
-        tuning
-            .connection_limit
-            .map(|limit| format!("    maxconn {limit}")),
-    );
-    if let Some(jail) = site.jail {
+    lines.extend(connection_limit.map(|limit| format!("    maxconn {limit}")));
+    if let Some(jail) = jail {
         lines.push(format!("    user {}", jail.user));
         lines.push(format!("    group {}", jail.user));
         lines.push(format!("    chroot {}", jail.chroot));
@@ -95,7 +103,7 @@ fn global(tuning: &Tuning, site: &Site) -> Vec<String> {
     lines
 }
 
-fn defaults(tuning: &Tuning) -> Vec<String> {
+pub fn defaults(tuning: &Tuning) -> Vec<String> {
     let mut lines = vec![
         "\ndefaults".to_owned(),
         "    mode tcp".into(),
@@ -132,22 +140,32 @@ fn defaults(tuning: &Tuning) -> Vec<String> {
     lines
 }
 
+/// Health is carried over by name, together with the port that was checked. So a listener that is
+/// checked in another way needs another name.
+pub fn proxy_name(listener: &Listener) -> String {
+    let (protocol, port) = (listener.protocol.to_string().to_lowercase(), listener.port);
+    match listener.health_check_port {
+        Some(check_port) => format!("{protocol}-{port}-http-{check_port}"),
+        None => format!("{protocol}-{port}"),
+    }
+}
+
 fn proxy(listener: &Listener, config: &Config, site: &Site) -> Vec<String> {
-    let port = listener.port;
-    // Health is carried over by name, together with the port that was checked. So a listener that
-    // is checked in another way needs another name.
     let mut lines = vec![
-        match listener.health_check_port {
-            Some(check_port) => format!("\nlisten tcp-{port}-http-{check_port}"),
-            None => format!("\nlisten tcp-{port}"),
-        },
-        format!("    bind {}:{port}", site.address),
+        format!("\nlisten {}", proxy_name(listener)),
+        format!("    bind {}:{}", site.address, listener.port),
     ];
     if listener.backends.is_empty() {
         lines.push("    tcp-request connection reject".into());
         return lines;
     }
     lines.extend(admission(&config.source_ranges));
+    lines.extend(servers(listener));
+    lines
+}
+
+pub fn servers(listener: &Listener) -> Vec<String> {
+    let mut lines = Vec::new();
     if listener.health_check_port.is_some() {
         lines.push("    option httpchk GET /healthz".into());
         lines.push("    http-check expect status 200".into());
@@ -166,10 +184,7 @@ fn proxy(listener: &Listener, config: &Config, site: &Site) -> Vec<String> {
             port,
             weight,
         } = backend;
-        let family = match address {
-            IpAddr::V4(_) => "ipv4",
-            IpAddr::V6(_) => "ipv6",
-        };
+        let family = family(*address);
         let name = format!("{address}:{port}");
         let id = server_id(&name, &mut ids);
         lines.push(format!(
@@ -177,6 +192,14 @@ fn proxy(listener: &Listener, config: &Config, site: &Site) -> Vec<String> {
         ));
     }
     lines
+}
+
+/// The prefix that keeps HAProxy from guessing what an address is.
+pub fn family(address: IpAddr) -> &'static str {
+    match address {
+        IpAddr::V4(_) => "ipv4",
+        IpAddr::V6(_) => "ipv6",
+    }
 }
 
 fn admission(ranges: &[IpNet]) -> Vec<String> {

@@ -22,27 +22,31 @@ pub fn worker(info: &str) -> Option<Worker> {
 
 /// From `show stat`. A backend that serves several listeners is up only if it is up for all.
 pub fn health(table: &str) -> BTreeMap<SocketAddr, bool> {
+    let mut health = BTreeMap::new();
+    for (_, backend, up) in checks(table) {
+        *health.entry(backend).or_insert(true) &= up;
+    }
+    health
+}
+
+/// From `show stat`: each backend that has been checked, after its proxy's name, and whether it is up.
+pub fn checks(table: &str) -> impl Iterator<Item = (&str, SocketAddr, bool)> {
     let mut lines = table.lines();
     let heading = lines.next().unwrap_or_default();
     let column = |name| heading.split(',').position(|title| title == name);
-    let columns = ["svname", "status", "check_status"].map(column);
-    let mut health = BTreeMap::new();
-    for line in lines {
-        let [Some(name), Some(status), Some(check)] =
-            columns.map(|column| line.split(',').nth(column?))
-        else {
-            continue;
-        };
-        let up = status.starts_with("UP");
+    let columns = [
+        Some(0),
+        column("svname"),
+        column("status"),
+        column("check_status"),
+    ];
+    lines.filter_map(move |line| {
+        let [proxy, name, status, check] = columns.map(|column| line.split(',').nth(column?));
+        let up = status?.starts_with("UP");
         // A star marks a check in progress, and is followed by the last result.
-        let unchecked = matches!(check.trim_start_matches(['*', ' ']), "" | "INI" | "UNK");
-        if let Some(backend) = backend(name)
-            && !(up && unchecked)
-        {
-            *health.entry(backend).or_insert(true) &= up;
-        }
-    }
-    health
+        let unchecked = matches!(check?.trim_start_matches(['*', ' ']), "" | "INI" | "UNK");
+        Some((proxy?, backend(name?)?, up)).filter(|_| !(up && unchecked))
+    })
 }
 
 fn backend(name: &str) -> Option<SocketAddr> {

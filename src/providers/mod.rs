@@ -5,12 +5,14 @@ mod clouddk;
 #[cfg(test)]
 mod contract;
 pub mod credential;
+mod hosts;
 pub mod http;
 mod local;
 mod options;
 mod serverscom;
 mod ssh;
 mod steps;
+mod stored_mark;
 #[cfg(test)]
 mod tests;
 mod traits;
@@ -31,7 +33,12 @@ use crate::{
     runtime::fence::{Fence, NotLeader},
 };
 
-pub const DRIVERS: &[Driver] = &[serverscom::DRIVER, clouddk::DRIVER, local::DRIVER];
+pub const DRIVERS: &[Driver] = &[
+    serverscom::DRIVER,
+    clouddk::DRIVER,
+    hosts::DRIVER,
+    local::DRIVER,
+];
 
 /// The annotations of all providers, whichever is in use.
 pub fn annotations() -> &'static Table {

@@ -13,12 +13,13 @@ use russh::{
 };
 use tokio::time::timeout;
 
+use super::Shell;
 use crate::providers::{Error, Result};
 
 pub const PORT: u16 = 22;
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 const LOGIN_DEADLINE: Duration = Duration::from_secs(30);
-const MAX_OUTPUT_BYTES: usize = 16 << 20;
+pub(super) const MAX_OUTPUT_BYTES: usize = 16 << 20;
 
 pub struct Target<'a> {
     pub address: SocketAddr,
@@ -32,6 +33,8 @@ pub struct Target<'a> {
 pub struct Connection {
     session: Handle<Pin>,
     user: String,
+    /// The fingerprint that the machine presented.
+    pub host_key: String,
 }
 
 /// How sshd takes a password.
@@ -90,9 +93,10 @@ impl Connection {
         let outcome = patiently(HANDSHAKE_DEADLINE, &format!("SSH to {address}"), connecting).await;
         match presented.get() {
             Some((key, false)) => Err(unexpected(key)),
-            Some((_, true)) => Ok(Self {
+            Some((key, true)) => Ok(Self {
                 session: outcome?,
                 user: target.user.into(),
+                host_key: key.clone(),
             }),
             None => outcome.and(Err(Error::Unknown(format!(
                 "{address} presented no host key"
@@ -151,6 +155,22 @@ impl Connection {
                 .await?;
         }
         Ok(matches!(reply, Dialogue::Success))
+    }
+
+    /// For any user but root, it takes `sudo` with no password.
+    pub async fn into_root_shell(self) -> Result<Shell> {
+        let command = if self.user == "root" {
+            "sh"
+        } else {
+            "sudo -n sh"
+        };
+        let opening = async {
+            let channel = self.session.channel_open_session().await?;
+            channel.exec(true, command).await?;
+            Ok(channel)
+        };
+        let channel = patiently(LOGIN_DEADLINE, "starting a shell", opening).await?;
+        Ok(Shell::new(self, channel))
     }
 
     /// Runs a program. Each of `words` reaches it as one argument, whatever it holds.
@@ -224,7 +244,7 @@ async fn patiently<T>(
     }
 }
 
-fn command_line(words: &[&str]) -> String {
+pub(super) fn command_line(words: &[&str]) -> String {
     let quoted = words
         .iter()
         .map(|word| format!("'{}'", word.replace('\'', r"'\''")));

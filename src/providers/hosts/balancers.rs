@@ -1,0 +1,109 @@
+//! `Balancers`, as requests to the fleet.
+
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use tokio::sync::{mpsc, oneshot};
+
+use super::{
+    change::{Action, Change},
+    fleet::{Fleet, Job, Request},
+    ledger,
+    session::Access,
+    settings::Settings,
+    view::View,
+};
+use crate::{
+    model::{Balancer, Inspection, Mark, Order, ProviderData},
+    providers::{Balancers, Error, Listing, Priority, Result},
+};
+
+pub struct Hosts {
+    settings: Arc<Settings>,
+    access: Access,
+    /// The fleet starts at the first request, so a standby replica never logs in.
+    requests: OnceLock<mpsc::UnboundedSender<Request>>,
+}
+
+impl Hosts {
+    pub fn new(settings: Settings, access: Access) -> Self {
+        Self {
+            settings: Arc::new(settings),
+            access,
+            requests: OnceLock::new(),
+        }
+    }
+
+    pub async fn ask(&self, job: Job) -> Result<Arc<View>> {
+        let requests = self.requests.get_or_init(|| {
+            let (sender, receiver) = mpsc::unbounded_channel();
+            tokio::spawn(Fleet::new(self.settings.clone(), self.access.clone()).serve(receiver));
+            sender
+        });
+        let (reply, answer) = oneshot::channel();
+        let _ = requests.send((job, reply));
+        let ended = |_| Error::Unknown("the task that talks to the hosts has ended".into());
+        answer.await.map_err(ended)?
+    }
+
+    async fn change(&self, id: &str, action: Action) -> Result<Arc<View>> {
+        self.access.fence.check()?;
+        let id = id.into();
+        self.ask(Job::Change(Box::new(Change { id, action }))).await
+    }
+}
+
+#[async_trait]
+impl Balancers for Hosts {
+    async fn list(&self, _: Priority) -> Result<Listing<Balancer>> {
+        let items = self.ask(Job::Survey).await?.list();
+        Ok(Listing { items, cost: 1 })
+    }
+
+    async fn get(&self, id: &str, _: Priority) -> Result<Option<Balancer>> {
+        match self.ask(Job::Survey).await?.inspect(id) {
+            Ok(inspection) => Ok(Some(inspection.balancer)),
+            Err(Error::NotFound(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn inspect(
+        &self,
+        balancer: &Balancer,
+        _: &ProviderData,
+        priority: Priority,
+    ) -> Result<Inspection> {
+        let routine = priority == Priority::Sweep;
+        let view = self.ask(Job::Inspect { routine }).await?;
+        view.inspect(&balancer.id)
+    }
+
+    async fn create(&self, order: &Order) -> Result<Inspection> {
+        let id = ledger::new_id();
+        let view = self.change(&id, Action::Create(order.clone())).await?;
+        view.inspect(&id)
+    }
+
+    async fn configure(
+        &self,
+        balancer: &Balancer,
+        _: &ProviderData,
+        order: &Order,
+    ) -> Result<Inspection> {
+        let action = Action::Configure(balancer.owner.clone(), order.clone());
+        let view = self.change(&balancer.id, action).await?;
+        view.inspect(&balancer.id)
+    }
+
+    async fn mark(&self, balancer: &Balancer, mark: &Mark) -> Result<Balancer> {
+        let action = Action::Mark(balancer.owner.clone(), mark.clone());
+        let view = self.change(&balancer.id, action).await?;
+        Ok(view.inspect(&balancer.id)?.balancer)
+    }
+
+    async fn delete(&self, balancer: &Balancer) -> Result<()> {
+        let action = Action::Delete(balancer.owner.clone());
+        self.change(&balancer.id, action).await.map(drop)
+    }
+}

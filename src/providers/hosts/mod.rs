@@ -1,0 +1,73 @@
+//! The user's own machines, with HAProxy, keepalived and nftables, set up over SSH.
+//!
+//! Every host keeps a copy of the [`ledger`], and all else on it is a [`release`] made from that.
+//! The [`fleet`] reads the hosts, merges their ledgers, applies each [`change`], and writes back.
+
+mod allocation;
+mod balancers;
+mod change;
+#[cfg(test)]
+mod contract;
+mod examiner;
+mod fleet;
+#[cfg(test)]
+mod golden;
+mod host;
+mod known_hosts;
+mod ledger;
+mod pools;
+mod rank;
+mod release;
+mod report;
+mod session;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Driver, Provider, Setup};
+use crate::{
+    api::annotations::Extension,
+    haproxy,
+    model::{AddressKind, Capabilities, Protocol},
+};
+
+pub const DRIVER: Driver = Driver {
+    title: "hosts",
+    capabilities: &Capabilities {
+        name: "hosts",
+        protocols: &[Protocol::Tcp, Protocol::Udp],
+        proxied_protocols: &[Protocol::Tcp],
+        algorithms: haproxy::ALGORITHMS,
+        defaults: haproxy::DEFAULTS,
+        maximums: haproxy::MAXIMUMS,
+        http_health_checks: true,
+        ipv6: true,
+        chosen_addresses: true,
+        dedicated_clusters: false,
+        locations: false,
+        region_is_location: |_| false,
+        connects_from_its_address: false,
+        backend_addresses: &[AddressKind::InternalIP, AddressKind::ExternalIP],
+        former_name: None,
+        inspection_period: Duration::from_secs(10),
+    },
+    annotations: &Extension::NONE,
+    flags: <settings::Flags as clap::Args>::augment_args,
+    assumptions: examiner::ASSUMPTIONS,
+    connect,
+};
+
+fn connect(setup: &Setup) -> anyhow::Result<Provider> {
+    let settings = settings::Settings::new(setup.options.own()?)?;
+    let access = session::Access::new(setup, &settings)?;
+    let hosts = Arc::new(balancers::Hosts::new(settings, access));
+    Ok(Provider {
+        balancers: hosts.clone(),
+        examiner: Some(hosts),
+        servers: None,
+        routes: None,
+    })
+}

@@ -1,0 +1,247 @@
+//! The table `inet mooring`. It carries UDP, and keeps the host's own services off the balancers'
+//! addresses. `watch.pl` fills the chain of each UDP listener with the backends that are alive.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::{Place, text};
+use crate::{
+    haproxy,
+    model::{Algorithm, Backend, Family, Listener, Protocol},
+    providers::hosts::{
+        ledger::{Ledger, Record},
+        settings::Settings,
+    },
+};
+
+const FAMILIES: [Family; 2] = [Family::V4, Family::V6];
+
+fn keyword(family: Family) -> &'static str {
+    match family {
+        Family::V4 => "ip",
+        Family::V6 => "ip6",
+    }
+}
+
+/// A UDP listener on one address, with the backends of that family.
+struct Route<'a> {
+    id: &'a str,
+    record: &'a Record,
+    listener: &'a Listener,
+    address: IpAddr,
+    backends: Vec<&'a Backend>,
+}
+
+impl Route<'_> {
+    fn chain(&self) -> String {
+        let family = keyword(Family::of(self.address));
+        format!("udp_{}_{}_{family}", self.id, self.listener.port)
+    }
+}
+
+fn routes(ledger: &Ledger) -> Vec<Route<'_>> {
+    let mut routes = Vec::new();
+    for (id, record) in ledger.live() {
+        let udp = record.config.listeners.iter();
+        for listener in udp.filter(|it| it.protocol == Protocol::Udp) {
+            routes.extend(record.addresses.iter().map(|address| {
+                Route {
+                    id,
+                    record,
+                    listener,
+                    address: *address,
+                    backends: (listener.backends.iter())
+                        .filter(|it| it.address.is_ipv4() == address.is_ipv4())
+                        .collect(),
+                }
+            }));
+        }
+    }
+    routes.retain(|route| !route.backends.is_empty());
+    routes
+}
+
+/// For `watch.pl`: `CHAIN FAMILY ADDRESS PORT PROXY CHOICE ADDRESS,PORT,WEIGHT...`.
+pub fn udp_table(ledger: &Ledger) -> String {
+    let line = |route: Route| {
+        let choice = match route.record.config.tuning.algorithm {
+            Some(Algorithm::SourceHash) => "hash",
+            _ => "turns",
+        };
+        let backends = route.backends.iter();
+        let backends = backends.map(|it| format!(" {},{},{}", it.address, it.port, it.weight));
+        format!(
+            "{} {} {} {} {} {choice}{}",
+            route.chain(),
+            keyword(Family::of(route.address)),
+            route.address,
+            route.listener.port,
+            haproxy::backend_name(route.id, route.listener),
+            backends.collect::<String>()
+        )
+    };
+    text(routes(ledger).into_iter().map(line))
+}
+
+pub fn rules(ledger: &Ledger, settings: &Settings, place: &Place) -> String {
+    let routes = routes(ledger);
+    let mut lines = vec![
+        "# Written by Mooring, which undoes any edit.".to_owned(),
+        "table inet mooring".into(),
+        "delete table inet mooring".into(),
+        "table inet mooring {".into(),
+    ];
+    for route in &routes {
+        lines.extend(block("chain", &route.chain(), []));
+    }
+    for family in FAMILIES {
+        lines.extend(of_family(family, ledger, &routes, place));
+    }
+    lines.extend(fixed_chains(settings));
+    lines.push("}".into());
+    text(lines)
+}
+
+fn of_family(family: Family, ledger: &Ledger, routes: &[Route], place: &Place) -> Vec<String> {
+    let ip = keyword(family);
+    let is_ours = |address: &&IpAddr| Family::of(**address) == family;
+    let (mut lines, mut floating, mut tcp, mut guards) = (vec![], vec![], vec![], vec![]);
+    for (id, record) in ledger.live() {
+        let Some(address) = record.addresses.iter().find(is_ours) else {
+            continue;
+        };
+        floating.push(*address);
+        let listeners = record.config.listeners.iter();
+        let open = (listeners.clone())
+            .filter(|it| it.protocol == Protocol::Tcp && !place.held_ports.contains(&it.port));
+        tcp.extend(open.map(|it| format!("{address} . {}", it.port)));
+        let ranges = &record.config.source_ranges;
+        if !ranges.is_empty() && listeners.clone().any(|it| it.protocol == Protocol::Udp) {
+            let chain = format!("guard_{id}_{ip}");
+            lines.extend(block("chain", &chain, guard(family, ranges)));
+            guards.push(format!("{address} : jump {chain}"));
+        }
+    }
+    // The address of a deleted balancer goes a moment after its rules do.
+    floating.extend(ledger.deleted().flat_map(|(_, it)| it).filter(is_ours));
+    floating.sort_unstable();
+    floating.dedup();
+    let floating = floating.iter().map(ToString::to_string).collect();
+    let udp = routes.iter().filter(|it| is_ours(&&it.address));
+    let udp = udp.map(|it| {
+        format!(
+            "{} . {} : jump {}",
+            it.address,
+            it.listener.port,
+            it.chain()
+        )
+    });
+    let address = match family {
+        Family::V4 => "ipv4_addr",
+        Family::V6 => "ipv6_addr",
+    };
+    for (kind, name, rest_of_type, elements) in [
+        ("set", "floating", "", floating),
+        ("set", "tcp", " . inet_service", tcp),
+        ("map", "guards", " : verdict", guards),
+        ("map", "udp", " . inet_service : verdict", udp.collect()),
+    ] {
+        let elements = (!elements.is_empty())
+            .then(|| format!("elements = {{ {} }}", elements.join(",\n            ")));
+        let body = [format!("type {address}{rest_of_type}")].into_iter();
+        lines.extend(block(kind, &format!("{name}_{ip}"), body.chain(elements)));
+    }
+    lines
+}
+
+fn guard(family: Family, ranges: &[IpNet]) -> Vec<String> {
+    let ranges = ranges.iter().filter(|it| Family::of(it.addr()) == family);
+    // nftables refuses a set whose ranges overlap.
+    let ranges = IpNet::aggregate(&ranges.copied().collect());
+    let ranges: Vec<_> = ranges.iter().map(ToString::to_string).collect();
+    let admitted = format!(
+        "{} saddr {{ {} }} return",
+        keyword(family),
+        ranges.join(", ")
+    );
+    let admitted = (!ranges.is_empty()).then_some(admitted);
+    admitted.into_iter().chain(["drop".into()]).collect()
+}
+
+fn fixed_chains(settings: &Settings) -> Vec<String> {
+    let both = |rule: &str| FAMILIES.map(|it| rule.replace("IP", keyword(it))).to_vec();
+    let plain = |rules: &[&str]| rules.iter().copied().map(String::from).collect::<Vec<_>>();
+    let hook = |place: &str| vec![format!("type {place}; policy accept;")];
+    let hosts: Vec<_> = (settings.machines.iter().map(|it| it.address.to_string())).collect();
+    // VRRP has no authentication, and an advert from a stranger would take the addresses down.
+    let strangers = format!(
+        "meta l4proto 112 @th,8,8 {} {} saddr != {{ {} }} drop",
+        settings.router_id,
+        keyword(Family::of(settings.anchor())),
+        hosts.join(", ")
+    );
+    let chains = [
+        // Filled by `watch.pl` if it had to turn forwarding on.
+        ("others", vec![]),
+        (
+            "floating",
+            vec![
+                plain(&["tcp flags & (syn | ack) != syn accept"]),
+                both("IP daddr . tcp dport @tcp_IP accept"),
+                plain(&[
+                    "meta l4proto { 1, 58 } accept",
+                    "meta l4proto tcp reject with tcp reset",
+                    "reject",
+                ]),
+            ],
+        ),
+        // Every datagram passes here, so narrower ranges end the flows that they exclude.
+        (
+            "admission",
+            vec![
+                hook("filter hook prerouting priority -250"),
+                both("meta l4proto udp IP daddr vmap @guards_IP"),
+            ],
+        ),
+        (
+            "prerouting",
+            vec![
+                hook("nat hook prerouting priority -101"),
+                both("IP daddr . udp dport vmap @udp_IP"),
+            ],
+        ),
+        (
+            "input",
+            vec![
+                hook("filter hook input priority -1"),
+                both("IP daddr @floating_IP goto floating"),
+                vec![strangers],
+            ],
+        ),
+        (
+            "forward",
+            vec![
+                hook("filter hook forward priority -1"),
+                both("ct status dnat ct original IP daddr @floating_IP accept"),
+                plain(&["jump others"]),
+            ],
+        ),
+        (
+            "postrouting",
+            vec![
+                hook("nat hook postrouting priority 99"),
+                both("ct status dnat ct original IP daddr @floating_IP masquerade"),
+            ],
+        ),
+    ];
+    let chains = chains.into_iter();
+    (chains.flat_map(|(name, rules)| block("chain", name, rules.concat()))).collect()
+}
+
+fn block(kind: &str, name: &str, body: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut lines = vec![format!("    {kind} {name} {{")];
+    lines.extend(body.into_iter().map(|line| format!("        {line}")));
+    lines.push("    }".into());
+    lines
+}

@@ -1,0 +1,74 @@
+#!/bin/sh
+# Stores the release on standard input, whose digest is $2 and whose files have $3 bytes, and puts
+# it into effect, provided that the ledger here still has the digest $1.
+# If it prints anything, that is why it has kept the release before. Until then it writes to no
+# pipe, so it runs on to its end if the connection is lost.
+set -eu
+export LC_ALL=C PATH=/usr/sbin:/usr/bin:/sbin:/bin
+state=/var/lib/mooring
+
+mkdir -p $state /run/mooring 2>&1 || exit 0
+cd $state
+exec 9<.
+flock 9
+digest=
+[ ! -e current/ledger.json ] || digest=$(sha256sum <current/ledger.json | cut -c -16)
+if [ "$digest" != "$1" ]; then
+  cat >/dev/null
+  echo "its ledger has just changed" >&2
+  exit 75
+fi
+
+old=$(readlink current || true)
+new=release-$2-$$
+log=/run/mooring/apply.log
+
+unpack() {
+  mkdir -m 700 "$new" && cd "$new" &&
+    perl -ne 'if (/^=== ([\w.-]+)$/) { open STDOUT, ">", $1 or die "$1: $!\n" } else { print }' &&
+    { [ "$(cat ./* | wc -c)" -eq "$3" ] || ! echo "the files do not fit on its disk"; } &&
+    sha256sum -- * | sed -E 'p; s|  (.*\.service)$|  /etc/systemd/system/\1|' | uniq >../sums &&
+    mv ../sums . && echo "$2" >release && sync ./* .
+}
+
+# HAProxy's check passes a socket that another program has. At the reload it would pause every
+# listener for seconds, or share that program's traffic.
+check_sockets() {
+  ss --no-header --listening --tcp --numeric | tr -d '[]' | awk '
+    FILENAME == "-" { taken[$4]; next }
+    $1 != "bind" || !sub(".*@", "", $2) { next }
+    FILENAME ~ "^/run/" { delete taken[$2]; next }
+    $2 in taken { print "another program listens on " $2; exit 1 }
+  ' - /run/mooring/haproxy.cfg "$new/haproxy.cfg"
+}
+
+# A daemon may end at a reload if its file is bad. Only the output of a check that fails is kept.
+check() {
+  touch /run/mooring/haproxy.cfg
+  if ! cmp -s "$new/haproxy.cfg" /run/mooring/haproxy.cfg; then
+    check_sockets >$log 2>&1 && haproxy -c -f "$new/haproxy.cfg" >$log 2>&1 || return
+  fi
+  cmp -s "$new/keepalived.conf" /run/mooring/keepalived.conf ||
+    keepalived --config-test --use-file "$state/$new/keepalived.conf" >$log 2>&1
+}
+
+switch_to() {
+  ln -sfn "$1" next && mv -T next current && sync . && sh current/activate.sh
+}
+
+if ! (unpack "$@") >$log 2>&1 || ! check; then
+  refused=true
+elif ! switch_to "$new" >$log 2>&1; then
+  refused=true
+  if [ -n "$old" ]; then
+    switch_to "$old" >/dev/null 2>&1 || true
+  else
+    systemctl disable --now mooring-keepalived mooring-watch mooring-haproxy >/dev/null 2>&1 || true
+    rm -f current
+  fi
+fi
+find . -maxdepth 1 -name 'release-*' ! -name "$(readlink current)" -exec rm -rf {} +
+if [ -n "${refused-}" ]; then
+  # Without the name of this attempt, so that the same cause gives the same words.
+  sed -E 's|(/var/lib/mooring/)?release-[-0-9a-f]*/||g' $log | grep . || echo "it gives no reason"
+fi

@@ -1,0 +1,131 @@
+//! The flags: which machines there are, and which addresses they may have.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use anyhow::{Context, Result, ensure};
+
+use super::pools::Pools;
+use crate::{api::validate::quoted, providers::ssh};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Flags {
+    /// The machines of the hosts provider, each as [USER@]ADDRESS[:PORT]
+    #[arg(long, value_name = "LIST")]
+    hosts_machines: Option<String>,
+    /// Where the hosts provider takes balancers' addresses from: CIDRs, and ranges as FIRST-LAST
+    #[arg(long, value_name = "LIST")]
+    hosts_pools: Option<String>,
+    /// The interface that gets balancers' addresses [default: the one with the machine's address]
+    #[arg(long, value_name = "NAME")]
+    hosts_interface: Option<String>,
+    /// The VRRP router ID, which no other keepalived on the machines may have
+    #[arg(long, value_name = "NUMBER", default_value_t = 77, value_parser = clap::value_parser!(u8).range(1..))]
+    hosts_router_id: u8,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Sorted by address, so that every process has one order.
+    pub machines: Vec<Machine>,
+    pub pools: Pools,
+    pub interface: Option<String>,
+    pub router_id: u8,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Machine {
+    /// For SSH, and for the adverts between the hosts.
+    pub address: IpAddr,
+    pub port: u16,
+    pub user: String,
+}
+
+impl Settings {
+    pub fn new(flags: Flags) -> Result<Self> {
+        let machines = machines(&flags.hosts_machines.unwrap_or_default())
+            .map_err(|error| anyhow::anyhow!("--hosts-machines: {error}"))?;
+        let pools = Pools::parse(&flags.hosts_pools.unwrap_or_default())
+            .map_err(|error| anyhow::anyhow!("--hosts-pools: {error}"))?;
+        for Machine { address, .. } in &machines {
+            ensure!(
+                !pools.contains(*address),
+                "--hosts-pools holds {address}, which is a machine's own address: give a range without it"
+            );
+        }
+        let interface = flags.hosts_interface.map(|name| name.trim().to_owned());
+        let interface = interface.filter(|name| !name.is_empty());
+        if let Some(name) = &interface {
+            ensure!(
+                is_interface_name(name),
+                "--hosts-interface: {} is not the name of an interface, such as eth1",
+                quoted(name)
+            );
+        }
+        Ok(Self {
+            machines,
+            pools,
+            interface,
+            router_id: flags.hosts_router_id,
+        })
+    }
+
+    /// The address that adverts name. It marks the active host, and must never change: hosts that
+    /// differ in it ignore each other.
+    pub fn anchor(&self) -> IpAddr {
+        let id = self.router_id;
+        if self.machines.iter().all(|it| it.address.is_ipv4()) {
+            Ipv4Addr::new(169, 254, 77, id).into()
+        } else {
+            Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0x77, id.into()).into()
+        }
+    }
+}
+
+/// Such a name is safe in a configuration file.
+pub fn is_interface_name(name: &str) -> bool {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    (1..=15).contains(&name.len()) && name.chars().all(plain)
+}
+
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
+    let items = list.split(|c: char| c == ',' || c == ';' || c.is_whitespace());
+    items.filter(|item| !item.is_empty())
+}
+
+fn machines(list: &str) -> Result<Vec<Machine>> {
+    let mut machines: Vec<_> = items(list).map(machine).collect::<Result<_>>()?;
+    ensure!(
+        !machines.is_empty(),
+        "list the machines, such as 192.0.2.2,192.0.2.3"
+    );
+    machines.sort_by_key(|it| it.address);
+    for pair in machines.windows(2) {
+        let (one, other) = (pair[0].address, pair[1].address);
+        ensure!(one != other, "{one} is listed twice");
+        ensure!(
+            one.is_ipv4() == other.is_ipv4(),
+            "{one} and {other} are of two families: the machines must reach each other over one"
+        );
+    }
+    Ok(machines)
+}
+
+fn machine(text: &str) -> Result<Machine> {
+    let (user, place) = text.rsplit_once('@').unwrap_or(("root", text));
+    let bare = place.trim_start_matches('[').trim_end_matches(']');
+    let socket = (place.parse::<SocketAddr>().ok())
+        .or_else(|| Some(SocketAddr::new(bare.parse().ok()?, ssh::PORT)))
+        .filter(|it| !user.is_empty() && it.port() != 0 && !it.ip().is_unspecified());
+    let socket = socket.with_context(|| {
+        format!(
+            "{} is not [USER@]ADDRESS[:PORT], with the IP address that the machine has on the network that they share",
+            quoted(text)
+        )
+    })?;
+    Ok(Machine {
+        address: socket.ip(),
+        port: socket.port(),
+        user: user.into(),
+    })
+}

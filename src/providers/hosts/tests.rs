@@ -1,0 +1,367 @@
+//! The decisions, with no machine.
+
+use std::{collections::BTreeSet, net::IpAddr, process::Command};
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use mooring_e2e::{clouddk::SshKey, process::run};
+
+use super::{
+    change::{Action, Change, Context},
+    known_hosts,
+    ledger::Ledger,
+    pools::{Pools, Start},
+    report::Report,
+    settings::Settings,
+};
+use crate::{
+    model::{Config, Family, Identity, Mark, Order, Owner},
+    providers::{Error, Options, Result},
+};
+
+fn parse(flags: &[&str]) -> anyhow::Result<Settings> {
+    Settings::new(Options::parse(flags).own()?)
+}
+
+pub fn settings(pools: &str) -> Settings {
+    let pools = format!("--hosts-pools={pools}");
+    parse(&["--hosts-machines=192.0.2.2,192.0.2.3", &pools]).unwrap()
+}
+
+fn ip(text: &str) -> IpAddr {
+    text.parse().unwrap()
+}
+
+fn order(families: &[Family], chosen: &[&str]) -> Order {
+    let [cluster, namespace, name] = ["ours", "shop", "web"].map(String::from);
+    let mut order = Order {
+        mark: Mark {
+            identity: Identity {
+                cluster,
+                namespace,
+                name,
+            },
+            retained: false,
+            hold: None,
+            heir: None,
+        },
+        config: Config {
+            families: families.into(),
+            ..Config::default()
+        },
+        location: None,
+        node_region: None,
+        parking_address: None,
+        addresses: Default::default(),
+    };
+    order.addresses.chosen = chosen.iter().copied().map(ip).collect();
+    order
+}
+
+/// One process, and the ledger as it knows it.
+#[derive(Clone)]
+struct Writer {
+    ledger: Ledger,
+    settings: Settings,
+    seen: [bool; 2],
+    now: Timestamp,
+}
+
+impl Writer {
+    fn new(pools: &str) -> Self {
+        Self {
+            ledger: Ledger::default(),
+            settings: settings(pools),
+            seen: [true; 2],
+            now: Timestamp::UNIX_EPOCH,
+        }
+    }
+
+    /// Gives the balancer's addresses afterwards.
+    fn apply(&mut self, number: u32, action: Action) -> Result<Vec<IpAddr>> {
+        let context = Context {
+            settings: &self.settings,
+            seen: &self.seen,
+            now: self.now,
+        };
+        let id = format!("{number:012x}");
+        let change = Change { id, action };
+        change.apply(&mut self.ledger, &context)?;
+        context.complete(&mut self.ledger);
+        Ok(self.addresses(number))
+    }
+
+    fn addresses(&self, number: u32) -> Vec<IpAddr> {
+        let record = self.ledger.record(&format!("{number:012x}"));
+        record.map(|it| it.addresses.clone()).unwrap_or_default()
+    }
+
+    fn create(&mut self, number: u32, families: &[Family], chosen: &[&str]) -> String {
+        match self.apply(number, Action::Create(order(families, chosen))) {
+            Ok(addresses) => format!("{addresses:?}"),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    fn delete(&mut self, number: u32) -> Result<Vec<IpAddr>> {
+        self.apply(number, Action::Delete(owner()))
+    }
+
+    /// As when the other host runs `other`.
+    fn compare_with(&mut self, other: &Ledger) {
+        let own = self.ledger.clone();
+        self.ledger.note_dropped(&[&own, other], self.now);
+    }
+}
+
+fn owner() -> Owner {
+    Owner::Marked(order(&[], &[]).mark)
+}
+
+#[test]
+fn pools_are_read_as_people_write_them() {
+    let all = |text: &str| {
+        let pools = Pools::parse(text).unwrap();
+        let of = |family| pools.addresses(family, Start::FIRST).take(4);
+        format!(
+            "{:?}",
+            of(Family::V4).chain(of(Family::V6)).collect::<Vec<_>>()
+        )
+    };
+    for (text, addresses) in [
+        ("10.0.0.4/30", "[10.0.0.5, 10.0.0.6]"),
+        ("10.0.0.4/31,10.0.0.9/32", "[10.0.0.4, 10.0.0.5, 10.0.0.9]"),
+        (
+            " 10.0.0.255 - 10.0.1.0 ;\r\n10.0.0.1, ",
+            "[10.0.0.255, 10.0.1.0, 10.0.0.1]",
+        ),
+        (
+            "FD00::/126 10.0.0.1–10.0.0.2",
+            "[10.0.0.1, 10.0.0.2, fd00::1, fd00::2, fd00::3]",
+        ),
+        ("fd00::/16", "[fd00::1, fd00::2, fd00::3, fd00::4]"),
+    ] {
+        assert_eq!(all(text), addresses, "{text}");
+    }
+}
+
+#[test]
+fn a_bad_flag_is_refused_with_its_cause() {
+    for (flag, words) in [
+        ("--hosts-pools=", "--hosts-pools: list the addresses"),
+        ("--hosts-pools=10.0.0.5/24", "write 10.0.0.0/24"),
+        ("--hosts-pools=10.0.0.5-9", "two whole addresses"),
+        ("--hosts-pools=10.0.0.9-10.0.0.5", "from a lower address"),
+        ("--hosts-pools=10.0.0.9-fd00::1", "the same family"),
+        ("--hosts-pools=010.0.0.0/24", "is not a CIDR"),
+        ("--hosts-pools=0.0.0.0/0", "cannot have"),
+        ("--hosts-pools=192.0.2.0/24", "holds 192.0.2.2"),
+        ("--hosts-machines=", "--hosts-machines: list the machines"),
+        ("--hosts-machines=lb1.example.com", "with the IP address"),
+        (
+            "--hosts-machines=192.0.2.2,me@192.0.2.2:2222",
+            "listed twice",
+        ),
+        ("--hosts-machines=192.0.2.2,fd00::2", "two families"),
+        ("--hosts-interface=eth0 }", "not the name of an interface"),
+    ] {
+        let mut flags = vec!["--hosts-machines=192.0.2.2", "--hosts-pools=10.0.0.0/24"];
+        flags.retain(|it| it.split('=').next() != flag.split('=').next());
+        flags.push(flag);
+        let error = parse(&flags).unwrap_err().to_string();
+        assert!(error.contains(words), "{flag}: {error}");
+    }
+}
+
+#[test]
+fn a_machine_may_name_its_user_and_its_port() {
+    let list = "--hosts-machines=[fd00::3]:2222, admin@fd00::2 [fd00::4]";
+    let machines = parse(&[list, "--hosts-pools=10.0.0.1"]).unwrap().machines;
+    let shown = machines
+        .iter()
+        .map(|it| format!("{} {} {}", it.user, it.address, it.port));
+    let expected = ["admin fd00::2 22", "root fd00::3 2222", "root fd00::4 22"];
+    assert_eq!(shown.collect::<Vec<_>>(), expected);
+}
+
+#[tokio::test]
+async fn known_hosts_are_read_as_openssh_writes_them() {
+    let key = SshKey::ed25519().await;
+    let keygen = async |option: &str, file: &std::path::Path| {
+        let mut command = Command::new("ssh-keygen");
+        command.args([option, "-f"]).arg(file);
+        run(command, b"").await.success()
+    };
+    let listing = keygen("-l", &key.path()).await;
+    let fingerprint = listing.split(' ').nth(1).unwrap();
+    let plain = format!("192.0.2.2 {}", key.public());
+    let file = key.path().with_file_name("known_hosts");
+    std::fs::write(&file, &plain).unwrap();
+    keygen("-H", &file).await;
+    let machines = settings("10.0.0.1").machines;
+    for text in [
+        format!("# 192.0.2.2:22 SSH-2.0\r\n\r\n  lb1,{plain}"),
+        std::fs::read_to_string(&file).unwrap(),
+        format!("[192.0.2.2]:22\t{fingerprint}"),
+    ] {
+        let given = |index: usize| known_hosts::fingerprints(&text, &machines[index]).unwrap();
+        assert_eq!(
+            (given(0), given(1)),
+            (vec![fingerprint.into()], vec![]),
+            "{text}"
+        );
+    }
+    for text in [&key.public(), "192.0.2.2 SHA256:short", "@revoked * a b"] {
+        let error = known_hosts::fingerprints(text, &machines[0]).unwrap_err();
+        assert!(error.to_string().contains("line 1"), "{error}");
+    }
+}
+
+#[test]
+fn the_port_of_sshd_is_free_only_while_sshd_is_seen_on_the_machines_own_address() {
+    let machine = &settings("10.0.0.1").machines[0];
+    let held = |output| Vec::from_iter(Report::parse(output, machine).0.held_ports);
+    assert_eq!(held("listens 10.0.0.1:22"), [22]);
+    assert_eq!(held("listens 192.0.2.2:22\nlistens [::]:22"), [22]);
+    let others =
+        "listens 192.0.2.2:22\nlistens *:80\nlistens 0.0.0.0%eth0:67\nlistens 127.0.0.1:25";
+    assert_eq!(held(others), [67, 80]);
+}
+
+#[test]
+fn a_balancer_gets_an_address_of_each_family_or_the_reason_for_none() {
+    use Family::{V4, V6};
+    let mut writer = Writer::new("10.0.0.1-10.0.0.3,fd00::1-fd00::2");
+    assert_eq!(writer.create(1, &[], &[]), "[10.0.0.1]");
+    assert_eq!(writer.create(2, &[V6], &[]), "[fd00::1]");
+    assert_eq!(
+        writer.create(3, &[V4, V6], &["10.0.0.3"]),
+        "[10.0.0.3, fd00::2]"
+    );
+    assert!(
+        writer
+            .create(4, &[V4], &["10.0.0.3"])
+            .contains("10.0.0.3 belongs to another")
+    );
+    assert!(
+        writer
+            .create(4, &[V4], &["10.0.0.4"])
+            .contains("10.0.0.4 is outside")
+    );
+    assert!(
+        writer
+            .create(4, &[V4, V6], &[])
+            .contains("the IPv6 pool is full")
+    );
+    assert_eq!(writer.create(4, &[V4], &[]), "[10.0.0.2]");
+}
+
+#[test]
+fn a_family_with_no_pool_is_added_once_it_has_one() {
+    let mut writer = Writer::new("10.0.0.0/24");
+    assert!(
+        writer
+            .create(1, &[Family::V6], &[])
+            .contains("has no IPv6 addresses")
+    );
+    assert_eq!(
+        writer.create(1, &[Family::V4, Family::V6], &[]),
+        "[10.0.0.1]"
+    );
+    writer.settings = settings("10.0.0.0/24,fd00::/64");
+    writer.create(2, &[], &[]);
+    assert_eq!(writer.addresses(1), [ip("10.0.0.1"), ip("fd00::1")]);
+}
+
+#[test]
+fn a_live_balancer_keeps_its_addresses_whatever_is_asked() {
+    let mut writer = Writer::new("10.0.0.0/24,fd00::/64");
+    writer.create(1, &[Family::V4, Family::V6], &[]);
+    writer.settings = settings("10.0.9.0/24");
+    let change = Action::Configure(owner(), order(&[Family::V4], &["10.0.9.9"]));
+    assert_eq!(
+        writer.apply(1, change).unwrap(),
+        [ip("10.0.0.1"), ip("fd00::1")]
+    );
+}
+
+#[test]
+fn a_freed_address_comes_last_and_only_once_every_host_has_dropped_it() {
+    let mut writer = Writer::new("10.0.0.1-10.0.0.3");
+    writer.create(1, &[], &[]);
+    writer.create(2, &[], &[]);
+    let behind = writer.ledger.clone();
+    writer.delete(1).unwrap();
+    writer.compare_with(&behind);
+    assert!(
+        writer
+            .create(3, &[], &["10.0.0.1"])
+            .contains("once every host has dropped")
+    );
+    let mut full = writer.clone();
+    full.create(3, &[], &[]);
+    assert!(
+        full.create(4, &[], &[])
+            .contains("full until every host has dropped")
+    );
+    writer.compare_with(&writer.ledger.clone());
+    assert_eq!(writer.create(3, &[], &[]), "[10.0.0.3]");
+    assert_eq!(writer.create(4, &[], &[]), "[10.0.0.1]");
+}
+
+#[test]
+fn with_a_host_never_seen_nothing_is_called_absent_and_no_published_address_is_given() {
+    let mut writer = Writer::new("10.0.0.1");
+    writer.seen = [false, true];
+    assert!(matches!(writer.delete(7), Err(Error::Unsent(why)) if why.contains("192.0.2.2")));
+    let mut order = order(&[], &[]);
+    order.addresses.published.insert(ip("10.0.0.1"));
+    assert!(writer.apply(1, Action::Create(order)).is_err());
+}
+
+#[test]
+fn writers_that_see_different_hosts_take_different_addresses() {
+    let first = |seen| {
+        let mut writer = Writer::new("10.0.0.0/28");
+        writer.seen = seen;
+        writer.create(1, &[], &[])
+    };
+    let firsts = [[true, true], [false, true], [true, false]].map(first);
+    assert_eq!(BTreeSet::from(firsts).len(), 3);
+}
+
+#[test]
+fn copies_that_were_written_apart_merge_in_any_order_with_no_double_and_no_revival() {
+    for seed in 0..200 {
+        let mut rng = Rng::with_seed(seed);
+        let mut writers = vec![Writer::new("10.0.0.0/29"); 3];
+        let mut deleted = BTreeSet::new();
+        for step in 0..40 {
+            let other = writers[rng.usize(..3)].ledger.clone();
+            let writer = &mut writers[rng.usize(..3)];
+            writer.now = Timestamp::from_second(step.into()).unwrap();
+            writer.seen = [false, true];
+            match rng.u8(..4) {
+                0 => writer.ledger = Ledger::merged([&writer.ledger, &other]),
+                1 => {
+                    let number = rng.u32(..=step);
+                    deleted.extend(writer.delete(number).ok().map(|_| number));
+                }
+                _ => drop(writer.create(step, &[], &[])),
+            }
+        }
+        let [a, b, c] = [0, 1, 2].map(|index| &writers[index].ledger);
+        let merged = Ledger::merged([a, b, c]);
+        assert_eq!(merged, Ledger::merged([c, a, b]), "seed {seed}");
+        assert_eq!(merged, Ledger::merged([&merged, a, b, c]), "seed {seed}");
+        let held: Vec<_> = merged.live().flat_map(|(_, it)| &it.addresses).collect();
+        assert_eq!(held.len(), BTreeSet::from_iter(&held).len(), "seed {seed}");
+        for number in deleted {
+            assert_eq!(
+                merged.record(&format!("{number:012x}")),
+                None,
+                "seed {seed}"
+            );
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! What the hosts do by themselves. Mooring is stopped before each failure.
+
+use mooring_e2e::bed::Bed;
+use mooring_e2e::hosts::Hosts;
+
+use super::support::*;
+
+/// With the active host's index.
+async fn without_mooring(mut bed: Bed<Hosts>) -> (Bed<Hosts>, App, usize) {
+    let web = App::serve(&bed, &dual_stack("web")).await;
+    runs(&bed.cloud, 0, &["web"]).await;
+    runs(&bed.cloud, 1, &["web"]).await;
+    bed.mooring.stop().await;
+    let active = bed.cloud.holder(web.address()).await;
+    (bed, web, active)
+}
+
+#[tokio::test]
+async fn the_addresses_leave_a_dead_host_and_a_rebooted_one_serves_alone() {
+    let (mut bed, web, active) = without_mooring(pair().await).await;
+    bed.cloud.power_off(active);
+    web.answers().await;
+    bed.cloud.power_off(1 - active);
+    bed.cloud.power_on(active).await;
+    web.answers().await;
+}
+
+#[tokio::test]
+async fn the_addresses_leave_a_host_whose_daemon_is_killed_or_hangs() {
+    let (bed, web, mut active) = without_mooring(pair().await).await;
+    for (signal, unit) in [
+        ("KILL", "haproxy"),
+        ("KILL", "keepalived"),
+        ("STOP", "haproxy"),
+    ] {
+        let ready = "until systemctl is-active mooring-keepalived && grep -x 0 /run/mooring/haproxy-down; do sleep 0.1; done";
+        bed.cloud.machine(1 - active).sh(ready).await;
+        let kill = format!("systemctl kill --signal={signal} mooring-{unit}");
+        bed.cloud.machine(active).run(&kill).await;
+        active = 1 - active;
+        moves_to(&bed.cloud, active, web.address()).await;
+        web.answers().await;
+    }
+}
+
+#[tokio::test]
+async fn hosts_that_are_listed_by_ipv6_addresses_fail_over_too() {
+    let hosts = installed(2).await;
+    let machines = [0, 1].map(|index| hosts.machine(index).host().address_v6().to_string());
+    let bed = start(on(hosts).flag("hosts-machines", machines.join(","))).await;
+    let (bed, web, active) = without_mooring(bed).await;
+    bed.cloud.set_port(active, "down");
+    moves_to(&bed.cloud, 1 - active, web.address()).await;
+    web.answers().await;
+}
+
+#[tokio::test]
+async fn a_rebooted_host_serves_what_it_has_and_yields_to_a_peer_with_newer_state() {
+    let mut bed = pair().await;
+    let old = App::serve(&bed, &service("old")).await;
+    runs(&bed.cloud, 1, &["old"]).await;
+    // Of two equals, the one with the higher address would win.
+    bed.cloud.power_off(1);
+    let new = App::serve(&bed, &service("new")).await;
+    bed.mooring.stop().await;
+    bed.cloud.power_off(0);
+
+    bed.cloud.power_on(1).await;
+    old.answers().await;
+    assert_eq!(bed.cloud.holders(new.address()), [0; 0]);
+    bed.cloud.power_on(0).await;
+    moves_to(&bed.cloud, 0, old.address()).await;
+    new.answers().await;
+}

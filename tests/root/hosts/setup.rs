@@ -1,0 +1,146 @@
+//! From empty machines to hosts, and what is left alone there.
+
+use mooring_e2e::hosts::traffic::{Client, ask_udp, wait_for_answers};
+use mooring_e2e::hosts::{Hosts, Image};
+use mooring_e2e::scratch::Scratch;
+use serde_json::json;
+
+use super::support::*;
+
+const SUDO_USER: &str = "
+    useradd --create-home admin
+    cp -r /root/.ssh /home/admin && chown -R admin /home/admin/.ssh && rm -r /root/.ssh
+    echo 'admin ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/admin
+    nft add table inet theirs";
+
+#[tokio::test]
+async fn machines_are_set_up_as_root_or_through_sudo_and_the_rest_is_left_alone() {
+    let hosts = Hosts::boot(&[Image::Empty, Image::Installed]).await;
+    let (empty, other) = (hosts.machine(0), hosts.machine(1));
+    empty.sh("! command -v haproxy").await;
+    other.sh(SUDO_USER).await;
+    let machines = format!("{}, admin@{}:22", empty.address(), other.address());
+    let bed = start(on(hosts).flag("hosts-machines", machines)).await;
+    let web = App::serve(&bed, &service("web")).await;
+    for index in 0..2 {
+        runs(&bed.cloud, index, &["web"]).await;
+        let edited =
+            "dpkg --verify haproxy keepalived nftables openssh-server | grep ' /etc/' || true";
+        assert_eq!(bed.cloud.machine(index).sh(edited).await, "");
+    }
+    bed.cloud.machine(1).sh("nft list table inet theirs").await;
+    let sshd = Client::tcp(web.address(), 22).await;
+    assert!(sshd.is_err(), "sshd answers on a balancer's address");
+    let active = bed.cloud.holder(web.address()).await;
+    bed.cloud
+        .machine(active)
+        .sh("echo 1 >/run/mooring/standby")
+        .await;
+    moves_to(&bed.cloud, 1 - active, web.address()).await;
+    web.answers().await;
+}
+
+#[tokio::test]
+async fn a_host_whose_key_is_not_the_given_one_gets_nothing_until_it_is() {
+    let hosts = installed(2).await;
+    let (keys, other) = (Scratch::new("keys"), hosts.machine(1).address().to_string());
+    let first = hosts.host_key(0).await;
+    let wrong = first.replace(&hosts.machine(0).address().to_string(), &other);
+    let file = keys.write("known_hosts", first.clone() + &wrong);
+    let bed = start(on(hosts).env("HOSTS_KNOWN_HOSTS_FILE", file)).await;
+    let _web = App::serve(&bed, &service("web")).await;
+    let words = format!("host {other} cannot be counted on: it presents a host key");
+    bed.says("web", "Degraded", &words).await;
+    bed.cloud.machine(1).sh("test ! -e /var/lib/mooring").await;
+    keys.write("known_hosts", first + &bed.cloud.host_key(1).await);
+    runs(&bed.cloud, 1, &["web"]).await;
+}
+
+#[tokio::test]
+async fn edits_and_stopped_units_are_undone() {
+    let bed = single().await;
+    let web = App::serve(&bed, &service("web")).await;
+    let damage = "
+        cd /var/lib/mooring/current
+        sed -i 's/bind .*/bind 127.0.0.1:9/' haproxy.cfg
+        systemctl restart mooring-haproxy
+        systemctl disable --now mooring-keepalived";
+    bed.cloud
+        .machine(0)
+        .sh(&format!("flock /var/lib/mooring sh -euc \"{damage}\""))
+        .await;
+    web.answers().await;
+    bed.cloud
+        .machine(0)
+        .sh("systemctl is-enabled mooring-keepalived")
+        .await;
+}
+
+#[tokio::test]
+async fn flushed_rules_come_back_without_mooring() {
+    let mut bed = single().await;
+    let web = App::serve(&bed, &service("web")).await;
+    bed.mooring.stop().await;
+    bed.cloud.machine(0).sh("nft flush ruleset").await;
+    wait_for_answers(web.address(), PORT, "web@").await;
+    assert!(ask_udp(web.address(), PORT + 1).await.is_err());
+}
+
+#[tokio::test]
+async fn a_port_that_sshd_holds_is_named_and_is_served_once_sshd_lets_go() {
+    let bed = single().await;
+    let mut git = service("git");
+    let ports = git["spec"]["ports"].as_array_mut().unwrap();
+    ports.push(json!({"name": "ssh", "port": 22, "protocol": "TCP"}));
+    let git = App::serve(&bed, &git).await;
+    bed.says("git", "Degraded", "port 22/TCP is not served on host")
+        .await;
+    let host = bed.cloud.machine(0);
+    let address = host.address();
+    host.sh(&format!(
+        "echo 'ListenAddress {address}' >>/etc/ssh/sshd_config; systemctl restart ssh"
+    ))
+    .await;
+    mooring_e2e::wait::eventually("port 22", async || {
+        let answer = Client::tcp(git.address(), 22).await?.ask().await?;
+        anyhow::ensure!(answer.starts_with("git@"), "{answer}");
+        Ok(())
+    })
+    .await;
+}
+
+/// `damage` makes the next change fail with these `words`, until the `cure`.
+async fn a_refused_change_waits(damage: &str, words: &str, cure: &str) {
+    let bed = single().await;
+    let web = App::serve(&bed, &service("web")).await;
+    let next_socket = format!("{}:{PORT}", bed.cloud.pool_address(1));
+    let host = bed.cloud.machine(0);
+    host.sh(&damage.replace("SOCKET", &next_socket)).await;
+    let mut next = App::apply(&bed, &service("next")).await;
+    bed.says("next", "Synced", words).await;
+    web.answers().await;
+    runs(&bed.cloud, 0, &["web"]).await;
+    host.sh(cure).await;
+    next.wait_until_served(&bed).await;
+}
+
+#[tokio::test]
+async fn a_socket_that_another_program_has_is_named_before_any_reload() {
+    let squat = r#"
+        echo 1 >/proc/sys/net/ipv4/ip_nonlocal_bind
+        systemd-run --unit=squatter perl -MIO::Socket::INET -e \
+            'my @kept = IO::Socket::INET->new(LocalAddr => "SOCKET", Listen => 1); sleep'
+        until ss -ltn | grep -F SOCKET; do sleep 0.1; done"#;
+    a_refused_change_waits(
+        squat,
+        "another program listens on",
+        "systemctl stop squatter",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_change_that_fails_halfway_is_undone() {
+    let damage = "mv /usr/sbin/nft /root; ln -s /bin/false /usr/sbin/nft";
+    a_refused_change_waits(damage, "nft refuses the rules", "mv /root/nft /usr/sbin").await;
+}
