@@ -1,7 +1,8 @@
-# Required: serverscom or clouddk.
+# Required: serverscom, clouddk or hosts.
 provider: ""
 # Required: a Secret in the release's namespace. It is mounted as files, so it can be rotated.
 # servers.com needs the key `token`. Cloud.dk needs CLOUDDK_API_KEY and CLOUDDK_SSH_PRIVATE_KEY.
+# hosts needs `ssh-privatekey`, and reads `known_hosts` if it is there.
 existingSecret: ""
 
 image:
@@ -17,6 +18,9 @@ imagePullSecrets: []
 # Empty: Mooring is the cluster's cloud controller manager, as a DaemonSet on the control plane.
 # Set: it serves only Services of this class and leaves nodes alone, as a Deployment.
 loadBalancerClass: ""
+# true: it serves the Services that have no class, and leaves nodes alone, as a Deployment. This is
+# for a cluster whose nodes need no cloud controller manager, or have one that makes no balancers.
+servicesOnly: false
 # Of the Deployment.
 replicas: 2
 
@@ -30,7 +34,7 @@ trustedNamespaces: []
 defaultDeletionPolicy: Delete
 # A namespace that has more retained balancers than this gets no new one. null for no limit.
 maxRetained: null
-# As for --controllers, such as ["*", "-cloud-node-lifecycle"]. Not with a class.
+# As for --controllers, such as ["*", "-cloud-node-lifecycle"]. Not with a class or servicesOnly.
 controllers: []
 # The most Nodes that are deleted in 10 minutes.
 maxNodeDeletions: 5
@@ -49,6 +53,15 @@ clouddk:
   defaultLocation: ""  # CLOUDDK_DEFAULT_LOCATION
   template: ""         # CLOUDDK_TEMPLATE
   package: ""          # CLOUDDK_PACKAGE
+hosts:
+  # Each as [USER@]ADDRESS[:PORT].
+  machines: []
+  # CIDRs, and ranges as FIRST-LAST.
+  pools: []
+  # Where balancers' addresses go. If empty: the interface that has the machine's address.
+  interface: ""
+  # The VRRP router ID, which no other keepalived on the machines may have.
+  routerID: 77
 
 # The API server's own address, for when the `kubernetes` Service does not work before Mooring has
 # run. The host must be in the API server's certificate.
@@ -57,7 +70,7 @@ apiServer:
   port: 6443
 
 leaderElection:
-  # If empty, cloud-controller-manager, or a name made from the class.
+  # If empty, cloud-controller-manager, or a name made from the class, or mooring-services.
   leaseName: ""
   leaseNamespace: kube-system
   leaseDuration: 15s

@@ -21,7 +21,12 @@ labels:
   {{- include "mooring.labels" . | nindent 2 }}
 {{- end }}
 
-{{/* The program's default_lease_name gives the same names. */}}
+{{/* Not empty if Mooring leaves the nodes alone. */}}
+{{- define "mooring.servicesOnly" -}}
+{{- if or .Values.loadBalancerClass .Values.servicesOnly }}true{{ end }}
+{{- end }}
+
+{{/* The program's default_lease_name gives the same names, with a class and as the cluster's CCM. */}}
 {{- define "mooring.leaseName" -}}
 {{- $class := .Values.loadBalancerClass }}
 {{- if .Values.leaderElection.leaseName }}
@@ -29,6 +34,8 @@ labels:
 {{- else if $class }}
 {{- $readable := regexReplaceAll "[^a-z0-9]" (lower $class) "-" | trunc 40 }}
 {{- printf "mooring-%s-%s" $readable (sha256sum $class | trunc 8) }}
+{{- else if .Values.servicesOnly }}
+{{- print "mooring-services" }}
 {{- else }}
 {{- print "cloud-controller-manager" }}
 {{- end }}
@@ -36,7 +43,7 @@ labels:
 
 {{/* Not the node's address: on a new cluster it has none until Mooring gives it one. */}}
 {{- define "mooring.listenAddress" -}}
-{{- $reachable := or .Values.loadBalancerClass .Values.podMonitor.enabled }}
+{{- $reachable := or (include "mooring.servicesOnly" .) .Values.podMonitor.enabled }}
 {{- if and $reachable (eq .Values.listen.address "127.0.0.1") }}
 {{- fail "listen.address 127.0.0.1 is out of reach of a PodMonitor, and of a Deployment's probes" }}
 {{- end }}
@@ -66,11 +73,13 @@ labels:
 {{- with .Values -}}
 - --cloud-provider={{ .provider }}
 - {{ include "mooring.literal" (print "--cluster-name=" .clusterName) }}
-{{- if .loadBalancerClass }}
+{{- if include "mooring.servicesOnly" $ }}
 {{- if .controllers }}
-{{- fail "controllers cannot be set with loadBalancerClass: only the service controller runs" }}
+{{- fail "controllers cannot be set with loadBalancerClass or servicesOnly: only the service controller runs" }}
 {{- end }}
-- --load-balancer-class={{ .loadBalancerClass }}
+{{- with .loadBalancerClass }}
+- --load-balancer-class={{ . }}
+{{- end }}
 - --controllers=service
 {{- else if .controllers }}
 - --controllers={{ join "," .controllers }}

@@ -12,7 +12,7 @@ metadata:
     {{- include "mooring.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [nodes, services], verbs: [get, list, watch]}
-  {{- if not .Values.loadBalancerClass }}
+  {{- if not (include "mooring.servicesOnly" .) }}
   - {apiGroups: [""], resources: [nodes], verbs: [patch, delete]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   {{- end }}

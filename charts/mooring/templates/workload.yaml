@@ -1,4 +1,4 @@
-{{- $onControlPlane := not .Values.loadBalancerClass -}}
+{{- $onControlPlane := not (include "mooring.servicesOnly" .) -}}
 apiVersion: apps/v1
 kind: {{ ternary "DaemonSet" "Deployment" $onControlPlane }}
 metadata:

@@ -1,6 +1,7 @@
 //! The chart and the image on a cluster with real kubelets. It is one story, as each step needs
 //! the one before.
 
+mod hosts;
 mod image;
 mod shared_address;
 mod shop;

@@ -1,0 +1,8 @@
+{{- define "mooring.env.hosts" -}}
+{{- $_ := set .env "MOORING_HOSTS_MACHINES" (join "," .values.machines) }}
+{{- $_ := set .env "MOORING_HOSTS_POOLS" (join "," .values.pools) }}
+{{- $_ := set .env "MOORING_HOSTS_INTERFACE" .values.interface }}
+{{- $_ := set .env "MOORING_HOSTS_ROUTER_ID" (include "mooring.text" .values.routerID) }}
+{{- $_ := set .env "HOSTS_SSH_PRIVATE_KEY_FILE" (print .secret "ssh-privatekey") }}
+{{- $_ := set .env "HOSTS_KNOWN_HOSTS_FILE" (print .secret "known_hosts") }}
+{{- end }}
