@@ -4,6 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 BIN := $(TARGET)/debug
 GENERATED := crds charts/mooring/files docs/reference
 ISOLATED := --config 'target."cfg(unix)".runner="scripts/isolated.sh"'
+ROOT := $(filter 0,$(shell id -u))
 
 .PHONY: demo test e2e images soak bench lint generate check-generated build
 
@@ -21,9 +22,10 @@ e2e: images
 	cargo test --workspace --locked --test root $(ISOLATED) -- --test-threads=4 $(ONLY)
 	cargo test --workspace --locked --lib $(ISOLATED) -- --ignored --test-threads=4 $(ONLY)
 
-# The disk of the simulated Cloud.dk machines, and the containers for the whole-cluster tests.
+# The disks of the machines, and the containers for the whole-cluster tests.
 images: tools-e2e
 	scripts/machine-image.sh
+	scripts/hosts-image.sh
 	scripts/container-images.sh
 
 # Simulated histories. SEEDS=5..6 repeats one.
@@ -31,10 +33,12 @@ soak:
 	SEEDS=$(or $(SEEDS),0..100000) cargo test --workspace --locked --profile fast --lib simulation::soak -- --nocapture
 
 # Requests, time, memory and CPU against their targets. ONLY="name name" picks some of the rows.
-bench: tools-demo
+# Those of the hosts provider need root, and a network namespace of their own.
+bench: tools-$(if $(ROOT),e2e,demo)
+	$(if $(ROOT),scripts/machine-image.sh && scripts/hosts-image.sh)
 	cargo build --locked --release
 	cargo build --workspace --locked --profile fast --bin bench
-	@$(TARGET)/fast/bench $(TARGET)/release/mooring $(ONLY)
+	@$(if $(ROOT),scripts/isolated.sh) $(TARGET)/fast/bench $(TARGET)/release/mooring $(ONLY)
 
 lint: tools-lint
 	cargo fmt --all --check

@@ -2,6 +2,7 @@
 
 mod changes;
 mod footprint;
+mod hosts;
 mod hours;
 mod objects;
 mod report;
@@ -46,19 +47,25 @@ async fn main() -> ExitCode {
     };
     let only = only.join(" ").replace(',', " ").to_lowercase();
     let only: Vec<_> = only.split_whitespace().collect();
-    if let Some(unknown) = only.iter().find(|name| !ROWS.contains(name)) {
-        eprintln!("error: no row {unknown}; the rows are {}", ROWS.join(", "));
+    let mut names = [&ROWS[..], &hosts::ROWS].concat();
+    if let Some(unknown) = only.iter().find(|name| !names.contains(name)) {
+        eprintln!("error: no row {unknown}; the rows are {}", names.join(", "));
         return ExitCode::FAILURE;
     }
-    let mut names = ROWS.to_vec();
     names.retain(|name| only.is_empty() || only.contains(name));
+    let needs_root = |name: &mut &str| hosts::ROWS.contains(name) && !hosts::can_run();
+    let not_run: Vec<_> = names.extract_if(.., needs_root).collect();
     let mut interrupt = signal(SignalKind::interrupt()).expect("handle Ctrl-C");
     tokio::select! {
         biased;
         _ = interrupt.recv() => ExitCode::from(INTERRUPTED),
         rows = run(binary, &names) => {
             report::print(&rows);
-            ExitCode::SUCCESS
+            if not_run.is_empty() {
+                return ExitCode::SUCCESS;
+            }
+            eprintln!("error: these rows need root, and were not run: {}", not_run.join(", "));
+            ExitCode::FAILURE
         }
     }
 }
@@ -102,7 +109,7 @@ async fn run(binary: &str, names: &[&'static str]) -> Vec<(&'static str, Row)> {
             ("wide", _) => footprint::wide(binary).await,
             ("too-wide", _) => footprint::too_wide(binary).await,
             (IDLE_TEN_MINUTES, Some(idle)) => simulation.compare_with(idle).await,
-            _ => unreachable!("{name} is not a row"),
+            _ => hosts::run(name, binary).await,
         };
         progress(&format!("  {}", row.summary()));
         rows.push((name, row));

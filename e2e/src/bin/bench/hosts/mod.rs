@@ -1,0 +1,274 @@
+//! The `hosts` provider on real machines. These rows need root.
+
+mod speed;
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use futures::{StreamExt, stream};
+use mooring_e2e::bed::Bed;
+use mooring_e2e::control_plane::{condition, fixtures};
+use mooring_e2e::hosts::traffic::{Backends, Client, ask_tcp};
+use mooring_e2e::hosts::{Hosts, Image};
+use mooring_e2e::network;
+use mooring_e2e::wait::{eventually, eventually_within};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use crate::report::{Figure, Row, load};
+
+pub const ROWS: [&str; 4] = [
+    "hosts-failover",
+    "hosts-create",
+    "hosts-change",
+    "hosts-speed",
+];
+const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
+const PORT: u16 = 80;
+const RUNS: u16 = 5;
+const BALANCERS: u16 = 500;
+
+pub fn can_run() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+pub async fn run(name: &str, binary: &str) -> Row {
+    match name {
+        "hosts-failover" => failover(binary).await,
+        "hosts-create" => create(binary).await,
+        "hosts-change" => change(binary).await,
+        "hosts-speed" => speed::beside_a_file_by_hand(binary).await,
+        _ => unreachable!("{name} is not a row"),
+    }
+}
+
+/// Two hosts and three nodes, with a pool that has room for every row.
+struct Site {
+    bed: Bed<Hosts>,
+    backends: Backends,
+    pool: Ipv4Addr,
+}
+
+impl Site {
+    async fn start(binary: &str) -> Self {
+        let hosts = Hosts::boot(&[Image::Installed; 2]).await;
+        let pool = Ipv4Addr::new(198, 19, hosts.network.gateway().octets()[2] * 4, 0);
+        network::ip(&format!(
+            "route add {pool}/22 dev {}",
+            hosts.network.bridge()
+        ));
+        let builder = Bed::hosts(binary, hosts).nodes(&NODES);
+        Self {
+            bed: builder
+                .flag("hosts-pools", format!("{pool}/22"))
+                .start()
+                .await,
+            backends: Backends::default(),
+            pool,
+        }
+    }
+
+    fn service(number: u16) -> Value {
+        let mut service = fixtures::service(&format!("web-{number}"), &[PORT]);
+        service["spec"]["ports"][0]["nodePort"] = json!(30_000 + number);
+        service
+    }
+
+    /// Listens on its node port, and gives the Service.
+    async fn prepare(&mut self, number: u16) -> Value {
+        for node in NODES {
+            let address = (self.bed.node(node), 30_000 + number).into();
+            self.backends.tcp(address, &format!("web-{number}")).await;
+        }
+        Self::service(number)
+    }
+
+    /// Returns once both hosts serve it.
+    async fn serve(&self, service: &Value) -> IpAddr {
+        let address = self
+            .bed
+            .provision(service)
+            .await
+            .address
+            .parse()
+            .expect("an address");
+        let name = service["metadata"]["name"].as_str().expect("a name");
+        let is_whole = |it: &Value| condition(it, "Degraded")["status"] == "False";
+        self.bed
+            .admin
+            .wait_for("l4b", name, "both hosts", is_whole)
+            .await;
+        self.bed.cloud.holder(address).await;
+        address
+    }
+}
+
+/// Tries a new connection every 10 ms or so, since a lost SYN is sent again only after a second.
+async fn first_answer(address: IpAddr, is_right: impl Fn(&str) -> bool) {
+    let began = Instant::now();
+    loop {
+        let answer = timeout(Duration::from_millis(50), ask_tcp(address, PORT)).await;
+        if answer.is_ok_and(|it| it.is_ok_and(|it| is_right(&it))) {
+            return;
+        }
+        assert!(began.elapsed().as_secs() < 60, "{address} does not answer");
+        sleep(Duration::from_millis(10)).await;
+    }
+}
+
+fn worst(times: &[f64]) -> f64 {
+    times.iter().copied().fold(0.0, f64::max)
+}
+
+async fn failover(binary: &str) -> Row {
+    const READY: &str = "until grep -x 0 /run/mooring/haproxy-down; do sleep 0.1; done";
+    let mut site = Site::start(binary).await;
+    let service = site.prepare(0).await;
+    let address = site.serve(&service).await;
+    site.bed.mooring.stop().await;
+    let (mut deaths, mut exits) = (Vec::new(), Vec::new());
+    let hosts = &mut site.bed.cloud;
+    for _ in 0..RUNS {
+        let active = hosts.holder(address).await;
+        let began = Instant::now();
+        hosts.set_port(active, "down");
+        first_answer(address, |_| true).await;
+        deaths.push(began.elapsed().as_secs_f64());
+        hosts.power_off(active);
+        hosts.power_on(active).await;
+        hosts.machine(active).sh(READY).await;
+        // Until its keepalived has heard the other, the pair is not at rest.
+        sleep(Duration::from_secs(2)).await;
+
+        let active = hosts.holder(address).await;
+        let mut open = Client::tcp(address, PORT).await.expect("a connection");
+        open.ask().await.expect("an answer");
+        let machine = hosts.machine(active);
+        let gap = async {
+            while open.ask().await.is_ok() {
+                sleep(Duration::from_millis(2)).await;
+            }
+            let began = Instant::now();
+            first_answer(address, |_| true).await;
+            began.elapsed().as_secs_f64()
+        };
+        exits.push(
+            tokio::join!(
+                machine.run("systemctl kill --signal=KILL mooring-haproxy"),
+                gap
+            )
+            .1,
+        );
+        hosts.holder(address).await;
+        sleep(Duration::from_secs(2)).await;
+        machine.sh(READY).await;
+    }
+    Row {
+        work: "the active host dies, or its HAProxy exits, with Mooring stopped",
+        figures: vec![
+            Figure::amount("host: s until a new connection", worst(&deaths), 1.0),
+            Figure::amount("HAProxy: s until a new connection", worst(&exits), 1.0),
+        ],
+        note: format!("The worst of {deaths:.2?} and of {exits:.2?}; {}", load()),
+    }
+}
+
+async fn create(binary: &str) -> Row {
+    let mut site = Site::start(binary).await;
+    let first = site.prepare(0).await;
+    site.serve(&first).await;
+    let mut times = Vec::new();
+    for number in 1..=RUNS {
+        let service = site.prepare(number).await;
+        let began = Instant::now();
+        site.bed.apply(&service).await;
+        let address = site
+            .bed
+            .admin
+            .wait_for_address(&format!("web-{number}"))
+            .await;
+        first_answer(address.parse().expect("an address"), |_| true).await;
+        times.push(began.elapsed().as_secs_f64());
+    }
+    Row {
+        work: "a new Service on two hosts that are set up",
+        figures: vec![Figure::amount("s until its first byte", worst(&times), 3.0)],
+        note: format!("The worst of {times:.2?}; {}", load()),
+    }
+}
+
+async fn change(binary: &str) -> Row {
+    let mut site = Site::start(binary).await;
+    let mut services = Vec::new();
+    for number in 0..BALANCERS {
+        services.push(site.prepare(number).await);
+    }
+    let (bed, began) = (&site.bed, Instant::now());
+    let applying = stream::iter(&services).map(|it| bed.admin.apply(it));
+    applying.buffer_unordered(8).count().await;
+    eventually_within(Duration::from_secs(600), "every balancer", async || {
+        sleep(Duration::from_secs(1)).await;
+        let all = bed.admin.try_list("l4b", "default").await?;
+        let ready = all
+            .iter()
+            .filter(|it| condition(it, "Ready")["status"] == "True");
+        ensure!(ready.count() == services.len());
+        Ok(())
+    })
+    .await;
+    let set_up = began.elapsed().as_secs_f64();
+    let every =
+        (1..=BALANCERS).map(|it| Ipv4Addr::from_bits(site.pool.to_bits() + u32::from(it)).into());
+    let every: Vec<IpAddr> = every.collect();
+    for address in &every {
+        eventually("each to answer", async || ask_tcp(*address, PORT).await).await;
+    }
+
+    let (mut times, mut asked, mut failed) = (Vec::new(), 0, 0);
+    for name in (0..RUNS).map(|number| format!("web-{number}")) {
+        let changed: IpAddr = bed
+            .admin
+            .wait_for_address(&name)
+            .await
+            .parse()
+            .expect("an address");
+        let others = || every.iter().copied().filter(|it| *it != changed);
+        let mut open = Client::tcp(others().next().expect("another"), PORT)
+            .await
+            .expect("a connection");
+        let traffic = async {
+            for address in others().cycle() {
+                let (new, old) = tokio::join!(ask_tcp(address, PORT), open.ask());
+                asked += 2;
+                failed += usize::from(new.is_err()) + usize::from(old.is_err());
+                sleep(Duration::from_millis(2)).await;
+            }
+        };
+        let changing = async {
+            let began = Instant::now();
+            bed.set(&name, "proxy-protocol", "true").await;
+            first_answer(changed, |answer| answer.contains("PROXY")).await;
+            times.push(began.elapsed().as_secs_f64());
+            let is_done = |it: &Value| it["status"]["listeners"][0]["proxyProtocol"] == true;
+            bed.admin
+                .wait_for("l4b", &name, "both hosts", is_done)
+                .await;
+        };
+        tokio::select! {
+            () = traffic => {}
+            () = changing => {}
+        }
+    }
+    Row {
+        work: "one change among 500 balancers on two hosts, with three nodes",
+        figures: vec![
+            Figure::amount("s until clients see it", worst(&times), 3.0),
+            Figure::count("failed requests on the others", failed, 0),
+        ],
+        note: format!(
+            "The worst of {times:.2?}; {asked} requests; making the 500 took {set_up:.0} s; {}",
+            load()
+        ),
+    }
+}
