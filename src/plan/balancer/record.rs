@@ -148,6 +148,11 @@ pub fn before_write(status: &mut Status, desired: &Desired, write: &Write, now: 
         } => {
             progress.taken_from = balancer.identity().map(|giver| giver.namespace.clone());
         }
+        // On the way back from another cluster, the record is of what ran before that one wrote.
+        Write::Mark {
+            why: MarkReason::Inherit,
+            ..
+        } => progress.applied = None,
         _ => {}
     }
 }

@@ -188,6 +188,7 @@ async fn a_live_balancer_moves_to_a_new_cluster_once_that_can_serve_and_back(fat
     let front = fixtures::l4balancer("front", json!({"listeners": listeners}));
     let old = bed.apply(&web).await;
     let _old_pods = NODES.map(|it| Backend::start("old", (bed.node(it), node_port(&old)).into()));
+    report_a_ready_pod(&old_admin, &old).await;
     let before = bed.provision(&front).await;
     let address = SocketAddr::new(
         old_admin.wait_for_address("web").await.parse().unwrap(),

@@ -103,3 +103,12 @@ fn an_inherited_balancer_is_left_alone_while_it_serves_and_this_cluster_cannot()
         ("one is a node of this cluster", |it| it.nodes.push(node(1)), "mark Inherit, Follow, UpToDate"),
     ]);
 }
+
+#[test]
+fn a_balancer_that_comes_back_from_another_cluster_gets_this_ones_backends_at_once() {
+    let mut example = Example::serving();
+    example.mark().identity.cluster = "former".into();
+    let running = example.cloud[0].config.as_mut().unwrap();
+    running.listeners[0].backends[0].address = [10, 9, 0, 1].into();
+    assert_eq!(round(&mut example), "mark Inherit, Follow, UpToDate");
+}
