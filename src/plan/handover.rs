@@ -35,10 +35,11 @@ pub fn wanted_id<'a>(settings: &'a Settings, status: &'a Status) -> Option<&'a S
     (settings.hand_over_to.is_none() && !status.progress.replaced.contains(id)).then_some(id)
 }
 
-/// The object that gave `key` this balancer, as long as it exists.
+/// The object that gave `key` this balancer, as long as it exists. In mid-move it still has it on record.
 pub fn former_owner(world: &World, key: &Key, id: &str) -> Option<Key> {
-    let mut all = world.balancers.iter();
-    let (former, _) = all.find(|(_, it)| gave(it, key, id) && !it.metadata.is_deleting())?;
+    let had_it = |it: &L4Balancer| gave(it, key, id) || it.status.id.as_deref() == Some(id);
+    let mut others = world.balancers.iter().filter(|(other, _)| *other != key);
+    let (former, _) = others.find(|(_, it)| had_it(it) && !it.metadata.is_deleting())?;
     Some(former.clone())
 }
 

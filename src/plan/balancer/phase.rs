@@ -84,6 +84,7 @@ fn by_recorded_id(inputs: &Inputs) -> Flow<Option<Phase>> {
         Some(it) if desired.owns(&it) => return Continue(None),
         Some(it) if it.owner == Owner::Nobody => Phase::Claimable(it, MarkReason::RestoreMark),
         Some(it) if desired.inherits(&it) => Phase::Claimable(it, MarkReason::Inherit),
+        Some(it) if desired.is_heir_to(&it) => Phase::Claimable(it, MarkReason::Adopt),
         Some(it) => {
             let phase = match it
                 .identity()

@@ -148,9 +148,9 @@ pub fn before_write(status: &mut Status, desired: &Desired, write: &Write, now: 
         } => {
             progress.taken_from = balancer.identity().map(|giver| giver.namespace.clone());
         }
-        // On the way back from another cluster, the record is of what ran before that one wrote.
+        // On a way back, the record is of what ran before the other owner wrote.
         Write::Mark {
-            why: MarkReason::Inherit,
+            why: MarkReason::Inherit | MarkReason::Adopt,
             ..
         } => progress.applied = None,
         _ => {}

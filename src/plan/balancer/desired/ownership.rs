@@ -8,6 +8,7 @@ use crate::{
         validate::quoted,
     },
     model::{Balancer, Mark},
+    plan::handover::heir_digest,
 };
 
 impl Desired {
@@ -29,6 +30,12 @@ impl Desired {
     pub fn retains(&self, balancer: &Balancer) -> bool {
         let is_promised = self.goal == Goal::Delete && self.moves.heir.is_some();
         self.goal == Goal::Retain || is_promised || self.named_by_neighbours.contains(&balancer.id)
+    }
+
+    /// Whether another object of this cluster has retained it for this one.
+    pub fn is_heir_to(&self, balancer: &Balancer) -> bool {
+        let is_left = |mark: &Mark| mark.retained && mark.heir == Some(heir_digest(&self.key()));
+        balancer.mark().is_some_and(is_left) && self.shares_cluster_with(balancer)
     }
 
     pub fn owns(&self, balancer: &Balancer) -> bool {

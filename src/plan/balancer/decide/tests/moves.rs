@@ -112,3 +112,21 @@ fn a_balancer_that_comes_back_from_another_cluster_gets_this_ones_backends_at_on
     running.listeners[0].backends[0].address = [10, 9, 0, 1].into();
     assert_eq!(round(&mut example), "mark Inherit, Follow, UpToDate");
 }
+
+#[test]
+fn a_taker_that_is_deleted_in_mid_move_keeps_the_balancer_for_the_giver() {
+    let mut taker = taker();
+    taker.settle();
+    taker.delete();
+    assert_eq!(round(&mut taker), "Park, mark Retain, finalize");
+    assert_eq!(
+        taker.mark().heir,
+        Some(heir_digest(&Key::new("store", "old")))
+    );
+
+    let mut giver = Example::serving();
+    giver.cloud = taker.cloud;
+    giver.mark().identity.name = "new".into();
+    giver.mark().heir = Some(heir_digest(&Example::key()));
+    assert_eq!(round(&mut giver), "mark Adopt, Follow, UpToDate");
+}
