@@ -3,7 +3,7 @@
 use crate::{
     api::{
         names,
-        objects::Key,
+        objects::{Key, Service},
         safeguard::{SAFEGUARDS, Safeguard},
         spec::DeletionPolicy,
     },
@@ -66,7 +66,13 @@ impl Goal {
         } else if subject.is_declared() && is_a_services(policy, world, &subject.key) {
             Some(Self::Orphan)
         } else {
-            Some(Self::ending(policy, subject))
+            let ending = Self::ending(policy, subject);
+            let awaited = service.and_then(|it| awaited_balancer(world, it));
+            Some(
+                awaited
+                    .filter(|_| ending == Self::Delete)
+                    .map_or(ending, Self::Blocked),
+            )
         }
     }
 
@@ -100,6 +106,16 @@ impl Goal {
         );
         (disagreement.or_else(|| subject.vital_typo())).map_or(Self::Delete, Self::Blocked)
     }
+}
+
+/// A Service that became a NodePort behind a declared balancer, which may be about to adopt its own.
+fn awaited_balancer(world: &World, service: &Service) -> Option<String> {
+    let name = service.shared_balancer()?;
+    let stays = service.spec.kind == "NodePort" && !service.metadata.is_deleting();
+    let is_missing = !(world.balancers).contains_key(&service.metadata.key().sibling(&name));
+    let annotation = names::BALANCER_ANNOTATION;
+    (stays && is_missing)
+        .then(|| format!("{annotation} names L4Balancer {name}, which does not exist"))
 }
 
 /// A mirror that has lost its label passes for declared, and its Service still wants the balancer.

@@ -130,3 +130,16 @@ fn a_taker_that_is_deleted_in_mid_move_keeps_the_balancer_for_the_giver() {
     giver.mark().heir = Some(heir_digest(&Example::key()));
     assert_eq!(round(&mut giver), "mark Adopt, Follow, UpToDate");
 }
+
+#[test]
+#[rustfmt::skip]
+fn a_service_that_becomes_a_node_port_keeps_its_balancer_until_the_one_that_it_names_exists() {
+    let mut example = Example::serving();
+    example.service["spec"]["type"] = "NodePort".into();
+    example.follow_service();
+    check(&example, round, &[
+        ("it names none", |_| {}, "delete lb-1 Unwanted, finalize"),
+        ("it names one", |it| it.annotate("balancer", "front"), "DeletionHeld"),
+        ("and is deleted", |it| { it.annotate("balancer", "front"); it.delete() }, "delete lb-1 Unwanted, finalize"),
+    ]);
+}
