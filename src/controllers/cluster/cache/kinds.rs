@@ -66,7 +66,9 @@ impl Cached for L4Balancer {
         }
         let [old_id, new_id] =
             [&old, &new].map(|it| it.as_ref().and_then(|it| it.status.id.as_ref()));
-        if old.is_some() && (edited || old_id != new_id) {
+        let [was_shown, is_shown] =
+            [&old, &new].map(|it| it.iter().any(|it| !it.status.addresses.is_empty()));
+        if old.is_some() && (edited || old_id != new_id || was_shown != is_shown) {
             old_id
                 .into_iter()
                 .chain(new_id)

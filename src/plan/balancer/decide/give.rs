@@ -6,7 +6,7 @@ use crate::{
     api::{conditions::Reason, names, objects::Key, status::HandedOver},
     model::{Balancer, State},
     plan::balancer::{
-        Outcome, Requeue,
+        Goal, Outcome, Requeue,
         inputs::Inputs,
         record::Record,
         step::{Flow, stop},
@@ -23,11 +23,22 @@ pub fn wait_until_taken(inputs: &Inputs, balancer: &Balancer) -> Flow {
 
 /// It shows the address, and its Service keeps its node ports, until the taker's listeners serve.
 pub fn let_go(inputs: &Inputs, record: &HandedOver) -> Flow {
-    let taker = inputs.desired.moves.taker.as_ref();
-    if let Some(taker) = taker.filter(|taker| taker.to_string() == record.to) {
-        return wait_for(inputs, taker, &record.id);
+    let (moves, HandedOver { id, to }) = (&inputs.desired.moves, record);
+    match moves
+        .taker
+        .as_ref()
+        .filter(|taker| taker.to_string() == *to)
+    {
+        Some(taker) if !moves.taker_is_stuck => wait_for(inputs, taker, id),
+        // Only one that is on its way out gives up on a taker that is stuck.
+        Some(_) if inputs.desired.goal == Goal::Serve => {
+            let message = format!(
+                "balancer {id} still serves this object, since {to} has taken it and is stalled or paused"
+            );
+            stop(Outcome::rest(Reason::Updating, message))
+        }
+        _ => inputs.record(Record::HandedOver(record.clone())),
     }
-    inputs.record(Record::HandedOver(record.clone()))
 }
 
 fn wait_for(inputs: &Inputs, taker: &Key, id: &str) -> Flow {

@@ -33,6 +33,8 @@ pub struct Moves {
     pub is_under_way: bool,
     /// The object that is taking its balancer, and does not show the address yet.
     pub taker: Option<Key>,
+    /// It will not show it until a person acts.
+    pub taker_is_stuck: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -110,6 +112,7 @@ impl Moves {
                 || status.progress.taken_from.is_some(),
             holders: holders.unwrap_or_default(),
             shared_exists: (shared.as_ref()).is_some_and(|it| world.balancers.contains_key(it)),
+            taker_is_stuck: taker.is_some_and(|(_, it)| is_stuck(policy, world, it)),
             taker: taker.map(|(key, _)| key.clone()),
             heir,
             shared,
@@ -140,7 +143,7 @@ fn is_taking(policy: &Policy, world: &World, object: &L4Balancer, id: &str) -> b
         return false;
     }
     if has_it {
-        return !status.is(STALLED) && subject.resolve(policy).settings.paused != Some(true);
+        return true;
     }
     let desired = Desired::of(policy, world, &subject, Goal::Serve, status);
     let mut givers = desired.moves.holders.iter().filter(|it| it.consents);
@@ -148,6 +151,13 @@ fn is_taking(policy: &Policy, world: &World, object: &L4Balancer, id: &str) -> b
         && !desired.is_paused()
         && desired.moves.wanted_id.as_deref() == Some(id)
         && givers.any(|giver| desired.lack_of_backends(&giver.serves).is_none())
+}
+
+fn is_stuck(policy: &Policy, world: &World, taker: &L4Balancer) -> bool {
+    let settings = Subject::of(world, &taker.metadata.key())
+        .resolve(policy)
+        .settings;
+    taker.status.id.is_some() && (taker.status.is(STALLED) || settings.paused == Some(true))
 }
 
 impl Desired {

@@ -143,3 +143,21 @@ fn a_service_that_becomes_a_node_port_keeps_its_balancer_until_the_one_that_it_n
         ("and is deleted", |it| { it.annotate("balancer", "front"); it.delete() }, "delete lb-1 Unwanted, finalize"),
     ]);
 }
+
+#[test]
+fn a_giver_shows_the_address_while_its_taker_is_stuck() {
+    let mut giver = Example::serving();
+    giver.annotate("hand-over-to", "new");
+    giver.balancer().owner = mark("ours", "new");
+    let mut taker = json!({
+        "metadata": {"namespace": "shop", "name": "new"},
+        "spec": giver.object["spec"],
+        "status": {"id": "lb-1"},
+    });
+    taker["spec"]["paused"] = true.into();
+    giver.others.push(taker);
+    assert_eq!(round(&mut giver), "Updating");
+    assert!(!giver.status.addresses.is_empty());
+    giver.others[0]["status"]["addresses"] = json!(giver.status.addresses);
+    assert_eq!(round(&mut giver), "HandedOver");
+}
