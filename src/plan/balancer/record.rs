@@ -147,6 +147,11 @@ pub fn before_write(status: &mut Status, desired: &Desired, write: &Write, now: 
             ..
         } => {
             progress.taken_from = balancer.identity().map(|giver| giver.namespace.clone());
+            // From the mark on, only this object can close them.
+            let giver = balancer
+                .identity()
+                .and_then(|it| desired.moves.giver(&it.key()));
+            progress.node_ports = giver.map(|it| it.node_ports.clone()).unwrap_or_default();
         }
         // On a way back, the record is of what ran before the other owner wrote.
         Write::Mark {

@@ -41,6 +41,8 @@ pub struct Moves {
 pub struct Holder {
     pub key: Key,
     pub consents: bool,
+    /// Where its listeners may point.
+    pub node_ports: Vec<u16>,
     /// What its listeners would lose by a move.
     pub serves: Serves,
 }
@@ -88,6 +90,7 @@ impl Moves {
         let holder = |other: &L4Balancer| Holder {
             key: other.metadata.key(),
             consents: handover::consents(policy, world, other, key),
+            node_ports: other.status.progress.node_ports.clone(),
             serves: Serves::of(world, other),
         };
         let holders = wanted_id.filter(|_| status.id.is_none()).map(|id| {

@@ -161,3 +161,18 @@ fn a_giver_shows_the_address_while_its_taker_is_stuck() {
     giver.others[0]["status"]["addresses"] = json!(giver.status.addresses);
     assert_eq!(round(&mut giver), "HandedOver");
 }
+
+#[test]
+fn a_taker_closes_a_port_that_the_giver_releases_while_the_cloud_is_busy() {
+    let mut taker = taker();
+    let mut planner = taker.planner();
+    let Ok(write) = taker.advance(&mut planner) else {
+        panic!("it takes the balancer");
+    };
+    taker.status = planner.status_before(&write, 1);
+    taker.balancer().owner = mark("ours", "web");
+    taker.make_busy();
+    assert_eq!(round(&mut taker), "Updating");
+    taker.others.pop();
+    assert_eq!(round(&mut taker), "Follow, Updating");
+}
