@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, bail, ensure};
+use futures::future::try_join;
 use kube::Client;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -44,12 +45,14 @@ pub async fn run(flags: &Flags, request: &Drain) -> anyhow::Result<ExitCode> {
     let is_draining = drain_receipt(&node).is_some();
     if request.undo {
         undo(&cluster, &node, is_draining).await?;
-    } else if is_draining {
-        wait(&cluster, &node, request.timeout).await?;
-    } else {
-        let node = begin(&cluster, &node, request.force).await?;
-        wait(&cluster, &node, request.timeout).await?;
+        return Ok(ExitCode::SUCCESS);
     }
+    let world = cluster.world().await?;
+    let node = match is_draining {
+        true => node,
+        false => begin(&cluster, &world, &node, request.force).await?,
+    };
+    wait(&cluster, world, &node, request.timeout).await?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -64,9 +67,9 @@ async fn undo(cluster: &Cluster, node: &Node, is_draining: bool) -> anyhow::Resu
 }
 
 /// Gives the node with its label.
-async fn begin(cluster: &Cluster, node: &Node, force: bool) -> anyhow::Result<Node> {
+async fn begin(cluster: &Cluster, world: &World, node: &Node, force: bool) -> anyhow::Result<Node> {
     let name = &node.metadata.name;
-    let last = drain::last_backend_of(&cluster.world().await?, name);
+    let last = drain::last_backend_of(world, name);
     ensure!(
         force || last.is_empty(),
         "node {name} is the last backend of {}: add a node or a pod elsewhere, or pass --force",
@@ -81,12 +84,18 @@ async fn begin(cluster: &Cluster, node: &Node, force: bool) -> anyhow::Result<No
     cluster.patch(node, labelling).await
 }
 
-async fn wait(cluster: &Cluster, node: &Node, timeout: Duration) -> anyhow::Result<()> {
+async fn wait(
+    cluster: &Cluster,
+    mut world: World,
+    node: &Node,
+    timeout: Duration,
+) -> anyhow::Result<()> {
     let (name, began) = (&node.metadata.name, Instant::now());
     let (mut shown, mut waiting) = (Vec::new(), Vec::new());
     loop {
-        let lines = match cluster.look(name).await {
-            Ok((live, world)) => {
+        let lines = match try_join(cluster.node(name), cluster.all()).await {
+            Ok((live, balancers)) => {
+                world.balancers = balancers;
                 let live =
                     live.with_context(|| format!("node {name} was deleted during the drain"))?;
                 ensure!(
@@ -173,14 +182,5 @@ impl Cluster {
             nodes: self.all().await?,
             ..World::default()
         })
-    }
-
-    /// The node, and a world of only the balancers.
-    async fn look(&self, node: &str) -> anyhow::Result<(Option<Node>, World)> {
-        let world = World {
-            balancers: self.all().await?,
-            ..World::default()
-        };
-        Ok((self.node(node).await?, world))
     }
 }

@@ -67,11 +67,16 @@ pub fn progress(world: &World, node: &Node) -> Progress {
     let mut progress = Progress::default();
     for (key, balancer) in &world.balancers {
         let status = &balancer.status;
-        let not_ours =
-            status.progress.owned_elsewhere || status.has_reason(Reason::WaitingForBackends);
+        let not_ours = status.progress.owned_elsewhere
+            || status.has_reason(Reason::WaitingForBackends)
+            || status.has_reason(Reason::HandedOver);
+        // The former CCM's balancer serves before it is on record.
+        let mut shown =
+            (world.services.get(key).into_iter()).flat_map(|it| &it.status.load_balancer.ingress);
+        let exists = status.has_record() || balancer.is_mirror() && shown.next().is_some();
         if status.progress.drained.contains(&receipt) {
             progress.finished += 1;
-        } else if status.has_record() && !not_ours {
+        } else if exists && !not_ours {
             progress.waiting.push((key.clone(), hindrance(balancer)));
         }
     }
@@ -100,6 +105,7 @@ mod tests {
     use super::*;
     use crate::{
         api::names,
+        model::State,
         plan::balancer::example::{Example, check, node},
     };
 
@@ -147,7 +153,7 @@ mod tests {
             let progress = progress(&world, &world.nodes[&Key::new("", "node-1")]);
             match &progress.waiting[..] {
                 [] => format!("{} finished", progress.finished),
-                [(_, why), ..] => why.as_deref().unwrap_or("waiting").split(',').take(1).collect(),
+                [(_, why), ..] => why.as_deref().unwrap_or("waiting").split([',', ':']).take(1).collect(),
             }
         }
         let mut draining = ready();
@@ -159,6 +165,10 @@ mod tests {
             ("an earlier drain was finished", |it| { it.settle(); label(it, 0, names::DRAIN_LABEL, "b") }, "waiting"),
             ("it is paused", |it| { it.annotate("paused", "true"); it.settle(); }, "is paused or held"),
             ("it was the last backend", |it| { it.nodes.truncate(1); it.settle(); }, "1 finished"),
+            ("the former CCM's is not taken over yet", |it| { it.lose_status(); it.service["status"]["loadBalancer"]["ingress"] = json!([{"ip": "192.0.2.1"}]) }, "waiting"),
+            ("the update failed", |it| { let before = it.status.clone(); it.settle(); it.status = before; it.balancer().state = State::Failed("error".into()); it.settle(); }, "reports CloudFailed"),
+            ("a held deletion has the node", |it| { it.annotate("paused", "true"); it.delete(); it.settle(); }, "is paused or held"),
+            ("a held deletion lacks it", |it| { it.settle(); label(it, 0, names::DRAIN_LABEL, "b"); it.annotate("paused", "true"); it.delete(); it.settle(); }, "1 finished"),
             ("there is no balancer yet", Example::lose_status, "0 finished"),
         ]);
     }

@@ -225,7 +225,7 @@ fn drained(status: &mut Status, desired: &Desired, observed: &Observed) {
     let id = status.id.as_deref().unwrap_or_default();
     let idle = observed
         .entry(id)
-        .is_some_and(|it| !matches!(it.state, State::Busy(_)));
+        .is_some_and(|it| it.state == State::Active);
     let running = observed.inspection(id).and_then(|it| it.config.as_ref());
     let unfinished = (running.map(|running| desired.unfinished_drains(running)))
         .or_else(|| observed.outline(status)?.unfinished_drains(desired));

@@ -25,6 +25,10 @@ pub fn end(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
         inputs.record(Record::Owned(balancer.clone()))?;
         parking::close_released_ports(inputs, balancer)?;
         if let Goal::Blocked(why) = &inputs.desired.goal {
+            if inputs.desired.owes_a_drain(inputs.status) {
+                inputs.inspection(balancer)?;
+                inputs.record(Record::Drained)?;
+            }
             let message = format!("the deletion is held: {why}");
             return stop(Outcome::rest(Reason::DeletionHeld, message));
         }
