@@ -10,6 +10,7 @@ pub mod lifecycle;
 pub mod members;
 pub mod node;
 pub mod notice;
+pub mod risks;
 pub mod rota;
 pub mod routes;
 pub mod schedule;

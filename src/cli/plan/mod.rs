@@ -15,7 +15,7 @@ use super::{
     output,
     survey::Survey,
 };
-use crate::{controllers::balancer::preview::preview, runtime::fence::Fence};
+use crate::{controllers::balancer::preview::preview, plan::risks, runtime::fence::Fence};
 
 pub async fn run(flags: &Flags, request: &Plan) -> anyhow::Result<ExitCode> {
     let manifests = applicable(&request.files)?;
@@ -23,13 +23,16 @@ pub async fn run(flags: &Flags, request: &Plan) -> anyhow::Result<ExitCode> {
     if let Some(namespace) = &request.namespace {
         survey.default_namespace.clone_from(namespace);
     }
-    let unprotected = match request.prune {
-        true => pruning::delete_absent(&survey, request, &manifests).await?,
-        false => Vec::new(),
-    };
+    let (policy, cache) = (&survey.context.policy, &survey.context.cluster.cache);
+    let before = cache.world().clone();
+    if request.prune {
+        pruning::delete_absent(&survey, request, &manifests).await?;
+    }
     let placeholders = Placeholders::after_applying(&survey, &manifests).await?;
     let mut preview = preview(&survey.context).await?;
-    pruning::warn_of_the_order(&mut preview, &unprotected);
+    for (key, forecast) in &mut preview.forecasts {
+        (forecast.warnings).extend(risks::of_the_order(policy, &before, &cache.world(), key));
+    }
     if let Some(namespace) = &request.namespace {
         let named = manifests.iter().map(|it| survey.key_of(it).namespace);
         let shown: BTreeSet<_> = named.chain([namespace.clone()]).collect();

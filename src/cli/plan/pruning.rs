@@ -9,20 +9,14 @@ use serde::Deserialize;
 use crate::{
     api::objects::{Key, Kind, L4Balancer, Meta, Service},
     cli::{flags::Plan, manifests::Manifest, survey::Survey},
-    controllers::balancer::preview::Preview,
-    plan::{
-        balancer::{Goal, Write},
-        service::has_our_finalizer,
-        subject::Subject,
-    },
+    plan::service::has_our_finalizer,
 };
 
-/// Gives those whose policy is to delete their balancer.
 pub async fn delete_absent(
     survey: &Survey,
     request: &Plan,
     manifests: &[Manifest],
-) -> anyhow::Result<Vec<Key>> {
+) -> anyhow::Result<()> {
     let context = &survey.context;
     let (cache, now) = (&context.cluster.cache, Some(context.clock.now()));
     let world = cache.world().clone();
@@ -43,14 +37,7 @@ pub async fn delete_absent(
         let is_pruned = is_pruned(survey, request, kind, &key).await?;
         anyhow::Ok(is_pruned.then_some((kind, key)))
     });
-    let mut unprotected = Vec::new();
     for (kind, key) in try_join_all(pruned).await?.into_iter().flatten() {
-        let subject = Subject::of(&world, &key);
-        let is_owner = subject.is_declared() == (kind == Kind::L4Balancer);
-        let serves = (subject.object.as_ref()).is_some_and(|it| !it.status.addresses.is_empty());
-        if is_owner && serves && Goal::ending(&context.policy, &subject) == Goal::Delete {
-            unprotected.push(key.clone());
-        }
         match (kind, world.balancers.get(&key), world.services.get(&key)) {
             (Kind::L4Balancer, Some(it), _) if !it.metadata.finalizers.is_empty() => {
                 let mut balancer = L4Balancer::clone(it);
@@ -66,19 +53,7 @@ pub async fn delete_absent(
             _ => cache.remove::<Service>(&key),
         }
     }
-    Ok(unprotected)
-}
-
-/// The plan applies before it prunes, and some tools do it the other way round.
-pub fn warn_of_the_order(preview: &mut Preview, unprotected: &[Key]) {
-    for key in unprotected {
-        let forecast = preview.forecasts.entry(key.clone()).or_default();
-        let is_deleted = (forecast.writes.iter()).any(|it| matches!(it, Write::Delete { .. }));
-        if !is_deleted && forecast.obstacles.is_empty() {
-            let warning = "its address is lost if it is pruned before the object that adopts it is applied: set handOverTo first";
-            forecast.warnings.push(warning.into());
-        }
-    }
+    Ok(())
 }
 
 /// What another object owns was never in the manifests. The cache keeps neither owners nor labels.

@@ -25,7 +25,7 @@ use crate::{
             Desired, Fact, Goal, Hints, MAX_STEPS, Need, Outcome, Planner, Read, Requeue, Step,
             Write,
         },
-        service,
+        risks, service,
         subject::Subject,
         unattached::{self, Unattached},
         world::World,
@@ -217,6 +217,9 @@ impl DryRun<'_> {
         let Some(service) = self.world.services.get(key).cloned() else {
             return;
         };
+        if let Some(risk) = risks::of_a_pending_merge(&self.context.policy, &self.world, key) {
+            self.forecast(key).warnings.push(risk);
+        }
         let after = &service.status.load_balancer.ingress;
         let changes = service::visible_changes(before, after);
         if !changes.is_empty() {

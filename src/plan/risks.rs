@@ -1,0 +1,90 @@
+//! Losses of an address that a dry run's writes do not show.
+
+use super::{
+    balancer::Goal,
+    handover,
+    service::{self, Obstacle, Stance},
+    subject::Subject,
+    world::{Policy, World},
+};
+use crate::api::objects::Key;
+
+/// The ID of its balancer, if that has an address and nothing in this cluster would keep it.
+fn unprotected<'a>(policy: &Policy, world: &'a World, key: &Key) -> Option<&'a String> {
+    let (status, subject) = (&world.balancers.get(key)?.status, Subject::of(world, key));
+    status.id.as_ref().filter(|id| {
+        !status.addresses.is_empty()
+            && Goal::ending(policy, &subject) == Goal::Delete
+            && !subject.named_by_neighbours(world).contains(*id)
+            && handover::former_owner(world, key, id).is_none()
+    })
+}
+
+/// A plan applies all its manifests at once, and some tools prune first.
+pub fn of_the_order(policy: &Policy, before: &World, after: &World, key: &Key) -> Option<String> {
+    let subject = Subject::of(after, key);
+    let ends = match &subject.service {
+        Some(service) if service.metadata.is_deleting() => true,
+        Some(service) => !service.is_load_balancer() && service.shared_balancer().is_none(),
+        None => subject.object.as_ref()?.metadata.is_deleting(),
+    };
+    let id = ends.then(|| unprotected(policy, before, key))??;
+    let at_risk = Goal::ending(policy, &subject) == Goal::Delete
+        && subject.named_by_neighbours(after).contains(id);
+    at_risk.then(|| "its address is lost if it goes before the object that adopts it is applied: set handOverTo first".into())
+}
+
+/// A dry run cannot wait for the shared balancer.
+pub fn of_a_pending_merge(policy: &Policy, world: &World, key: &Key) -> Option<String> {
+    let service = world.services.get(key)?;
+    let is_pending = Stance::of(policy, world, service) == Stance::Moving
+        && service::obstacle(policy, world, service) == Some(Obstacle::Pending);
+    let id = is_pending.then(|| unprotected(policy, world, key))??;
+    Some(format!(
+        "balancer {id} is deleted, and its address lost, once the shared balancer serves this Service"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::balancer::example::{Example, check};
+
+    fn add_front(example: &mut Example, adopt: Option<&str>) {
+        let spec = json!({"adoptID": adopt, "listeners": example.object["spec"]["listeners"]});
+        (example.others)
+            .push(json!({"metadata": {"namespace": "shop", "name": "front"}, "spec": spec}));
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn the_order_matters_only_if_the_adopter_is_new_and_nothing_else_keeps_the_balancer() {
+        fn warns(example: &mut Example) -> bool {
+            let before = example.world();
+            example.others.clear();
+            add_front(example, Some("lb-1"));
+            example.delete();
+            of_the_order(&example.policy, &before, &example.world(), &Example::key()).is_some()
+        }
+        check(&Example::serving(), warns, &[
+            ("nothing keeps it", |_| {}, true),
+            ("the adopter exists", |it| add_front(it, Some("lb-1")), false),
+            ("it names the adopter", |it| it.annotate("hand-over-to", "front"), false),
+            ("it is retained", |it| it.annotate("deletion-policy", "Retain"), false),
+        ]);
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn a_merge_that_has_to_wait_still_loses_the_address() {
+        let mut example = Example::serving();
+        example.annotate("balancer", "front");
+        let warns = |it: &mut Example| of_a_pending_merge(&it.policy, &it.world(), &Example::key()).is_some();
+        check(&example, warns, &[
+            ("the shared one is being made", |it| add_front(it, None), true),
+            ("it is to adopt this one", |it| add_front(it, Some("lb-1")), false),
+        ]);
+    }
+}
