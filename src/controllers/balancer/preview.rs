@@ -169,10 +169,11 @@ impl DryRun<'_> {
 
     fn follow_service(&mut self, key: &Key) -> anyhow::Result<()> {
         let service = self.world.services.get(key);
-        if let Some(shared) = service.and_then(|it| it.shared_balancer())
-            && self.world.balancers.contains_key(key)
-        {
-            self.moving.extend([key.clone(), key.sibling(&shared)]);
+        if let Some(shared) = service.and_then(|it| it.shared_balancer()) {
+            let has_its_own = self.world.balancers.contains_key(key);
+            self.moving.insert(key.clone());
+            self.moving
+                .extend(has_its_own.then(|| key.sibling(&shared)));
         }
         for step in service::plan(&self.context.policy, &self.world, key) {
             match step {

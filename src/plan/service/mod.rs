@@ -14,7 +14,9 @@ use serde_json::Value;
 pub use contest::Written;
 pub use mirror::{mirror_spec, own_safeguards, safeguard_at_stake};
 pub use move_to_shared::{Obstacle, may_move_to, obstacle};
-pub use stance::{Stance, has_our_finalizer, our_finalizers, shows_another_balancer};
+pub use stance::{
+    Stance, has_our_finalizer, is_yet_to_be_shown, our_finalizers, shows_another_balancer,
+};
 pub use status::{others_conditions, without_balancer};
 pub use visible::{address_moved, visible_changes};
 

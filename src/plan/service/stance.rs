@@ -2,8 +2,11 @@
 
 use super::move_to_shared::{self, shared_balancer, shows};
 use crate::{
-    api::{names, objects::Service},
-    plan::world::{Policy, World},
+    api::{
+        names,
+        objects::{L4Balancer, Service},
+    },
+    plan::world::{Policy, World, in_namespace},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +82,20 @@ pub fn shows_another_balancer(policy: &Policy, world: &World, service: &Service)
     let shared = shared_balancer(world, service).filter(|_| service.is_load_balancer());
     is_of_another_class(policy, service)
         || shared.is_some_and(|shared| !shared.status.addresses.is_empty())
+}
+
+/// Whether a Service that is to show this balancer's address does not yet.
+pub fn is_yet_to_be_shown(policy: &Policy, world: &World, balancer: &L4Balancer) -> bool {
+    let key = balancer.metadata.key();
+    let is_its = |service: &Service| match Stance::of(policy, world, service) {
+        Stance::Own => balancer.is_mirror() && service.metadata.name == key.name,
+        Stance::Arriving | Stance::Shared => {
+            shared_balancer(world, service).is_some_and(|it| it.metadata.key() == key)
+        }
+        _ => false,
+    };
+    let mut services = in_namespace(&world.services, &key.namespace);
+    services.any(|(_, it)| balancer.fronts(&it.metadata.name) && is_its(it) && !shows(it, balancer))
 }
 
 pub fn is_of_another_class(policy: &Policy, service: &Service) -> bool {

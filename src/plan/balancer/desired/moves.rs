@@ -11,7 +11,7 @@ use crate::{
         status::{ListenerStatus, Status},
     },
     plan::{
-        handover,
+        handover, service,
         subject::Subject,
         world::{Policy, World},
     },
@@ -21,6 +21,8 @@ use crate::{
 pub struct Moves {
     /// The balancer that it is to adopt, while it has none.
     pub wanted_id: Option<String>,
+    /// It has not published that one yet, whose listeners may still be another's.
+    pub is_arriving: bool,
     /// The other objects that have that balancer on record.
     pub holders: Vec<Holder>,
     /// Who may adopt its balancer from any namespace: the one that it names or, on its way out,
@@ -108,6 +110,7 @@ impl Moves {
             others.find(|(other, it)| *other != key && is_taking(policy, world, it, id))
         });
         Self {
+            is_arriving: wanted_id.is_some() && status.addresses.is_empty(),
             wanted_id: wanted_id.cloned(),
             is_under_way: holders
                 .as_ref()
@@ -134,11 +137,11 @@ impl Moves {
     }
 }
 
-/// Whether the object has taken the balancer and is still setting it up, or is about to take it.
+/// Whether the object has taken the balancer and its Services do not show that yet, or is about to take it.
 fn is_taking(policy: &Policy, world: &World, object: &L4Balancer, id: &str) -> bool {
     let status = &object.status;
     let has_it = status.id.as_deref() == Some(id);
-    if !has_it && (status.has_record() || !object.mentions(id)) || !status.addresses.is_empty() {
+    if !has_it && (status.has_record() || !object.mentions(id)) {
         return false;
     }
     let subject = Subject::of(world, &object.metadata.key());
@@ -146,7 +149,7 @@ fn is_taking(policy: &Policy, world: &World, object: &L4Balancer, id: &str) -> b
         return false;
     }
     if has_it {
-        return true;
+        return status.addresses.is_empty() || service::is_yet_to_be_shown(policy, world, object);
     }
     let desired = Desired::of(policy, world, &subject, Goal::Serve, status);
     let mut givers = desired.moves.holders.iter().filter(|it| it.consents);
