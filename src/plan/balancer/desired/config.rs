@@ -161,6 +161,7 @@ impl Desired {
     ) -> Listener {
         let mut listener = wanted.listener.clone();
         let widened = running.is_some_and(|running| !is_within(ranges, &running.source_ranges));
+        let open_to_all = running.is_some_and(|running| running.source_ranges.is_empty());
         let mut running = running.iter().flat_map(|running| &running.listeners);
         let running = running.find(|running| running.key() == listener.key());
         if let Some(running) = running {
@@ -177,7 +178,7 @@ impl Desired {
             open.is_some_and(|open| wanted.source == BackendSource::Nodes { port: open.port });
         let as_before = same_port && !widened;
         // What a giver left open was not open on this object's ports.
-        let was_open = open.is_some() && (same_port || !self.moves.is_under_way);
+        let was_open = open.is_some() && (same_port || !(self.moves.is_under_way && open_to_all));
         if unguarded && !was_open || wanted.guarded && !as_before {
             listener.backends.clear();
         }

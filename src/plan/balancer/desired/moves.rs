@@ -21,8 +21,6 @@ use crate::{
 pub struct Moves {
     /// The balancer that it is to adopt, while it has none.
     pub wanted_id: Option<String>,
-    /// It has not published that one yet, whose listeners may still be another's.
-    pub is_arriving: bool,
     /// The other objects that have that balancer on record.
     pub holders: Vec<Holder>,
     /// Who may adopt its balancer from any namespace: the one that it names or, on its way out,
@@ -31,7 +29,7 @@ pub struct Moves {
     /// The declared balancer that its Service names.
     pub shared: Option<Key>,
     pub shared_exists: bool,
-    /// It is taking a balancer whose listeners are still the giver's.
+    /// It is taking a balancer whose listeners are still its last owner's.
     pub is_under_way: bool,
     /// The object that is taking its balancer, and does not show the address yet.
     pub taker: Option<Key>,
@@ -110,11 +108,8 @@ impl Moves {
             others.find(|(other, it)| *other != key && is_taking(policy, world, it, id))
         });
         Self {
-            is_arriving: wanted_id.is_some() && status.addresses.is_empty(),
             wanted_id: wanted_id.cloned(),
-            is_under_way: holders
-                .as_ref()
-                .is_some_and(|it: &Vec<Holder>| !it.is_empty())
+            is_under_way: wanted_id.is_some() && status.addresses.is_empty()
                 || status.progress.taken_from.is_some(),
             holders: holders.unwrap_or_default(),
             shared_exists: (shared.as_ref()).is_some_and(|it| world.balancers.contains_key(it)),

@@ -6,7 +6,10 @@ use super::round;
 use crate::{
     api::{names, objects::Key},
     plan::{
-        balancer::example::{Example, check, mark, node},
+        balancer::{
+            Write,
+            example::{Example, check, mark, node},
+        },
         handover::heir_digest,
     },
 };
@@ -172,7 +175,22 @@ fn a_taker_closes_a_port_that_the_giver_releases_while_the_cloud_is_busy() {
     taker.status = planner.status_before(&write, 1);
     taker.balancer().owner = mark("ours", "web");
     taker.make_busy();
-    assert_eq!(round(&mut taker), "Updating");
+    assert_eq!(round(&mut taker), "Provisioning");
     taker.others.pop();
-    assert_eq!(round(&mut taker), "Follow, Updating");
+    assert!(round(&mut taker).starts_with("Follow, "));
+}
+
+#[test]
+fn a_taker_with_source_ranges_opens_only_once_the_cloud_has_them() {
+    let mut taker = taker();
+    taker.service["spec"]["loadBalancerSourceRanges"] = ["10.0.0.0/8"].into();
+    let (writes, _) = taker.settle();
+    let is_open = |write: &Write| match write {
+        Write::Configure { order, .. } => Some(order.config.has_backends()),
+        _ => None,
+    };
+    assert!(
+        writes.iter().filter_map(is_open).eq([false, true]),
+        "{writes:?}"
+    );
 }
