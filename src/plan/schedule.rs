@@ -60,6 +60,8 @@ pub struct Ticket {
     pub kind: WriteKind,
     pub harm: Harm,
     pub cause: Cause,
+    /// Equal until the user edits the balancer.
+    pub edition: String,
     /// Equal for a write that is repeated unchanged.
     pub content: String,
     /// Equal for writes of different balancers that a cloud is likely to answer alike.
@@ -105,7 +107,11 @@ impl Schedule {
     /// The write counts as waiting from now until it is sent or withdrawn.
     pub fn ask(&mut self, ticket: &Ticket, allowance: Allowance, now: Instant) -> Option<Wait> {
         let place = (ticket.key.clone(), ticket.kind);
-        let since = self.waiters.get(&place).map_or(now, |it| it.since);
+        let unedited = self
+            .waiters
+            .get(&place)
+            .filter(|it| it.ticket.edition == ticket.edition);
+        let since = unedited.map_or(now, |it| it.since);
         let waiter = Waiter {
             ticket: ticket.clone(),
             since,

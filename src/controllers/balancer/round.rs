@@ -51,16 +51,25 @@ impl<'a> Round<'a> {
         let object = subject.object.as_deref();
         let status = object.map_or(&remembered.status, |it| &it.status).clone();
         let world = cache.world();
-        let members = (remembered.trial.as_ref())
-            .map_or_else(|| world.members.clone(), |it| it.members(&world.members));
-        let desired = Desired::among(
-            &members,
-            &context.policy,
-            &world,
-            &subject,
-            goal.clone(),
-            &status,
-        );
+        let among = |members| {
+            Desired::among(
+                members,
+                &context.policy,
+                &world,
+                &subject,
+                goal.clone(),
+                &status,
+            )
+        };
+        let members = (remembered.trial.as_ref()).map(|it| it.members(&world.members));
+        let mut desired = among(members.as_ref().unwrap_or(&world.members));
+        if remembered
+            .trial
+            .take_if(|it| !it.is_fair(&desired))
+            .is_some()
+        {
+            desired = among(&world.members);
+        }
         drop(world);
         let fingerprint = desired.fingerprint(&subject, &status);
         let memory = &mut remembered.memory;
@@ -188,8 +197,14 @@ impl<'a> Round<'a> {
                     place.leave(&ticket, reply.as_ref().err());
                 }
                 if let (Err(Error::Rejected(_)), None) = (&reply, &self.remembered.trial) {
-                    self.next_trial =
-                        Trial::after_rejection(self.context, write, self.began, is_probe).await;
+                    self.next_trial = Trial::after_rejection(
+                        self.context,
+                        write,
+                        &ticket.edition,
+                        self.began,
+                        is_probe,
+                    )
+                    .await;
                 }
                 reply
             }

@@ -11,7 +11,7 @@ use crate::{
     model::Priority,
     plan::{
         account::Account,
-        balancer::Write,
+        balancer::{Desired, Write},
         members::{Members, Unusable},
     },
 };
@@ -19,13 +19,18 @@ use crate::{
 const LIST_AGE_FOR_A_PROBE: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
-pub struct Trial(BTreeMap<String, Unusable>);
+pub struct Trial {
+    suspects: BTreeMap<String, Unusable>,
+    /// Of the spec that was rejected.
+    edition: String,
+}
 
 impl Trial {
     /// `None` if no node is suspect, or if the cloud cannot tell.
     pub async fn after_rejection(
         context: &Context,
         write: &Write,
+        edition: &str,
         sent: Instant,
         is_probe: bool,
     ) -> Option<Self> {
@@ -42,15 +47,23 @@ impl Trial {
             .ok()?;
         let suspects = cache.world().members.suspects(order, &list.value);
         let is_proven = cache.account(servers, &list.value) == Account::Proven;
-        (is_proven && !suspects.is_empty()).then_some(Self(suspects))
+        (is_proven && !suspects.is_empty()).then(|| Self {
+            suspects,
+            edition: edition.into(),
+        })
     }
 
     pub fn members(&self, all: &Members) -> Arc<Members> {
-        Arc::new(all.clone().without(&self.0))
+        Arc::new(all.clone().without(&self.suspects))
+    }
+
+    /// It proves nothing after an edit, nor if a listener would just keep the backends that it has.
+    pub fn is_fair(&self, desired: &Desired) -> bool {
+        desired.edition == self.edition && desired.fixes_all_backends()
     }
 
     pub async fn passed(self, context: &Context) {
-        for node in self.0.keys() {
+        for node in self.suspects.keys() {
             context.cluster.leave_out(node, Unusable::Refused).await;
         }
     }

@@ -101,6 +101,7 @@ pub fn ticket(inputs: &Inputs, write: &Write) -> Ticket {
             Harm::Delay
         },
         cause: Cause::Namespace,
+        edition: inputs.desired.edition.clone(),
         content,
         likeness: None,
     }
@@ -126,6 +127,7 @@ pub fn ticket_for(inputs: &Inputs, kind: WriteKind) -> Ticket {
         kind,
         harm,
         cause,
+        edition: desired.edition.clone(),
         content: digest::of(&(
             &desired.digest,
             &likeness,

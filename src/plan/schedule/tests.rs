@@ -18,6 +18,7 @@ fn edit(namespace: &str, number: usize) -> Ticket {
         kind: WriteKind::Update,
         harm: Harm::Delay,
         cause: Cause::Namespace,
+        edition: "first".into(),
         content: number.to_string(),
         likeness: Some("plain".into()),
     }

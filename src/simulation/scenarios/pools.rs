@@ -181,3 +181,28 @@ fn under_max_nodes_a_quarter_may_be_not_ready_at_no_cost() {
         .await;
     });
 }
+
+#[test]
+fn a_balancer_that_has_only_nodes_from_elsewhere_proves_nothing_against_them() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(3, 1, json!({})).await;
+        fleet.add_stranger();
+        let (kube, bad) = (fleet.site.kube(), Key::new("shop", "bad"));
+        kube.edit(Kind::Node, &Key::new("", "a-stranger"), |it| {
+            it["metadata"]["labels"] = json!({"role": "edge"})
+        });
+        let mut settings =
+            json!({"mooring.dev/node-selector": "role=edge", "mooring.dev/location": "99"});
+        kube.create(Kind::Service, site::service("bad", &settings))
+            .unwrap();
+        sleep(seconds(100)).await;
+        assert_eq!(fleet.reason("bad", "Ready"), "CloudRejected");
+
+        settings["mooring.dev/location"] = "1".into();
+        kube.edit(Kind::Service, &bad, |it| {
+            it["metadata"]["annotations"] = settings
+        });
+        fleet.shows("bad", "True Serving", 100).await;
+        assert!(fleet.pool(WEB).contains(STRANGER) && fleet.events("NodeLeftOut").is_empty());
+    });
+}
