@@ -43,7 +43,7 @@ reasons! {
     BalancerNotFound: "On a Service: the L4Balancer that `mooring.dev/balancer` names is missing, or has no listener for it.",
     Conflict: "The name, the ID or the address that was asked for belongs to another balancer or owner, or the ID does not exist. Nothing was written to it. Choose another, import it with `adoptID`, or have its owner set `handOverTo`.",
     DeletionHeld: "The balancer is paused, or it is unclear whether it should be kept: `paused` or `deletion-policy` is unreadable or misspelt, the spec and an annotation disagree, or `mooring.dev/balancer` names nothing. Correct that on the Service or the L4Balancer, and the deletion goes on.",
-    CloudRejected: "The cloud refuses the request as it stands. The message has its reason. An edit is sent at once, and the same request only now and then.",
+    CloudRejected: "The cloud refuses the request as it stands. The message has its reason. An edit is sent within 30 s, and the same request only now and then.",
     TooManyBackends: "The nodes times the listeners are more than one balancer can have, so none is created. Set `maxNodes`. A balancer that exists serves with as many nodes as fit, and is `Degraded`.",
     TooManyRetained: "The namespace has more retained balancers than `--max-retained` allows, so it gets no new one. Adopt one, or delete one with `mooring prune`. `mooring plan` lists them.",
     NothingToServe: "The provider can serve none of the ports, or the Service has IPv6 only and the provider lacks it, so no balancer is created.",

@@ -6,13 +6,14 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Ticket, Wait, Waiters, WriteKind};
+use super::{Harm, Ticket, Wait, Waiters, WriteKind};
 use crate::api::objects::Key;
 
 /// This many balancers with the same settings speak for the others.
 const ALIKE: usize = 3;
 const FIRST_GAP: Duration = Duration::from_secs(15);
 const LONGEST_GAP: Duration = Duration::from_secs(600);
+const LONGEST_GAP_IN_AN_OUTAGE: Duration = Duration::from_secs(120);
 /// For a write that was never tried, and has come since the last probe.
 const NEWCOMERS_GAP: Duration = Duration::from_secs(30);
 /// Another's probe may have passed by then.
@@ -70,16 +71,20 @@ impl Rejections {
         let since = waiters.get(&(ticket.key.clone(), ticket.kind))?.since;
         let gap = match group.own(ticket) {
             None if since > group.last_probe => group.gap.min(NEWCOMERS_GAP),
+            _ if ticket.harm == Harm::Outage => group.gap.min(LONGEST_GAP_IN_AN_OUTAGE),
             _ => group.gap,
         };
-        // The probe goes to the newest that was never tried, or else to the one tried longest ago.
+        // Of the most urgent, it goes to the newest that was never tried, or else to the one tried longest ago.
         let next = || {
             let rivals = waiters.values().filter(|it| {
                 let other = &it.ticket;
                 (&other.key.namespace, other.kind) == (&ticket.key.namespace, ticket.kind)
                     && group.covers(other)
             });
-            rivals.min_by_key(|it| (group.own(&it.ticket).map(|own| own.at), Reverse(it.since)))
+            rivals.min_by_key(|it| {
+                let tried = group.own(&it.ticket).map(|own| own.at);
+                (Reverse(it.ticket.harm), tried, Reverse(it.since))
+            })
         };
         let wait = match (group.last_probe + gap).saturating_duration_since(now) {
             Duration::ZERO if next().is_none_or(|it| it.ticket.key == ticket.key) => return None,

@@ -173,3 +173,33 @@ fn the_newest_write_gets_the_probe_and_frees_those_like_it_if_it_passes() {
     schedule.answered(&new, None, now);
     assert_eq!(schedule.ask(&old, spare(1_900), now), None);
 }
+
+#[test]
+fn the_probe_goes_to_an_outage_before_a_write_that_was_never_tried() {
+    let now = Instant::now();
+    let mut schedule = taught(now);
+    let urgent = Ticket {
+        harm: Harm::Outage,
+        ..edit("bad", 2)
+    };
+    schedule.ask(&edit("bad", 7), spare(1_900), now);
+    assert_eq!(schedule.ask(&urgent, spare(1_900), now + seconds(20)), None);
+}
+
+#[test]
+fn an_edited_balancer_gets_the_next_probe() {
+    let now = Instant::now();
+    let mut schedule = taught(now);
+    for number in 3..9 {
+        schedule.ask(
+            &edit("bad", number),
+            spare(1_900),
+            now + seconds(number as u64),
+        );
+    }
+    let edited = Ticket {
+        edition: "second".into(),
+        ..edit("bad", 3)
+    };
+    assert_eq!(schedule.ask(&edited, spare(1_900), now + seconds(30)), None);
+}
