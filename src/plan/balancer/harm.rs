@@ -46,7 +46,14 @@ pub fn of_update(inputs: &Inputs) -> (Harm, Cause) {
         .outline(status)
         .filter(|_| !desired.is_applied(status))
     else {
-        return edit;
+        // After a restart or a lost reply, only the status tells how the pools are.
+        let is_down =
+            !desired.is_applied(status) && desired.served().any(|it| looks_down(inputs, it));
+        return if is_down {
+            (Harm::Outage, Cause::Namespace)
+        } else {
+            edit
+        };
     };
     let least = match outline.differs_only_in_nodes(desired) {
         true => (Harm::Nothing, Cause::Nodes),
@@ -64,6 +71,17 @@ pub fn of_update(inputs: &Inputs) -> (Harm, Cause) {
         (harm > Harm::Nothing).then_some((harm, cause))
     });
     harms.fold(least, Ord::max)
+}
+
+/// Whether it could serve, and was last seen with no backend that passes its check.
+fn looks_down(inputs: &Inputs, wanted: &DesiredListener) -> bool {
+    let shown = inputs.status.listener(wanted.listener.key());
+    let shown = shown.and_then(|it| it.backends.as_ref());
+    let could_serve =
+        !wanted.listener.backends.is_empty() && !wanted.facts.lacks_pods && !wanted.guarded;
+    inputs.has_address()
+        && could_serve
+        && shown.is_some_and(|it| it.total == 0 || it.healthy == Some(0))
 }
 
 /// Whether it runs with none of the backends that it should have.

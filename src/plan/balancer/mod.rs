@@ -177,7 +177,16 @@ impl Planner {
 
     /// The schedule changed its answer while the write stood in line.
     pub fn write_withheld(&mut self, write: &Write, wait: Wait) -> Outcome {
-        record::after_refusal(&mut self.status, write, self.applied_before.take());
+        // Drift that is known must not pass for applied.
+        let is_repair = matches!(
+            write,
+            Write::Configure {
+                why: UpdateReason::RepairDrift,
+                ..
+            }
+        );
+        let applied = self.applied_before.take().filter(|_| !is_repair);
+        record::after_refusal(&mut self.status, write, applied);
         Outcome::of_wait(wait, self.inputs().working_reason())
     }
 
