@@ -233,7 +233,7 @@ impl Members {
         settings: &Settings,
         needed: &BTreeSet<&str>,
     ) -> Vec<(&str, IpAddr)> {
-        self.choose(balancer, settings, None).with(needed)
+        self.choose(balancer, settings, None, false).with(needed)
     }
 }
 

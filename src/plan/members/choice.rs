@@ -28,12 +28,13 @@ impl Members {
     ///
     /// Readiness goes before both in a first choice, which has no `incumbents`, and once over a
     /// quarter of the chosen are not Ready. Fewer are left to the cloud's checks, which cost no
-    /// request. So nothing moves when a node recovers, or while no node is Ready.
+    /// request, unless there is UDP, which no check covers. So nothing moves when a node recovers, or while no node is Ready.
     pub fn choose(
         &self,
         balancer: &Key,
         settings: &Settings,
         incumbents: Option<&[String]>,
+        has_udp: bool,
     ) -> Choice<'_> {
         let matches = selector(settings);
         let mut candidates: Vec<_> = self
@@ -48,7 +49,11 @@ impl Members {
         let salt = digest::number(format!("{}/{}", balancer.namespace, balancer.name).as_bytes());
         let rank = |member: &&Member| mix(member.hash ^ salt);
         if chosen < candidates.len() {
-            let tolerated = incumbents.map_or(0, |_| chosen / 4);
+            let tolerated = if incumbents.is_some() && !has_udp {
+                chosen / 4
+            } else {
+                0
+            };
             let incumbents: BTreeSet<_> = incumbents
                 .into_iter()
                 .flatten()

@@ -41,22 +41,28 @@ impl Cache {
                 .filter_map(NodeAddress::ip)
                 .collect::<BTreeSet<_>>()
         });
-        self.readmit(|node, _| {
-            node.ips(self.policy.capabilities.backend_addresses)
-                .find(IpAddr::is_ipv4)
-                .is_some_and(|it| known.contains(&it))
+        self.readmit(|node, why, _| {
+            // A new server can have the address of one that is gone.
+            why != Unusable::ServerGone
+                && node
+                    .ips(self.policy.capabilities.backend_addresses)
+                    .find(IpAddr::is_ipv4)
+                    .is_some_and(|it| known.contains(&it))
         });
     }
 
     pub fn readmit_after_a_while(&self) {
-        self.readmit(|_, since| since.elapsed() >= LONGEST_EXCLUSION);
+        self.readmit(|_, _, since| since.elapsed() >= LONGEST_EXCLUSION);
     }
 
-    fn readmit(&self, is_usable: impl Fn(&Node, Instant) -> bool) {
+    fn readmit(&self, is_usable: impl Fn(&Node, Unusable, Instant) -> bool) {
         let (world, mut unusable) = (self.world(), lock(&self.unusable));
         let before = unusable.len();
-        unusable.retain(|name, (_, since)| {
-            (world.nodes.get(&Key::new("", name))).is_some_and(|node| !is_usable(node, *since))
+        unusable.retain(|name, (why, since)| {
+            let is_back = |node: &Node| {
+                *why == Unusable::ServerGone && node.is_ready() || is_usable(node, *why, *since)
+            };
+            (world.nodes.get(&Key::new("", name))).is_some_and(|node| !is_back(node))
         });
         if unusable.len() < before {
             self.start_batch();

@@ -131,8 +131,15 @@ impl Builder<'_> {
             .collect();
         built.sort_by_key(|desired| desired.listener.key());
         if built.iter().any(|it| it.facts.has_too_many_nodes) {
+            // Every node with a pod is kept, whatever `maxNodes` says.
+            let is_local = built.iter().any(|it| it.facts.nodes_with_pods.len() > most);
+            let also = if is_local {
+                ", and under the Local policy a nodeSelector too"
+            } else {
+                ""
+            };
             notes.push(format!(
-                "a balancer can have {MAX_BACKENDS} backends, which is {most} nodes for each of its {on_nodes} listeners: set maxNodes to that or less"
+                "a balancer can have {MAX_BACKENDS} backends, which is {most} nodes for each of its {on_nodes} listeners: set maxNodes to that or less{also}"
             ));
         }
         for (port, _) in self.resolved.proxy_protocol_ports.iter().flatten() {

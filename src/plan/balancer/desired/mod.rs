@@ -170,7 +170,11 @@ impl Desired {
             .id
             .as_ref()
             .map(|_| &status.progress.chosen_nodes[..]);
-        let choice = members.choose(&subject.key, &settings, incumbents);
+        let has_udp = listeners
+            .iter()
+            .flatten()
+            .any(|it| it.protocol == Protocol::Udp);
+        let choice = members.choose(&subject.key, &settings, incumbents, has_udp);
         let built = listeners.as_ref().map(|listeners| {
             let builder = listeners::Builder {
                 policy,

@@ -61,3 +61,32 @@ fn a_taker_opens_its_own_port_only_once_the_balancer_has_its_source_ranges() {
     let opens = |write: &Write| matches!(write, Write::Configure { order, .. } if order.config.has_backends());
     assert_eq!(writes.iter().map(opens).collect::<Vec<_>>(), [false, true]);
 }
+
+#[test]
+fn under_max_nodes_a_udp_pool_keeps_no_node_that_is_not_ready() {
+    let mut example = Example::new();
+    example.nodes = (1..=8).map(node).collect();
+    for node in &mut example.nodes {
+        node["status"]["conditions"] = json!([{"type": "Ready", "status": "True"}]);
+    }
+    example.service["spec"]["ports"][0]["protocol"] = "UDP".into();
+    example.annotate("max-nodes", "4");
+    example.follow_service();
+    example.settle();
+    let pool = |it: &Example| {
+        it.desired()
+            .served()
+            .next()
+            .unwrap()
+            .listener
+            .backends
+            .clone()
+    };
+    let failing = pool(&example)[0].clone();
+    for node in &mut example.nodes {
+        if node["status"]["addresses"][0]["address"] == failing.address.to_string() {
+            node["status"]["conditions"] = json!([]);
+        }
+    }
+    assert!(!pool(&example).contains(&failing));
+}
