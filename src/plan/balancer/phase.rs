@@ -82,7 +82,14 @@ fn by_recorded_id(inputs: &Inputs) -> Flow<Option<Phase>> {
         Some(it) if desired.owns(&it) && inputs.has_address() => Phase::Owned(it),
         // One that was never published may yet lose to a twin.
         Some(it) if desired.owns(&it) => return Continue(None),
-        Some(it) if it.owner == Owner::Nobody => Phase::Claimable(it, MarkReason::RestoreMark),
+        Some(it) if it.owner == Owner::Nobody => match &desired.moves.successor {
+            // The mark that was removed was the taker's already.
+            Some(to) => Phase::HandedOver(HandedOver {
+                id,
+                to: to.to_string(),
+            }),
+            None => Phase::Claimable(it, MarkReason::RestoreMark),
+        },
         Some(it) if desired.inherits(&it) => Phase::Claimable(it, MarkReason::Inherit),
         Some(it) if desired.is_heir_to(&it) => Phase::Claimable(it, MarkReason::Adopt),
         Some(it) => {

@@ -31,6 +31,8 @@ pub struct Moves {
     pub shared_exists: bool,
     /// It is taking a balancer whose listeners are still its last owner's.
     pub is_under_way: bool,
+    /// The heir or the shared balancer, if that has its balancer on record too.
+    pub successor: Option<Key>,
     /// The object that is taking its balancer, and does not show the address yet.
     pub taker: Option<Key>,
     /// It will not show it until a person acts.
@@ -107,7 +109,15 @@ impl Moves {
             let mut others = world.balancers.iter();
             others.find(|(other, it)| *other != key && is_taking(policy, world, it, id))
         });
+        let has_it = |other: &&Key| {
+            id.is_some()
+                && world
+                    .balancers
+                    .get(*other)
+                    .is_some_and(|it| it.status.id.as_ref() == id)
+        };
         Self {
+            successor: heir.iter().chain(&shared).find(has_it).cloned(),
             wanted_id: wanted_id.cloned(),
             is_under_way: wanted_id.is_some() && status.addresses.is_empty()
                 || status.progress.taken_from.is_some(),

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::round;
 use crate::{
     api::{names, objects::Key},
+    model::Owner,
     plan::{
         balancer::{
             Write,
@@ -193,4 +194,15 @@ fn a_taker_with_source_ranges_opens_only_once_the_cloud_has_them() {
         writes.iter().filter_map(is_open).eq([false, true]),
         "{writes:?}"
     );
+}
+
+#[test]
+fn a_giver_leaves_a_removed_mark_to_the_taker() {
+    let mut giver = Example::serving();
+    giver.annotate("hand-over-to", "new");
+    giver.balancer().owner = Owner::Nobody;
+    let metadata = json!({"namespace": "shop", "name": "new"});
+    (giver.others)
+        .push(json!({"metadata": metadata, "spec": giver.object["spec"], "status": giver.status}));
+    assert_eq!(round(&mut giver), "HandedOver");
 }
