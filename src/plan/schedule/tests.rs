@@ -203,3 +203,14 @@ fn an_edited_balancer_gets_the_next_probe() {
     };
     assert_eq!(schedule.ask(&edited, spare(1_900), now + seconds(30)), None);
 }
+
+#[test]
+fn a_wave_does_not_leave_while_it_grows() {
+    let (mut schedule, began) = (Schedule::default(), Instant::now());
+    for number in 0..100 {
+        let now = began + Duration::from_millis(200) * number as u32;
+        for ticket in [number, 0].map(|it| of_nodes(Harm::Nothing, it)) {
+            assert!(schedule.ask(&ticket, spare(1_500), now).is_some());
+        }
+    }
+}

@@ -36,8 +36,11 @@ impl Waves {
         let wave = harmless
             .map(|it| it.since)
             .filter(|it| Some(*it) > self.last);
-        let waited = now - wave.clone().min().unwrap_or(since);
-        let due = patience(wave.count(), allowance);
+        let first = wave.clone().min().unwrap_or(since);
+        let (waited, growing) = (now - first, wave.clone().max().unwrap_or(since) - first);
+        // On a busy machine, balancers are slow to join, and the first must not leave without them.
+        let gathered = (growing + SHORTEST_WAIT).min(allowance.window / 4);
+        let due = patience(wave.count(), allowance).max(gathered);
         if waited >= due {
             self.last = Some(now);
             return None;
