@@ -29,7 +29,7 @@ pub struct Moves {
     /// The declared balancer that its Service names.
     pub shared: Option<Key>,
     pub shared_exists: bool,
-    /// It is taking a balancer whose listeners are still its last owner's.
+    /// Its balancer's listeners may still be as another owner left them.
     pub is_under_way: bool,
     /// The heir or the shared balancer, if that has its balancer on record too.
     pub successor: Option<Key>,
@@ -119,8 +119,7 @@ impl Moves {
         Self {
             successor: heir.iter().chain(&shared).find(has_it).cloned(),
             wanted_id: wanted_id.cloned(),
-            is_under_way: wanted_id.is_some() && status.addresses.is_empty()
-                || status.progress.taken_from.is_some(),
+            is_under_way: status.addresses.is_empty() || status.progress.taken_from.is_some(),
             holders: holders.unwrap_or_default(),
             shared_exists: (shared.as_ref()).is_some_and(|it| world.balancers.contains_key(it)),
             taker_is_stuck: taker.is_some_and(|(_, it)| is_stuck(policy, world, it)),
