@@ -54,8 +54,12 @@ pub fn successor(inputs: &Inputs, marked: &Balancer) -> Flow<Option<Arc<Balancer
 
 /// Published ones first, then the oldest.
 fn unowned(inputs: &Inputs, name: &str) -> Vec<Arc<Balancer>> {
+    let given = inputs.status.handed_over.as_ref().map(|it| &it.id);
     let named = inputs.observed.entries().filter(|balancer| {
-        balancer.owner == Owner::Nobody && balancer.name == name && !inputs.is_deleting(balancer)
+        balancer.owner == Owner::Nobody
+            && Some(&balancer.id) != given
+            && balancer.name == name
+            && !inputs.is_deleting(balancer)
     });
     let mut named: Vec<_> = named.cloned().collect();
     named.sort_by_key(|balancer| (!inputs.was_published(balancer), balancer.created));
