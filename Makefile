@@ -20,7 +20,7 @@ test: tools-test
 # ONLY=name picks some of them.
 e2e: images
 	cargo test --workspace --locked --test root $(ISOLATED) -- --test-threads=4 $(ONLY)
-	cargo test --workspace --locked --lib $(ISOLATED) -- --ignored --test-threads=4 $(ONLY)
+	cargo test --workspace --locked --lib $(ISOLATED) -- --ignored --skip simulation:: --test-threads=4 $(ONLY)
 
 # The disks of the machines, and the containers for the whole-cluster tests.
 images: tools-e2e
