@@ -57,7 +57,10 @@ impl Change {
                 record.config.clone_from(&order.config);
                 record.awaited.clone_from(&order.addresses.chosen);
                 // The change goes on without a second address, and the balancer's notes say why.
-                context.give_addresses(ledger, &mut record, &order.addresses.published);
+                // A host that was never read may know that it has one already.
+                if context.unseen().is_none() {
+                    context.give_addresses(ledger, &mut record, &order.addresses.published);
+                }
                 live(record)
             }
             Action::Mark(owner, mark) => live(Record {
@@ -72,13 +75,16 @@ impl Change {
 }
 
 impl Context<'_> {
+    /// A host whose ledger may be newer than all that is known.
+    fn unseen(&self) -> Option<IpAddr> {
+        let machines = self.settings.machines.iter().zip(self.seen);
+        let unseen = machines.filter(|(_, seen)| !**seen);
+        unseen.map(|(it, _)| it.address).min()
+    }
+
     /// A balancer is absent only if it was deleted, or no host can have it.
     pub fn find<'a>(&self, ledger: &'a Ledger, id: &str) -> Result<&'a Record> {
-        let machines = self.settings.machines.iter().zip(self.seen);
-        let unseen = machines
-            .filter(|(_, seen)| !**seen)
-            .map(|(it, _)| it.address);
-        match (ledger.entry(id), unseen.min()) {
+        match (ledger.entry(id), self.unseen()) {
             (Some(Entry::Live(record)), _) => Ok(record),
             (None, Some(host)) if ledger::is_id(id) => Err(Error::Unsent(format!(
                 "balancer {id} may be on host {host}, which cannot be read: bring it back, or take it out of --hosts-machines"
@@ -102,7 +108,7 @@ impl Context<'_> {
 
     /// Gives each balancer the addresses that it had to go without, if they can be had by now.
     pub fn complete(&self, ledger: &mut Ledger) {
-        if self.seen.contains(&false) {
+        if self.unseen().is_some() {
             return;
         }
         let none = BTreeSet::new();

@@ -133,8 +133,10 @@ impl Ledger {
     /// What these copies amount to together.
     pub fn merged<'a>(copies: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut ledger = Self::default();
-        copies.into_iter().for_each(|copy| ledger.merge(copy));
+        let copies: Vec<_> = copies.into_iter().collect();
+        copies.iter().for_each(|copy| ledger.merge(copy));
         ledger.part_doubles();
+        ledger.keep_second_addresses(&copies);
         let forgotten: Vec<_> = (ledger.dropped().into_iter().rev().skip(DELETIONS_KEPT))
             .map(|(id, _)| id.clone())
             .collect();
@@ -155,6 +157,34 @@ impl Ledger {
                 let count = record.addresses.len();
                 record.addresses.retain(|address| seen.insert(*address));
                 *stamp = stamp.saturating_add(u64::from(record.addresses.len() < count));
+            }
+        }
+    }
+
+    /// A later change may have been made to a copy from before the balancer got its second address.
+    fn keep_second_addresses(&mut self, copies: &[&Self]) {
+        let mut taken: BTreeSet<_> = self
+            .live()
+            .flat_map(|(_, it)| it.addresses.clone())
+            .collect();
+        for (id, Stamped { stamp, value }) in &mut self.entries {
+            let Entry::Live(record) = value else {
+                continue;
+            };
+            let earlier = copies.iter().filter_map(|copy| copy.record(id));
+            for address in earlier
+                .flat_map(|it| &it.addresses)
+                .collect::<BTreeSet<_>>()
+            {
+                let is_lacking = record
+                    .addresses
+                    .iter()
+                    .all(|it| it.is_ipv4() != address.is_ipv4());
+                if is_lacking && taken.insert(*address) {
+                    record.addresses.push(*address);
+                    record.addresses.sort_unstable();
+                    *stamp = stamp.saturating_add(1);
+                }
             }
         }
     }

@@ -365,3 +365,19 @@ fn copies_that_were_written_apart_merge_in_any_order_with_no_double_and_no_reviv
         }
     }
 }
+
+#[test]
+fn a_second_address_outlasts_a_change_to_a_copy_that_lacks_it() {
+    let both = [Family::IPv4, Family::IPv6];
+    let mut newer = Writer::new("192.0.2.16/28,2001:db8::/120");
+    newer.create(1, &both[..1], &[]);
+    let mut outdated = newer.clone();
+    let published = newer
+        .apply(1, Action::Configure(owner(), order(&both, &[])))
+        .unwrap();
+    (outdated.seen, outdated.now) = ([false, true], Timestamp::MAX);
+    let meanwhile = outdated.apply(1, Action::Configure(owner(), order(&both, &[])));
+    assert_eq!(meanwhile.unwrap(), published[..1]);
+    outdated.ledger = Ledger::merged([&outdated.ledger, &newer.ledger]);
+    assert_eq!(outdated.addresses(1), published);
+}
