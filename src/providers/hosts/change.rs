@@ -15,6 +15,8 @@ use crate::{
     providers::{Error, Result},
 };
 
+const MOST_BACKENDS: usize = 150_000;
+
 pub struct Change {
     pub id: String,
     pub action: Action,
@@ -67,11 +69,40 @@ impl Change {
                 mark: mark.into(),
                 ..claim(owner)?
             }),
-            Action::Delete(owner) => Entry::Deleted(claim(owner)?.addresses),
+            Action::Delete(owner) => {
+                let record = claim(owner)?;
+                let is_retained = Mark::from(record.mark).retained;
+                if let Some(host) = context.unseen().filter(|_| is_retained) {
+                    return Err(Error::Unsent(format!(
+                        "it may have been adopted, as only host {host} would know: bring that back, or take it out of --hosts-machines"
+                    )));
+                }
+                Entry::Deleted(record.addresses)
+            }
         };
+        check_size(ledger, &self.id, &entry)?;
         ledger.set(&self.id, entry, context.now);
         Ok(())
     }
+}
+
+/// A larger ledger could not be read back over SSH, and so never be made smaller.
+fn check_size(ledger: &Ledger, id: &str, entry: &Entry) -> Result<()> {
+    let size = |record: &Record| -> usize {
+        (record.config.listeners.iter())
+            .map(|it| it.backends.len() + 1)
+            .sum()
+    };
+    let Entry::Live(record) = entry else {
+        return Ok(());
+    };
+    let growth = size(record).saturating_sub(ledger.record(id).map_or(0, size));
+    if growth > 0 && ledger.live().map(|(_, it)| size(it)).sum::<usize>() + growth > MOST_BACKENDS {
+        return Err(Error::Rejected(format!(
+            "the hosts can have {MOST_BACKENDS} backends over all balancers: set maxNodes"
+        )));
+    }
+    Ok(())
 }
 
 impl Context<'_> {

@@ -15,7 +15,7 @@ use super::{
     settings::Settings,
 };
 use crate::{
-    model::{Config, Family, Identity, Mark, Order, Owner},
+    model::{Backend, Config, Family, Identity, Listener, Mark, Order, Owner, Protocol},
     providers::{Error, Options, Result},
 };
 
@@ -380,4 +380,39 @@ fn a_second_address_outlasts_a_change_to_a_copy_that_lacks_it() {
     assert_eq!(meanwhile.unwrap(), published[..1]);
     outdated.ledger = Ledger::merged([&outdated.ledger, &newer.ledger]);
     assert_eq!(outdated.addresses(1), published);
+}
+
+#[test]
+fn a_retained_balancer_is_not_pruned_while_a_host_was_never_read() {
+    let mut writer = Writer::new("192.0.2.16/28");
+    let mut order = order(&[Family::IPv4], &[]);
+    order.mark.retained = true;
+    let prune = || Action::Delete(Owner::Marked(order.mark.clone()));
+    writer.apply(1, Action::Create(order.clone())).unwrap();
+    writer.seen = [false, true];
+    assert!(matches!(writer.apply(1, prune()), Err(Error::Unsent(_))));
+    writer.seen = [true; 2];
+    writer.apply(1, prune()).unwrap();
+}
+
+#[test]
+fn a_ledger_does_not_grow_past_what_can_be_read_back() {
+    let mut writer = Writer::new("192.0.2.16/28");
+    let mut wide = order(&[Family::IPv4], &[]);
+    let backend = Backend {
+        address: ip("10.0.0.1"),
+        port: 30_000,
+        weight: 1,
+    };
+    wide.config.listeners.push(Listener {
+        port: 80,
+        protocol: Protocol::Tcp,
+        proxy_protocol: false,
+        health_check_port: None,
+        backends: vec![backend; 80_000],
+    });
+    writer.apply(1, Action::Create(wide.clone())).unwrap();
+    let refusal = writer.apply(2, Action::Create(wide)).unwrap_err();
+    assert!(refusal.to_string().contains("maxNodes"), "{refusal}");
+    writer.delete(1).unwrap();
 }
