@@ -8,7 +8,7 @@ flock --nonblock --close --conflict-exit-code 75 /run/mooring-install.lock timeo
   exec >$log 2>&1
   dpkg --configure --pending
   apt-get update
-  apt-get install --yes --no-install-recommends -o Dpkg::Options::=--force-confold $*
+  apt-get install --yes --no-install-recommends --no-upgrade -o Dpkg::Options::=--force-confold $*
 "
 status=$?
 
