@@ -182,7 +182,10 @@ sub once {
     $chains .= "flush chain inet mooring others\n";
     for my $family (sort keys %forwarding) {
         my ($name, $path) = @{$forwarding{$family}};
-        save("forwards-$name", '') if $families{$family} && slurp($path) !~ /^1/;
+        # At a boot, whatever makes it a router may start later, so that is kept on its disk.
+        my ($is_on, $router) = (scalar(slurp($path) =~ /^1/), "/var/lib/mooring/routes-$name");
+        put($router, '') if $is_on && !-e "$run/forwards-$name" && !-e $router;
+        save("forwards-$name", '') if $families{$family} && !$is_on && !-e $router;
         $chains .= "add rule inet mooring others meta nfproto $name drop\n" if -e "$run/forwards-$name";
     }
 
