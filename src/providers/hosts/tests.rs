@@ -368,7 +368,7 @@ fn copies_that_were_written_apart_merge_in_any_order_with_no_double_and_no_reviv
 
 #[test]
 fn a_second_address_outlasts_a_change_to_a_copy_that_lacks_it() {
-    let both = [Family::IPv4, Family::IPv6];
+    let both = [Family::V4, Family::V6];
     let mut newer = Writer::new("192.0.2.16/28,2001:db8::/120");
     newer.create(1, &both[..1], &[]);
     let mut outdated = newer.clone();
@@ -385,7 +385,7 @@ fn a_second_address_outlasts_a_change_to_a_copy_that_lacks_it() {
 #[test]
 fn a_retained_balancer_is_not_pruned_while_a_host_was_never_read() {
     let mut writer = Writer::new("192.0.2.16/28");
-    let mut order = order(&[Family::IPv4], &[]);
+    let mut order = order(&[Family::V4], &[]);
     order.mark.retained = true;
     let prune = || Action::Delete(Owner::Marked(order.mark.clone()));
     writer.apply(1, Action::Create(order.clone())).unwrap();
@@ -398,7 +398,7 @@ fn a_retained_balancer_is_not_pruned_while_a_host_was_never_read() {
 #[test]
 fn a_ledger_does_not_grow_past_what_can_be_read_back() {
     let mut writer = Writer::new("192.0.2.16/28");
-    let mut wide = order(&[Family::IPv4], &[]);
+    let mut wide = order(&[Family::V4], &[]);
     let backend = Backend {
         address: ip("10.0.0.1"),
         port: 30_000,
