@@ -297,6 +297,7 @@ impl Example {
     }
 
     /// Asks one stage, and answers the reads that it needs. Any other break is the error.
+    #[expect(clippy::result_large_err, reason = "only tests call it")]
     pub(super) fn ask<T>(
         &self,
         stage: impl Fn(&Inputs) -> ControlFlow<Decision, T>,

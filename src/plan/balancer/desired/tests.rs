@@ -82,7 +82,7 @@ fn under_max_nodes_a_udp_pool_keeps_no_node_that_is_not_ready() {
             .backends
             .clone()
     };
-    let failing = pool(&example)[0].clone();
+    let failing = pool(&example)[0];
     for node in &mut example.nodes {
         if node["status"]["addresses"][0]["address"] == failing.address.to_string() {
             node["status"]["conditions"] = json!([]);
