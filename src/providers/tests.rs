@@ -85,7 +85,7 @@ async fn after_a_429_nothing_is_sent_until_the_time_that_it_names() {
     for (cloud, script) in clouds {
         for (seconds, requests) in [(0, 1), (89, 1), (2, 2)] {
             tokio::time::advance(Duration::from_secs(seconds)).await;
-            let error = cloud.list(Priority::Change).await.err().unwrap();
+            let error = cloud.list(Priority::Urgent).await.err().unwrap();
             assert!(matches!(error, Error::Throttled { .. }), "{error}");
             assert_eq!(script.requests.load(Ordering::Relaxed), requests);
         }
