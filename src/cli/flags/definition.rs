@@ -6,7 +6,10 @@ use clap::{ArgAction, ArgGroup};
 use ipnet::IpNet;
 use kube::core::Selector;
 
-use super::values;
+use super::{
+    topics::{BALANCERS, CLUSTER, CONTROLLERS, LEADER_ELECTION, LOGGING, PROVIDER},
+    values,
+};
 use crate::{
     api::{objects::Key, spec::DeletionPolicy},
     controllers::Controllers,
@@ -23,28 +26,28 @@ pub enum Command {
     Plan(Plan),
     /// Take a node out of every balancer, and wait until the cloud has finished
     Drain(Drain),
-    /// Delete a balancer of this cluster that no object owns
+    /// Delete a retained or orphaned balancer of this cluster
     Prune {
-        /// The object that it belonged to
+        /// The Service or L4Balancer that it belonged to
         #[arg(value_name = "NAMESPACE/NAME", value_parser = values::key)]
         balancer: Key,
-        /// Do not ask first
+        /// Do not ask for confirmation
         #[arg(long)]
         yes: bool,
     },
-    /// Check Services and L4Balancers in manifests, with no cluster and no account
+    /// Check Services and L4Balancers in manifests, with no cluster and no cloud credentials
     Check {
-        /// Manifests; - is standard input
+        /// Manifest files or folders; - is standard input
         #[arg(value_name = "PATH", required_unless_present = "files")]
         paths: Vec<PathBuf>,
-        /// The same, as for plan
+        /// The same as PATH, as kubectl takes it
         #[arg(short = 'f', long = "filename", value_name = "PATH")]
         files: Vec<PathBuf>,
         /// Exit with 1 for a warning too
         #[arg(long)]
         strict: bool,
     },
-    /// Test what Mooring assumes against your account, with no cluster. Exits with 2 if something that it needs is refuted
+    /// Test a provider against your own account, with no cluster. Exits with 2 if the cloud does not work as Mooring needs
     Verify(Verify),
     #[command(hide = true)]
     Generate,
@@ -56,10 +59,10 @@ pub struct Plan {
     /// Plan as if this manifest were applied; - is standard input
     #[arg(short = 'f', long = "filename", value_name = "PATH")]
     pub files: Vec<PathBuf>,
-    /// Plan as if what the manifests lack were deleted, within --namespace or --selector
+    /// Plan as if objects that are not in the manifests were deleted, within --namespace or --selector
     #[arg(long, requires_all = ["files", "scope"])]
     pub prune: bool,
-    /// Show only this namespace, and put objects that name none into it
+    /// Show only this namespace, and use it for objects that have none
     #[arg(short, long, value_name = "NAME", value_parser = values::namespace)]
     pub namespace: Option<String>,
     /// Prune only objects with these labels, such as app=shop
@@ -87,23 +90,23 @@ pub struct Drain {
     /// How long to wait for the cloud
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = values::period)]
     pub timeout: Duration,
-    /// Let the node back into the balancers
+    /// Put the node back into the balancers
     #[arg(long, conflicts_with = "force")]
     pub undo: bool,
-    /// Go on even if it is a listener's last backend
+    /// Continue even if the node is a listener's last backend
     #[arg(long)]
     pub force: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, clap::Args)]
 pub struct Verify {
-    /// Make, change and delete one throwaway balancer, which is billed, without asking first
+    /// Create, change and delete one throwaway balancer, which is billed, without asking first
     #[arg(long)]
     pub yes: bool,
-    /// Only delete what earlier runs left, and make nothing
+    /// Only delete the throwaway balancers that earlier runs left
     #[arg(long)]
     pub clean_up: bool,
-    /// Where to make the balancer, instead of the default location
+    /// Where to create the balancer, instead of the default location
     #[arg(long, value_name = "NAME", value_parser = values::text)]
     pub location: Option<String>,
     /// How long each step may wait for the cloud
@@ -128,81 +131,84 @@ pub enum Output {
 
 #[derive(clap::Args)]
 pub struct Flags {
-    #[arg(long, value_name = "NAME", value_parser = values::driver,
-        help = format!("The cloud: {}. Required, except by check and drain", values::driver_names()))]
+    #[arg(long, help_heading = PROVIDER, value_name = "NAME", value_parser = values::driver,
+        help = format!("Where balancers are created: {}. Required by the controllers, plan, prune and verify", values::driver_names()))]
     pub cloud_provider: Option<&'static Driver>,
-    /// Part of the default names of balancers
-    #[arg(long, value_name = "NAME", default_value = "kubernetes", value_parser = values::text)]
-    pub cluster_name: String,
-    /// The ID of a former cluster, whose balancers this one may take up
-    #[arg(long, value_name = "ID", value_parser = values::cluster_id)]
-    pub inherit_from: Option<String>,
-    /// Serve only Services of this class, instead of those without one
-    #[arg(long, value_name = "CLASS", value_parser = values::class)]
-    pub load_balancer_class: Option<String>,
-    /// Namespaces that may use nodePort and targets listeners, and adopt balancers; * for all
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::trusted_namespace)]
-    pub trusted_namespaces: Vec<String>,
-    /// What becomes of a balancer whose object is deleted: Delete or Retain
-    #[arg(long, value_name = "POLICY", default_value = "Delete")]
-    pub default_deletion_policy: DeletionPolicy,
-    /// A namespace that has more retained balancers than this gets no new one [default: no limit]
-    #[arg(long, value_name = "COUNT")]
-    pub max_retained: Option<usize>,
-    /// Where to serve /healthz, /readyz and /metrics, over plain HTTP
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:10268", value_parser = values::listen_address)]
-    pub listen: SocketAddr,
+    #[command(flatten, next_help_heading = PROVIDER)]
+    pub provider: providers::Options,
+
     /// The cluster's kubeconfig file
-    #[arg(long, value_name = "PATH", value_parser = values::path)]
+    #[arg(long, help_heading = CLUSTER, value_name = "PATH", value_parser = values::path)]
     pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context, instead of the current one
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, help_heading = CLUSTER, value_name = "NAME")]
     pub context: Option<String>,
     /// The API server's URL, instead of the one in the kubeconfig or the pod
-    #[arg(long, value_name = "URL", value_parser = values::master)]
+    #[arg(long, help_heading = CLUSTER, value_name = "URL", value_parser = values::master)]
     pub master: Option<String>,
 
-    /// Which to run, of cloud-node, cloud-node-lifecycle, service and route; * is all, and -NAME leaves one out [default: *, or service with a class]
-    #[arg(long = "controllers", value_name = "LIST", value_delimiter = ',', allow_hyphen_values = true, value_parser = values::controller)]
+    /// Part of the default names of balancers
+    #[arg(long, help_heading = BALANCERS, value_name = "NAME", default_value = "kubernetes", value_parser = values::text)]
+    pub cluster_name: String,
+    /// The ID of an old cluster, whose balancers this one inherits. `mooring plan` lists the IDs
+    #[arg(long, help_heading = BALANCERS, value_name = "ID", value_parser = values::cluster_id)]
+    pub inherit_from: Option<String>,
+    /// Serve only Services of this class, instead of those without one
+    #[arg(long, help_heading = BALANCERS, value_name = "CLASS", value_parser = values::class)]
+    pub load_balancer_class: Option<String>,
+    /// Namespaces that may use nodePort and targets listeners, and adopt balancers; * for all
+    #[arg(long, help_heading = BALANCERS, value_name = "LIST", value_delimiter = ',', value_parser = values::trusted_namespace)]
+    pub trusted_namespaces: Vec<String>,
+    /// What happens to a balancer when its object is deleted: Delete or Retain
+    #[arg(long, help_heading = BALANCERS, value_name = "POLICY", default_value = "Delete")]
+    pub default_deletion_policy: DeletionPolicy,
+    /// A namespace that has more retained balancers than this gets no new one [default: no limit]
+    #[arg(long, help_heading = BALANCERS, value_name = "COUNT")]
+    pub max_retained: Option<usize>,
+
+    /// Where to serve /healthz, /readyz and /metrics, over plain HTTP
+    #[arg(long, help_heading = CONTROLLERS, value_name = "ADDRESS", default_value = "127.0.0.1:10268", value_parser = values::listen_address)]
+    pub listen: SocketAddr,
+    /// Which controllers to run, of cloud-node, cloud-node-lifecycle, service and route; * is all, and -NAME leaves one out [default: *, or service with a class]
+    #[arg(long = "controllers", help_heading = CONTROLLERS, value_name = "LIST", value_delimiter = ',', allow_hyphen_values = true, value_parser = values::controller)]
     controller_list: Vec<String>,
     #[arg(skip)]
     pub controllers: Controllers,
     /// The pod network: one range, or one of each family. Routes outside it are never deleted
-    #[arg(long = "cluster-cidr", value_name = "CIDR", value_parser = values::cluster_cidrs)]
+    #[arg(long = "cluster-cidr", help_heading = CONTROLLERS, value_name = "CIDR", value_parser = values::cluster_cidrs)]
     cluster_cidr_list: Option<values::Cidrs>,
     #[arg(skip)]
     pub cluster_cidr: Vec<IpNet>,
     /// Keep a route to each node's pods, on a provider that has routes
-    #[arg(long, value_name = "BOOL", default_value = "true", value_parser = values::boolean,
+    #[arg(long, help_heading = CONTROLLERS, value_name = "BOOL", default_value = "true", value_parser = values::boolean,
         action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub configure_cloud_routes: bool,
     /// How often routes are checked
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = values::period)]
+    #[arg(long, help_heading = CONTROLLERS, value_name = "DURATION", default_value = "10s", value_parser = values::period)]
     pub route_reconciliation_period: Duration,
     /// How often nodes' addresses are refreshed
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::period)]
+    #[arg(long, help_heading = CONTROLLERS, value_name = "DURATION", default_value = "5m", value_parser = values::period)]
     pub node_status_update_frequency: Duration,
     /// The shortest time between two checks on the servers of nodes that are not ready
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = values::period)]
+    #[arg(long, help_heading = CONTROLLERS, value_name = "DURATION", default_value = "5s", value_parser = values::period)]
     pub node_monitor_period: Duration,
     /// The most Nodes that are deleted in 10 minutes
-    #[arg(long, value_name = "COUNT", default_value_t = 5)]
+    #[arg(long, help_heading = CONTROLLERS, value_name = "COUNT", default_value_t = 5)]
     pub max_node_deletions: usize,
 
-    #[command(flatten)]
-    pub provider: providers::Options,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = LEADER_ELECTION)]
     leader: LeaderFlags,
     /// `None` with `--leader-elect=false`.
     #[arg(skip)]
     pub election: Option<Election>,
 
     /// How much to log: 4 adds each cloud request, and 6 each request to Kubernetes
-    #[arg(short = 'v', long = "v", value_name = "LEVEL", default_value_t = 0)]
+    #[arg(short = 'v', long = "v", help_heading = LOGGING, value_name = "LEVEL", default_value_t = 0)]
     pub verbosity: u32,
     /// How to write logs: text or json
     #[arg(
         long,
+        help_heading = LOGGING,
         value_name = "FORMAT",
         default_value = "text",
         ignore_case = true,
@@ -213,14 +219,14 @@ pub struct Flags {
 
 #[derive(clap::Args)]
 struct LeaderFlags {
-    /// Run the controllers only while holding a Lease, so that replicas take turns
+    /// Run the controllers only while holding a Lease, so that one replica is active at a time
     #[arg(long = "leader-elect", value_name = "BOOL", default_value = "true", value_parser = values::boolean,
         action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     elect: bool,
-    /// How long a standby waits for a silent leader
+    /// How long a standby waits before it replaces a leader that stopped renewing
     #[arg(long = "leader-elect-lease-duration", value_name = "DURATION", default_value = "15s", value_parser = values::period)]
     lease_duration: Duration,
-    /// How long a leader goes on without a renewal
+    /// How long a leader keeps trying to renew the Lease before it exits
     #[arg(long = "leader-elect-renew-deadline", value_name = "DURATION", default_value = "10s", value_parser = values::period)]
     renew_deadline: Duration,
     /// The time between attempts to take or renew the Lease

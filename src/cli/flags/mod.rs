@@ -4,6 +4,7 @@ mod definition;
 mod reference;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod upstream;
 mod values;
 
@@ -85,13 +86,13 @@ fn parse_from(
 
 fn grammar() -> clap::Command {
     let ours = Flags::augment_args(clap::Command::new("mooring"));
-    Command::augment_subcommands(ours.args(upstream::ignored_flags()))
-        .mut_args(|flag| flag.global(true))
+    let shared = (ours.args(upstream::ignored_flags())).mut_args(|flag| flag.global(true));
+    topics::share_flags(Command::augment_subcommands(shared))
         .version(env!("CARGO_PKG_VERSION"))
         .about("A Kubernetes cloud controller manager. With no command, it runs the controllers.")
         .long_about(None)
         .after_help(
-            "Each flag can also be set by a variable: --cluster-name by MOORING_CLUSTER_NAME.",
+            "Each flag can also be set by an environment variable: --cluster-name by MOORING_CLUSTER_NAME.",
         )
         .bin_name("mooring")
         .no_binary_name(true)

@@ -74,6 +74,26 @@ fn the_grammar_is_consistent_and_help_is_no_fault() {
 }
 
 #[test]
+fn the_help_of_a_command_shows_only_the_flags_that_it_reads() {
+    for (command, shown, hidden) in [
+        ("verify", "--hosts-machines", "--kubeconfig"),
+        ("drain", "--kubeconfig", "--cloud-provider"),
+        ("plan", "--inherit-from", "--leader-elect"),
+        ("check", "--trusted-namespaces", "--listen"),
+        ("", "--leader-elect", "--secure-port"),
+    ] {
+        let Err(Stop::Answer(help)) = attempt(&format!("{command} --help"), &[]) else {
+            panic!("{command} has no help");
+        };
+        let help = help.to_string();
+        assert!(help.contains(shown) && !help.contains(hidden), "{help}");
+    }
+    assert!(flags("--leader-elect=false").election.is_none());
+    let after = accepted_with("drain node-1 --leader-elect=false", &[]);
+    assert!(after.flags.election.is_none());
+}
+
+#[test]
 fn go_spellings_are_understood() {
     for line in [
         "-v=2",
