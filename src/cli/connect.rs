@@ -68,7 +68,7 @@ impl Connection {
         let missing = crd::missing_fields(&installed);
         if !missing.is_empty() {
             bail!(
-                "the CRD {} is older than this program and lacks {}: {CRD_CURE}",
+                "the CRD {} is older than this program and lacks {}: {HOW_TO_INSTALL_CRD}",
                 names::CRD,
                 missing.join(", ")
             );
@@ -107,7 +107,8 @@ pub fn cluster(flags: &Flags) -> anyhow::Result<(Client, String)> {
     Ok((client, route))
 }
 
-pub const CRD_CURE: &str = "run helm upgrade --install, or kubectl apply --server-side -f crds/";
+pub const HOW_TO_INSTALL_CRD: &str =
+    "run `helm upgrade` with crd.install=true, or `mooring crd | kubectl apply --server-side -f -`";
 
 fn policy(flags: &Flags, driver: &Driver, cluster: &str) -> Policy {
     Policy {

@@ -16,7 +16,7 @@ mod verify;
 use std::process::ExitCode;
 
 use self::flags::{Command, Invocation};
-use crate::runtime::telemetry::Telemetry;
+use crate::{api::crd, runtime::telemetry::Telemetry};
 
 /// Runs the program with the process's arguments and environment.
 pub fn main() -> ExitCode {
@@ -50,6 +50,9 @@ fn execute(
         match command {
             None => run::run(&flags, &warnings).await,
             Some(Command::Generate) => generate::run(),
+            Some(Command::Crd) => {
+                output::print_document(&serde_saphyr::to_string(&crd::definition())?)
+            }
             Some(Command::Plan(request)) => plan::run(&flags, &request).await,
             Some(Command::Drain(request)) => drain::run(&flags, &request).await,
             Some(Command::Verify(request)) => verify::run(&flags, &request).await,

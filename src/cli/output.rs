@@ -1,17 +1,27 @@
 //! What the commands print.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
 use anyhow::Context;
 
-/// A reader that has left, such as `head`, is no error. Names from files and from the cloud cannot
-/// start a line or steer the terminal.
+/// Names from files and from the cloud cannot start a line or steer the terminal.
 pub fn print(lines: &[impl AsRef<str>]) -> anyhow::Result<()> {
-    let mut out = io::stdout().lock();
-    let mut lines = lines.iter().map(AsRef::as_ref);
-    match lines.try_for_each(|line| writeln!(out, "{}", line.replace(char::is_control, " "))) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write to standard output"),
+    let plain = |line: &str| line.replace(char::is_control, " ") + "\n";
+    let text: String = lines.iter().map(|line| plain(line.as_ref())).collect();
+    print_document(&text).map(drop)
+}
+
+/// The whole of a command that prints a text of Mooring's own. A reader that has left, such as
+/// `head`, is no error.
+pub fn print_document(text: &str) -> anyhow::Result<ExitCode> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write to standard output")
+        }
+        _ => Ok(ExitCode::SUCCESS),
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use super::{
-    connect::{CRD_CURE, Connection},
+    connect::{Connection, HOW_TO_INSTALL_CRD},
     flags::Flags,
 };
 use crate::{
@@ -42,7 +42,10 @@ pub async fn run(flags: &Flags, warnings: &[String]) -> anyhow::Result<ExitCode>
         endpoints::serve(flags.listen, health.clone()).await?;
         wait_for_api_server(&connection).await;
         if flags.controllers.service && !connection.has_crd().await? {
-            bail!("the CRD {} is not installed: {CRD_CURE}", names::CRD);
+            bail!(
+                "the CRD {} is not installed: {HOW_TO_INSTALL_CRD}",
+                names::CRD
+            );
         }
         let client = connection.client.clone();
         let manager = connection.into_manager(flags).await?;

@@ -49,6 +49,8 @@ pub enum Command {
     },
     /// Test a provider against your own account, with no cluster. Exits with 2 if the cloud does not work as Mooring needs
     Verify(Verify),
+    /// Print the L4Balancer CRD, for `kubectl apply --server-side -f -`
+    Crd,
     #[command(hide = true)]
     Generate,
 }
@@ -246,11 +248,11 @@ struct LeaderFlags {
 impl Flags {
     /// Checks what spans several flags, and fills in the fields that follow from them.
     pub(super) fn settle(&mut self, command: Option<&Command>) -> Result<(), String> {
-        let needs_no_cloud = matches!(
+        let needs_cloud = matches!(
             command,
-            Some(Command::Check { .. } | Command::Drain(_) | Command::Generate)
+            None | Some(Command::Plan(_) | Command::Prune { .. } | Command::Verify(_))
         );
-        if self.cloud_provider.is_none() && !needs_no_cloud {
+        if self.cloud_provider.is_none() && needs_cloud {
             return Err(format!(
                 "--cloud-provider is required: {}",
                 values::driver_names()

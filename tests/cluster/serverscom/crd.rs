@@ -30,7 +30,9 @@ async fn assert_no_start(bed: &Bed, says: &str) {
         .await;
     let last = output.stderr.lines().last().unwrap_or_default();
     assert!(
-        output.code == Some(1) && last.contains(says) && last.contains("kubectl apply"),
+        output.code == Some(1)
+            && last.contains(says)
+            && last.contains("mooring crd | kubectl apply"),
         "{output:?}"
     );
     assert!(bed.cloud.writes().is_empty() && bed.proxy().writes().is_empty());
@@ -42,8 +44,8 @@ fn declared(name: &str) -> Value {
 }
 
 #[tokio::test]
-async fn a_missing_crd_stops_the_start() {
-    let bed = Bed::serverscom(MOORING)
+async fn a_missing_crd_stops_the_start_until_the_printed_one_is_applied() {
+    let mut bed = Bed::serverscom(MOORING)
         .fresh_plane()
         .behind_proxy()
         .build()
@@ -52,6 +54,26 @@ async fn a_missing_crd_stops_the_start() {
     bed.admin.wait_until_gone("crd", CRD).await;
     bed.admin.apply(&service("web", json!({}))).await;
     assert_no_start(&bed, "is not installed").await;
+
+    let printed = bed.mooring.run(&["crd"]).await.success();
+    assert_eq!(
+        serde_saphyr::from_str::<Value>(&printed).unwrap(),
+        shipped()
+    );
+    for (arguments, input) in [
+        (["apply", "--server-side", "--filename=-"], &*printed),
+        (
+            ["wait", "--for=condition=Established", &format!("crd/{CRD}")],
+            "",
+        ),
+    ] {
+        bed.plane
+            .kubectl_with_input(&arguments, input)
+            .await
+            .success();
+    }
+    bed.mooring.start().await;
+    bed.admin.wait_for_address("web").await;
 }
 
 #[tokio::test]
