@@ -25,7 +25,8 @@ need_demo() {
 need_test() {
   need_demo
   conda_needs+=(kustomize:kustomize=5.8.1 argocd:argocd-cli=3.4.3 redis-server:redis-server)
-  apt_needs+=(prometheus:prometheus promtool:prometheus lua5.1:lua5.1 ssh-keygen:openssh-client git:git)
+  apt_needs+=(prometheus:prometheus promtool:prometheus lua5.1:lua5.1 ssh-keygen:openssh-client git:git
+    zsh:zsh fish:fish)
 }
 
 need_e2e() {

@@ -53,6 +53,7 @@ fn execute(
             Some(Command::Crd) => {
                 output::print_document(&serde_saphyr::to_string(&crd::definition())?)
             }
+            Some(Command::Completions { shell }) => output::print_document(&shell.completions()),
             Some(Command::Plan(request)) => plan::run(&flags, &request).await,
             Some(Command::Drain(request)) => drain::run(&flags, &request).await,
             Some(Command::Verify(request)) => verify::run(&flags, &request).await,

@@ -5,6 +5,7 @@ mod chart;
 mod chart_policy;
 mod check;
 mod clouddk;
+mod completions;
 mod connection;
 mod gitops;
 mod leader_election;

@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use kube::core::Selector;
 
 use super::{
+    completions::Shell,
     topics::{BALANCERS, CLUSTER, CONTROLLERS, LEADER_ELECTION, LOGGING, PROVIDER},
     values,
 };
@@ -51,6 +52,12 @@ pub enum Command {
     Verify(Verify),
     /// Print the L4Balancer CRD, for `kubectl apply --server-side -f -`
     Crd,
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell that will load it
+        #[arg(ignore_case = true)]
+        shell: Shell,
+    },
     #[command(hide = true)]
     Generate,
 }

@@ -1,5 +1,6 @@
 //! The command line, in Go's syntax, so that the arguments of other CCMs work as they are.
 
+mod completions;
 mod definition;
 mod reference;
 #[cfg(test)]
