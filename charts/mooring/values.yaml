@@ -1,3 +1,10 @@
+# false installs nothing. A parent chart can name it as `condition: mooring.enabled`.
+enabled: true
+# Of a parent chart's global values, two are read:
+#   imageRegistry     replaces the registry of the chart's own image, unless image.repository is set
+#   imagePullSecrets  names, or {name: ...}, which are added to imagePullSecrets
+global: {}
+
 # Required: serverscom, clouddk or hosts.
 provider: ""
 # Required: a Secret in the release's namespace. It is mounted as files, so it can be rotated.
@@ -6,8 +13,9 @@ provider: ""
 existingSecret: ""
 
 image:
-  # No image is published: build one, and push it to a registry of yours.
-  repository: mooring
+  # If empty: the image of the release that the chart came with. A chart from a checkout has
+  # only the name `mooring`, so build an image and name it here.
+  repository: ""
   # The chart's appVersion, if empty.
   tag: ""
   # sha256:..., used instead of the tag.
@@ -26,7 +34,7 @@ replicas: 2
 
 # Part of the default names of balancers. When replacing another CCM, use its --cluster-name.
 clusterName: kubernetes
-# The ID of a former cluster, whose balancers this one may take up.
+# The ID of an old cluster, whose balancers this one inherits.
 inheritFrom: ""
 # Namespaces that may use nodePort and targets listeners, and adopt balancers; "*" for all.
 trustedNamespaces: []

@@ -125,7 +125,8 @@ async fn each_provider_gets_its_own_variables_from_its_own_file() {
     let schema: Value = serde_json::from_str(&read("charts/mooring/values.schema.json")).unwrap();
     let providers = items(&schema["properties"]["provider"]["enum"]);
     assert!(providers.len() > 1);
-    for provider in providers.iter().flat_map(Value::as_str) {
+    let names = providers.iter().flat_map(Value::as_str);
+    for provider in names.filter(|name| !name.is_empty()) {
         let file = read(&format!(
             "charts/mooring/templates/providers/_{provider}.tpl"
         ));
@@ -139,6 +140,62 @@ async fn each_provider_gets_its_own_variables_from_its_own_file() {
             );
         }
     }
+}
+
+/// What a parent chart with these values renders, given the rest of its entry for the dependency.
+async fn render_in_parent(entry: &str, values: &Value) -> Vec<Value> {
+    let parent = Scratch::new("parent");
+    let dependency = format!(
+        "{{name: mooring, version: '*', repository: 'file://{}', {entry}}}",
+        repository_path("charts/mooring").display()
+    );
+    let chart =
+        format!("{{apiVersion: v2, name: site, version: 1.0.0, dependencies: [{dependency}]}}");
+    parent.write("Chart.yaml", chart);
+    parent.write("values.yaml", values.to_string());
+    let helm = async |arguments: &[&str]| {
+        let mut helm = Command::new("helm");
+        helm.args(arguments)
+            .current_dir(parent.path())
+            .env("HOME", parent.path());
+        run(helm, b"").await.success()
+    };
+    helm(&["dependency", "update"]).await;
+    let policies = "--api-versions=admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy";
+    serde_saphyr::from_multiple(&helm(&["template", "site", ".", policies]).await).unwrap()
+}
+
+#[tokio::test]
+async fn a_parent_chart_can_switch_it_off_and_then_needs_no_other_value() {
+    let values = json!({"mooring": {"enabled": false, "podMonitor": {"enabled": true}}});
+    for entry in ["condition: mooring.enabled", ""] {
+        assert_eq!(render_in_parent(entry, &values).await, [Value::Null; 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_parent_chart_gives_it_a_registry_and_pull_secrets() {
+    let mut values = json!({
+        "global": {"imageRegistry": "mirror.example", "imagePullSecrets": ["a", {"name": "b"}], "team": "x"},
+        "ccm": {"enabled": true, "provider": "serverscom", "existingSecret": "keys", "imagePullSecrets": [{"name": "a"}]},
+    });
+    let entry = "alias: ccm, condition: ccm.enabled";
+    let objects = render_in_parent(entry, &values).await;
+    of_kind(&objects, "CustomResourceDefinition");
+    let pod = &of_kind(&objects, "DaemonSet")["spec"]["template"]["spec"];
+    assert_eq!(
+        pod["imagePullSecrets"],
+        json!([{"name": "a"}, {"name": "b"}])
+    );
+    let mirrored = concat!("mirror.example/mooring:", env!("CARGO_PKG_VERSION"));
+    assert_eq!(pod["containers"][0]["image"], mirrored);
+
+    values["ccm"]["image"] = json!({"repository": "own.example/ccm", "tag": 7});
+    let objects = render_in_parent(entry, &values).await;
+    assert_eq!(
+        container(&objects, "DaemonSet")["image"],
+        "own.example/ccm:7"
+    );
 }
 
 #[tokio::test]

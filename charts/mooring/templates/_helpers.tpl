@@ -1,3 +1,8 @@
+{{/* Not empty unless `enabled` is false. With --reuse-values, an old release has no such value. */}}
+{{- define "mooring.enabled" -}}
+{{- if ne (toString .Values.enabled) "false" }}true{{ end }}
+{{- end }}
+
 {{- define "mooring.name" -}}
 {{- $name := ternary .Release.Name (print .Release.Name "-mooring") (contains "mooring" .Release.Name) }}
 {{- $name | trunc 63 | trimSuffix "-" }}
@@ -56,12 +61,31 @@ labels:
 {{- if kindIs "string" . }}{{ . }}{{ else }}{{ int64 . }}{{ end }}
 {{- end }}
 
+{{/* A repository that the user names is taken as it is. */}}
+{{- define "mooring.repository" -}}
+{{- $own := index .Chart.Annotations "mooring.dev/image" }}
+{{- with (.Values.global).imageRegistry }}
+{{- $own = print (trimSuffix "/" .) "/" (regexReplaceAll "^[^/]*/" $own "") }}
+{{- end }}
+{{- .Values.image.repository | default $own }}
+{{- end }}
+
 {{- define "mooring.image" -}}
+{{- include "mooring.repository" . }}
 {{- with .Values.image }}
-{{- if .digest }}{{ .repository }}@{{ .digest }}
-{{- else }}{{ .repository }}:{{ include "mooring.text" .tag | default $.Chart.AppVersion }}
+{{- if .digest }}@{{ .digest }}
+{{- else }}:{{ include "mooring.text" .tag | default $.Chart.AppVersion }}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* Charts write global.imagePullSecrets either as names or as references. */}}
+{{- define "mooring.pullSecrets" -}}
+{{- $secrets := list }}
+{{- range concat (.Values.imagePullSecrets | default list) ((.Values.global).imagePullSecrets | default list) }}
+{{- $secrets = append $secrets (ternary (dict "name" .) . (kindIs "string" .)) }}
+{{- end }}
+{{- with $secrets }}{{ uniq . | toYaml }}{{ end }}
 {{- end }}
 
 {{/* Kubernetes expands $(NAME) in arguments and variables, unless the $ is doubled. */}}
@@ -71,7 +95,7 @@ labels:
 
 {{- define "mooring.args" -}}
 {{- with .Values -}}
-- --cloud-provider={{ .provider }}
+- --cloud-provider={{ required "set provider: the chart's values.yaml lists them" .provider }}
 - {{ include "mooring.literal" (print "--cluster-name=" .clusterName) }}
 {{- if include "mooring.servicesOnly" $ }}
 {{- if .controllers }}

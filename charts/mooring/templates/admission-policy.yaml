@@ -1,6 +1,6 @@
 {{- /* The parentheses are for --reuse-values from a release that had no such value. */}}
 {{- $served := .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}
-{{- if and (.Values.admissionPolicy).enabled $served }}
+{{- if and (include "mooring.enabled" .) (.Values.admissionPolicy).enabled $served }}
 {{- $metadata := omit (include "mooring.metadata" . | fromYaml) "namespace" }}
 {{- $spec := .Files.Get "files/admission-policy.yaml" | fromYaml }}
 {{- $class := printf "object.spec.?loadBalancerClass.orValue('') == %q" (.Values.loadBalancerClass | default "") }}

@@ -1,3 +1,4 @@
+{{- if include "mooring.enabled" . -}}
 {{- if .Values.podMonitor.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -43,4 +44,5 @@ metadata:
 data:
   mooring.json: |
     {{- .Files.Get "dashboard.json" | trim | nindent 4 }}
+{{- end }}
 {{- end }}

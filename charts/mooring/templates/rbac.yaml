@@ -1,3 +1,4 @@
+{{- if include "mooring.enabled" . -}}
 {{- $name := include "mooring.name" . -}}
 apiVersion: v1
 kind: ServiceAccount
@@ -70,3 +71,4 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - {apiGroups: [mooring.dev], resources: [l4balancers], verbs: [get, list, watch]}
+{{- end }}

@@ -1,3 +1,4 @@
+{{- if include "mooring.enabled" . -}}
 {{- $onControlPlane := not (include "mooring.servicesOnly" .) -}}
 apiVersion: apps/v1
 kind: {{ ternary "DaemonSet" "Deployment" $onControlPlane }}
@@ -27,9 +28,9 @@ spec:
       enableServiceLinks: false
       # Longer than a request to the cloud may take.
       terminationGracePeriodSeconds: 45
-      {{- with .Values.imagePullSecrets }}
+      {{- with include "mooring.pullSecrets" . }}
       imagePullSecrets:
-        {{- toYaml . | nindent 8 }}
+        {{- nindent 8 . }}
       {{- end }}
       nodeSelector:
         {{- merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toYaml | nindent 8 }}
@@ -110,7 +111,7 @@ spec:
       volumes:
         - name: secret
           secret:
-            secretName: {{ .Values.existingSecret | quote }}
+            secretName: {{ required "set existingSecret to the Secret that holds the provider's credentials" .Values.existingSecret | quote }}
             defaultMode: 288 # 0440
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
@@ -127,4 +128,5 @@ spec:
   selector:
     matchLabels:
       {{- include "mooring.selector" . | nindent 6 }}
+{{- end }}
 {{- end }}
