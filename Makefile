@@ -6,7 +6,7 @@ GENERATED := crds charts/mooring/files docs/reference
 ISOLATED := --config 'target."cfg(unix)".runner="scripts/isolated.sh"'
 ROOT := $(filter 0,$(shell id -u))
 
-.PHONY: demo test e2e images soak bench lint generate check-generated build
+.PHONY: demo test e2e images soak bench lint advisories generate check-generated build
 
 # A control plane, Mooring and a balancer on this machine. KEEP=1 leaves them up to explore.
 demo: tools-demo build
@@ -44,6 +44,11 @@ lint: tools-lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --test root --locked -- -D warnings
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+	cargo deny --locked --workspace check licenses bans sources
+
+# Known vulnerabilities in the dependencies. It fetches the RustSec database.
+advisories: tools-lint
+	cargo deny --locked --workspace check advisories
 
 # Rewrites the files that come from the Rust types.
 generate: build
