@@ -4,9 +4,10 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 BIN := $(TARGET)/debug
 GENERATED := crds charts/mooring/files docs/reference
 ISOLATED := --config 'target."cfg(unix)".runner="scripts/isolated.sh"'
+ARCHES := amd64 arm64
 ROOT := $(filter 0,$(shell id -u))
 
-.PHONY: demo test e2e images soak bench lint advisories generate check-generated build
+.PHONY: demo test e2e images soak bench dist publish lint advisories generate check-generated build
 
 # A control plane, Mooring and a balancer on this machine. KEEP=1 leaves them up to explore.
 demo: tools-demo build
@@ -39,6 +40,18 @@ bench: tools-$(if $(ROOT),e2e,demo)
 	cargo build --locked --release
 	cargo build --workspace --locked --profile fast --bin bench
 	@$(if $(ROOT),scripts/isolated.sh) $(TARGET)/fast/bench $(TARGET)/release/mooring $(ONLY)
+
+# A release, in dist/. IMAGE is the repository that its chart and manifests point at.
+dist: tools-dist
+	@[ -n "$(IMAGE)" ] || { echo "Name the image: make dist IMAGE=registry.example.com/mooring" >&2; exit 1; }
+	@scripts/release/version.sh
+	rm -rf dist && mkdir dist
+	scripts/release/binaries.sh dist $(ARCHES)
+	scripts/release/package.sh dist "$(IMAGE)"
+
+# Pushes the image and the chart in dist/.
+publish: tools-dist
+	scripts/release/publish.sh dist
 
 lint: tools-lint
 	cargo fmt --all --check

@@ -29,8 +29,23 @@ need_test() {
     zsh:zsh fish:fish)
 }
 
+need_dist() {
+  conda_needs+=(helm:kubernetes-helm=4.2.0 syft:syft=1.44.0)
+  apt_needs+=(buildah:buildah skopeo:skopeo)
+}
+
+# The compiler of this machine's own architecture has such a name too.
+need_amd64() {
+  apt_needs+=(x86_64-linux-gnu-gcc:crossbuild-essential-amd64)
+}
+
+need_arm64() {
+  apt_needs+=(aarch64-linux-gnu-gcc:crossbuild-essential-arm64)
+}
+
 need_e2e() {
   need_test
+  need_dist
   conda_needs+=(
     "kubeadm:kubernetes-server=$kubernetes"
     "kube-scheduler:kubernetes-server=$kubernetes"
@@ -38,7 +53,7 @@ need_e2e() {
     "kube-proxy:kubernetes-node=$kubernetes"
   )
   apt_needs+=(
-    buildah:buildah
+    docker-registry:docker-registry
     containerd:containerd
     runc:runc
     /usr/lib/cni/ptp:containernetworking-plugins
@@ -106,7 +121,7 @@ install_from_apt() {
   "${as_root[@]}" apt-get install -qq --yes --no-install-recommends "${packages[@]}" >/dev/null
 }
 
-usage="usage: $0 demo|test|e2e|lint..."
+usage="usage: $0 demo|test|e2e|lint|dist|amd64|arm64..."
 (($#)) || die "$usage"
 for target in "$@"; do
   declare -F "need_$target" >/dev/null || die "$usage"
