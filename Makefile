@@ -57,6 +57,7 @@ lint: tools-lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --test root --locked -- -D warnings
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+	actionlint
 	cargo deny --locked --workspace check licenses bans sources
 
 # Known vulnerabilities in the dependencies. It fetches the RustSec database.

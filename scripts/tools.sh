@@ -71,7 +71,7 @@ need_e2e() {
 }
 
 need_lint() {
-  conda_needs+=(shellcheck:shellcheck=0.11.0 cargo-deny:cargo-deny=0.19.0)
+  conda_needs+=(shellcheck:shellcheck=0.11.0 cargo-deny:cargo-deny=0.19.0 actionlint:actionlint=1.7.12)
 }
 
 die() {
