@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds the images for the whole-cluster tests into .tools/images/, with no registry:
 # mooring.tar from the Dockerfile, and workload.tar with this machine's nginx and sleep.
+# The image's binary is put beside them, for the test of a release.
 set -euo pipefail
 
 cd "$(dirname "$0")/.."
@@ -53,4 +54,7 @@ buildah build --pull-never --build-arg BUILDER_IMAGE=localhost/builder --tag moo
   --volume "$(rustc --print sysroot):/rust:ro" \
   --volume "${CARGO_HOME:-$HOME/.cargo}/registry:/cargo/registry" .
 export_image mooring "docker.io/library/mooring:$(sed -n 's/^appVersion: //p' charts/mooring/Chart.yaml)"
+container=$(buildah from --pull-never mooring)
+cp "$(buildah mount "$container")/mooring" "$images/mooring"
+buildah rm "$container" >/dev/null
 buildah rmi --prune >/dev/null

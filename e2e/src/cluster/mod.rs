@@ -2,6 +2,7 @@
 //! and the images that `scripts/container-images.sh` builds.
 
 mod node;
+mod registry;
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use std::process::Command;
 use anyhow::ensure;
 
 pub use node::Node;
+pub use registry::Registry;
 
 use crate::control_plane::Objects;
 use crate::net::free_port;
@@ -122,7 +124,8 @@ impl Cluster {
         process::run(command, b"").await.success()
     }
 
-    fn command(&self, program: &str) -> Command {
+    /// A program that acts as an administrator, in a directory outside the checkout.
+    pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command
             .current_dir(self.scratch.path())

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::Kind;
+use super::{Kind, Registry};
 use crate::network::{Host, Network};
 use crate::process::{self, Process};
 use crate::repository_path;
@@ -49,8 +49,10 @@ impl Node {
             sandbox_image = "{}"
             restrict_oom_score_adj = true
             disable_apparmor = true
-            cni = {{ bin_dir = "/usr/lib/cni", conf_dir = "{directory}/cni" }}"#,
-            super::WORKLOAD_IMAGE
+            cni = {{ bin_dir = "/usr/lib/cni", conf_dir = "{directory}/cni" }}
+            registry.configs."{}".tls.insecure_skip_verify = true"#,
+            super::WORKLOAD_IMAGE,
+            Registry::address(network),
         );
         let kubelet = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1",

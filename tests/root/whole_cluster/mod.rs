@@ -3,6 +3,7 @@
 
 mod hosts;
 mod image;
+mod release;
 mod shared_address;
 mod shop;
 
