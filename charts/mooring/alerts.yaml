@@ -6,7 +6,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No Mooring is leading, so balancers do not follow nodes and new nodes stay tainted.
+          summary: No Mooring replica is the leader, so balancers do not follow nodes and new nodes stay tainted.
       - alert: MooringBalancerHasNoHealthyBackend
         expr: max by (namespace, name) (mooring_balancer_healthy_backends) == 0
         for: 15m
@@ -32,7 +32,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The balancer {{ $labels.namespace }}/{{ $labels.name }} is stalled, and only an edit can help."
+          summary: "The balancer {{ $labels.namespace }}/{{ $labels.name }} is stalled, and needs a manual fix."
           description: *reason
       - alert: MooringBalancersNotReady
         expr: max by (namespace, name) (mooring_balancer_condition{condition="Ready"}) == 0

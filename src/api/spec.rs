@@ -19,7 +19,7 @@ pub const MAX_NODES: u32 = 10_000;
 const MAX_WEIGHT: u16 = 256;
 pub const ONE_DESTINATION: &str = "a listener needs exactly one of service, nodePort and targets";
 
-/// The balancer that is wanted. A setting left out takes the provider's default.
+/// The desired state of the balancer. An omitted setting takes the provider's default.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "mooring.dev",
@@ -54,7 +54,7 @@ pub struct Listener {
     /// The port that clients connect to.
     #[schemars(range(min = 1))]
     pub port: u16,
-    /// The transport protocol. One that the provider lacks is reported as Degraded.
+    /// The transport protocol. One that the provider does not support is reported as Degraded.
     #[serde(default)]
     pub protocol: Protocol,
     /// A Service of this namespace, reached through its node port.
@@ -103,7 +103,7 @@ pub struct Settings {
     /// Only nodes with these labels are backends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<LabelSelector>,
-    /// Use a stable subset of this many nodes, so that most node changes miss this balancer.
+    /// Use a stable subset of this many nodes, so that most node changes do not affect this balancer.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = MAX_NODES))]
     pub max_nodes: Option<u32>,
@@ -113,7 +113,7 @@ pub struct Settings {
     /// Start each connection to a backend with a PROXY protocol version 1 header.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proxy_protocol: Option<bool>,
-    /// The most connections at one time.
+    /// The maximum number of concurrent connections.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = MAX_CONNECTIONS))]
     pub connection_limit: Option<u32>,
@@ -123,18 +123,18 @@ pub struct Settings {
     /// How backends are checked.
     #[serde(default, skip_serializing_if = "is_default")]
     pub health_check: HealthCheck,
-    /// Only clients in these CIDR ranges may connect. A balancer that cannot enforce them stays closed.
+    /// Only clients in these CIDR ranges may connect. A new balancer that cannot enforce them accepts no traffic.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_SOURCE_RANGES), inner(length(max = 49), pattern(r"^ *[0-9a-fA-F:.]+(/[0-9]+)? *$")))]
     pub source_ranges: Vec<String>,
-    /// The addresses to give a new balancer: one IPv4, one IPv6, or one of each. A live balancer keeps those that it has.
+    /// The addresses to give a new balancer: one IPv4, one IPv6, or one of each. An existing balancer keeps its addresses.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(
         length(max = 2),
         inner(length(max = 45), pattern(r"^ *[0-9a-fA-F:.]+ *$"))
     )]
     pub addresses: Vec<String>,
-    /// The code or the ID of the cloud's location. It counts when the balancer is created.
+    /// The code or the ID of the cloud's location. Used only when the balancer is created.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub location: Option<String>,
@@ -160,11 +160,11 @@ pub struct Settings {
     #[serde(rename = "adoptID", skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub adopt_id: Option<String>,
-    /// The Service or L4Balancer, as NAMESPACE/NAME or NAME, that may take this balancer by its adoptID. While it is set, the balancer is never deleted and no new one is made.
+    /// The Service or L4Balancer, as NAMESPACE/NAME or NAME, that may adopt this balancer with adoptID. While it is set, the balancer is never deleted and no new one is created.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 127))]
     pub hand_over_to: Option<String>,
-    /// Whether a balancer that serves another object or cluster is taken only once its Services here have ready pods. True by default.
+    /// Whether a balancer that serves another object or cluster is adopted only once its Services here have ready pods. True by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait_for_backends: Option<bool>,
     /// Stop all writes to the cloud, deletion included. Released node ports are still parked.
@@ -185,17 +185,17 @@ pub struct Timeouts {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HealthCheck {
-    /// The time between two checks of a backend.
+    /// The interval between health checks of a backend.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval: Option<Seconds>,
-    /// How long a check may take.
+    /// The timeout of a health check.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Seconds>,
-    /// Passes in a row that bring a backend back.
+    /// Consecutive successful checks that mark a backend healthy.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = MAX_THRESHOLD))]
     pub healthy_threshold: Option<u32>,
-    /// Failures in a row that take a backend out.
+    /// Consecutive failed checks that mark a backend unhealthy.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = MAX_THRESHOLD))]
     pub unhealthy_threshold: Option<u32>,

@@ -16,10 +16,10 @@ pub struct Status {
     /// The generation that this status describes; -1 until Mooring has seen the object.
     #[serde(default = "unobserved")]
     pub observed_generation: i64,
-    /// The worst thing that is true now, or Serving.
+    /// The reason for the most severe current problem, or Serving.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// All that is wrong, the worst first.
+    /// All current problems, the most severe first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     /// The balancer's ID in the cloud.
@@ -40,13 +40,13 @@ pub struct Status {
     /// The listeners in effect.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub listeners: Vec<ListenerStatus>,
-    /// What was asked for and is not in effect, and concerns every listener.
+    /// Requested settings that are not in effect and that concern every listener.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_applied: Vec<String>,
     /// The backends and their health, when last seen. One that passes on any listener is healthy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backends: Option<Backends>,
-    /// Where its balancer went.
+    /// The balancer that this object handed over, and its new owner.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub handed_over: Option<HandedOver>,
     /// The pinned fingerprint of the machine's SSH host key.
@@ -56,7 +56,7 @@ pub struct Status {
     /// What Mooring needs in order to resume its work after a restart.
     #[serde(default, skip_serializing_if = "is_default")]
     pub progress: Progress,
-    /// Accepted, Ready, Synced, Degraded and, while only an edit can help, Stalled.
+    /// Accepted, Ready, Synced, Degraded and, while a problem needs manual action, Stalled.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -66,12 +66,12 @@ fn unobserved() -> i64 {
     -1
 }
 
-/// A balancer that another object has taken, by the consent of both.
+/// A balancer that was handed over to another object.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HandedOver {
     /// The balancer's ID in the cloud.
     pub id: String,
-    /// The object that took it, as NAMESPACE/NAME.
+    /// The object that adopted it, as NAMESPACE/NAME.
     pub to: String,
 }
 
@@ -98,10 +98,10 @@ pub struct ListenerStatus {
     /// Its backends and their health, when last seen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backends: Option<Backends>,
-    /// The worst thing that is wrong with it, if any.
+    /// The reason for the listener's most severe problem, if any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// All that is wrong with it, the worst first.
+    /// All of the listener's problems, the most severe first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 }
@@ -119,20 +119,20 @@ pub struct Backends {
     /// How many of them passed their check; absent until each has been checked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub healthy: Option<u32>,
-    /// The first 10 that failed their check and should pass it.
+    /// The first 10 backends that are expected to be healthy but failed their check.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unhealthy: Vec<String>,
-    /// Healthy of total, as kubectl shows it.
+    /// Healthy and total backends, as kubectl shows it.
     pub summary: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
-    /// When a create was sent whose outcome is not known yet.
+    /// When a create request was sent whose outcome is not known yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub creating_since: Option<Time>,
-    /// Digests of what the cloud has; absent while a write is under way.
+    /// Digests of the configuration in the cloud; absent while an update is in progress.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied: Option<Applied>,
     /// When the cloud says that it last changed the balancer. A later time there shows that this status may be from a backup.
@@ -144,10 +144,10 @@ pub struct Progress {
     /// The node ports that the balancer may point at.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub node_ports: Vec<u16>,
-    /// The nodes in use under maxNodes, once one has stood in for a node that was not Ready.
+    /// The nodes in use under maxNodes, once one has replaced a node that was not Ready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub chosen_nodes: Vec<String>,
-    /// What was sent and not taken. It is not sent again for its own sake.
+    /// Settings that were sent but that the cloud did not apply. They do not trigger another update.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shortfalls: Vec<Change>,
     /// IDs of balancers whose deletion the cloud has accepted.
@@ -156,10 +156,10 @@ pub struct Progress {
     /// IDs of the last balancers that vanished from the cloud and were replaced.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaced: Vec<String>,
-    /// The balancer was last seen with another owner's mark, so it is not replaced if it goes.
+    /// The balancer was last seen with another owner's mark, so it is not replaced if it disappears.
     #[serde(default, skip_serializing_if = "is_default")]
     pub owned_elsewhere: bool,
-    /// The namespace that gave the balancer, while listeners may still point at its node ports.
+    /// The namespace that handed the balancer over, while listeners may still point at its node ports.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub taken_from: Option<String>,
     /// The drains that the cloud has finished, each as NODE/VALUE of the node's mooring.dev/drain label.
@@ -172,10 +172,10 @@ pub struct Progress {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Applied {
-    /// Of what was asked for.
+    /// The digest of the requested configuration.
     #[serde(rename = "wish")]
     pub desired: String,
-    /// Of the configuration that resulted.
+    /// The digest of the resulting configuration.
     pub config: String,
 }
 
@@ -186,7 +186,7 @@ pub struct Change {
     pub field: String,
     /// Its value in the cloud.
     pub old: String,
-    /// The value that is wanted.
+    /// The desired value.
     pub new: String,
 }
 

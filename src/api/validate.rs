@@ -82,7 +82,7 @@ pub fn listeners(spec: &Value) -> Result<Vec<Listener>, String> {
                 check_listener(&listener)?;
                 if !seen.insert((listener.port, listener.protocol)) {
                     return Err(format!(
-                        "{}/{} has a listener already",
+                        "{}/{} already has a listener",
                         listener.port, listener.protocol
                     ));
                 }

@@ -155,7 +155,7 @@ impl Review<'_> {
         }
         match service.shared_balancer() {
             None if self.declared.contains_key(&meta.key()) => {
-                let advice = format!("rename one, or annotate the Service with {annotation}");
+                let advice = format!("rename one of them, or annotate the Service with {annotation}");
                 self.warnings.push(format!(
                     "metadata.name: a declared L4Balancer has this name: {advice}"
                 ));

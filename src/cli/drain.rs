@@ -63,7 +63,7 @@ async fn undo(cluster: &Cluster, node: &Node, is_draining: bool) -> anyhow::Resu
     }
     let removal = json!({"op": "remove", "path": label_pointer()});
     cluster.patch(node, removal).await?;
-    output::print(&[format!("Node {name} goes back into the balancers.")])
+    output::print(&[format!("Node {name} is being added back to the balancers.")])
 }
 
 /// Gives the node with its label.
@@ -114,15 +114,14 @@ async fn wait(
                 describe(&progress)
             }
             // The API server may be on a node that is being upgraded too.
-            Err(error) => vec![format!("Trying again: {error:#}")],
+            Err(error) => vec![format!("Retrying: {error:#}")],
         };
         let news: Vec<_> = lines.iter().filter(|it| !shown.contains(*it)).collect();
         output::print(&news)?;
         shown = lines;
         if began.elapsed() >= timeout {
             bail!(
-                "after {timeout:?}, node {name} may still be in {}: check that Mooring runs. \
-                The drain goes on: run this again to wait, or with --undo to end it",
+                "after {timeout:?}, node {name} may still be in {}: check that Mooring is running. The drain continues: run this again to wait, or with --undo to cancel it",
                 abridged(&waiting)
             );
         }

@@ -57,7 +57,8 @@ impl Manifests {
             }
         }
         if found.ours.is_empty() && found.others == 0 && found.failures.is_empty() {
-            let empty = |path: &PathBuf| format!("{}: no Kubernetes object is in it", source(path));
+            let empty =
+                |path: &PathBuf| format!("{}: it contains no Kubernetes object", source(path));
             found.failures.extend(paths.iter().map(empty));
         }
         found

@@ -40,7 +40,7 @@ pub async fn run(flags: &Flags, key: &Key, yes: bool) -> anyhow::Result<ExitCode
     let facts = |it: &Arc<Balancer>| (it.id.clone(), it.owner.clone(), it.addresses.clone());
     ensure!(
         agreed.is_none_or(|agreed| agreed.iter().map(facts).eq(doomed.iter().map(facts))),
-        "the balancer of {key} changed during the question, so nothing was deleted"
+        "the balancer of {key} changed while waiting for confirmation, so nothing was deleted"
     );
     for balancer in doomed {
         delete(&survey.context, balancer).await?;
@@ -78,7 +78,7 @@ fn ask(key: &Key, balancers: &[Arc<Balancer>]) -> anyhow::Result<()> {
         format!("{key}: {state} balancer {id} {addresses:?}")
     };
     let mut lines: Vec<_> = balancers.iter().map(describe).collect();
-    lines.push("Its address cannot be had back. Type yes to delete it:".into());
+    lines.push("Its address cannot be recovered. Type yes to delete it:".into());
     output::print(&lines)?;
     let mut answer = String::new();
     (io::stdin()
@@ -88,7 +88,7 @@ fn ask(key: &Key, balancers: &[Arc<Balancer>]) -> anyhow::Result<()> {
     .context("cannot read the answer, so nothing was deleted")?;
     match answer.trim().to_lowercase().as_str() {
         "yes" => Ok(()),
-        "" => bail!("there was no answer, so nothing was deleted: --yes skips the question"),
+        "" => bail!("there was no answer, so nothing was deleted: --yes skips the confirmation"),
         _ => bail!("the answer was not yes, so nothing was deleted"),
     }
 }
@@ -106,7 +106,7 @@ async fn delete(context: &Context, balancer: Arc<Balancer>) -> anyhow::Result<()
     while list(context).await?.get(&id).is_some() {
         ensure!(
             Instant::now() < deadline,
-            "balancer {id} is still listed after {LONGEST_WAIT:?}: look again with mooring plan"
+            "balancer {id} is still listed after {LONGEST_WAIT:?}: check again with mooring plan"
         );
         sleep(context.cloud.poll_period()).await;
     }

@@ -212,7 +212,7 @@ impl<'a> Controller<'a> {
                         .leave_out(&node.metadata.name, Unusable::ServerGone)
                         .await;
                     let message = format!(
-                        "{id} is not listed, and the node waits its turn under --max-node-deletions"
+                        "{id} is not listed, but --max-node-deletions is reached, so the node is deleted later"
                     );
                     return Ok(Verdict::Warn(Notice::of(Event::DeletionDeferred, message)));
                 }

@@ -59,7 +59,7 @@ impl<'a> Controller<'a> {
         let id = servers.canonical_id(&node.spec.provider_id);
         if id.is_none() && !node.spec.provider_id.is_empty() {
             let message = format!(
-                "{} is another provider's ID, so the node is left to that one",
+                "{} is another provider's ID, so Mooring ignores the node",
                 node.spec.provider_id
             );
             self.warn(node, Notice::of(Event::ForeignProviderID, message))

@@ -98,7 +98,7 @@ impl<'a> Controller<'a> {
             Instant::now(),
         );
         if next.is_err() {
-            let message = "another writer keeps undoing this Service's status, so Mooring backs off: does a second controller serve it?";
+            let message = "another writer keeps overwriting this Service's status, so Mooring backs off: does a second controller serve it?";
             let notice = Notice::of(Event::StatusContested, message);
             self.context.cluster.record(service, &notice).await;
         }
@@ -110,7 +110,7 @@ impl<'a> Controller<'a> {
         self.context.cluster.record(service, &notice).await;
         let why = (Reason::SyncLoadBalancerFailed, why.to_owned());
         if lacks_mirror && let Err(error) = report(self.context, service, &why).await {
-            tracing::debug!("cannot put the refusal into the status: {error}");
+            tracing::debug!("cannot record the rejection in the status: {error}");
         }
     }
 }

@@ -77,7 +77,7 @@ pub async fn load(host: &dyn Host, site: &Site, config: &Config) -> Result<Runni
         Ok(worker) => worker,
         Err(error) => {
             if let Err(error) = restore(host, site, before).await {
-                tracing::warn!(%error, "cannot put HAProxy's last good file back");
+                tracing::warn!(%error, "cannot restore HAProxy's last good configuration");
             }
             return Err(error);
         }

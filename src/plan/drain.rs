@@ -88,10 +88,10 @@ fn hindrance(balancer: &L4Balancer) -> Option<String> {
     match reason {
         Reason::Provisioning | Reason::Updating | Reason::Deleting => None,
         Reason::Paused | Reason::DeletionHeld => {
-            Some("is paused or held, and keeps the node until that ends".into())
+            Some("is paused or its deletion is blocked, and keeps the node until that ends".into())
         }
         Reason::Throttled | Reason::Slowed => Some(
-            "waits for the cloud's request limit; with maxNodes, a drain touches fewer balancers"
+            "waits for the cloud's request limit; with maxNodes, a drain affects fewer balancers"
                 .into(),
         ),
         _ => Some(format!("reports {reason}: {message}")),
@@ -163,11 +163,11 @@ mod tests {
             ("it has written", |it| drop(it.settle()), "1 finished"),
             ("the cloud is still busy", |it| { let before = it.status.clone(); it.settle(); it.status = before; it.make_busy(); it.settle(); }, "waiting"),
             ("an earlier drain was finished", |it| { it.settle(); label(it, 0, names::DRAIN_LABEL, "b") }, "waiting"),
-            ("it is paused", |it| { it.annotate("paused", "true"); it.settle(); }, "is paused or held"),
+            ("it is paused", |it| { it.annotate("paused", "true"); it.settle(); }, "is paused or its deletion is blocked"),
             ("it was the last backend", |it| { it.nodes.truncate(1); it.settle(); }, "1 finished"),
-            ("the former CCM's is not taken over yet", |it| { it.lose_status(); it.service["status"]["loadBalancer"]["ingress"] = json!([{"ip": "192.0.2.1"}]) }, "waiting"),
+            ("the old CCM's is not taken over yet", |it| { it.lose_status(); it.service["status"]["loadBalancer"]["ingress"] = json!([{"ip": "192.0.2.1"}]) }, "waiting"),
             ("the update failed", |it| { let before = it.status.clone(); it.settle(); it.status = before; it.balancer().state = State::Failed("error".into()); it.settle(); }, "reports CloudFailed"),
-            ("a held deletion has the node", |it| { it.annotate("paused", "true"); it.delete(); it.settle(); }, "is paused or held"),
+            ("a held deletion has the node", |it| { it.annotate("paused", "true"); it.delete(); it.settle(); }, "is paused or its deletion is blocked"),
             ("a held deletion lacks it", |it| { it.settle(); label(it, 0, names::DRAIN_LABEL, "b"); it.annotate("paused", "true"); it.delete(); it.settle(); }, "1 finished"),
             ("there is no balancer yet", Example::lose_status, "0 finished"),
         ]);

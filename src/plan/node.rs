@@ -41,7 +41,7 @@ pub fn server_of<'a>(
     if account() == Account::Wrong {
         return Err(Notice::of(
             Event::AccountUnproven,
-            "the account holds no server of this cluster's other nodes, so a name proves nothing: check the credentials, or delete the Nodes whose provider IDs are mistyped or whose servers have gone",
+            "the account holds no server of this cluster's other nodes, so the node is not matched by name: check the credentials, or delete the Nodes whose provider IDs are mistyped or whose servers have gone",
         ));
     }
     let name = &node.metadata.name;

@@ -31,7 +31,7 @@ pub fn of_the_order(policy: &Policy, before: &World, after: &World, key: &Key) -
     let id = ends.then(|| unprotected(policy, before, key))??;
     let at_risk = Goal::ending(policy, &subject) == Goal::Delete
         && subject.named_by_neighbours(after).contains(id);
-    at_risk.then(|| "its address is lost if it goes before the object that adopts it is applied: set handOverTo first".into())
+    at_risk.then(|| "its address is lost if it is deleted before the object that adopts it is applied: set handOverTo first".into())
 }
 
 /// A dry run cannot wait for the shared balancer.

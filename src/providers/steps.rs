@@ -110,7 +110,7 @@ impl Steps {
         self.patiently(async || self.balancers.delete(balancer).await)
             .await?;
         let look = async || Ok(self.is_gone(&balancer.id).await?.then_some(()));
-        self.until("the balancer to go", look).await
+        self.until("the balancer to disappear", look).await
     }
 
     pub async fn await_listed(&self, id: &str) -> Result<Balancer> {

@@ -114,7 +114,7 @@ impl Leadership {
         if let Some(Term { elector, .. }) = self.term
             && let Err(error) = within(elector.request_limit(), elector.vacate()).await
         {
-            warn!("cannot release the Lease, so a standby will wait for its end: {error:#}");
+            warn!("cannot release the Lease, so a standby will wait for it to expire: {error:#}");
         }
     }
 }
@@ -174,7 +174,7 @@ impl Elector {
                     }
                 }
                 Err(error) if error.downcast_ref().is_some_and(is_lost_race) => {}
-                Err(error) => warn!(lease, "cannot take part in the election: {error:#}"),
+                Err(error) => warn!(lease, "cannot take part in leader election: {error:#}"),
             }
             let periods = 1.0 + JITTER * fastrand::f64();
             sleep(self.election.retry_period.mul_f64(periods)).await;
@@ -185,7 +185,7 @@ impl Elector {
         loop {
             sleep_until(deadline.min(Instant::now() + self.election.retry_period)).await;
             if Instant::now() >= deadline {
-                warn!("lost the lead: the Lease was not renewed in time");
+                warn!("lost leadership: the Lease was not renewed in time");
                 break;
             }
             match timeout_at(deadline, self.round()).await {
@@ -194,7 +194,7 @@ impl Elector {
                     fence.open_until(deadline);
                 }
                 Ok(Ok(Round::HeldBy(leader))) => {
-                    warn!(leader, "lost the lead: another holds the Lease");
+                    warn!(leader, "lost leadership: another replica holds the Lease");
                     break;
                 }
                 Ok(Err(error)) => warn!("cannot renew the Lease: {error:#}"),

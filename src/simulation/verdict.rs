@@ -51,7 +51,7 @@ pub fn converged(history: &History) -> Verdict {
                 Some(owner) => {
                     ensure(
                         of_cluster(site.links.inherit_from.as_ref()).is_empty(),
-                        || format!("{name} did not take up its former balancer"),
+                        || format!("{name} did not take up its old balancer"),
                     )?;
                     served(site, &owner, &own, &addresses)?;
                 }

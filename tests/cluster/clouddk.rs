@@ -414,7 +414,8 @@ async fn a_machine_that_lists_hide_is_not_ordered_twice() {
         request.method == Method::POST
     });
     bed.admin.apply(&fixtures::service("web", &[80])).await;
-    bed.says("web", "Synced", "no clear answer").await;
+    bed.says("web", "Synced", "the result of a create request is unknown")
+        .await;
     more_requests(&bed.cloud, "/cloudservers", 5).await;
     bed.cloud.configure(|config| config.hides_ordered = false);
     let id = bed.cloud.ordered()[0].id.clone();

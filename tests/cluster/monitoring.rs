@@ -117,7 +117,7 @@ async fn the_alerts_name_the_balancer_and_its_reason() {
         format!("Port 5432/TCP of the balancer shop/edge has no healthy backend. {edge}"),
         format!("The balancer default/broken does not match the cluster. {broken}"),
         format!("The balancer default/broken is not ready. {broken}"),
-        format!("The balancer default/broken is stalled, and only an edit can help. {broken}"),
+        format!("The balancer default/broken is stalled, and needs a manual fix. {broken}"),
         format!("The balancer shop/edge is degraded. {edge}"),
     ];
     eventually("these alerts to be pending, and no other", async || {

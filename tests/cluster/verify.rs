@@ -119,7 +119,7 @@ async fn by_itself_it_only_reads_even_if_yes_is_piped_in() {
             "not tested  create",
             "If it is wrong: No Service gets an address.",
             "Needed, and not tested: create, listed,",
-            "which is billed: --yes makes one",
+            "which is billed: --yes creates one",
         ],
     );
     assert_eq!(account.cloud.writes().len(), 0);
@@ -135,7 +135,7 @@ async fn a_trial_shows_progress_and_writes_to_one_balancer_which_it_deletes() {
     assert_has(
         &output.stderr,
         &[
-            "Ordering the balancer mooring-verify-",
+            "Creating the balancer mooring-verify-",
             "Changing its port",
             "Deleting",
         ],
@@ -237,7 +237,7 @@ async fn something_needed_that_is_refuted_exits_with_2() {
         .await;
     assert_has(
         &output.stdout,
-        &["Mooring needs what was refuted: location.", "AMS1, DFW1"],
+        &["Needed by Mooring, and refuted: location.", "AMS1, DFW1"],
     );
     assert_eq!(output.code, Some(2));
 }
@@ -270,7 +270,7 @@ async fn a_signal_ends_the_trial_and_its_balancer(signal: Signal) {
     let account = Account::new();
     let mut process = account.begin_trial().await;
     process.signal(signal);
-    says(&process, "Waiting for it to go").await;
+    says(&process, "Waiting for it to disappear").await;
     account.cloud.release_balancers();
     assert_eq!(process.wait().await.code(), Some(1));
     assert_has(
@@ -301,7 +301,7 @@ async fn a_second_interrupt_ends_at_once_and_names_what_is_left() {
     let account = Account::new();
     let mut process = account.begin_trial().await;
     process.signal(Signal::INT);
-    says(&process, "Waiting for it to go").await;
+    says(&process, "Waiting for it to disappear").await;
     process.signal(Signal::INT);
     assert_eq!(process.wait().await.code(), Some(1));
     let name = &account.cloud.balancers()[1]["name"];
@@ -370,7 +370,10 @@ async fn clouddk_is_read_with_no_secret_in_the_json() {
     let id = cloud.add_server("private-host", [192, 0, 2, 77]);
     let mooring = cloud.connect(Mooring::new(MOORING), &key);
     let json = mooring.run(&["verify", "-o", "json"]).await.success();
-    assert_has(&json, &["1 listed", "that of all the account's servers"]);
+    assert_has(
+        &json,
+        &["1 listed", "the location of all the account's servers"],
+    );
     for secret in [clouddk::API_KEY, "private-host", "192.0.2.77", &id] {
         assert!(!json.contains(secret), "{secret} in {json}");
     }

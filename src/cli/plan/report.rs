@@ -139,10 +139,13 @@ impl Report {
             (format!("Retained, {billed}:"), &self.retained),
             (format!("Orphaned, {billed}:"), &self.orphaned),
             (
-                "Waiting for their objects, and left as they are:".into(),
+                "Waiting for their objects, and left unchanged:".into(),
                 &self.waiting,
             ),
-            ("Addresses that would be lost for good:".into(), &self.lost),
+            (
+                "Addresses that would be lost permanently:".into(),
+                &self.lost,
+            ),
         ] {
             let lines = leftovers.iter().map(|it| it.line(&self.cluster_id));
             section(title, lines.collect());
@@ -274,7 +277,7 @@ impl Leftover {
             self.id,
             at(&self.addresses),
             if inherited {
-                ", still the former cluster's"
+                ", still owned by the old cluster"
             } else {
                 ""
             }

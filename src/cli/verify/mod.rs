@@ -142,10 +142,10 @@ fn ask(run: &Run, survey: &Survey, trial: bool) -> bool {
     if trial {
         let cloud = run.driver.title;
         tell(&format!(
-            "The rest takes one throwaway balancer on {cloud}, for some minutes. It is billed like any other."
+            "The remaining tests need one throwaway balancer on {cloud}, for some minutes. It is billed like any other."
         ));
     }
-    tell("Type yes to go on:");
+    tell("Type yes to continue:");
     let mut answer = String::new();
     let mut input = io::stdin().lock().take(LONGEST_ANSWER);
     input.read_line(&mut answer).is_ok() && answer.trim().eq_ignore_ascii_case("yes")
@@ -182,7 +182,7 @@ impl Signals {
         loop {
             tokio::select! {
                 outcome = &mut work => return outcome,
-                () = sleep(HEARTBEAT) => run.say("Still at work"),
+                () = sleep(HEARTBEAT) => run.say("Still working"),
                 _ = self.interrupt.recv() => break,
                 _ = self.terminate.recv() => break,
                 // A terminal that closes can send two, and neither means to leave the balancer.

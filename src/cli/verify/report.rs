@@ -154,7 +154,7 @@ impl Report {
         )];
         match self.needed(Verdict::Refuted).join(", ") {
             unmet if !unmet.is_empty() => {
-                lines.push(format!("Mooring needs what was refuted: {unmet}."))
+                lines.push(format!("Needed by Mooring, and refuted: {unmet}."))
             }
             _ if self.complete => lines.push("Nothing that Mooring needs was refuted.".into()),
             _ => {}
@@ -168,7 +168,7 @@ impl Report {
             lines.push(match self.obstacle {
                 Some(obstacle) => format!("{waiting} more can be tested with a throwaway balancer, but {obstacle}."),
                 None => format!(
-                    "{waiting} more can be tested with a throwaway balancer, which is billed: --yes makes one."
+                    "{waiting} more can be tested with a throwaway balancer, which is billed: --yes creates one."
                 ),
             });
         }

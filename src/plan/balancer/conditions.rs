@@ -102,7 +102,7 @@ fn unsynced(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
         return Some((outcome.reason, outcome.message.clone()));
     }
     // The plan needed no request, and would have failed at its first.
-    let refused = "the cloud refuses the credentials";
+    let refused = "the cloud rejects the credentials";
     (inputs.hints.credentials_refused).then(|| (Reason::Unauthorized, refused.into()))
 }
 
@@ -155,7 +155,7 @@ fn exposure(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
     let settled = status.progress.applied.is_some() && outcome.reason == Reason::UpToDate;
     let known = settled
         || status.id.is_some() && status.trouble(READY).is_some_and(|(was, _)| was == reason);
-    let message = "source ranges that were asked for are not enforced";
+    let message = "the requested source ranges are not enforced";
     (known && inputs.desired.lacks_source_ranges(status)).then(|| (reason, message.into()))
 }
 

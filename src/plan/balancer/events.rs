@@ -38,7 +38,8 @@ pub fn before_write(write: &Write) -> Option<Notice> {
         return None;
     };
     let changes = join(changes);
-    let message = format!("the balancer was changed outside Mooring, and is put back: {changes}");
+    let message =
+        format!("the balancer was changed outside Mooring, and the change is reverted: {changes}");
     Some(Notice::of(Event::Drifted, message))
 }
 

@@ -47,7 +47,7 @@ pub fn admit(inputs: &Inputs, write: &Write) -> Flow {
         _ if write.is_parking() => prepare(inputs, write),
         (Gate::Paused, _) => stop(Outcome::rest(Reason::Paused, format!("waiting to {write}"))),
         (_, Write::Delete { .. }) if inputs.hints.old_reads => {
-            let message = "reading the list again before a delete";
+            let message = "listing the balancers again before deleting";
             stop(Outcome::new(Requeue::Reread, working, message))
         }
         (_, Write::Create { .. }) if inputs.hints.nodes_settling => {

@@ -131,7 +131,7 @@ impl Outcome {
     }
 
     pub fn endless() -> Self {
-        let message = "the cloud's answers keep changing";
+        let message = "the cloud's replies keep changing, so the reconcile will be retried";
         Self::new(Requeue::Backoff, Reason::CloudError, message)
     }
 
@@ -142,11 +142,11 @@ impl Outcome {
             }
             Wait::Rejected(wait, message) => (wait, Reason::CloudRejected, message),
             Wait::Share(wait) => {
-                let message = "this balancer or its namespace has had its share of the requests, so its next write waits";
+                let message = "this balancer or its namespace has used its share of the API request limit, so its next update is delayed";
                 (wait, Reason::Slowed, message.into())
             }
             Wait::Merge(wait) => {
-                let message = "node changes that lose no traffic by waiting are being gathered, to save requests; with maxNodes, each touches fewer balancers";
+                let message = "node changes that can wait without losing traffic are being batched, to save API requests; with maxNodes, each affects fewer balancers";
                 (wait, working, message.into())
             }
         };

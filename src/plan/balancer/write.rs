@@ -169,10 +169,10 @@ impl UpdateReason {
 impl MarkReason {
     fn words(self) -> Words {
         match self {
-            Self::TakeOver => ("adopt", ", which the former CCM made"),
+            Self::TakeOver => ("adopt", ", which the old CCM created"),
             Self::Adopt => ("adopt", ", which adoptID names"),
             Self::HandOver => ("adopt", ", which its owner hands over"),
-            Self::Inherit => ("adopt", ", which the former cluster owned"),
+            Self::Inherit => ("adopt", ", which the old cluster owned"),
             Self::Regain => ("adopt", ", which was retained"),
             Self::RestoreMark => ("mark", ", whose mark was removed"),
             Self::EndHold => ("mark", " as edited since its take-over"),
@@ -185,7 +185,7 @@ impl DeleteReason {
     fn words(self) -> Words {
         match self {
             Self::Unwanted => ("delete", ""),
-            Self::Twin => ("delete", ", a twin of the one that was published"),
+            Self::Twin => ("delete", ", a duplicate of the one that was published"),
             Self::FailedStart => ("delete", ", which failed before it had an address"),
         }
     }

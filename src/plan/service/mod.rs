@@ -74,7 +74,7 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
         Stance::Foreign | Stance::Arriving => {}
         Stance::Own if namesake.is_some() && mirror.is_none() => {
             let advice = format!(
-                "rename one, or annotate the Service with {}",
+                "rename one of them, or annotate the Service with {}",
                 names::BALANCER_ANNOTATION
             );
             let message = format!("a declared L4Balancer has this Service's name: {advice}");
@@ -165,7 +165,7 @@ fn follow(policy: &Policy, service: &Service, mirror: &L4Balancer) -> Vec<Step> 
     let repair = mirror::repair(policy, service, mirror);
     if !repair.undone.is_empty() {
         steps.push(warn(format!(
-            "an edit of {} on the mirror is undone, since it follows this Service: edit the Service instead",
+            "an edit of {} on the mirror is reverted, since the mirror follows this Service: edit the Service instead",
             repair.undone.join(", ")
         )));
     }

@@ -25,8 +25,9 @@ pub fn visible_changes(before: &[Ingress], after: &[Ingress]) -> Vec<Change> {
 
 pub fn address_moved(before: &[Ingress], after: &[Ingress]) -> Option<Notice> {
     let (old, new) = (addresses(before), addresses(after));
-    let message =
-        format!("the Service moves from {old} to {new}: update DNS that still holds {old}");
+    let message = format!(
+        "the Service moves from {old} to {new}: update DNS records that still point at {old}"
+    );
     let moved = !before.is_empty() && !after.is_empty() && old != new;
     moved.then(|| Notice::of(Event::AddressMoved, message))
 }

@@ -206,7 +206,7 @@ impl Machines {
         let (ssh_port, machine) = sshd::open_spare_port(machine, access, config).await?;
         let record = self.reread(balancer).await?;
         let label = Label::read(&record.label)
-            .ok_or_else(|| Error::Busy("the server has no label of Mooring's yet".into()))?;
+            .ok_or_else(|| Error::Busy("the server has no Mooring label yet".into()))?;
         self.relabel(&record, &Label { ssh_port, ..label }).await?;
         Ok((ssh_port, machine))
     }

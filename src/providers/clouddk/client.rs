@@ -129,7 +129,7 @@ impl Client {
 
     async fn take_turn(&self) -> Result<tokio::sync::MutexGuard<'_, ()>> {
         let turn = timeout(LONGEST_QUEUE, self.turn.lock()).await;
-        turn.map_err(|_| Error::Busy("other servers are being ordered or deleted first".into()))
+        turn.map_err(|_| Error::Busy("other servers are being created or deleted first".into()))
     }
 
     /// An entry that goes between two pages hides another one, so a list of several pages counts
@@ -283,12 +283,12 @@ pub fn same_entries(one: &[Value], other: &[Value]) -> bool {
 fn check_entries(entries: &[Value], total: Option<u64>) -> Result<()> {
     let distinct = entries.iter().map(key).collect::<BTreeSet<_>>().len();
     if distinct != entries.len() {
-        return Err(incomplete("an entry came twice"));
+        return Err(incomplete("an entry was listed twice"));
     }
     match total {
-        Some(total) if total != distinct as u64 => {
-            Err(incomplete(&format!("{distinct} of {total} entries came")))
-        }
+        Some(total) if total != distinct as u64 => Err(incomplete(&format!(
+            "{distinct} of {total} entries were listed"
+        ))),
         _ => Ok(()),
     }
 }

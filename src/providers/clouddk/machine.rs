@@ -33,7 +33,7 @@ const READ: Step = Step::reading("read a file", r#"[ -e "$1" ] || exit 66; cat "
 const UPLOAD: Step = Step::writing("upload a file", include_str!("scripts/upload.sh"));
 const RENAME: Step = Step::writing("put a file in place", r#"mv "$1" "$2""#);
 const CHECK: Step = Step::reading(
-    "get the new file past HAProxy's check",
+    "validate the new HAProxy configuration",
     r#"haproxy -c -f "$1" >&2"#,
 );
 const RELOAD: Step = Step::writing(
@@ -97,17 +97,17 @@ impl Access<'_> {
         let address = self.address;
         let template = self.template.as_deref().unwrap_or("of this machine");
         let other_key =
-            "if the SSH key has changed, give the one before as CLOUDDK_SSH_PREVIOUS_PRIVATE_KEY";
-        let cure = "add Mooring's public key to /root/.ssh/authorized_keys on the machine's console, or set CLOUDDK_TEMPLATE to another and make the balancer anew";
+            "if the SSH key has changed, set the previous one as CLOUDDK_SSH_PREVIOUS_PRIVATE_KEY";
+        let cure = "add Mooring's public key to /root/.ssh/authorized_keys on the machine's console, or set CLOUDDK_TEMPLATE to another and recreate the balancer";
         match (&self.salt, offers_passwords) {
             (Some(_), true) => Error::NeedsUser {
                 reason: Reason::CloudRejected,
                 message: format!(
-                    "{address} refuses the root password that it was ordered with, so the template {template} may forbid root to use one (PermitRootLogin): {cure}; or, {other_key}"
+                    "{address} refuses the root password that it was created with, so the template {template} may forbid root to use one (PermitRootLogin): {cure}; or, {other_key}"
                 ),
             },
             (Some(_), false) => Error::Denied(format!(
-                "{address} does not accept the SSH key, and takes no password. If the machine is new, the template {template} forbids password logins (PasswordAuthentication): {cure}. Otherwise, {other_key}"
+                "{address} does not accept the SSH key, and accepts no password. If the machine is new, the template {template} forbids password logins (PasswordAuthentication): {cure}. Otherwise, {other_key}"
             )),
             (None, _) => Error::Denied(format!(
                 "{address} does not accept the SSH key: {other_key}"

@@ -74,7 +74,7 @@ impl Change {
                 let is_retained = Mark::from(record.mark).retained;
                 if let Some(host) = context.unseen().filter(|_| is_retained) {
                     return Err(Error::Unsent(format!(
-                        "it may have been adopted, as only host {host} would know: bring that back, or take it out of --hosts-machines"
+                        "it may have been adopted, which only host {host} would know: bring that host back, or remove it from --hosts-machines"
                     )));
                 }
                 Entry::Deleted(record.addresses)
@@ -99,7 +99,7 @@ fn check_size(ledger: &Ledger, id: &str, entry: &Entry) -> Result<()> {
     let growth = size(record).saturating_sub(ledger.record(id).map_or(0, size));
     if growth > 0 && ledger.live().map(|(_, it)| size(it)).sum::<usize>() + growth > MOST_BACKENDS {
         return Err(Error::Rejected(format!(
-            "the hosts can have {MOST_BACKENDS} backends over all balancers: set maxNodes"
+            "the hosts can have at most {MOST_BACKENDS} backends across all balancers: set maxNodes"
         )));
     }
     Ok(())
@@ -118,7 +118,7 @@ impl Context<'_> {
         match (ledger.entry(id), self.unseen()) {
             (Some(Entry::Live(record)), _) => Ok(record),
             (None, Some(host)) if ledger::is_id(id) => Err(Error::Unsent(format!(
-                "balancer {id} may be on host {host}, which cannot be read: bring it back, or take it out of --hosts-machines"
+                "balancer {id} may be on host {host}, which cannot be read: bring it back, or remove it from --hosts-machines"
             ))),
             _ => Err(Error::NotFound(format!("there is no balancer {id:?}"))),
         }

@@ -87,7 +87,7 @@ fn range(text: &str) -> Result<RangeInclusive<IpAddr>> {
             let net: IpNet = text.parse().ok().with_context(unreadable)?;
             ensure!(
                 written == net.network(),
-                "{text} does not start its network: write {} for all of that, or a range",
+                "{text} has host bits set: write {} for the whole network, or a range",
                 net.trunc()
             );
             usable(net)

@@ -105,7 +105,7 @@ fn machines(list: &str) -> Result<Vec<Machine>> {
         ensure!(one != other, "{one} is listed twice");
         ensure!(
             one.is_ipv4() == other.is_ipv4(),
-            "{one} and {other} are of two families: the machines must reach each other over one"
+            "{one} and {other} are of different IP families: all the machines must use the same one"
         );
     }
     Ok(machines)

@@ -162,7 +162,10 @@ fn a_bad_flag_is_refused_with_its_cause() {
             "--hosts-machines=192.0.2.2,me@192.0.2.2:2222",
             "listed twice",
         ),
-        ("--hosts-machines=192.0.2.2,fd00::2", "two families"),
+        (
+            "--hosts-machines=192.0.2.2,fd00::2",
+            "different IP families",
+        ),
         ("--hosts-interface=eth0 }", "not the name of an interface"),
     ] {
         let mut flags = vec!["--hosts-machines=192.0.2.2", "--hosts-pools=10.0.0.0/24"];

@@ -170,7 +170,9 @@ impl View {
         // A host that is silent may be the active one.
         let all_answer = self.hosts.iter().all(|it| it.silence.is_none());
         if self.is_unsettled && all_answer && self.active().is_empty() {
-            return State::Failed("unserved: no host is fit to take the addresses".into());
+            return State::Failed(
+                "unserved: no host is healthy enough to announce the addresses".into(),
+            );
         }
         let listeners = &record.config.listeners;
         let mut answering = self.hosts.iter().filter(|it| it.silence.is_none());
@@ -183,7 +185,7 @@ impl View {
     fn notes_on_hosts(&self) -> Vec<String> {
         let lagging = self.hosts.iter().filter_map(|host| {
             let (address, why) = (host.address, host.lag.as_ref()?);
-            Some(format!("host {address} cannot be counted on: {why}"))
+            Some(format!("host {address} is unreliable: {why}"))
         });
         let active = self.active();
         let rivals = (self.is_unsettled && active.len() > 1).then(|| {

@@ -59,7 +59,7 @@ impl Instance {
 
     pub async fn pids(&self) -> Result<Vec<String>> {
         let pids = processes::find(&self.dir.join(CONFIG_FILE)).await;
-        let pids = pids.map_err(|error| failed("look for the HAProxy of", &self.dir, error))?;
+        let pids = pids.map_err(|error| failed("find the HAProxy of", &self.dir, error))?;
         Ok(pids
             .iter()
             .map(|pid| pid.as_raw_pid().to_string())
@@ -68,7 +68,7 @@ impl Instance {
 
     pub async fn end(&self) -> Result<()> {
         let ended = processes::end(&self.dir.join(CONFIG_FILE)).await;
-        ended.map_err(|error| failed("end the HAProxy of", &self.dir, error))
+        ended.map_err(|error| failed("stop the HAProxy of", &self.dir, error))
     }
 
     fn command(&self) -> Command {

@@ -123,7 +123,7 @@ impl Store {
     pub async fn require_used(&self) -> Result<()> {
         fs::metadata(&self.balancers).await.map(drop).map_err(|error| {
             Error::Unsent(format!(
-                "cannot read {}: {error}; set --local-state-dir to where the balancers were made, or make that folder to give them up",
+                "cannot read {}: {error}; set --local-state-dir to the directory that holds the balancers' state, or create that directory to start without them",
                 self.balancers.display()
             ))
         })

@@ -116,7 +116,7 @@ impl Client {
             }
             if items.len() == before {
                 return Err(incomplete(
-                    "a page brought nothing new, yet names a next one",
+                    "a page has no new entries, but links to a next page",
                 ));
             }
         }

@@ -132,7 +132,7 @@ fn judge(error: &anyhow::Error) -> (Verdict, String) {
     }
     let (verdict, seen) = match error.downcast_ref() {
         Some(Error::Rejected(_)) => (Refuted, "it was refused"),
-        Some(Error::NeedsUser { .. }) => (NotTested, "a person has to act first"),
+        Some(Error::NeedsUser { .. }) => (NotTested, "manual action is needed first"),
         Some(Error::Denied(_)) => (Refuted, "the credentials were refused"),
         Some(Error::Throttled { .. }) => (NotTested, "the request limit is used up"),
         Some(Error::Busy(_)) => (NotTested, "it was not ready in time"),

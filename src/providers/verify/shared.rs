@@ -150,7 +150,7 @@ pub async fn settle_absence(run: &Run, id: &str) {
         }
         Err(_) => run.findings.skip(
             &ABSENCE,
-            "a made-up ID got no 404, so it takes the throwaway balancer",
+            "a made-up ID got no 404, so testing it needs the throwaway balancer",
         ),
     }
 }
@@ -164,7 +164,9 @@ pub fn settle_location<T>(run: &Run, choice: bool, outcome: providers::Result<T>
             &LOCATION,
             "no default is set, and the account's servers do not share a location with balancers",
         ),
-        Ok(_) if !choice => findings.confirm(&LOCATION, "that of all the account's servers"),
+        Ok(_) if !choice => {
+            findings.confirm(&LOCATION, "the location of all the account's servers")
+        }
         Ok(_) => findings.confirm(&LOCATION, "the one that is set"),
         failure => drop(findings.attempt(&LOCATION, failure)),
     }

@@ -136,7 +136,7 @@ impl Run {
                 .find(|it| it.name == name);
             Ok((found.is_some() || late).then_some(found))
         };
-        self.persist("the balancer to show", look).await
+        self.persist("the balancer to appear", look).await
     }
 
     async fn delete(&self, balancer: &Balancer, own: bool) -> Result<()> {
@@ -144,7 +144,7 @@ impl Run {
         let (id, steps) = (&balancer.id, &self.steps);
         let attempt = async || Ok(Some(self.send_deletion(id).await?));
         let was_active = self
-            .persist("the cloud to take the deletion", attempt)
+            .persist("the cloud to accept the deletion", attempt)
             .await?;
         if own
             && was_active
@@ -154,9 +154,9 @@ impl Run {
             self.findings
                 .settle(&DELETION_SHOWS, shows, "it still looked active");
         }
-        self.say("Waiting for it to go");
+        self.say("Waiting for it to disappear");
         let look = async || Ok(steps.is_gone(id).await?.then_some(()));
-        self.persist("the balancer to go", look).await
+        self.persist("the balancer to disappear", look).await
     }
 
     /// Giving up costs money, so anything but a refusal is waited out.

@@ -108,7 +108,7 @@ impl Run {
     }
 
     async fn create(&self, order: &Order) -> Result<Tracked> {
-        self.say(&format!("Ordering the balancer {}", order.config.name));
+        self.say(&format!("Creating the balancer {}", order.config.name));
         let outcome = self.order_throwaway(order).await;
         let (ordered, start) = (self.findings.attempt(&CREATE, outcome)?, Instant::now());
         if let Some(examiner) = &self.provider.examiner {

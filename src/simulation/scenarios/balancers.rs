@@ -264,7 +264,7 @@ fn a_setting_in_a_place_where_it_has_no_effect_gets_a_warning() {
         let edge = json!({"metadata": {"namespace": "shop", "name": "edge"}, "spec": spec});
         kube.create(Kind::L4Balancer, edge).unwrap();
         for words in [
-            "spec.maxNodes on the mirror is undone",
+            "spec.maxNodes on the mirror is reverted",
             "mooring.dev/paused of Service api does not apply",
         ] {
             let says = |event: &Value| event["message"].as_str().unwrap().contains(words);

@@ -18,7 +18,7 @@ fn a_balancer_that_keeps_changing_is_slowed_alone_and_ends_at_the_newest_wish() 
         }
         let requests = fleet.cloud.requests().len();
         assert!(requests <= 800, "{requests}");
-        assert!(fleet.events("Slowed").contains("has had its share"));
+        assert!(fleet.events("Slowed").contains("has used its share"));
         fleet.annotate("web-1", "mooring.dev/connection-limit", "7");
         until("the other's edit", seconds(2), || {
             fleet.connection_limit("web-1") == 7

@@ -48,7 +48,7 @@ async fn a_prune_names_each_address_that_would_be_lost() {
     assert_eq!(run(&bed, "-n shop --strict", manifests).await.code, Some(0));
     let output = run(&bed, "-n shop --prune", manifests).await;
     let loss = format!(
-        "lost for good:\n  shop/api: balancer {} [{}]\n\n",
+        "lost permanently:\n  shop/api: balancer {} [{}]\n\n",
         api.id, api.address
     );
     assert!(

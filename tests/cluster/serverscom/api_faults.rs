@@ -102,7 +102,7 @@ async fn a_broken_list_causes_no_write() {
             "cannot read the reply",
         ),
         (list(), Fault::OversizedBody(17 << 20), "larger than 16 MiB"),
-        (list(), Fault::EndlessPaging, "names a next one"),
+        (list(), Fault::EndlessPaging, "links to a next page"),
         (list(), Fault::EndlessBody, "larger than 16 MiB"),
     ] {
         bed.cloud.clear_faults();

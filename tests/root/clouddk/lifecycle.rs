@@ -133,7 +133,7 @@ async fn a_machine_of_the_former_ccm_is_taken_over_without_dropping_a_connection
     assert!(server.label.starts_with("mooring_v1_"));
     assert_eq!(
         server.hostname, former.hostname,
-        "the former CCM must still find it"
+        "the old CCM must still find it"
     );
     assert!(info(&server, "description").await.starts_with("mooring-"));
     client.ask().await.unwrap();

@@ -13,10 +13,7 @@ async fn work_goes_on_with_a_host_down_and_its_return_revives_nothing() {
     let gone = App::serve(&bed, &service("gone")).await;
     runs(&bed.cloud, 0, &["gone", "kept"]).await;
     bed.cloud.power_off(0);
-    let words = format!(
-        "host {} cannot be counted on",
-        bed.cloud.machine(0).address()
-    );
+    let words = format!("host {} is unreliable", bed.cloud.machine(0).address());
 
     bed.remove("svc", "gone").await;
     bed.set("kept", "proxy-protocol-ports", "53/TCP").await;

@@ -49,7 +49,7 @@ async fn a_host_whose_key_is_not_the_given_one_gets_nothing_until_it_is() {
     let file = keys.write("known_hosts", first.clone() + &wrong);
     let bed = start(on(hosts).env("HOSTS_KNOWN_HOSTS_FILE", file)).await;
     let _web = App::serve(&bed, &service("web")).await;
-    let words = format!("host {other} cannot be counted on: it presents a host key");
+    let words = format!("host {other} is unreliable: it presents a host key");
     bed.says("web", "Degraded", &words).await;
     bed.cloud.machine(1).sh("test ! -e /var/lib/mooring").await;
     keys.write("known_hosts", first + &bed.cloud.host_key(1).await);

@@ -52,7 +52,7 @@ pub fn of_balancer(inputs: &Inputs) -> Vec<String> {
     let mut notes = inputs.desired.notes.clone();
     notes.extend(inputs.status.progress.shortfalls.iter().map(|gap| {
         let (field, old, new) = (&gap.field, &gap.old, &gap.new);
-        format!("{field} is {old}, since {new} was not taken")
+        format!("{field} is {old}, since the cloud did not apply {new}")
     }));
     if let Some(balancer) = inputs.recorded_balancer() {
         notes.extend(placement_notes(inputs, &balancer));
@@ -77,7 +77,7 @@ fn placement_notes(inputs: &Inputs, balancer: &Balancer) -> Vec<String> {
         .map(|twin| {
             let id = &twin.id;
             format!(
-                "balancer {id} has the same mark, and its address may be in use, so a person must delete it"
+                "balancer {id} is a duplicate with the same mark, and its address may be in use: check that, then delete it in the cloud"
             )
         });
     let former_name = inputs
@@ -90,7 +90,7 @@ fn placement_notes(inputs: &Inputs, balancer: &Balancer) -> Vec<String> {
     };
     let abandoned = inputs.observed.entries().filter(is_abandoned).map(|it| {
         let id = &it.id;
-        format!("the former CCM left balancer {id} unused and billed: delete it in the cloud")
+        format!("the old CCM left balancer {id} unused and billed: delete it in the cloud")
     });
     elsewhere
         .chain(other_id)

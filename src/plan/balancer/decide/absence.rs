@@ -20,7 +20,7 @@ use crate::{
 /// in a list, and the phase becomes `Owned`. If a minute passes without that, and the account is
 /// not the wrong one, the create is forgotten: the phase becomes `Absent`, and another may be sent.
 pub fn abandon_create(inputs: &Inputs) -> Flow {
-    let message = "a create got no clear answer: looking for the balancer";
+    let message = "the result of a create request is unknown: looking for the balancer";
     search(inputs, inputs.working_reason(), message.into())?;
     require_account(inputs, Proof::NotWrong)?;
     inputs.record(Record::CreateAbandoned)
@@ -78,7 +78,7 @@ pub fn require_account(inputs: &Inputs, proof: Proof) -> Flow {
         return stop(Outcome::new(
             Requeue::Backoff,
             Reason::AccountUnproven,
-            "the account holds none of this cluster's servers: are the credentials for another one?",
+            "the account holds none of this cluster's servers: are the credentials for another account?",
         ));
     }
     // The credentials may change at any moment, so the verdict needs a list on either side.

@@ -24,7 +24,7 @@ pub fn adopt(inputs: &Inputs, id: &str) -> Flow {
         let message = match is_named {
             true => format!("adoptID {id}: {why}"),
             false => format!(
-                "balancer {id} was handed over, and for a new one this L4Balancer must be deleted: {why}"
+                "balancer {id} was handed over, so delete this L4Balancer to get a new one: {why}"
             ),
         };
         stop(Outcome::rest(reason, message))

@@ -55,7 +55,7 @@ fn leave_to_former_cluster(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let mut backends = listeners.flat_map(|it| &it.backends);
     let serves = (backends.clone()).any(|it| inspection.health.get(&it.socket()) != Some(&false));
     if serves && backends.all(|it| desired.members.node_at(it.address).is_none()) {
-        return wait_for_backends(balancer, "the former cluster", &lack);
+        return wait_for_backends(balancer, "the old cluster", &lack);
     }
     Continue(())
 }

@@ -48,7 +48,7 @@ fn create(inputs: &Inputs) -> Flow {
     };
     if is_mirror && reachable.all(|it| it.facts.lacks_nodes) {
         let message = format!(
-            "no balancer is made yet, since {}",
+            "no balancer is created yet, since {}",
             desired.members.why_none()
         );
         return stop(Outcome::rest(Reason::NoBackends, message));
@@ -80,7 +80,7 @@ fn too_many_retained(inputs: &Inputs) -> Option<Why> {
         .filter(|it| it.namespace == ours.namespace)
         .count();
     let message = format!(
-        "namespace {} has {count} retained balancers, and --max-retained is {max}: adopt one, or have one deleted with mooring prune",
+        "namespace {} has {count} retained balancers, and --max-retained is {max}: adopt one, or delete one with mooring prune",
         ours.namespace
     );
     (count > max).then_some((Reason::TooManyRetained, message))

@@ -33,7 +33,7 @@ pub fn let_go(inputs: &Inputs, record: &HandedOver) -> Flow {
         // Only one that is on its way out gives up on a taker that is stuck.
         Some(_) if inputs.desired.goal == Goal::Serve => {
             let message = format!(
-                "balancer {id} still serves this object, since {to} has taken it and is stalled or paused"
+                "balancer {id} still serves this object, since {to} has adopted it and is stalled or paused"
             );
             stop(Outcome::rest(Reason::Updating, message))
         }
@@ -66,7 +66,9 @@ pub fn make_none_while_giving(inputs: &Inputs) -> Flow {
             Reason::HandedOver,
             match &inputs.status.handed_over {
                 Some(HandedOver { id, to }) => format!("balancer {id} was handed over to {to}"),
-                None => format!("it has no balancer, and gets none while it makes way for {next}"),
+                None => format!(
+                    "this object has no balancer, and gets none while it is set to hand over to {next}"
+                ),
             },
         ),
     };

@@ -29,7 +29,7 @@ pub fn end(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
                 inputs.inspection(balancer)?;
                 inputs.record(Record::Drained)?;
             }
-            let message = format!("the deletion is held: {why}");
+            let message = format!("the deletion is blocked: {why}");
             return stop(Outcome::rest(Reason::DeletionHeld, message));
         }
         give::wait_until_taken(inputs, balancer)?;
@@ -87,7 +87,7 @@ pub fn orphan(inputs: &Inputs, phase: &Phase) -> Flow {
         _ => {}
     }
     if let Some(id) = inputs.status.id.as_ref().filter(|_| !inputs.has_address()) {
-        let message = format!("giving the cloud's list time to show balancer {id}");
+        let message = format!("waiting for balancer {id} to appear in the cloud's list");
         absence::search(inputs, Reason::Deleting, message)?;
     }
     stop(Outcome::finalized())

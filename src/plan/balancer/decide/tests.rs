@@ -54,8 +54,8 @@ fn an_object_with_no_balancer() {
         ("an import", |it| { strangers(it); it.annotate("adopt-id", "lb-1") }, "UntrustedNamespace"),
         ("a trusted import", |it| { strangers(it); it.annotate("adopt-id", "lb-1"); it.policy.trusted_namespaces = vec!["shop".into()] }, "mark Adopt, UpToDate"),
         ("adoptID names a neighbour's", |it| { strangers(it); it.balancer().owner = mark("ours", "api"); it.annotate("adopt-id", "lb-1") }, "Conflict"),
-        ("the former CCM's", |it| { strangers(it); it.balancer().name = FORMER_NAME.into() }, "mark TakeOver, UpToDate"),
-        ("the former cluster's", |it| { strangers(it); it.balancer().owner = mark("former", "web") }, "mark Inherit, UpToDate"),
+        ("the old CCM's", |it| { strangers(it); it.balancer().name = FORMER_NAME.into() }, "mark TakeOver, UpToDate"),
+        ("the old cluster's", |it| { strangers(it); it.balancer().owner = mark("former", "web") }, "mark Inherit, UpToDate"),
     ]);
 }
 

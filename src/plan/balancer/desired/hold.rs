@@ -54,7 +54,7 @@ impl Desired {
             kept_off.push("source ranges");
         }
         self.notes.push(format!(
-            "the former CCM did not apply {}, and Mooring will once any setting is edited",
+            "the old CCM did not apply {}, and Mooring will do so once any setting is edited",
             kept_off.join(" and ")
         ));
         self.hold = Some(format!("{digest}-{flags}"));

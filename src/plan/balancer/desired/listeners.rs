@@ -139,7 +139,7 @@ impl Builder<'_> {
                 ""
             };
             notes.push(format!(
-                "a balancer can have {MAX_BACKENDS} backends, which is {most} nodes for each of its {on_nodes} listeners: set maxNodes to that or less{also}"
+                "a balancer can have at most {MAX_BACKENDS} backends, which is {most} nodes for each of its {on_nodes} listeners: set maxNodes to that or less{also}"
             ));
         }
         for (port, _) in self.resolved.proxy_protocol_ports.iter().flatten() {
@@ -400,7 +400,7 @@ pub fn service_notes(service: &Service, can: &Capabilities, own: bool) -> Vec<St
         .then_some(if can.chosen_addresses {
             "loadBalancerIP is ignored: a shared balancer takes its addresses from its L4Balancer"
         } else {
-            "loadBalancerIP is ignored: no address can be asked for"
+            "loadBalancerIP is ignored: the provider cannot assign a requested address"
         }),
         (spec.session_affinity == "ClientIP").then_some(
             "sessionAffinity is not kept: nodes see the balancer's address, not the client's",

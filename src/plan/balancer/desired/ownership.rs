@@ -54,7 +54,7 @@ impl Desired {
     pub fn name_conflict(&self, other: &Balancer) -> Why {
         let (name, id) = (quoted(&self.name), &other.id);
         let message = format!(
-            "a balancer named {name} exists, and nothing proves that it is this one: its ID is {id}"
+            "a balancer named {name} exists, but nothing proves that it belongs to this object: its ID is {id}"
         );
         (Reason::Conflict, message)
     }

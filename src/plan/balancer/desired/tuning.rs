@@ -128,7 +128,7 @@ impl Fitter<'_> {
             return Some(asked);
         };
         self.notes.push(format!(
-            "{field} is {maximum}, the most that {} takes, and not {asked}",
+            "{field} is {maximum}, the maximum that {} allows, instead of {asked}",
             self.provider
         ));
         Some(maximum)

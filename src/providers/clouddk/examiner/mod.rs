@@ -58,7 +58,11 @@ impl Examiner for Machines {
             .steps
             .read(async || self.booted(&it.balancer.id).await)
             .await;
-        findings.settle(&BOOTED, findings.attempt(&BOOTED, booted)?, "it lags");
+        findings.settle(
+            &BOOTED,
+            findings.attempt(&BOOTED, booted)?,
+            "it was still false when the server answered",
+        );
         Ok(())
     }
 
@@ -100,7 +104,7 @@ impl Examiner for Machines {
             Some(Error::NeedsUser {
                 reason: Reason::HostKeyChanged,
                 ..
-            }) => (&HOST_KEY, "it presented another"),
+            }) => (&HOST_KEY, "it presented a different key"),
             Some(Error::NeedsUser { .. }) => (&ROOT_LOGIN, "the password was refused"),
             Some(Error::Rejected(why)) if why.contains(DAMAGED) => {
                 (&shared::MARK, "the label was altered")

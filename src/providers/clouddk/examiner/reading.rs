@@ -51,7 +51,7 @@ pub async fn servers(run: &Run, client: &Client) {
         run.findings.settle(
             &PLAIN_TYPES,
             servers.items.iter().all(plain),
-            "they come otherwise",
+            "some have another JSON type",
         );
     }
     let (path, whole) = match servers.items.len() {
@@ -87,7 +87,7 @@ async fn paging(run: &Run, client: &Client, path: &str, count: usize) -> Result<
     if last.is_empty() || same_entries(&first, &last) {
         findings.refute(
             &PAGING,
-            "per-page cuts a list short, and page does not go on",
+            "per-page cuts a list short, and page does not return the rest",
         );
     } else if beyond.is_empty() {
         findings.confirm(&PAGING, "an empty page comes past the end");

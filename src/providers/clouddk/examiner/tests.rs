@@ -95,7 +95,7 @@ async fn a_list_that_is_cut_short_with_no_paging_is_refuted() {
     cloud.configure(|it| it.paging = Paging::OnlyFirstPage);
     read(cloud)
         .await
-        .assert("paging", Refuted, "page does not go on");
+        .assert("paging", Refuted, "page does not return the rest");
 }
 
 #[tokio::test]

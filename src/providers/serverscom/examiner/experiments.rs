@@ -81,7 +81,7 @@ impl Subject<'_> {
             let taken = reply.inspection().config == Some(order.config);
             self.run
                 .findings
-                .settle(assumption, taken, "it was dropped in silence");
+                .settle(assumption, taken, "it was silently dropped");
         }
         Ok(())
     }
@@ -110,7 +110,7 @@ impl Subject<'_> {
         findings.settle(
             &ZONE_ORDER,
             ids(&sent) == ids(&after),
-            "they came back in another",
+            "they came back in a different order",
         );
         findings.settle(
             &UPDATED_AT,

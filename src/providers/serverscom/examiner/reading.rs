@@ -203,7 +203,7 @@ pub async fn every_balancer(run: &Run, account: &Account) {
     }
     if read < all.len() {
         let why = format!(
-            "to spare the request limit, only {read} of {} were read in full",
+            "to save API requests, only {read} of {} were read in full",
             all.len()
         );
         run.findings.skip(&BALANCERS, why);
