@@ -87,7 +87,7 @@ pub trait Host: Send + Sync {
     /// Runs `haproxy -c` on a file. A refusal is an error that quotes [`complaint`].
     async fn check(&self, path: &str) -> Result<()>;
 
-    /// Asks HAProxy to take up the site's file gracefully, or starts it. It need not wait.
+    /// Asks HAProxy to load the site's file gracefully, or starts it. It need not wait.
     async fn reload(&self) -> Result<()>;
 
     /// The reply to one command, given without its line end, on the stats socket. `None` if

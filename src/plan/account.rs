@@ -11,7 +11,7 @@ pub enum Account {
     /// It holds a server of this cluster.
     Proven,
     /// Nodes have this provider's IDs, and it holds none of their servers. A mistyped ID looks the
-    /// same, and is cheaper to mend than what a wrong account leads to.
+    /// same, and is cheaper to fix than what a wrong account leads to.
     Wrong,
     Unknown,
 }

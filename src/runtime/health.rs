@@ -1,4 +1,4 @@
-//! What the probes report. The cloud has no part in it: a restart cannot mend an outage.
+//! What the probes report. The cloud has no part in it: a restart cannot fix an outage.
 
 use std::{
     collections::BTreeMap,

@@ -51,7 +51,7 @@ pub fn converged(history: &History) -> Verdict {
                 Some(owner) => {
                     ensure(
                         of_cluster(site.links.inherit_from.as_ref()).is_empty(),
-                        || format!("{name} did not take up its old balancer"),
+                        || format!("{name} did not inherit its old balancer"),
                     )?;
                     served(site, &owner, &own, &addresses)?;
                 }
@@ -134,7 +134,7 @@ fn served(site: &Site, owner: &Value, own: &[&Value], nodes: &BTreeSet<String>) 
     };
     ensure(
         object["status"]["id"] == balancer["id"] && label(balancer, "retained").is_empty(),
-        || fail("has not taken up its balancer"),
+        || fail("has not adopted its balancer"),
     )?;
     ensure(
         balancer["status"] == "active" && balancer["deleting"] != true,

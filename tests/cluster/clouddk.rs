@@ -427,7 +427,7 @@ async fn a_machine_that_lists_hide_is_not_ordered_twice() {
 }
 
 #[tokio::test]
-async fn a_broken_list_causes_no_order_and_lets_no_machine_go() {
+async fn a_broken_list_creates_no_machine_and_abandons_none() {
     let mut bed = slow_to_build().await.start().await;
     bed.admin.apply(&service_in("web", "")).await;
     bed.says("web", "Synced", "being built").await;

@@ -39,7 +39,7 @@ const NEED: Need = Need {
     max_age: Duration::MAX,
 };
 
-/// In a move, the two sides take turns: consent, take, show the new address, let go.
+/// In a move, the two sides take turns: consent, take, show the new address, release the finalizer.
 const TURNS_OF_A_MOVE: usize = 4;
 
 pub struct Preview {

@@ -28,7 +28,7 @@ const SET_PORTS: Step = Step::writing(
         include_str!("scripts/reload-sshd.sh")
     ),
 );
-/// sshd takes up a change a moment after its reload has ended.
+/// sshd applies a change a moment after its reload has ended.
 const SETTLING_TIME: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(200);
 const GREETING_DEADLINE: Duration = Duration::from_secs(2);

@@ -58,7 +58,7 @@ impl Seen {
         Report::from_headers(&self.headers)
     }
 
-    /// The last reply's fields and their types, with no value: enough to mend a decoder.
+    /// The last reply's fields and their types, with no value: enough to fix a decoder.
     pub fn shape(&self) -> String {
         let Ok(body) = serde_json::from_slice(&self.body) else {
             return "a reply is not JSON".into();

@@ -114,7 +114,7 @@ fn a_service_that_leaves_for_another_class_loses_its_balancer_and_our_finalizer(
 }
 
 #[test]
-fn a_failed_balancer_is_still_sent_the_edit_that_may_mend_it() {
+fn a_failed_balancer_is_still_sent_the_edit_that_may_fix_it() {
     in_virtual_time(1, async {
         let fleet = Fleet::of(3, 1, json!({})).await;
         fleet.cloud.force_status(&fleet.id("web-0"), Some("error"));
@@ -149,7 +149,7 @@ fn a_delete_that_was_held_back_checks_the_owner_again() {
         fleet.cloud.edit_balancer(&id, |balancer| {
             balancer["labels"]["mooring.dev/cluster"] = "heir".into()
         });
-        until("it lets go", seconds(120), || {
+        until("the finalizer is released", seconds(120), || {
             fleet.object("web-0").is_null()
         })
         .await;

@@ -89,7 +89,7 @@ async fn assert_invalid(bed: &Bed, name: &str, annotations: Value, says: &str) {
 }
 
 #[tokio::test]
-async fn a_bad_value_stops_a_new_balancer_until_it_is_mended() {
+async fn an_invalid_value_stops_a_new_balancer_until_it_is_fixed() {
     let bed = Bed::serverscom(MOORING).start().await;
     let annotations = json!({"mooring.dev/algorithm": "fastest"});
     let says = "mooring.dev/algorithm: \"fastest\" is not RoundRobin";

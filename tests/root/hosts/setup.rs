@@ -87,7 +87,7 @@ async fn flushed_rules_come_back_without_mooring() {
 }
 
 #[tokio::test]
-async fn a_port_that_sshd_holds_is_named_and_is_served_once_sshd_lets_go() {
+async fn a_port_that_sshd_holds_is_named_and_is_served_once_sshd_frees_it() {
     let bed = single().await;
     let mut git = service("git");
     let ports = git["spec"]["ports"].as_array_mut().unwrap();
