@@ -23,7 +23,7 @@ pub fn claim(inputs: &Inputs, balancer: &Arc<Balancer>, why: MarkReason) -> Flow
     if why == MarkReason::Inherit {
         leave_to_former_cluster(inputs, balancer)?;
     }
-    wait::until_active(inputs, balancer)?;
+    wait::until_writable(inputs, balancer)?;
     let desired = inputs.desired;
     let hold = match why {
         MarkReason::TakeOver if desired.may_need_hold() => {

@@ -85,6 +85,7 @@ fn a_balancer_that_serves() {
         ("a node joins while the cloud is busy", |it| { it.nodes.push(node(3)); it.make_busy() }, "Updating"),
         ("a node joins under a bad setting", |it| { it.nodes.push(node(3)); it.annotate("max-nodes", "many") }, "Follow, UpToDate"),
         ("every node leaves", |it| it.nodes.clear(), "UpToDate"),
+        ("an edit, after it failed with an address that was never shown", |it| { it.status.addresses.clear(); it.balancer().state = State::Failed("held".into()); it.annotate("proxy-protocol", "true") }, "Follow, CloudFailed"),
         ("drift, unchecked", drift, "UpToDate"),
         ("drift, checked", |it| { drift(it); it.hints.check_drift = true }, "RepairDrift, UpToDate"),
         ("its mark is removed", |it| it.balancer().owner = Owner::Nobody, "mark RestoreMark, UpToDate"),

@@ -113,9 +113,7 @@ fn by_comparison(
 fn wait_for_cloud(inputs: &Inputs, balancer: &Balancer, timing: Timing) -> Flow {
     match timing {
         Timing::AtOnce => Continue(()),
-        // One that failed after it had an address may be waiting for just this change.
-        Timing::WhenIdle if inputs.has_address() => wait::while_busy(inputs, balancer),
-        Timing::WhenIdle => wait::until_active(inputs, balancer),
+        Timing::WhenIdle => wait::until_writable(inputs, balancer),
     }
 }
 

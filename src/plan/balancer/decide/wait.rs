@@ -31,6 +31,15 @@ pub fn while_busy(inputs: &Inputs, balancer: &Balancer) -> Flow {
     }
 }
 
+/// One that failed after it got an address may be waiting for just this write.
+pub fn until_writable(inputs: &Inputs, balancer: &Balancer) -> Flow {
+    if inputs.has_address() || !balancer.addresses.is_empty() {
+        while_busy(inputs, balancer)
+    } else {
+        until_active(inputs, balancer)
+    }
+}
+
 pub fn for_address(inputs: &Inputs, balancer: &Balancer) -> Flow {
     if !balancer.addresses.is_empty() {
         return Continue(());

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::round;
 use crate::{
     api::{names, objects::Key},
-    model::Owner,
+    model::{Owner, State},
     plan::{
         balancer::{
             Write,
@@ -58,6 +58,7 @@ fn a_balancer_is_taken_by_consent_once_the_taker_can_serve() {
     const TAKEN: &str = "mark HandOver, Follow, UpToDate";
     check(&taker(), round, &[
         ("both agree", |_| {}, TAKEN),
+        ("the balancer has failed", |it| it.balancer().state = State::Failed("held".into()), "mark HandOver, Follow, CloudFailed"),
         ("the giver names nobody", |it| it.others[0]["spec"]["handOverTo"] = Value::Null, "Conflict"),
         ("it names one of its own namespace", |it| it.others[0]["spec"]["handOverTo"] = "web".into(), "Conflict"),
         ("it is paused", |it| it.others[0]["spec"]["paused"] = true.into(), "Conflict"),
