@@ -223,10 +223,15 @@ fn drained(status: &mut Status, desired: &Desired, observed: &Observed) {
         return status.progress.drained.clear();
     }
     let id = status.id.as_deref().unwrap_or_default();
-    let idle = observed
-        .entry(id)
-        .is_some_and(|it| it.state == State::Active);
-    let running = observed.inspection(id).and_then(|it| it.config.as_ref());
+    let idle = observed.entry(id).is_some_and(|it| match it.state {
+        State::Active => true,
+        State::Busy(_) => false,
+        // One that was never published has no client to lose.
+        State::Failed(_) => status.addresses.is_empty(),
+    });
+    // Whatever else runs there may still use the node.
+    let inspection = observed.inspection(id).filter(|it| it.unmanaged.is_empty());
+    let running = inspection.and_then(|it| it.config.as_ref());
     let unfinished = (running.map(|running| desired.unfinished_drains(running)))
         .or_else(|| observed.outline(status)?.unfinished_drains(desired));
     let is_finished = |drain: &&String| {

@@ -3,7 +3,7 @@ use crate::{
     api::conditions::Reason,
     model::error::Error,
     plan::balancer::{
-        Outcome, Read, Step,
+        Fact, Outcome, Read, Step,
         example::{Example, check, node},
     },
 };
@@ -50,6 +50,30 @@ fn a_refused_write_changed_nothing_in_the_cloud() {
     check(&Example::serving(), after(Error::Rejected("no".into())), &[
         ("a create", |it| *it = Example::new(), " [30080]"),
         ("a new node", |it| it.nodes.push(node(3)), "applied in-effect [30080]"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_drain_is_confirmed_only_by_what_runs() {
+    fn is_confirmed(example: &mut Example) -> bool {
+        let mut observed = Observed::default();
+        let (balancer, desired) = (Arc::new(example.balancer().clone()), example.desired());
+        observed.learn(example.answer(&Read::AnyList));
+        observed.learn(Fact::Inspection(example.cloud[0].clone()));
+        Record::Owned(balancer).apply(&mut example.status, &desired, &observed);
+        Record::Drained.apply(&mut example.status, &desired, &observed);
+        !example.status.progress.drained.is_empty()
+    }
+    let mut base = Example::serving();
+    base.nodes[0]["metadata"]["labels"][crate::api::names::DRAIN_LABEL] = "1".into();
+    base.cloud[0].config.as_mut().unwrap().listeners[0].backends.remove(0);
+    check(&base, is_confirmed, &[
+        ("the node is out", |_| {}, true),
+        ("the cloud is still at it", Example::make_busy, false),
+        ("something else runs in its place", |it| it.cloud[0].unmanaged.push("other".into()), false),
+        ("the balancer has failed", |it| it.balancer().state = State::Failed("error".into()), false),
+        ("before any client knew it", |it| { it.balancer().state = State::Failed("error".into()); it.status.addresses.clear() }, true),
     ]);
 }
 
