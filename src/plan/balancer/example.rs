@@ -64,6 +64,11 @@ pub static CAPABILITIES: Capabilities = Capabilities {
     inspection_period: Duration::ZERO,
 };
 
+pub static DUAL_STACK: Capabilities = Capabilities {
+    ipv6: true,
+    ..CAPABILITIES
+};
+
 /// The objects are JSON, as a user would write them. `Null` stands for one that does not exist.
 #[derive(Clone)]
 pub struct Example {

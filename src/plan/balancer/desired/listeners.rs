@@ -56,6 +56,8 @@ pub struct ListenerFacts {
     pub nodes_with_pods: BTreeSet<String>,
     /// No node can be a backend.
     pub lacks_nodes: bool,
+    /// Its nodes have no address of its Service's families.
+    pub lacks_family: bool,
     /// It would take the balancer past its limit, so it has only the best of its nodes.
     pub has_too_many_nodes: bool,
     /// Its Service has only IPv6, which the provider lacks.
@@ -357,7 +359,10 @@ impl Builder<'_> {
         }
         let nodes = self.choice.with(needed).into_iter();
         desired.facts.lacks_nodes = nodes.len() == 0;
-        let nodes = nodes.filter(|(name, _)| !needed_only || needed.contains(name));
+        let mut nodes = nodes
+            .filter(|(name, _)| !needed_only || needed.contains(name))
+            .peekable();
+        let has_nodes = nodes.peek().is_some();
         let backend = |address| Backend {
             address,
             port,
@@ -377,6 +382,7 @@ impl Builder<'_> {
             });
             addresses.map(backend).collect()
         };
+        desired.facts.lacks_family = has_nodes && desired.listener.backends.is_empty();
     }
 }
 

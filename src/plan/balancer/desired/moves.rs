@@ -183,8 +183,12 @@ impl Desired {
                 format!("Service {service} is missing, or has no node port for it")
             } else if wanted.guarded {
                 format!("spec.sourceRanges is not within those of Service {service}")
+            } else if facts.ipv6_only {
+                format!("Service {service} has only IPv6")
             } else if facts.lacks_nodes {
                 self.members.why_none()
+            } else if facts.lacks_family {
+                "no node has an address of its IP family".into()
             } else if facts.lacks_pods && !facts.needs_no_pods && !same_pods && !before.has_no_pods
             {
                 format!("Service {service} has no ready pod")
@@ -193,7 +197,10 @@ impl Desired {
             };
             Some(format!("port {port}/{protocol}: {why}"))
         };
-        let lacks: Vec<_> = self.served().filter_map(lack).collect();
+        let mut lacks: Vec<_> = self.served().filter_map(lack).collect();
+        if self.listeners.is_some() && self.served().next().is_none() {
+            lacks.push("the provider supports none of its listeners".into());
+        }
         (!lacks.is_empty() && self.settings.wait_for_backends != Some(false))
             .then(|| lacks.join("; "))
     }

@@ -9,7 +9,7 @@ use crate::{
     plan::{
         balancer::{
             Write,
-            example::{Example, check, mark, node},
+            example::{DUAL_STACK, Example, check, mark, node},
         },
         handover::heir_digest,
     },
@@ -64,7 +64,10 @@ fn a_balancer_is_taken_by_consent_once_the_taker_can_serve() {
         ("it is paused", |it| it.others[0]["spec"]["paused"] = true.into(), "Conflict"),
         ("the mark is another cluster's", |it| it.mark().identity.cluster = "other".into(), "Conflict"),
         ("the taker has no pod", |it| stop_pod(it, "shop"), "WaitingForBackends"),
-        ("nor has the giver", |it| { stop_pod(it, "shop"); stop_pod(it, "store") }, TAKEN),
+        ("it has only IPv6, and the provider has none", |it| it.service["spec"]["ipFamilies"] = json!(["IPv6"]), "WaitingForBackends"),
+        ("or the nodes have none", |it| { it.service["spec"]["ipFamilies"] = json!(["IPv6"]); it.policy.capabilities = &DUAL_STACK }, "WaitingForBackends"),
+        ("the provider serves none of its ports", |it| { it.service["spec"]["ports"][0]["protocol"] = "SCTP".into(); it.follow_service(); }, "WaitingForBackends"),
+        ("neither has a pod", |it| { stop_pod(it, "shop"); stop_pod(it, "store") }, TAKEN),
         ("the taker need not wait", |it| { stop_pod(it, "shop"); it.annotate("wait-for-backends", "false") }, TAKEN),
         ("the taker has a bad setting", |it| it.annotate("max-nodes", "many"), "InvalidSetting"),
         ("the giver was pruned first", |it| prune_giver(it, "shop/web"), "mark Adopt, Follow, UpToDate"),
