@@ -22,7 +22,9 @@ pub fn of_update(inputs: &Inputs) -> (Harm, Cause) {
         observed,
         ..
     } = inputs;
-    if desired.wrong_node_port(status).is_some() {
+    // The giver writes no more, so its node ports and pods may go at any moment.
+    let is_half_moved = status.progress.taken_from.is_some() && !inputs.has_address();
+    if is_half_moved || desired.wrong_node_port(status).is_some() {
         return (Harm::Outage, Cause::Namespace);
     }
     if desired.owes_a_drain(status) {

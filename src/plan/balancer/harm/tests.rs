@@ -58,6 +58,7 @@ fn what_a_wait_costs() {
         ("an edit", |it| it.annotate("proxy-protocol", "true"), "Delay by Namespace"),
         ("a node joins after a lost reply", |it| { add_node(it, 5); it.status.progress.applied = None }, "Delay by Namespace"),
         ("and all others fail their check", |it| { add_node(it, 5); it.status.progress.applied = None; it.status.listeners[0].backends.as_mut().unwrap().healthy = Some(0) }, "Outage by Namespace"),
+        ("a move's listeners are still the giver's", |it| { it.status.progress.taken_from = Some("store/old".into()); it.status.progress.applied = None; it.status.addresses.clear() }, "Outage by Namespace"),
         ("a new node port", Example::release_node_port, "Outage by Namespace"),
     ]);
 }
