@@ -57,7 +57,13 @@ fn checks(desired: &Desired, inspection: &Inspection, running: &Listener) -> Che
         };
         (name, health)
     };
-    running.backends.iter().map(check).collect()
+    // A node with a backend in each IP family is as healthy as the worse one.
+    let mut all = Checks::new();
+    for (name, health) in running.backends.iter().map(check) {
+        let worst = all.entry(name).or_insert(health);
+        *worst = health.min(*worst);
+    }
+    all
 }
 
 fn count(checks: &Checks) -> Backends {

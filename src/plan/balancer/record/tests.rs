@@ -1,10 +1,12 @@
+use serde_json::json;
+
 use super::*;
 use crate::{
     api::conditions::Reason,
     model::error::Error,
     plan::balancer::{
         Fact, Outcome, Read, Step,
-        example::{Example, check, node},
+        example::{DUAL_STACK, Example, check, node},
     },
 };
 
@@ -75,6 +77,28 @@ fn a_drain_is_confirmed_only_by_what_runs() {
         ("the balancer has failed", |it| it.balancer().state = State::Failed("error".into()), false),
         ("before any client knew it", |it| { it.balancer().state = State::Failed("error".into()); it.status.addresses.clear() }, true),
     ]);
+}
+
+#[test]
+fn a_node_that_is_down_in_one_family_is_unhealthy() {
+    let mut example = Example::new();
+    example.policy.capabilities = &DUAL_STACK;
+    let addresses = example.nodes[0]["status"]["addresses"]
+        .as_array_mut()
+        .unwrap();
+    addresses.push(json!({"type": "InternalIP", "address": "fd00::1"}));
+    example.service["spec"]["ipFamilies"] = json!(["IPv4", "IPv6"]);
+    example.service["spec"]["ports"][0]["protocol"] = "UDP".into();
+    example.follow_service();
+    example.settle();
+    let mut inspection = example.cloud[0].clone();
+    assert_eq!(inspection.health.len(), 3);
+    inspection
+        .health
+        .insert("10.0.0.1:30080".parse().unwrap(), false);
+    let desired = example.desired();
+    health::refresh(&mut example.status, &desired, &inspection);
+    assert_eq!(example.status.backends.unwrap().unhealthy, ["node-1"]);
 }
 
 #[test]
