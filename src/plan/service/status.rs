@@ -10,7 +10,7 @@ use crate::{
         conditions::{self, ACCEPTED, DEGRADED, READY, Reason, STALLED, SYNCED, Why, worst},
         names,
         objects::{Ingress, IngressPort, L4Balancer, Port, Service},
-        spec::{IpMode, Listener},
+        spec::{IpMode, Listener, Protocol},
         status::{ListenerStatus, Status},
         validate,
     },
@@ -164,7 +164,23 @@ fn ingress(policy: &Policy, service: &Service, balancer: &L4Balancer) -> Vec<Ing
         ports: ports.clone(),
         hostname: None,
     };
-    status.addresses.iter().map(entry).collect()
+    addresses_for(service, status).map(entry).collect()
+}
+
+/// A datagram stays in its IP family, so it cannot reach a Service by an address of another.
+fn addresses_for<'a>(service: &'a Service, status: &'a Status) -> impl Iterator<Item = &'a String> {
+    let spec = &service.spec;
+    let is_of_its_family = |address: &String| {
+        let family = if address.contains(':') {
+            "IPv6"
+        } else {
+            "IPv4"
+        };
+        spec.ip_families.iter().any(|it| it == family)
+    };
+    let has_udp = spec.ports.iter().any(|it| it.protocol == Protocol::Udp);
+    let takes_any = !has_udp || !status.addresses.iter().any(is_of_its_family);
+    (status.addresses.iter()).filter(move |it| takes_any || is_of_its_family(it))
 }
 
 /// Under `VIP`, kube-proxy answers for the address itself, by the Service's own ports, and in IPVS

@@ -139,3 +139,22 @@ fn a_service_gives_its_balancer_up_only_to_one_that_can_take_its_place() {
         ("the cloud refuses it", |it| { let it = &mut it.others[0]["status"]["conditions"][1]; it["type"] = "Stalled".into(); it["message"] = "no".into() }, KEPT),
     ]);
 }
+
+#[test]
+#[rustfmt::skip]
+fn a_service_shows_only_the_addresses_that_reach_it() {
+    fn shown(example: &mut Example) -> String {
+        let (world, key) = (example.world(), Example::key());
+        let (ingress, _) = super::status::status(&example.policy, &world.services[&key], &world.balancers[&key]);
+        ingress.into_iter().filter_map(|it| it.ip).collect::<Vec<_>>().join(" ")
+    }
+    let mut base = Example::serving();
+    base.status.addresses.push("2001:db8::1".into());
+    base.service["spec"]["ipFamilies"] = json!(["IPv4"]);
+    base.service["spec"]["ports"][0]["protocol"] = "UDP".into();
+    check(&base, shown, &[
+        ("UDP over IPv4", |_| {}, "203.0.113.1"),
+        ("over both", |it| it.service["spec"]["ipFamilies"] = json!(["IPv6", "IPv4"]), "203.0.113.1 2001:db8::1"),
+        ("TCP, which a proxy carries across", |it| it.service["spec"]["ports"][0]["protocol"] = "TCP".into(), "203.0.113.1 2001:db8::1"),
+    ]);
+}
