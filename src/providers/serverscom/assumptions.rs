@@ -117,7 +117,7 @@ pub const FOREIGN_BACKEND: Assumption = Assumption {
 pub const UPDATED_AT: Assumption = Assumption {
     id: "updated-at",
     claim: "`updated_at` moves when zones change.",
-    otherwise: "Mooring does not read the field.",
+    otherwise: "After a restore of etcd, a stale balancer waits for its drift check.",
     needed: false,
     means: Trial,
 };
