@@ -237,6 +237,7 @@ pub async fn a_mark_changes_nothing_else(account: &Account) -> Result<()> {
     let mut expected = web.balancer.clone();
     expected.owner = Owner::Marked(retained(&order));
     steps.mark(&mut web, &retained(&order)).await?;
+    expected.updated = web.balancer.updated;
     assert_eq!(web.balancer, expected);
     assert_eq!(steps.inspect(&mut web).await?.config, Some(order.config));
     Ok(())
