@@ -29,6 +29,8 @@ impl Process {
         let file = File::options().create(true).append(true).open(log);
         let file = file.unwrap_or_else(|error| panic!("open {}: {error}", log.display()));
         let child = command
+            // Kubernetes' programs otherwise spend much of a short life collecting garbage.
+            .env("GOGC", "300")
             .stdin(Stdio::null())
             .stdout(file.try_clone().expect("share the log file"))
             .stderr(file)

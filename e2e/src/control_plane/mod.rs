@@ -187,8 +187,8 @@ fn spawn_etcd(scratch: &Scratch, data: &Path, url: &str) -> Process {
         format!("--initial-advertise-peer-urls={peer_url}"),
         format!("--initial-cluster=default={peer_url}"),
     ]);
-    // A lone member elects itself as soon as this timeout lets it.
-    command.args(["--heartbeat-interval=20", "--election-timeout=100"]);
+    // A lone member elects itself within this timeout. A shorter one costs much CPU while idle.
+    command.args(["--heartbeat-interval=100", "--election-timeout=500"]);
     Process::spawn(&mut command, &scratch.join("etcd.log"))
 }
 
