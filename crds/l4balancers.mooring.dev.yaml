@@ -58,10 +58,12 @@ spec:
         description: "A layer 4 load balancer in the cloud: declared, or mirrored from a Service."
         properties:
           spec:
-            description: The balancer that is wanted. A setting left out takes the provider's default.
+            description: >-
+              The desired state of the balancer. An omitted setting takes the provider's
+              default.
             properties:
               addresses:
-                description: "The addresses to give a new balancer: one IPv4, one IPv6, or one of each. A live balancer keeps those that it has."
+                description: "The addresses to give a new balancer: one IPv4, one IPv6, or one of each. An existing balancer keeps its addresses."
                 items:
                   maxLength: 45
                   pattern: ^ *[0-9a-fA-F:.]+ *$
@@ -87,7 +89,7 @@ spec:
                 minLength: 1
                 type: string
               connectionLimit:
-                description: The most connections at one time.
+                description: The maximum number of concurrent connections.
                 format: int32
                 maximum: 1000000
                 minimum: 1
@@ -107,9 +109,9 @@ spec:
                 type: string
               handOverTo:
                 description: >-
-                  The Service or L4Balancer, as NAMESPACE/NAME or NAME, that may take this
-                  balancer by its adoptID. While it is set, the balancer is never deleted and no new one
-                  is made.
+                  The Service or L4Balancer, as NAMESPACE/NAME or NAME, that may adopt this
+                  balancer with adoptID. While it is set, the balancer is never deleted and no new one
+                  is created.
                 maxLength: 127
                 minLength: 1
                 type: string
@@ -117,13 +119,13 @@ spec:
                 description: How backends are checked.
                 properties:
                   healthyThreshold:
-                    description: Passes in a row that bring a backend back.
+                    description: Consecutive successful checks that mark a backend healthy.
                     format: int32
                     maximum: 100
                     minimum: 1
                     type: integer
                   interval:
-                    description: The time between two checks of a backend.
+                    description: The interval between health checks of a backend.
                     maxLength: 16
                     type: string
                     x-kubernetes-validations:
@@ -132,7 +134,7 @@ spec:
                         self.matches('^([0-9]{1,2}h)?([0-9]{1,4}m)?([0-9]{1,5}s)?$') && self != '' &&
                         duration(self) >= duration('1s') && duration(self) <= duration('24h')
                   timeout:
-                    description: How long a check may take.
+                    description: The timeout of a health check.
                     maxLength: 16
                     type: string
                     x-kubernetes-validations:
@@ -141,7 +143,7 @@ spec:
                         self.matches('^([0-9]{1,2}h)?([0-9]{1,4}m)?([0-9]{1,5}s)?$') && self != '' &&
                         duration(self) >= duration('1s') && duration(self) <= duration('24h')
                   unhealthyThreshold:
-                    description: Failures in a row that take a backend out.
+                    description: Consecutive failed checks that mark a backend unhealthy.
                     format: int32
                     maximum: 100
                     minimum: 1
@@ -179,7 +181,9 @@ spec:
                       type: integer
                     protocol:
                       default: TCP
-                      description: The transport protocol. One that the provider lacks is reported as Degraded.
+                      description: >-
+                        The transport protocol. One that the provider does not support is reported as
+                        Degraded.
                       enum:
                       - TCP
                       - UDP
@@ -247,15 +251,15 @@ spec:
                 x-kubernetes-list-type: map
               location:
                 description: >-
-                  The code or the ID of the cloud's location. It counts when the balancer is
+                  The code or the ID of the cloud's location. Used only when the balancer is
                   created.
                 maxLength: 63
                 minLength: 1
                 type: string
               maxNodes:
                 description: >-
-                  Use a stable subset of this many nodes, so that most node changes miss this
-                  balancer.
+                  Use a stable subset of this many nodes, so that most node changes do not affect
+                  this balancer.
                 format: int32
                 maximum: 10000
                 minimum: 1
@@ -313,8 +317,8 @@ spec:
                 type: boolean
               sourceRanges:
                 description: >-
-                  Only clients in these CIDR ranges may connect. A balancer that cannot enforce
-                  them stays closed.
+                  Only clients in these CIDR ranges may connect. A new balancer that cannot
+                  enforce them accepts no traffic.
                 items:
                   maxLength: 49
                   pattern: ^ *[0-9a-fA-F:.]+(/[0-9]+)? *$
@@ -345,8 +349,8 @@ spec:
                 type: object
               waitForBackends:
                 description: >-
-                  Whether a balancer that serves another object or cluster is taken only once its
-                  Services here have ready pods. True by default.
+                  Whether a balancer that serves another object or cluster is adopted only once
+                  its Services here have ready pods. True by default.
                 type: boolean
             required:
             - listeners
@@ -371,7 +375,7 @@ spec:
                     minimum: 0
                     type: integer
                   summary:
-                    description: Healthy of total, as kubectl shows it.
+                    description: Healthy and total backends, as kubectl shows it.
                     type: string
                   total:
                     description: How many nodes and targets take traffic.
@@ -379,7 +383,7 @@ spec:
                     minimum: 0
                     type: integer
                   unhealthy:
-                    description: The first 10 that failed their check and should pass it.
+                    description: The first 10 backends that are expected to be healthy but failed their check.
                     items:
                       type: string
                     type: array
@@ -388,7 +392,9 @@ spec:
                 - total
                 type: object
               conditions:
-                description: Accepted, Ready, Synced, Degraded and, while only an edit can help, Stalled.
+                description: >-
+                  Accepted, Ready, Synced, Degraded and, while a problem needs manual action,
+                  Stalled.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -439,13 +445,13 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               handedOver:
-                description: Where its balancer went.
+                description: The balancer that this object handed over, and its new owner.
                 properties:
                   id:
                     description: The balancer's ID in the cloud.
                     type: string
                   to:
-                    description: The object that took it, as NAMESPACE/NAME.
+                    description: The object that adopted it, as NAMESPACE/NAME.
                     type: string
                 required:
                 - id
@@ -471,7 +477,7 @@ spec:
                           minimum: 0
                           type: integer
                         summary:
-                          description: Healthy of total, as kubectl shows it.
+                          description: Healthy and total backends, as kubectl shows it.
                           type: string
                         total:
                           description: How many nodes and targets take traffic.
@@ -479,7 +485,7 @@ spec:
                           minimum: 0
                           type: integer
                         unhealthy:
-                          description: The first 10 that failed their check and should pass it.
+                          description: The first 10 backends that are expected to be healthy but failed their check.
                           items:
                             type: string
                           type: array
@@ -491,7 +497,7 @@ spec:
                       description: Why the port is not served.
                       type: string
                     message:
-                      description: All that is wrong with it, the worst first.
+                      description: All of the listener's problems, the most severe first.
                       type: string
                     nodePort:
                       description: The port on the nodes that it sends traffic to.
@@ -516,7 +522,7 @@ spec:
                       description: Whether backends get a PROXY protocol header.
                       type: boolean
                     reason:
-                      description: The worst thing that is wrong with it, if any.
+                      description: The reason for the listener's most severe problem, if any.
                       type: string
                     service:
                       description: The Service behind it.
@@ -530,10 +536,10 @@ spec:
                 description: Where the balancer is.
                 type: string
               message:
-                description: All that is wrong, the worst first.
+                description: All current problems, the most severe first.
                 type: string
               notApplied:
-                description: What was asked for and is not in effect, and concerns every listener.
+                description: Requested settings that are not in effect and that concern every listener.
                 items:
                   type: string
                 type: array
@@ -549,13 +555,15 @@ spec:
                 description: What Mooring needs in order to resume its work after a restart.
                 properties:
                   applied:
-                    description: Digests of what the cloud has; absent while a write is under way.
+                    description: >-
+                      Digests of the configuration in the cloud; absent while an update is in
+                      progress.
                     properties:
                       config:
-                        description: Of the configuration that resulted.
+                        description: The digest of the resulting configuration.
                         type: string
                       wish:
-                        description: Of what was asked for.
+                        description: The digest of the requested configuration.
                         type: string
                     required:
                     - config
@@ -563,13 +571,13 @@ spec:
                     type: object
                   chosenNodes:
                     description: >-
-                      The nodes in use under maxNodes, once one has stood in for a node that was not
+                      The nodes in use under maxNodes, once one has replaced a node that was not
                       Ready.
                     items:
                       type: string
                     type: array
                   creatingSince:
-                    description: When a create was sent whose outcome is not known yet.
+                    description: When a create request was sent whose outcome is not known yet.
                     format: date-time
                     type: string
                   deleting:
@@ -604,7 +612,7 @@ spec:
                   ownedElsewhere:
                     description: >-
                       The balancer was last seen with another owner's mark, so it is not replaced if
-                      it goes.
+                      it disappears.
                     type: boolean
                   replaced:
                     description: IDs of the last balancers that vanished from the cloud and were replaced.
@@ -612,7 +620,9 @@ spec:
                       type: string
                     type: array
                   shortfalls:
-                    description: What was sent and not taken. It is not sent again for its own sake.
+                    description: >-
+                      Settings that were sent but that the cloud did not apply. They do not trigger
+                      another update.
                     items:
                       description: A field in which the cloud differs from what was asked for.
                       properties:
@@ -620,7 +630,7 @@ spec:
                           description: The field, by its name in the spec.
                           type: string
                         new:
-                          description: The value that is wanted.
+                          description: The desired value.
                           type: string
                         old:
                           description: Its value in the cloud.
@@ -633,8 +643,8 @@ spec:
                     type: array
                   takenFrom:
                     description: >-
-                      The namespace that gave the balancer, while listeners may still point at its
-                      node ports.
+                      The namespace that handed the balancer over, while listeners may still point at
+                      its node ports.
                     type: string
                   updatedInCloud:
                     description: >-
@@ -643,13 +653,13 @@ spec:
                     type: string
                 type: object
               reason:
-                description: The worst thing that is true now, or Serving.
+                description: The reason for the most severe current problem, or Serving.
                 type: string
               settings:
                 description: The settings in effect, from the spec, the annotations and the defaults.
                 properties:
                   addresses:
-                    description: "The addresses to give a new balancer: one IPv4, one IPv6, or one of each. A live balancer keeps those that it has."
+                    description: "The addresses to give a new balancer: one IPv4, one IPv6, or one of each. An existing balancer keeps its addresses."
                     items:
                       type: string
                     type: array
@@ -668,7 +678,7 @@ spec:
                     description: The name that the cloud shows. Changing it renames the balancer.
                     type: string
                   connectionLimit:
-                    description: The most connections at one time.
+                    description: The maximum number of concurrent connections.
                     format: int32
                     type: integer
                   dedicatedCluster:
@@ -684,25 +694,25 @@ spec:
                     type: string
                   handOverTo:
                     description: >-
-                      The Service or L4Balancer, as NAMESPACE/NAME or NAME, that may take this
-                      balancer by its adoptID. While it is set, the balancer is never deleted and no new one
-                      is made.
+                      The Service or L4Balancer, as NAMESPACE/NAME or NAME, that may adopt this
+                      balancer with adoptID. While it is set, the balancer is never deleted and no new one
+                      is created.
                     type: string
                   healthCheck:
                     description: How backends are checked.
                     properties:
                       healthyThreshold:
-                        description: Passes in a row that bring a backend back.
+                        description: Consecutive successful checks that mark a backend healthy.
                         format: int32
                         type: integer
                       interval:
-                        description: The time between two checks of a backend.
+                        description: The interval between health checks of a backend.
                         type: string
                       timeout:
-                        description: How long a check may take.
+                        description: The timeout of a health check.
                         type: string
                       unhealthyThreshold:
-                        description: Failures in a row that take a backend out.
+                        description: Consecutive failed checks that mark a backend unhealthy.
                         format: int32
                         type: integer
                     type: object
@@ -719,13 +729,13 @@ spec:
                     type: string
                   location:
                     description: >-
-                      The code or the ID of the cloud's location. It counts when the balancer is
+                      The code or the ID of the cloud's location. Used only when the balancer is
                       created.
                     type: string
                   maxNodes:
                     description: >-
-                      Use a stable subset of this many nodes, so that most node changes miss this
-                      balancer.
+                      Use a stable subset of this many nodes, so that most node changes do not affect
+                      this balancer.
                     format: int32
                     type: integer
                   nodeSelector:
@@ -781,8 +791,8 @@ spec:
                     type: boolean
                   sourceRanges:
                     description: >-
-                      Only clients in these CIDR ranges may connect. A balancer that cannot enforce
-                      them stays closed.
+                      Only clients in these CIDR ranges may connect. A new balancer that cannot
+                      enforce them accepts no traffic.
                     items:
                       type: string
                     type: array
@@ -798,8 +808,8 @@ spec:
                     type: object
                   waitForBackends:
                     description: >-
-                      Whether a balancer that serves another object or cluster is taken only once its
-                      Services here have ready pods. True by default.
+                      Whether a balancer that serves another object or cluster is adopted only once
+                      its Services here have ready pods. True by default.
                     type: boolean
                 type: object
             type: object
