@@ -8,7 +8,7 @@ use mooring_e2e::control_plane::{Objects, fixtures};
 use mooring_e2e::mooring::Mooring;
 use mooring_e2e::network::Network;
 use mooring_e2e::repository_path;
-use mooring_e2e::serverscom::{DataPlane, Simulator};
+use mooring_e2e::serverscom::{DataPlane, HostType, Simulator};
 use mooring_e2e::wait::eventually;
 use serde_json::json;
 
@@ -28,7 +28,7 @@ async fn a_pod_reaches_the_right_service_on_every_port_of_a_shared_address() {
     let _data_plane = DataPlane::start(&cloud, &network).await;
     let cluster = Cluster::start(&network, &["node-a"]).await;
     let admin = cluster.admin().await;
-    cloud.add_instance("node-a", cluster.nodes[0].address());
+    cloud.add_host(HostType::Dedicated, "node-a", cluster.nodes[0].address());
     let crds = repository_path("crds");
     let apply = ["apply", "--server-side", "-f", crds.to_str().unwrap()];
     cluster.kubectl(&apply).await;
