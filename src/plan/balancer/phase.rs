@@ -45,6 +45,10 @@ pub fn of(inputs: &Inputs) -> Flow<Phase> {
         return Continue(phase);
     }
     if let Some(balancer) = keeper(inputs, inputs.marked()) {
+        // `mooring prune` may have deleted it, and an ID on record takes a minute to give up.
+        if inputs.status.id.is_none() && balancer.is_retained() {
+            observed.require_fresh_list()?;
+        }
         if inputs.status.id.is_none()
             && let Some(successor) = former_ccm::successor(inputs, &balancer)?
         {

@@ -9,7 +9,7 @@ use crate::{
     plan::{
         account::Account,
         balancer::{
-            Requeue, Step, Write,
+            Read, Requeue, Step, Write,
             example::{Example, FORMER_NAME, check, mark, node},
             memory::FailedWrite,
         },
@@ -172,6 +172,18 @@ fn when_a_balancer_is_deleted() {
         ("for the fourth time", |it| { fail_at_start(it); it.status.progress.failed_starts = 3 }, "CloudFailed"),
         ("it fails later", |it| it.balancer().state = State::Failed("error".into()), "CloudFailed"),
     ]);
+}
+
+#[test]
+fn a_retained_balancer_that_was_just_pruned_is_not_recorded() {
+    let mut example = Example::serving();
+    example.lose_status();
+    example.mark().retained = true;
+    let mut planner = example.planner();
+    planner.learn(example.answer(&Read::AnyList));
+    example.cloud.clear();
+    let first = example.advance(&mut planner);
+    assert!(matches!(first, Ok(Write::Create { .. })), "{first:?}");
 }
 
 #[test]
