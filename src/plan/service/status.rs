@@ -108,7 +108,21 @@ pub fn conditions_for(service: &Service, balancer: &L4Balancer) -> Vec<Condition
             },
         }
     };
-    status.conditions.iter().map(for_service).collect()
+    let mut conditions: Vec<_> = status.conditions.iter().map(for_service).collect();
+    // A giver has no `Ready`, as it is done. A Service that it leaves behind still wants an address.
+    let gave_it_away = |it: &&Condition| it.reason == Reason::HandedOver.to_string();
+    if let Some(given) = status.conditions.iter().find(gave_it_away)
+        && !balancer.is_mirror()
+    {
+        let message = format!(
+            "{}: change or remove {} to get an address",
+            given.message,
+            names::BALANCER_ANNOTATION
+        );
+        let (why, time) = ((Reason::HandedOver, message), given.last_transition_time.0);
+        conditions.push(conditions::new(READY, false, why, time));
+    }
+    conditions
 }
 
 fn lack(status: &Status, listeners: &[&ListenerStatus]) -> Option<Why> {

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::plan::balancer::example::{Example, check};
+use crate::plan::balancer::example::{Example, check, mark};
 
 /// What becomes of the balancer if the Service is deleted now.
 fn fate(example: &mut Example) -> String {
@@ -157,4 +157,29 @@ fn a_service_shows_only_the_addresses_that_reach_it() {
         ("over both", |it| it.service["spec"]["ipFamilies"] = json!(["IPv6", "IPv4"]), "203.0.113.1 2001:db8::1"),
         ("TCP, which a proxy carries across", |it| it.service["spec"]["ports"][0]["protocol"] = "TCP".into(), "203.0.113.1 2001:db8::1"),
     ]);
+}
+
+#[test]
+fn a_service_that_a_hand_over_leaves_behind_is_not_ready() {
+    let mut giver = Example::serving();
+    giver.annotate("hand-over-to", "new");
+    giver.balancer().owner = mark("ours", "new");
+    giver.settle();
+    let mut example = moving();
+    example.others[0]["status"] = json!(giver.status);
+    let (world, key) = (example.world(), Example::key());
+    let (service, front) = (
+        &world.services[&key],
+        &world.balancers[&key.sibling("front")],
+    );
+    let (ingress, conditions) = super::status::status(&example.policy, service, front);
+    let ready: Vec<_> = conditions
+        .iter()
+        .filter(|it| it["type"] == "Ready")
+        .collect();
+    assert!(ingress.is_empty() && ready.len() == 1, "{conditions:?}");
+    assert_eq!(
+        [&ready[0]["status"], &ready[0]["reason"]],
+        ["False", "HandedOver"]
+    );
 }
