@@ -90,7 +90,7 @@ fn by_comparison(
         if running.is_some_and(Config::has_backends) {
             inputs.record(Record::Published(balancer.clone()))?;
         }
-        let message = format!("waiting to change {}", join(&changes));
+        let message = format!("paused, and waiting to change {}", join(&changes));
         return stop(Outcome::rest(Reason::Paused, message));
     }
     wait_for_cloud(inputs, balancer, timing)?;
