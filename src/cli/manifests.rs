@@ -41,7 +41,7 @@ pub struct Manifests {
     pub failures: Vec<String>,
     /// Text that may hold an object of ours, and that kubectl would drop.
     pub warnings: Vec<String>,
-    /// Objects of other kinds that could not be read. They fail nothing.
+    /// What was left out, such as an object of another kind that could not be read. They fail nothing.
     pub notes: Vec<String>,
 }
 
@@ -88,6 +88,12 @@ impl Manifests {
             let is_manifest =
                 (EXTENSIONS.iter()).any(|known| extension.eq_ignore_ascii_case(known));
             let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+            if path.file_stem().is_some_and(|stem| stem == "kustomization") {
+                let folder = folder.display();
+                self.notes.push(format!(
+                    "{folder}: its kustomization is not applied: pipe `kubectl kustomize {folder}` in instead"
+                ));
+            }
             if !hidden && (entry.file_type()?.is_dir() || is_manifest && path.is_file()) {
                 self.add_path(&path);
             }

@@ -38,6 +38,9 @@ pub async fn run(flags: &Flags, request: &Plan) -> anyhow::Result<ExitCode> {
         let shown: BTreeSet<_> = named.chain([namespace.clone()]).collect();
         (preview.forecasts).retain(|key, _| shown.contains(&key.namespace));
         (preview.unattached).retain(|it| shown.contains(&it.key.namespace));
+        if preview.forecasts.is_empty() && preview.unattached.is_empty() {
+            tracing::warn!("namespace {namespace} has no balancers");
+        }
     }
     let report = Report::new(&survey, &preview, &placeholders);
     match request.output {
@@ -60,6 +63,9 @@ fn applicable(files: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
     let manifests = Manifests::read(files);
     if let Some(failure) = manifests.failures.first() {
         bail!("{failure}");
+    }
+    for line in manifests.warnings.iter().chain(&manifests.notes) {
+        tracing::warn!("{line}");
     }
     for manifest in &manifests.ours {
         let violations = manifest.violations();
