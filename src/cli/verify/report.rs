@@ -156,7 +156,9 @@ impl Report {
             unmet if !unmet.is_empty() => {
                 lines.push(format!("Needed by Mooring, and refuted: {unmet}."))
             }
-            _ if self.complete => lines.push("Nothing that Mooring needs was refuted.".into()),
+            _ if self.complete && confirmed + refuted > 0 => {
+                lines.push("Nothing that Mooring needs was refuted.".into())
+            }
             _ => {}
         }
         let unproved = self.needed(Verdict::NotTested).join(", ");
