@@ -92,6 +92,8 @@ impl Demo {
             .map(|(name, address)| backend(name, *address, node_port))
             .collect();
 
+        admin.apply(&fixtures::ready_pod("default", SERVICE)).await;
+
         step("Waiting for the balancer");
         let url = format!(
             "http://{}:{}/",
@@ -102,8 +104,9 @@ impl Demo {
             .wait_for_condition("l4b", SERVICE, "Ready", true)
             .await;
         eventually("the first health checks", async || {
-            let backends = admin.get("l4b", SERVICE).await["status"]["backends"].take();
-            ensure!(backends["healthy"] == nodes.len(), "{backends}");
+            let status = admin.get("l4b", SERVICE).await["status"].take();
+            let is_healthy = status["backends"]["healthy"] == nodes.len();
+            ensure!(is_healthy && status["reason"] == "Serving", "{status}");
             Ok(())
         })
         .await;
@@ -156,6 +159,9 @@ impl Demo {
         println!("\nMooring's log is {}.", self.mooring.log_file().display());
         println!(
             "This cluster runs no pods and counts no quotas: only {SERVICE} has backends that answer."
+        );
+        println!(
+            "To try a move, annotate the object that takes the balancer with mooring.dev/wait-for-backends=false."
         );
     }
 }

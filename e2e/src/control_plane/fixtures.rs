@@ -55,3 +55,15 @@ fn metadata(key: &str) -> Value {
     let (namespace, name) = super::objects::split(key);
     json!({"namespace": namespace, "name": name})
 }
+
+/// The EndpointSlice of a Service that has one ready pod.
+pub fn ready_pod(namespace: &str, service: &str) -> Value {
+    let labels = json!({"kubernetes.io/service-name": service});
+    json!({
+        "apiVersion": "discovery.k8s.io/v1",
+        "kind": "EndpointSlice",
+        "metadata": {"namespace": namespace, "name": service, "labels": labels},
+        "addressType": "IPv4",
+        "endpoints": [{"addresses": ["10.244.0.1"], "conditions": {"ready": true}}],
+    })
+}

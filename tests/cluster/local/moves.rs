@@ -122,13 +122,8 @@ fn with_selector(key: &str, port: u16) -> Value {
 }
 
 async fn report_a_ready_pod(admin: &Objects, service: &Value) {
-    let meta = &service["metadata"];
-    let labels = json!({"kubernetes.io/service-name": meta["name"]});
-    let slice = json!({
-        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
-        "metadata": {"namespace": meta["namespace"], "name": meta["name"], "labels": labels},
-        "endpoints": [{"addresses": ["10.244.0.1"], "conditions": {"ready": true}}],
-    });
+    let field = |name: &str| service["metadata"][name].as_str().unwrap_or("default");
+    let slice = fixtures::ready_pod(field("namespace"), field("name"));
     admin.apply(&slice).await;
 }
 
