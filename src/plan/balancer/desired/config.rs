@@ -177,8 +177,10 @@ impl Desired {
         let same_port =
             open.is_some_and(|open| wanted.source == BackendSource::Nodes { port: open.port });
         let as_before = same_port && !widened;
-        // What a giver left open was not open on this object's ports.
-        let was_open = open.is_some() && (same_port || !(self.moves.is_under_way && open_to_all));
+        // What a giver left open was not open for this Service, unless that has clients already:
+        // after a restore, its node port can be the giver's by chance.
+        let has_clients = same_port && wanted.facts.is_published;
+        let was_open = open.is_some() && (has_clients || !(self.moves.is_under_way && open_to_all));
         if unguarded && !was_open || wanted.guarded && !as_before {
             listener.backends.clear();
         }

@@ -48,6 +48,8 @@ pub struct ListenerFacts {
     pub service: Option<String>,
     /// What was asked for and cannot be had.
     pub notes: Vec<String>,
+    /// Its Service shows an address.
+    pub is_published: bool,
     /// Its Service selects pods, and none is ready.
     pub lacks_pods: bool,
     /// Its Service says that a move need not wait for its pods.
@@ -303,6 +305,7 @@ impl Builder<'_> {
         let waits = service.metadata.annotations.get(names::WAIT_ANNOTATION);
         facts.needs_no_pods = waits.is_some_and(|it| values::boolean(it.trim()) == Ok(false));
         facts.nodes_with_pods = needed.iter().copied().map(Into::into).collect();
+        facts.is_published = !service.status.load_balancer.ingress.is_empty();
         facts.ipv6_only = service.is_ipv6_only() && !can.ipv6;
         facts.families = (service.spec.ip_families.iter())
             .map(|name| {

@@ -5,7 +5,7 @@ use crate::{
     api::conditions::{DEGRADED, READY, Reason},
     plan::balancer::{
         Write,
-        example::{Example, node},
+        example::{ADDRESS, Example, check, node},
     },
 };
 
@@ -51,15 +51,21 @@ fn a_live_balancer_that_grows_past_the_limit_serves_with_the_nodes_that_fit() {
 }
 
 #[test]
+#[rustfmt::skip]
 fn a_taker_opens_its_own_port_only_once_the_balancer_has_its_source_ranges() {
-    let mut example = Example::serving();
-    example.status.progress.taken_from = Some("shop".into());
-    example.service["spec"]["loadBalancerSourceRanges"] = json!(["10.0.0.0/8"]);
-    example.release_node_port();
-    example.follow_service();
-    let (writes, _) = example.settle();
-    let opens = |write: &Write| matches!(write, Write::Configure { order, .. } if order.config.has_backends());
-    assert_eq!(writes.iter().map(opens).collect::<Vec<_>>(), [false, true]);
+    fn is_open_after_each_write(example: &mut Example) -> String {
+        example.follow_service();
+        let opens = |write: &Write| matches!(write, Write::Configure { order, .. } if order.config.has_backends());
+        format!("{:?}", example.settle().0.iter().map(opens).collect::<Vec<_>>())
+    }
+    let mut base = Example::serving();
+    base.status.progress.taken_from = Some("shop".into());
+    base.service["spec"]["loadBalancerSourceRanges"] = json!(["10.0.0.0/8"]);
+    check(&base, is_open_after_each_write, &[
+        ("on another node port", Example::release_node_port, "[false, true]"),
+        ("on the giver's, by chance", |_| {}, "[false, true]"),
+        ("on the one that serves its clients", |it| it.service["status"]["loadBalancer"]["ingress"] = json!([{"ip": ADDRESS}]), "[true]"),
+    ]);
 }
 
 #[test]
