@@ -287,6 +287,12 @@ impl Referee {
             .kube
             .get(Kind::Service, &Key::new("shop", behind))
             .filter(|_| wanted && self.is_calm(behind));
+        // After a restore, the port that a balancer is open on can fall to the restricted Service.
+        let is_exposed_by_chance = |service: &Value| {
+            let has_clients = service["status"]["loadBalancer"]["ingress"][0].is_object();
+            name == RESTRICTED && !has_ranges(before) && !has_clients
+        };
+        let service = service.filter(|service| !is_exposed_by_chance(service));
         for port in open_ports(before).difference(&open_ports(body)) {
             let steady = service.as_ref().is_some_and(|service| {
                 items(&service["spec"]["ports"]).any(|held| held["nodePort"] == *port)
