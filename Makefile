@@ -5,6 +5,7 @@ BIN := $(TARGET)/debug
 GENERATED := crds charts/mooring/files docs/reference
 ISOLATED := --config 'target."cfg(unix)".runner="scripts/isolated.sh"'
 ARCHES := amd64 arm64
+OWN_ARCH := $(if $(filter aarch64,$(shell uname -m)),arm64,amd64)
 ROOT := $(filter 0,$(shell id -u))
 
 .PHONY: demo test e2e images soak bench dist publish lint advisories generate check-generated build
@@ -37,9 +38,9 @@ soak:
 # Those of the hosts provider need root, and a network namespace of their own.
 bench: tools-$(if $(ROOT),e2e,demo)
 	$(if $(ROOT),scripts/machine-image.sh && scripts/hosts-image.sh)
-	cargo build --locked --release
+	mkdir -p $(TARGET) && scripts/release/binaries.sh $(TARGET) $(OWN_ARCH)
 	cargo build --workspace --locked --profile fast --bin bench
-	@$(if $(ROOT),scripts/isolated.sh) $(TARGET)/fast/bench $(TARGET)/release/mooring $(ONLY)
+	@$(if $(ROOT),scripts/isolated.sh) $(TARGET)/fast/bench $(TARGET)/mooring-linux-$(OWN_ARCH) $(ONLY)
 
 # A release, in dist/. IMAGE is the repository that its chart and manifests point at.
 dist: tools-dist
