@@ -11,7 +11,7 @@ use std::{
 };
 
 use futures::{
-    StreamExt,
+    FutureExt, StreamExt,
     channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded},
     stream::FuturesUnordered,
 };
@@ -81,11 +81,11 @@ impl<K: Clone + Display + Hash + Ord + Unpin> Queue<K> {
             let span =
                 tracing::info_span!(parent: None, "reconcile", controller = name, object = %key);
             let (began, work) = (Instant::now(), reconcile(key.clone()).instrument(span));
-            async move {
-                let action = work.await;
+            // An async block would hold the work twice.
+            work.map(move |action| {
                 metrics().count_reconcile(name, action != Action::Failed, began.elapsed());
                 (key, action)
-            }
+            })
         };
         let mut due = pin!(scheduler(self.requests));
         let mut running = FuturesUnordered::new();

@@ -87,6 +87,8 @@ impl Object for Node {
             .remove_entry(names::PROVIDED_NODE_IP);
         self.metadata.annotations = provided.into_iter().collect();
         self.metadata.owner_references = Vec::new();
+        self.status.addresses.shrink_to_fit();
+        self.status.conditions.shrink_to_fit();
     }
 }
 

@@ -95,35 +95,34 @@ impl<'a> Controller<'a> {
         resting.map(|it| it.memory.attention).unwrap_or_default()
     }
 
+    /// Hundreds run at once, so each large part is boxed, and takes memory only while it runs.
     pub async fn reconcile(&self, key: Key) -> Action {
         let _room = self.room.enter(self.context, &key).await;
         let check_drift = lock(&self.due_for_check).remove(&key);
-        let (subject, goal) = match self.observe(&key).await {
+        let (subject, goal) = match Box::pin(self.observe(&key)).await {
             Ok(Some(found)) => found,
             Ok(None) => {
                 lock(&self.memories).remove(&key);
                 self.context.cloud.scheduler.settle(&key);
                 return Action::Done;
             }
-            Err(error) => return self.failed(&key, error).await,
+            Err(error) => return Box::pin(self.failed(&key, error)).await,
         };
         let mut remembered = lock(&self.memories).get(&key).cloned().unwrap_or_default();
         remembered.memory.check_drift |= check_drift;
         if self.context.cluster.cache.take_doubt(&key) {
             remembered.memory.doubt_status();
         }
-        // Boxed, so that the many rounds that end above stay small.
-        let next = Box::pin(async {
-            match Round::begin(self.context, subject, goal, &mut remembered) {
-                Some(round) => round.run(&self.pools).await,
-                None => Ok(NextRound::OnChange),
-            }
-        });
-        let action = match next.await {
+        let round = Round::begin(self.context, subject, goal, &mut remembered).map(Box::new);
+        let next = match round {
+            Some(round) => Box::pin(round.run(&self.pools)).await,
+            None => Ok(NextRound::OnChange),
+        };
+        let action = match next {
             Ok(NextRound::OnChange) => Action::Done,
             Ok(NextRound::At(at)) => Action::Again(at),
             Ok(NextRound::AfterBackoff) => Action::Failed,
-            Err(error) => self.failed(&key, error).await,
+            Err(error) => Box::pin(self.failed(&key, error)).await,
         };
         remembered.has_next_round = action != Action::Done;
         lock(&self.memories).insert(key, remembered);

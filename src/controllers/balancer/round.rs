@@ -91,15 +91,15 @@ impl<'a> Round<'a> {
         })
     }
 
-    pub async fn run(mut self, pools: &Mutex<Pools>) -> cluster::Result<NextRound> {
+    pub async fn run(mut self: Box<Self>, pools: &Mutex<Pools>) -> cluster::Result<NextRound> {
         let outcome = self.take_steps().await;
         self.tell_scheduler(outcome.as_ref().ok());
         let outcome = outcome?;
-        self.judge_trial(&outcome).await;
+        Box::pin(self.judge_trial(&outcome)).await;
         self.remembered.outline = self.planner.outline(&mut lock(pools));
         if outcome.requeue == Requeue::Never {
-            self.announce().await;
-            self.finalize().await?;
+            Box::pin(self.announce()).await;
+            Box::pin(self.finalize()).await?;
             *self.remembered = Remembered::default();
             return Ok(NextRound::OnChange);
         }
@@ -110,11 +110,11 @@ impl<'a> Round<'a> {
         }
         let pace = self.context.cloud.pace_now();
         let next = (self.remembered.memory).end(&outcome, &status, self.need.priority, pace);
-        self.store_result(status).await?;
+        Box::pin(self.store_result(status)).await?;
         self.remembered
             .memory
             .stored(&outcome, self.planner.inspections());
-        self.announce().await;
+        Box::pin(self.announce()).await;
         let Some(trial) = self.next_trial else {
             return Ok(next);
         };
@@ -147,12 +147,12 @@ impl<'a> Round<'a> {
         for _ in 0..MAX_STEPS {
             let outcome = match self.planner.next() {
                 Step::Stop(outcome) => Some(outcome),
-                Step::Read(read) => self.read(&read).await?,
+                Step::Read(read) => Box::pin(self.read(&read)).await?,
                 Step::Write(write) => {
                     // This also proves that the object is as it was read, and that we still reach the cluster.
                     let status = self.planner.status_before(&write, self.generation);
-                    self.store(status, true).await?;
-                    self.write(&write).await
+                    Box::pin(self.store(status, true)).await?;
+                    Box::pin(self.write(&write)).await
                 }
             };
             if let Some(outcome) = outcome {
@@ -180,7 +180,7 @@ impl<'a> Round<'a> {
             Err(error) => match self.planner.read_failed(read, error) {
                 Some(outcome) => return Ok(Some(outcome)),
                 // The provider relies on its new state from its next call on.
-                None => self.store(self.planner.status(), false).await?,
+                None => Box::pin(self.store(self.planner.status(), false)).await?,
             },
         }
         Ok(None)
@@ -197,13 +197,13 @@ impl<'a> Round<'a> {
                     place.leave(&ticket, reply.as_ref().err());
                 }
                 if let (Err(Error::Rejected(_)), None) = (&reply, &self.remembered.trial) {
-                    self.next_trial = Trial::after_rejection(
+                    self.next_trial = Box::pin(Trial::after_rejection(
                         self.context,
                         write,
                         &ticket.edition,
                         self.began,
                         is_probe,
-                    )
+                    ))
                     .await;
                 }
                 reply
