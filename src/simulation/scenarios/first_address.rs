@@ -46,6 +46,7 @@ fn but_not_before_source_ranges_that_were_added_since() {
         };
         let fleet = published_among(restrict).await;
         assert_eq!(fleet.published(), 0);
-        until("the address", seconds(15), || fleet.published() == 1).await;
+        // It has no clients yet, so one update closes it and adds the ranges, and the next opens it.
+        until("the address", seconds(30), || fleet.published() == 1).await;
     });
 }
