@@ -20,14 +20,16 @@ async fn the_balancer_is_repaired_and_later_events_are_seen(restart: bool) {
         .await;
     bed.cloud.configure(|it| it.rate_limit = 2_000);
     bed.mooring.start().await;
-    let on = |port: u16| json!({"ports": [{"name": "http", "port": 80, "nodePort": port}]});
-    bed.serve(&service_with("web", on(30_080))).await;
+    let ports = json!({"ports": [{"name": "http", "port": 80, "nodePort": 30_080}]});
+    bed.serve(&service_with("web", ports)).await;
     let backup = bed.plane.alter().back_up_etcd().await;
-    bed.admin
-        .patch("svc", "web", &json!({"spec": on(30_081)}))
-        .await;
+    // The API server chooses the port. One that is named fails if it has to retry the patch itself.
+    let renamed = json!({"spec": {"ports": [{"name": "web", "port": 80}]}});
+    bed.admin.patch("svc", "web", &renamed).await;
+    let new_port = bed.admin.get("svc", "web").await["spec"]["ports"][0]["nodePort"].take();
+    assert_ne!(new_port, 30_080);
     bed.cloud_shows("web", "the new port", |it| {
-        first_upstream(it)["port"] == 30_081
+        first_upstream(it)["port"] == new_port
     })
     .await;
     bed.settled("web").await;
