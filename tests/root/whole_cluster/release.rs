@@ -19,16 +19,20 @@ use super::{is_ready, items};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 fn copy_binaries(to: &Path) {
-    let binaries = match (std::env::var("DIST"), std::env::consts::ARCH) {
-        (Ok(dist), _) => (["amd64", "arm64"].into_iter())
-            .map(|arch| (format!("{dist}/mooring-linux-{arch}"), arch))
-            .collect(),
-        (_, "aarch64") => vec![(".tools/images/mooring".into(), "arm64")],
-        _ => vec![(".tools/images/mooring".into(), "amd64")],
+    let Ok(dist) = std::env::var("DIST") else {
+        let name = match std::env::consts::ARCH {
+            "aarch64" => "mooring-linux-arm64",
+            _ => "mooring-linux-amd64",
+        };
+        fs::copy(repository_path(".tools/images/mooring"), to.join(name)).unwrap();
+        return;
     };
-    for (from, arch) in binaries {
-        let name = format!("mooring-linux-{arch}");
-        fs::copy(repository_path(&from), to.join(name)).unwrap();
+    for file in fs::read_dir(repository_path(&dist)).unwrap() {
+        let file = file.unwrap();
+        let name = file.file_name();
+        if name.to_string_lossy().starts_with("mooring-linux-") {
+            fs::copy(file.path(), to.join(name)).unwrap();
+        }
     }
 }
 
