@@ -293,9 +293,13 @@ impl Referee {
             name == RESTRICTED && !has_ranges(before) && !has_clients
         };
         let service = service.filter(|service| !is_exposed_by_chance(service));
+        // It can also fall to a port of the same Service that no listener names.
+        let is_named = |held: &&Value| name != DECLARED || held["port"] == 80;
         for port in open_ports(before).difference(&open_ports(body)) {
             let steady = service.as_ref().is_some_and(|service| {
-                items(&service["spec"]["ports"]).any(|held| held["nodePort"] == *port)
+                items(&service["spec"]["ports"])
+                    .filter(is_named)
+                    .any(|held| held["nodePort"] == *port)
             });
             self.require(!steady, || {
                 format!("the pool of {name} on node port {port} was emptied")
