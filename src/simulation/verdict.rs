@@ -47,23 +47,37 @@ pub fn converged(history: &History) -> Verdict {
                 balancers.iter().filter(is_its).collect::<Vec<_>>()
             };
             let mut own = of_cluster(Some(&site.kube().id));
+            let is_unseen = |balancer: &Value| {
+                let book = lock(&history.referee.book);
+                book.never_seen.contains(balancer["id"].as_str().unwrap())
+            };
             match owner(site.kube(), name) {
                 Some(owner) => {
                     ensure(
                         of_cluster(site.links.inherit_from.as_ref()).is_empty(),
                         || format!("{name} did not inherit its old balancer"),
                     )?;
+                    own.retain(|it| !(is_unseen(it) && is_reported_as_duplicate(site, name, it)));
                     served(site, &owner, &own, &addresses)?;
                 }
                 None => {
-                    let excused = &lock(&history.referee.book).never_seen;
-                    own.retain(|balancer| !excused.contains(balancer["id"].as_str().unwrap()));
+                    own.retain(|balancer| !is_unseen(balancer));
                     ended(site, name, &own)?;
                 }
             }
         }
     }
     Ok(())
+}
+
+/// A later object of the same name cannot know that nobody was told the address, and so must ask.
+fn is_reported_as_duplicate(site: &Site, name: &str, balancer: &Value) -> bool {
+    let words = format!("{} is a duplicate", balancer["id"].as_str().unwrap());
+    let object = site.kube().get(Kind::L4Balancer, &Key::new("shop", name));
+    object.is_some_and(|object| {
+        let message = condition(&object, "Degraded")["message"].as_str();
+        message.is_some_and(|message| message.contains(&words))
+    })
 }
 
 /// Gives the nodes' addresses.
