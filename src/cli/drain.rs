@@ -61,27 +61,42 @@ async fn undo(cluster: &Cluster, node: &Node, is_draining: bool) -> anyhow::Resu
     if !is_draining {
         return output::print(&[format!("Node {name} is not drained.")]);
     }
-    let removal = json!({"op": "remove", "path": label_pointer()});
-    cluster.patch(node, removal).await?;
+    cluster.remove_label(node).await?;
     output::print(&[format!("Node {name} is being added back to the balancers.")])
 }
 
 /// Gives the node with its label.
 async fn begin(cluster: &Cluster, world: &World, node: &Node, force: bool) -> anyhow::Result<Node> {
+    if force {
+        return cluster.add_label(node).await;
+    }
+    require_other_backends(world, node)?;
+    let labelled = cluster.add_label(node).await?;
+    // Of two drains that start together, at least one now sees the other's label. Node changes
+    // reach balancers in batches, which leaves time to back out.
+    if let Err(error) = check_again(cluster, world.clone(), node).await {
+        cluster.remove_label(node).await?;
+        return Err(error);
+    }
+    Ok(labelled)
+}
+
+fn require_other_backends(world: &World, node: &Node) -> anyhow::Result<()> {
     let name = &node.metadata.name;
     let last = drain::last_backend_of(world, name);
     ensure!(
-        force || last.is_empty(),
+        last.is_empty(),
         "node {name} is the last backend of {}: add a node or a pod elsewhere, or pass --force",
         abridged(&last)
     );
-    // New for each drain, so that a status from an earlier one cannot pass for this one's.
-    let value = format!("{:08x}", fastrand::u32(..));
-    let labelling = match node.metadata.labels.is_empty() {
-        true => set("/metadata/labels", json!({DRAIN_LABEL: value})),
-        false => set(&label_pointer(), value),
-    };
-    cluster.patch(node, labelling).await
+    Ok(())
+}
+
+/// `node` is as it was before its label.
+async fn check_again(cluster: &Cluster, mut world: World, node: &Node) -> anyhow::Result<()> {
+    world.nodes = cluster.all().await?;
+    (world.nodes).insert(node.metadata.key(), Arc::new(node.clone()));
+    require_other_backends(&world, node).context("another node left as this drain began")
 }
 
 async fn wait(
@@ -155,6 +170,21 @@ impl Cluster {
     async fn node(&self, name: &str) -> anyhow::Result<Option<Node>> {
         let node = self.server.get(Kind::Node, &Key::new("", name)).await?;
         Ok(node.map(serde_json::from_value).transpose()?)
+    }
+
+    async fn add_label(&self, node: &Node) -> anyhow::Result<Node> {
+        // New for each drain, so that a status from an earlier one cannot pass for this one's.
+        let value = format!("{:08x}", fastrand::u32(..));
+        let labelling = match node.metadata.labels.is_empty() {
+            true => set("/metadata/labels", json!({DRAIN_LABEL: value})),
+            false => set(&label_pointer(), value),
+        };
+        self.patch(node, labelling).await
+    }
+
+    async fn remove_label(&self, node: &Node) -> anyhow::Result<Node> {
+        let removal = json!({"op": "remove", "path": label_pointer()});
+        self.patch(node, removal).await
     }
 
     async fn patch(&self, node: &Node, operation: Value) -> anyhow::Result<Node> {

@@ -77,6 +77,24 @@ async fn the_last_backend_is_taken_only_by_force() {
 }
 
 #[tokio::test]
+async fn drains_that_start_together_leave_a_backend() {
+    let (bed, _) = serving(&["node-1", "node-2"]).await;
+    let (first, second) = tokio::join!(drain(&bed, &["node-1"]), drain(&bed, &["node-2"]));
+    let mut kept = Vec::new();
+    for (output, number) in [(first, 1), (second, 2)] {
+        if output.code != Some(0) {
+            assert_fails(&output, "the last backend of default/web port 80/TCP");
+            let node = bed.admin.get("node", &format!("node-{number}")).await;
+            assert_eq!(node["metadata"]["labels"]["mooring.dev/drain"], Value::Null);
+            kept.push(format!("10.0.0.{number}"));
+        }
+    }
+    assert!(!kept.is_empty(), "both nodes were drained");
+    let kept: Vec<_> = kept.iter().map(String::as_str).collect();
+    bed.has_backends("web", &kept).await;
+}
+
+#[tokio::test]
 async fn an_unknown_node_or_context_is_named() {
     let bed = Bed::serverscom(MOORING).build().await;
     assert_fails(
