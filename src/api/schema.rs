@@ -119,7 +119,11 @@ fn mismatch(value: &Value, schema: &Value) -> Option<String> {
     match schema["type"].as_str() {
         Some("object") => (!value.is_object()).then(|| "a map".into()),
         Some("boolean") => (!value.is_boolean()).then(|| "true or false, without quotes".into()),
-        Some("integer") => within(value.as_i64(), "a number from", "minimum", "maximum", ""),
+        Some("integer") => {
+            let is_quoted = value.as_str().is_some_and(|it| it.parse::<i64>().is_ok());
+            let hint = if is_quoted { ", without quotes" } else { "" };
+            within(value.as_i64(), "a number from", "minimum", "maximum", hint)
+        }
         Some("array") => {
             let length = value.as_array().and_then(|items| size(items.len()));
             within(length, "a list of", "minItems", "maxItems", "")

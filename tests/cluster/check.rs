@@ -153,7 +153,7 @@ async fn each_finding_names_its_field() {
             "port: 80",
             "port: '80'",
             1,
-            "\"80\", expected a port's number",
+            "\"80\", expected a port's number from 1 to 65535, without quotes",
         ),
         (
             "  name: web\n",
@@ -163,7 +163,12 @@ async fn each_finding_names_its_field() {
         ),
         ("LoadBalancer", "Loadbalancer", 1, "spec.type: "),
         ("LoadBalancer", "NodePort", 0, "has no effect"),
-        ("kind: Service", "kind: service", 1, "kind is not Service"),
+        (
+            "kind: Service",
+            "kind: service",
+            1,
+            "kind is not Service, but \"service\"",
+        ),
         ("kind: Service", "kind: Servce", 1, "kind is not Service"),
         ("kind: Service\n", "", 1, "kind is not Service"),
         (
@@ -185,6 +190,14 @@ async fn each_finding_names_its_field() {
     let unknown = balancer(json!({"sourceRange": ["10.0.0.0/8"]})).to_string();
     let words = "L4Balancer default/edge: spec.sourceRange is unknown: did you mean sourceRanges?";
     assert_says(&check(unknown, &[]).await, 1, words);
+}
+
+#[tokio::test]
+async fn a_number_in_quotes_is_told_to_lose_them() {
+    let listeners = json!([{"port": "80", "service": {"name": "web", "port": 80}}]);
+    let input = balancer(json!({"listeners": listeners})).to_string();
+    let words = "port: \"80\" is not a number from 1 to 65535, without quotes";
+    assert_says(&check(input, &[]).await, 1, words);
 }
 
 #[tokio::test]

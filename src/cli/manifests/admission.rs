@@ -17,8 +17,10 @@ impl Manifest {
         let mut found = Vec::new();
         let name = self.kind.to_string();
         for (field, wanted) in [("apiVersion", self.kind.api_version()), ("kind", &name)] {
-            if self.object[field] != wanted {
-                found.push(format!("{field} is not {wanted}"));
+            match self.object[field].as_str() {
+                Some(text) if text == wanted => {}
+                Some(text) => found.push(format!("{field} is not {wanted}, but {}", quoted(text))),
+                None => found.push(format!("{field} is not {wanted}")),
             }
         }
         if self.object["metadata"]["name"].is_null() {
@@ -55,7 +57,8 @@ impl Manifest {
             // One field at a time, since an error does not say where it is.
             found.extend(self.fields("spec").filter_map(|(field, value)| {
                 let error = Service::deserialize(json!({"spec": {field: value}})).err()?;
-                let why = (error.to_string()).replace("expected u16", "expected a port's number");
+                let expected = "expected a port's number from 1 to 65535, without quotes";
+                let why = error.to_string().replace("expected u16", expected);
                 Some(format!("spec.{field}: {why}"))
             }));
             let spec = &self.object["spec"];
