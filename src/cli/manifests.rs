@@ -122,6 +122,13 @@ impl Manifests {
     ) -> anyhow::Result<()> {
         let line = document.line;
         let is_other = |header: Value| objects::kind_of(&header).is_none();
+        if let Some(line) = document.oddly_indented_line()
+            && !document.header().is_some_and(is_other)
+        {
+            self.notes.push(format!(
+                "{source}: line {line} is indented with a no-break space, which YAML reads as text: use plain spaces"
+            ));
+        }
         let parsed = match document.parse(spare) {
             Err(error) if document.header().is_some_and(is_other) => {
                 self.others += 1;

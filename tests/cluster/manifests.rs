@@ -159,6 +159,16 @@ async fn a_service_that_kubectl_would_drop_gets_a_warning() {
 }
 
 #[tokio::test]
+async fn indentation_with_no_break_spaces_is_named_as_the_cause() {
+    for indent in ["\u{a0}\u{a0}", " \u{a0}"] {
+        let pasted = YAML.replace("\n  name", &format!("\n{indent}name"));
+        let (code, said) = check_strictly(&format!("{OTHER}---\n{pasted}")).await;
+        let named = said.contains("line 8 is indented with a no-break space");
+        assert!(code == Some(1) && named, "{pasted}: {said}");
+    }
+}
+
+#[tokio::test]
 async fn paths_may_be_joined_by_commas() {
     let folder = Scratch::new("manifests");
     let write = |name| folder.write(name, YAML.replace("NAME", name));

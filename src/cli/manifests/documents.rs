@@ -95,6 +95,12 @@ impl Document<'_> {
         (self.lines().filter(|line| line.starts_with("kind:"))).count() > 1
     }
 
+    /// The file's first line with a no-break space in its indentation, as web pages paste them.
+    pub fn oddly_indented_line(&self) -> Option<usize> {
+        let is_odd = |line: &str| line.trim_start_matches(' ').starts_with('\u{a0}');
+        (self.text.lines().position(is_odd)).map(|index| self.line + index)
+    }
+
     /// The `apiVersion` and `kind` of a single object, whatever is wrong with the rest of it.
     pub fn header(&self) -> Option<Value> {
         #[derive(Deserialize)]
