@@ -32,6 +32,30 @@ fn a_balancer_that_keeps_changing_is_slowed_alone_and_ends_at_the_newest_wish() 
 }
 
 #[test]
+fn a_repair_that_waits_for_its_share_is_shown_until_it_is_made() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(3, 1, json!({"mooring.dev/connection-limit": "7"})).await;
+        until("its share is used", seconds(7_200), || {
+            let is_slowed = fleet.reason(WEB, "Synced") == "Slowed";
+            if !is_slowed && fleet.connection_limit(WEB) == 7 {
+                fleet.cloud.edit_balancer(&fleet.id(WEB), |it| {
+                    it["upstream_zones"][0]["upstreams"][0]["max_conns"] = 8.into()
+                });
+            }
+            is_slowed
+        })
+        .await;
+        assert_eq!(fleet.connection_limit(WEB), 8);
+        until("the repair", seconds(300), || {
+            let is_repaired = fleet.connection_limit(WEB) == 7;
+            assert!(is_repaired || fleet.reason(WEB, "Synced") != "UpToDate");
+            is_repaired
+        })
+        .await;
+    });
+}
+
+#[test]
 fn a_local_udp_pool_follows_a_rollout() {
     in_virtual_time(1, async {
         let fleet = Fleet::of(8, 1, json!({})).await;
