@@ -13,13 +13,14 @@ use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
 use http::{Method, header};
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::kubeconfig;
 use crate::http_server::{Connection, HttpServer};
 use crate::net::free_port;
 use crate::scratch::Scratch;
+use crate::wait::DEADLINE;
 
 /// A request other than GET that reached the API server.
 #[derive(Clone, Debug)]
@@ -34,6 +35,7 @@ pub struct Write {
 #[derive(Default)]
 struct Faults {
     stall_requests: bool,
+    stall_writes: bool,
     stall_watches: bool,
     expire_watches: bool,
     list_delays: BTreeMap<String, Duration>,
@@ -43,6 +45,7 @@ struct Faults {
 struct Shared {
     faults: watch::Sender<Faults>,
     writes: Mutex<Vec<Write>>,
+    write_stalled: Notify,
 }
 
 /// Takes plain HTTP, and passes it on as the user of the kubeconfig that it was started with.
@@ -98,6 +101,20 @@ impl FaultProxy {
         self.shared
             .faults
             .send_modify(|faults| faults.stall_requests = stall);
+    }
+
+    /// Holds every new write back until this is switched off.
+    pub fn stall_writes(&self, stall: bool) {
+        self.shared
+            .faults
+            .send_modify(|faults| faults.stall_writes = stall);
+    }
+
+    /// Waits until a write is held back.
+    pub async fn write_stalled(&self) {
+        tokio::time::timeout(DEADLINE, self.shared.write_stalled.notified())
+            .await
+            .expect("a write to stall");
     }
 
     /// Watches stay open and deliver nothing, not even their end, until this is switched off.
@@ -156,6 +173,10 @@ async fn forward(
 
     let mut faults = shared.faults.subscribe();
     faults.wait_for(|faults| !faults.stall_requests).await?;
+    if method != Method::GET && faults.borrow().stall_writes {
+        shared.write_stalled.notify_one();
+        faults.wait_for(|faults| !faults.stall_writes).await?;
+    }
     let resource = path.rsplit('/').next().unwrap_or_default();
     let delay = faults.borrow().list_delays.get(resource).copied();
     if let Some(delay) = delay.filter(|_| is_list) {

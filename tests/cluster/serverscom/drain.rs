@@ -1,5 +1,6 @@
 //! `mooring drain`, run with a kubeconfig and nothing else.
 
+use mooring_e2e::control_plane::FaultProxy;
 use mooring_e2e::mooring::Mooring;
 use mooring_e2e::process::Output;
 use serde_json::{Value, json};
@@ -79,19 +80,18 @@ async fn the_last_backend_is_taken_only_by_force() {
 #[tokio::test]
 async fn drains_that_start_together_leave_a_backend() {
     let (bed, _) = serving(&["node-1", "node-2"]).await;
-    let (first, second) = tokio::join!(drain(&bed, &["node-1"]), drain(&bed, &["node-2"]));
-    let mut kept = Vec::new();
-    for (output, number) in [(first, 1), (second, 2)] {
-        if output.code != Some(0) {
-            assert_fails(&output, "the last backend of default/web port 80/TCP");
-            let node = bed.admin.get("node", &format!("node-{number}")).await;
-            assert_eq!(node["metadata"]["labels"]["mooring.dev/drain"], Value::Null);
-            kept.push(format!("10.0.0.{number}"));
-        }
-    }
-    assert!(!kept.is_empty(), "both nodes were drained");
-    let kept: Vec<_> = kept.iter().map(String::as_str).collect();
-    bed.has_backends("web", &kept).await;
+    let proxy = FaultProxy::start(&bed.plane.admin_kubeconfig()).await;
+    proxy.stall_writes(true);
+    let slow = Mooring::new(MOORING).kubeconfig(proxy.kubeconfig());
+    let (overtaken, ()) = tokio::join!(slow.run(&["drain", "node-1"]), async {
+        proxy.write_stalled().await;
+        drain(&bed, &["node-2"]).await.success();
+        proxy.stall_writes(false);
+    });
+    assert_fails(&overtaken, "the last backend of default/web port 80/TCP");
+    let node = bed.admin.get("node", "node-1").await;
+    assert_eq!(node["metadata"]["labels"]["mooring.dev/drain"], Value::Null);
+    assert_eq!(backends(&bed.cloud.serving_balancers()[0]), [NODE_IP]);
 }
 
 #[tokio::test]
