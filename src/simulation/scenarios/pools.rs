@@ -145,10 +145,10 @@ fn a_rejection_for_another_cause_costs_a_node_from_elsewhere_nothing() {
     });
 }
 
-#[test]
-fn nodes_whose_servers_are_gone_leave_the_pools_before_their_turn_to_be_deleted() {
-    in_virtual_time(1, async {
-        let fleet = Fleet::of(10, 1, json!({})).await;
+impl Fleet {
+    /// Eight of ten servers go, which is more than may be deleted at once.
+    async fn with_servers_gone() -> Self {
+        let fleet = Self::of(10, 1, json!({})).await;
         for number in 3..=10 {
             fleet
                 .cloud
@@ -156,6 +156,28 @@ fn nodes_whose_servers_are_gone_leave_the_pools_before_their_turn_to_be_deleted(
             fleet.site.set_ready(&node(number), false);
         }
         until("they leave", seconds(120), || fleet.pool(WEB).len() == 2).await;
+        fleet
+    }
+}
+
+#[test]
+fn a_node_whose_server_seemed_gone_returns_once_it_is_ready() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::with_servers_gone().await;
+        let exists = |it: &u16| fleet.site.kube().get(Kind::Node, &node(*it)).is_some();
+        let number = (3..=10).find(exists).unwrap();
+        fleet.site.set_ready(&node(number), true);
+        until("it is used", seconds(400), || {
+            fleet.pool(WEB).contains(&format!("10.1.0.{number}"))
+        })
+        .await;
+    });
+}
+
+#[test]
+fn nodes_whose_servers_are_gone_leave_the_pools_before_their_turn_to_be_deleted() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::with_servers_gone().await;
         assert_eq!(fleet.site.kube().list(Kind::Node).len(), 5);
         assert!(
             fleet
