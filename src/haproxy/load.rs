@@ -34,6 +34,7 @@ impl Running {
             config: self.config,
             unmanaged: self.unmanaged,
             health: self.health,
+            connections: None,
         }
     }
 }

@@ -183,6 +183,7 @@ pub fn servers(listener: &Listener) -> Vec<String> {
             address,
             port,
             weight,
+            ..
         } = backend;
         let family = family(*address);
         let name = format!("{address}:{port}");

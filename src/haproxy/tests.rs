@@ -10,7 +10,7 @@ use ipnet::IpNet;
 
 use super::{render::File, *};
 use crate::{
-    model::{Backend, Config, Listener, Protocol},
+    model::{Backend, Config, Listener, Protocol, Role},
     providers::Error,
     runtime::lock,
 };
@@ -42,6 +42,7 @@ fn backend(host: u8) -> Backend {
         address: [127, 0, 0, host].into(),
         port: 30080,
         weight: 1,
+        role: Role::Serving,
     }
 }
 
@@ -74,6 +75,7 @@ fn random_config(rng: &mut Rng) -> Config {
                 address: random_address(rng),
                 port: port(rng),
                 weight: number(rng, 1, 256) as u16,
+                role: Role::Serving,
             })
             .map(|backend| (backend.socket(), backend))
             .collect();

@@ -5,6 +5,7 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
+use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::Config;
@@ -63,6 +64,8 @@ pub struct Balancer {
     pub owner: Owner,
     pub state: State,
     pub addresses: Vec<IpAddr>,
+    /// The subnets on which its addresses are announced, if the provider announces them itself.
+    pub subnets: Vec<IpNet>,
     /// Every name of its location, the most readable first.
     pub location: Vec<String>,
     pub created: Option<Timestamp>,
@@ -103,6 +106,16 @@ pub struct Inspection {
     pub unmanaged: Vec<String>,
     /// Whether each backend is up. One that has not been checked yet is left out.
     pub health: BTreeMap<SocketAddr, bool>,
+    /// `None` if the provider cannot count them.
+    pub connections: Option<Connections>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Connections {
+    /// New clients have to wait, because the connection limit is reached.
+    pub at_limit: bool,
+    /// How many are open to each node address that is no longer in the pool. No count is zero.
+    pub draining: BTreeMap<IpAddr, u32>,
 }
 
 impl Inspection {

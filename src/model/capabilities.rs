@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{AddressKind, Algorithm, Protocol, Tuning};
+use super::{AddressKind, Algorithm, Protocol, Role, Tuning};
 
 #[derive(Debug)]
 pub struct Capabilities {
@@ -16,6 +16,8 @@ pub struct Capabilities {
     pub defaults: Tuning,
     /// A larger value is lowered to the one here.
     pub maximums: Tuning,
+    /// The roles that it acts on, beside `Serving`. It is given no other.
+    pub roles: &'static [Role],
     /// It can check a port other than the one that takes the traffic, over HTTP.
     pub http_health_checks: bool,
     /// Balancers can have IPv6 addresses, and reach nodes over IPv6.

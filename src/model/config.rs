@@ -68,6 +68,26 @@ pub struct Backend {
     pub port: u16,
     /// From 1 to 256.
     pub weight: u16,
+    #[serde(default, skip_serializing_if = "Role::is_serving")]
+    pub role: Role,
+}
+
+/// Whether a backend should get new connections. In every role it is checked, and keeps the
+/// connections that it has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Role {
+    #[default]
+    Serving,
+    /// Its node is cordoned. It gets none while at least half of the healthy backends are not.
+    Cordoned,
+    /// Its node has no pod of a `Local` Service. It counts as down until a check says otherwise.
+    WithoutPod,
+}
+
+impl Role {
+    pub fn is_serving(&self) -> bool {
+        *self == Self::Serving
+    }
 }
 
 /// Given to a provider, a field is set exactly when the provider's defaults set it.

@@ -10,10 +10,11 @@ mod priority;
 mod server;
 
 pub use balancer::{
-    AddressRequest, Balancer, Identity, Inspection, Mark, Order, Owner, ProviderData, State,
+    AddressRequest, Balancer, Connections, Identity, Inspection, Mark, Order, Owner, ProviderData,
+    State,
 };
 pub use capabilities::Capabilities;
-pub use config::{Backend, Config, Family, Listener, Tuning};
+pub use config::{Backend, Config, Family, Listener, Role, Tuning};
 pub use inventory::Inventory;
 pub use priority::{Allowance, Priority};
 pub use server::{Route, Server};

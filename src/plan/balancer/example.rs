@@ -52,6 +52,7 @@ pub static CAPABILITIES: Capabilities = Capabilities {
     algorithms: &[],
     defaults: NO_TUNING,
     maximums: NO_TUNING,
+    roles: &[],
     http_health_checks: false,
     ipv6: false,
     chosen_addresses: false,

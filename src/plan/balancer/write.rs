@@ -104,6 +104,7 @@ impl Write {
                 config,
                 unmanaged: Vec::new(),
                 health: BTreeMap::new(),
+                connections: None,
             })
         };
         match self {
@@ -114,6 +115,7 @@ impl Write {
                     owner: Owner::Marked(order.mark.clone()),
                     state: State::Active,
                     addresses: vec![Ipv4Addr::UNSPECIFIED.into()],
+                    subnets: Vec::new(),
                     location: order.location.iter().cloned().collect(),
                     created: None,
                     updated: None,

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use crate::{
     haproxy,
-    model::{Algorithm, Backend, Config, Listener, Protocol, Seconds, Tuning},
+    model::{Algorithm, Backend, Config, Listener, Protocol, Role, Seconds, Tuning},
 };
 
 const PREFIX: &str = "k8s-load-balancer-";
@@ -74,6 +74,7 @@ fn backend(target: &str) -> Option<Backend> {
         address: target.ip(),
         port: target.port(),
         weight: 1,
+        role: Role::Serving,
     })
 }
 

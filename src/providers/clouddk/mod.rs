@@ -28,7 +28,7 @@ use std::{sync::Arc, time::Duration};
 use super::{Driver, Provider, Setup, ssh};
 use crate::{
     haproxy,
-    model::{AddressKind, Capabilities, Protocol},
+    model::{AddressKind, Capabilities, Protocol, Role},
 };
 
 pub const DRIVER: Driver = Driver {
@@ -50,6 +50,7 @@ const CAPABILITIES: Capabilities = Capabilities {
         connection_limit: Some(catalogue::MAX_CONNECTIONS),
         ..haproxy::MAXIMUMS
     },
+    roles: &[Role::WithoutPod],
     http_health_checks: true,
     ipv6: false,
     chosen_addresses: false,

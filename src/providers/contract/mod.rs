@@ -10,7 +10,7 @@ use std::{any::Any, net::IpAddr, sync::Arc};
 use mooring_e2e::{net::free_port, wait::DEADLINE};
 
 use super::{Driver, Options, Setup, http::Network, steps::Steps};
-use crate::model::{Backend, Config, Identity, Listener, Mark, Order, Protocol};
+use crate::model::{Backend, Config, Identity, Listener, Mark, Order, Protocol, Role};
 
 /// An account with no balancer yet. It holds something else, if the cloud sells anything else.
 pub struct Account {
@@ -78,6 +78,7 @@ impl Account {
                 address: self.node,
                 port: free_port(),
                 weight: 1,
+                role: Role::Serving,
             }],
         }
     }

@@ -31,7 +31,7 @@ use super::{Driver, Provider, Setup};
 use crate::{
     api::annotations::Extension,
     haproxy,
-    model::{AddressKind, Capabilities, Protocol},
+    model::{AddressKind, Capabilities, Protocol, Role},
 };
 
 pub const DRIVER: Driver = Driver {
@@ -43,6 +43,7 @@ pub const DRIVER: Driver = Driver {
         algorithms: haproxy::ALGORITHMS,
         defaults: haproxy::DEFAULTS,
         maximums: haproxy::MAXIMUMS,
+        roles: &[Role::Cordoned, Role::WithoutPod],
         http_health_checks: true,
         ipv6: true,
         chosen_addresses: true,

@@ -15,7 +15,7 @@ use super::{
     settings::Settings,
 };
 use crate::{
-    model::{Backend, Config, Family, Identity, Listener, Mark, Order, Owner, Protocol},
+    model::{Backend, Config, Family, Identity, Listener, Mark, Order, Owner, Protocol, Role},
     providers::{Error, Options, Result},
 };
 
@@ -406,6 +406,7 @@ fn a_ledger_does_not_grow_past_what_can_be_read_back() {
         address: ip("10.0.0.1"),
         port: 30_000,
         weight: 1,
+        role: Role::Serving,
     };
     wide.config.listeners.push(Listener {
         port: 80,

@@ -139,6 +139,7 @@ impl View {
             config: Some(record.config.clone()),
             unmanaged: lag.into_iter().collect(),
             health: self.health.get(id).cloned().unwrap_or_default(),
+            connections: None,
         })
     }
 
@@ -154,6 +155,7 @@ impl View {
             owner: Owner::Marked(record.mark.clone().into()),
             state: self.state(record),
             addresses: record.addresses.clone(),
+            subnets: Vec::new(),
             location: Vec::new(),
             created: Some(record.created),
             updated: None,

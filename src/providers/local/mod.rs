@@ -27,7 +27,7 @@ use super::{Driver, Provider, Setup, verify::shared};
 use crate::{
     api::annotations::Extension,
     haproxy,
-    model::{AddressKind, Capabilities, Protocol},
+    model::{AddressKind, Capabilities, Protocol, Role},
 };
 
 pub const DRIVER: Driver = Driver {
@@ -39,6 +39,7 @@ pub const DRIVER: Driver = Driver {
         algorithms: haproxy::ALGORITHMS,
         defaults: haproxy::DEFAULTS,
         maximums: haproxy::MAXIMUMS,
+        roles: &[Role::Cordoned, Role::WithoutPod],
         http_health_checks: true,
         ipv6: false,
         chosen_addresses: true,

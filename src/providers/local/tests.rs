@@ -234,6 +234,7 @@ async fn deleting_ends_draining_processes_and_spares_a_stranger_in_the_pid_file(
         address: Ipv4Addr::LOCALHOST.into(),
         port: server.local_addr().unwrap().port(),
         weight: 1,
+        role: Role::Serving,
     }];
     state
         .cloud

@@ -78,6 +78,7 @@ const CAPABILITIES: Capabilities = Capabilities {
         unhealthy_threshold: None,
         ..DEFAULTS
     },
+    roles: &[],
     http_health_checks: false,
     ipv6: false,
     chosen_addresses: false,

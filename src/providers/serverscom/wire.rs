@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::values::source_range,
     model::{
-        Algorithm, Backend, Balancer, Config, Inspection, Listener, Order, Protocol, Seconds,
+        Algorithm, Backend, Balancer, Config, Inspection, Listener, Order, Protocol, Role, Seconds,
         State, Tuning,
     },
 };
@@ -104,6 +104,7 @@ impl Reply {
                 .flatten()
                 .filter_map(|address| address.parse().ok())
                 .collect(),
+            subnets: Vec::new(),
             location: self
                 .location_code
                 .iter()
@@ -155,6 +156,7 @@ impl Reply {
             config: Some(config),
             unmanaged,
             health,
+            connections: None,
         }
     }
 }
@@ -195,6 +197,7 @@ impl Reader {
                 address: upstream.ip,
                 port: upstream.port,
                 weight: upstream.weight.unwrap_or(1),
+                role: Role::Serving,
             };
             match upstream.status.as_deref() {
                 Some("online") => drop(self.health.entry(backend.socket()).or_insert(true)),
@@ -317,6 +320,7 @@ fn upstreams(listener: &Listener, tuning: &Tuning, parking_address: Option<IpAdd
                     address,
                     port: CLOSED_PORT,
                     weight: 1,
+                    role: Role::Serving,
                 })
             })
             .into_iter()

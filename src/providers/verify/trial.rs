@@ -16,7 +16,7 @@ use super::{
 use crate::{
     model::{
         Backend, Balancer, Capabilities, Config, Inspection, Listener, Mark, Order, Protocol,
-        ProviderData, Tuning,
+        ProviderData, Role, Tuning,
     },
     providers::{
         Error,
@@ -57,6 +57,7 @@ fn listener(port: u16, protocol: Protocol, address: IpAddr) -> Listener {
             address,
             port: CLOSED_PORT,
             weight: 1,
+            role: Role::Serving,
         }],
     }
 }

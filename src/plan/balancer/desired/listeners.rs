@@ -17,7 +17,7 @@ use crate::{
         status::Status,
         values,
     },
-    model::{Backend, Capabilities, Family, Identity, Listener},
+    model::{Backend, Capabilities, Family, Identity, Listener, Role},
     plan::{
         members::{Choice, Members},
         world::{Policy, World},
@@ -219,6 +219,7 @@ impl Builder<'_> {
                     address: target.address.parse().ok()?,
                     port: target.port,
                     weight: target.weight.unwrap_or(1),
+                    role: Role::Serving,
                 })
             };
             desired.listener.backends = wanted
@@ -370,6 +371,7 @@ impl Builder<'_> {
             address,
             port,
             weight: 1,
+            role: Role::Serving,
         };
         let (members, families) = (self.members, &desired.facts.families);
         desired.listener.backends = if !can.ipv6 || families.is_empty() {

@@ -10,7 +10,9 @@ use russh::keys::{
 use super::{keys, label::Label, machine::SITE};
 use crate::{
     haproxy::{self, Host},
-    model::{Algorithm, Backend, Config, Identity, Listener, Mark, Protocol, Seconds, Tuning},
+    model::{
+        Algorithm, Backend, Config, Identity, Listener, Mark, Protocol, Role, Seconds, Tuning,
+    },
     providers::{Result, credential::Environment},
 };
 
@@ -128,6 +130,7 @@ fn config() -> Config {
         address: address.parse().unwrap(),
         port: 30080,
         weight,
+        role: Role::Serving,
     };
     let listener = |port, proxy_protocol, health_check_port| Listener {
         port,
