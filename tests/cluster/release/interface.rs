@@ -122,6 +122,9 @@ async fn no_other_variable_is_gone() {
             .env("CLOUDDK_API_ENDPOINT", NOWHERE)
             .env("CLOUDDK_API_KEY", "key")
             .env("CLOUDDK_SSH_PRIVATE_KEY", &key)
+            .env("MOORING_HOSTS_MACHINES", "127.0.0.1:1")
+            .env("MOORING_HOSTS_POOLS", "192.0.2.16/28")
+            .env("HOSTS_SSH_PRIVATE_KEY", &key)
             .env("OTEL_EXPORTER_OTLP_ENDPOINT", NOWHERE)
             // No value is good for a setting that is also given as a file.
             .env(plain, "bad")

@@ -22,7 +22,7 @@ impl Recording {
     /// The cluster has the release's CRD, and the namespaces `shop` and `infra`.
     pub async fn start(release: &Release, folder: &Path) -> Self {
         let plane = ControlPlane::start_bare().await;
-        let crds = release.source.join("crds").display().to_string();
+        let crds = release.crds.display().to_string();
         let apply = ["apply", "--server-side", "-f", &crds];
         plane.kubectl(&apply).await.success();
         let admin = plane.admin().await;

@@ -46,9 +46,12 @@ pub async fn record(release: &Release, folder: &Path) {
     cloud.insert_old_ccm_balancer(&name, &[OldCcmPort::tcp(80, 30001)], &NODES);
     mooring.start().await;
     recording.serve(&held).await;
+    // It would wait for a paused balancer, so it comes before there is one.
+    mooring.run(&["drain", "node-4"]).await.success();
 
     serve_services(&recording).await;
     serve_declared(&recording).await;
+    hand_over(&recording).await;
     begin_creates(&recording, &cloud).await;
     mooring.kill();
     recording.save_objects().await;
@@ -65,6 +68,7 @@ async fn serve_services(recording: &Recording) {
         "mooring.dev/algorithm": "RoundRobin",
         "mooring.dev/connection-limit": "2000",
         "mooring.dev/health-check-interval": "7s",
+        "mooring.dev/ip-mode": "Proxy",
         "mooring.dev/max-nodes": "2",
         "mooring.dev/proxy-protocol": "true",
         RANGES: "203.0.113.0/24",
@@ -104,6 +108,22 @@ async fn serve_declared(recording: &Recording) {
     recording.serve(&fixed).await;
 
     recording.retain("shop/retained", listener(80, "api")).await;
+}
+
+/// The giver stays, with no balancer.
+async fn hand_over(recording: &Recording) {
+    let mut giver = service("shop/giver", 80, 30010, json!({}));
+    recording.serve(&giver).await;
+    let id = &recording.admin.get("l4b", "shop/giver").await["status"]["id"];
+    giver["metadata"]["annotations"]["mooring.dev/hand-over-to"] = "infra/taker".into();
+    recording.admin.apply(&giver).await;
+    let adopt = json!({"mooring.dev/adopt-id": id});
+    (recording.serve(&service("infra/taker", 80, 30011, adopt))).await;
+    let has_given = |object: &Value| object["status"]["reason"] == "HandedOver";
+    (recording
+        .admin
+        .wait_for("l4b", "shop/giver", "the hand-over", has_given))
+    .await;
 }
 
 /// One create that the cloud is still working on, and one whose answer never came.

@@ -1,6 +1,8 @@
 //! What hosts store, in format version 1. Hosts outlive the Mooring that wrote them, and run beside
 //! hosts that a later one has written.
 
+mod recorded;
+
 use std::collections::BTreeSet;
 
 use super::{
