@@ -6,7 +6,8 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Host, Site,
-    render::File,
+    file::File,
+    pods,
     stats::{self, Worker},
 };
 use crate::model::{
@@ -16,6 +17,8 @@ use crate::model::{
 
 const RELOAD_DEADLINE: Duration = Duration::from_secs(15);
 const RELOAD_POLL: Duration = Duration::from_millis(200);
+/// So many fit in the stats socket's buffer.
+const COMMANDS_PER_LINE: usize = 50;
 /// The format's version, and no servers.
 const NO_HEALTH: &str = "1\n";
 
@@ -25,6 +28,8 @@ pub struct Running {
     pub config: Option<Config>,
     pub unmanaged: Vec<String>,
     pub health: BTreeMap<SocketAddr, bool>,
+    /// It has as many connections as its limit allows.
+    pub at_limit: bool,
 }
 
 impl Running {
@@ -53,6 +58,17 @@ pub async fn load(host: &dyn Host, site: &Site, config: &Config) -> Result<Runni
         return before.report(host, site).await;
     }
 
+    let running = before.running.as_ref();
+    let commands = pods::health_commands(running.map(|it| &it.config), config);
+    let draft = draft_path(site);
+    if running.is_some_and(|it| it.digest == wanted.digest) && before.disk_is_running() {
+        // Only pods have moved. The commands come before the file that says that they were given.
+        host.write(&draft, &wanted.text).await?;
+        tell(host, &commands).await?;
+        host.rename(&draft, site.config_file).await?;
+        return loaded(host, site, before.worker, wanted).await;
+    }
+
     // Starting the last good file again must work on a full disk.
     let is_on_disk = |text: &Option<String>| text.as_ref() == Some(&wanted.text);
     if before.worker.is_none()
@@ -63,10 +79,10 @@ pub async fn load(host: &dyn Host, site: &Site, config: &Config) -> Result<Runni
             tracing::warn!(%error, "cannot clear the backends' old health");
         }
         reload(host, None, &wanted).await?;
+        tell(host, &commands).await?;
         return inspect(host, site).await;
     }
 
-    let draft = draft_path(site);
     host.write(&draft, &wanted.text).await?;
     let health = host.query("show servers state").await?;
     host.write(site.health_file, health.as_deref().unwrap_or(NO_HEALTH))
@@ -83,13 +99,31 @@ pub async fn load(host: &dyn Host, site: &Site, config: &Config) -> Result<Runni
             return Err(error);
         }
     };
-    host.write(&loaded_path(site), &wanted.text).await?;
+    tell(host, &commands).await?;
+    loaded(host, site, Some(worker), wanted).await
+}
+
+/// Records that `file` runs now.
+async fn loaded(
+    host: &dyn Host,
+    site: &Site,
+    worker: Option<Worker>,
+    file: File,
+) -> Result<Running> {
+    host.write(&loaded_path(site), &file.text).await?;
     let after = Survey {
-        worker: Some(worker),
-        disk: Some(wanted.text.clone()),
-        running: Some(wanted),
+        worker,
+        disk: Some(file.text.clone()),
+        running: Some(file),
     };
     after.report(host, site).await
+}
+
+async fn tell(host: &dyn Host, commands: &[String]) -> Result<()> {
+    for commands in commands.chunks(COMMANDS_PER_LINE) {
+        host.query(&commands.join(";")).await?;
+    }
+    Ok(())
 }
 
 /// A reload can succeed by all appearances and change nothing, so only a new worker is believed.
@@ -98,7 +132,9 @@ async fn reload(host: &dyn Host, old: Option<&Worker>, wanted: &File) -> Result<
     let deadline = Instant::now() + RELOAD_DEADLINE;
     loop {
         let failure = match worker(host).await {
-            Ok(Some(new)) if new.description == wanted.digest && Some(&new) != old => {
+            Ok(Some(new))
+                if new.description == wanted.digest && old.is_none_or(|it| it.pid != new.pid) =>
+            {
                 return Ok(new);
             }
             Ok(Some(_)) => Error::Unknown(
@@ -196,7 +232,7 @@ impl Survey {
             return Ok(Running {
                 unmanaged: file.iter().map(|_| Inspection::STOPPED.into()).collect(),
                 config: file.map(|file| file.config),
-                health: BTreeMap::new(),
+                ..Running::default()
             });
         }
         let unmanaged = match &self.running {
@@ -214,6 +250,7 @@ impl Survey {
             config: self.running.map(|file| file.config),
             unmanaged: unmanaged.into_iter().map(String::from).collect(),
             health: stats::health(&table),
+            at_limit: self.worker.is_some_and(|it| it.at_limit),
         })
     }
 }

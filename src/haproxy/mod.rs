@@ -1,9 +1,10 @@
 //! HAProxy as a balancer, wherever it runs: render a configuration, load it, read it back.
 
-mod files;
+mod directives;
+mod file;
+mod file_limit;
 mod load;
-mod render;
-mod shared;
+mod pods;
 mod stats;
 #[cfg(test)]
 mod tests;
@@ -12,9 +13,10 @@ use std::net::Ipv4Addr;
 
 use async_trait::async_trait;
 
-pub use files::{files_needed, within_file_limit};
+pub use directives::{Process, SharedMachine, backend_name};
+pub use file::render_shared;
+pub use file_limit::{files_needed, within_file_limit};
 pub use load::{Running, inspect, load};
-pub use shared::{SharedSite, Tenant, backend_name, render_shared};
 pub use stats::checks;
 
 use crate::model::{
@@ -52,6 +54,10 @@ pub const MAXIMUMS: Tuning = Tuning {
     unhealthy_threshold: Some(1000),
 };
 
+/// A process that a reload has replaced stays until its last connection ends. Past this many of one
+/// balancer's, the oldest is ended. `proxies.pl` of the `hosts` provider has the same number.
+pub const MOST_OLD_PROCESSES: usize = 50;
+
 /// Where one HAProxy runs. The texts go into its file as they are, so they are constants.
 #[derive(Clone, Copy, Debug)]
 pub struct Site {
@@ -63,6 +69,8 @@ pub struct Site {
     /// Carries backends' health across a reload. It should not outlive a reboot.
     pub health_file: &'static str,
     pub jail: Option<Jail>,
+    /// See [`can_time_keepalives`].
+    pub times_keepalives: bool,
 }
 
 /// What HAProxy confines itself to once it has its ports.
@@ -93,6 +101,16 @@ pub trait Host: Send + Sync {
     /// The reply to one command, given without its line end, on the stats socket. `None` if
     /// nothing listens there.
     async fn query(&self, command: &str) -> Result<Option<String>>;
+}
+
+/// From the output of `haproxy -v`. Before 2.3, keepalives have the kernel's timing.
+pub fn can_time_keepalives(banner: &str) -> bool {
+    let (_, version) = banner.split_once("version ").unwrap_or_default();
+    let numbers = version.split(|it: char| !it.is_ascii_digit());
+    numbers
+        .take(2)
+        .map_while(|it| it.parse::<u32>().ok())
+        .ge([2, 3])
 }
 
 /// What HAProxy printed as it failed, as one short line.

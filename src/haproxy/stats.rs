@@ -2,11 +2,14 @@
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
+use super::directives::WITH_CORDONED;
+
 /// The worker that answered `show info`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Worker {
     pub pid: String,
     pub description: String,
+    pub at_limit: bool,
 }
 
 pub fn worker(info: &str) -> Option<Worker> {
@@ -14,7 +17,10 @@ pub fn worker(info: &str) -> Option<Worker> {
         let mut values = info.lines().filter_map(|line| line.strip_prefix(name));
         values.next().map(|value| value.trim().to_owned())
     };
+    let number = |name| field(name)?.parse::<u32>().ok();
     Some(Worker {
+        at_limit: (number("CurrConns:").zip(number("Maxconn:")))
+            .is_some_and(|(open, limit)| open >= limit),
         pid: field("Pid:")?,
         description: field("description:").unwrap_or_default(),
     })
@@ -42,7 +48,11 @@ pub fn checks(table: &str) -> impl Iterator<Item = (&str, SocketAddr, bool)> {
     ];
     lines.filter_map(move |line| {
         let [proxy, name, status, check] = columns.map(|column| line.split(',').nth(column?));
-        let up = status?.starts_with("UP");
+        // A server in maintenance has left the pool, and stays only for its open connections.
+        if status?.starts_with("MAINT") || proxy?.ends_with(WITH_CORDONED) {
+            return None;
+        }
+        let up = !status?.starts_with("DOWN");
         // A star marks a check in progress, and is followed by the last result.
         let unchecked = matches!(check?.trim_start_matches(['*', ' ']), "" | "INI" | "UNK");
         Some((proxy?, backend(name?)?, up)).filter(|_| !(up && unchecked))

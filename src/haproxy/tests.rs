@@ -8,7 +8,7 @@ use std::{
 use fastrand::Rng;
 use ipnet::IpNet;
 
-use super::{render::File, *};
+use super::{file::File, *};
 use crate::{
     model::{Backend, Config, Listener, Protocol, Role},
     providers::Error,
@@ -21,6 +21,7 @@ const SITE: Site = Site {
     stats_socket: "stats.sock",
     health_file: "health",
     jail: None,
+    times_keepalives: true,
 };
 
 fn config(port: u16) -> Config {
@@ -75,7 +76,7 @@ fn random_config(rng: &mut Rng) -> Config {
                 address: random_address(rng),
                 port: port(rng),
                 weight: number(rng, 1, 256) as u16,
-                role: Role::Serving,
+                role: [Role::Serving, Role::Cordoned, Role::WithoutPod][rng.usize(..3)],
             })
             .map(|backend| (backend.socket(), backend))
             .collect();
@@ -200,6 +201,8 @@ struct Machine {
     running: Option<String>,
     reloads: u32,
     writes: u32,
+    /// Those that change something.
+    commands: Vec<String>,
     fault: Option<Fault>,
 }
 
@@ -246,7 +249,9 @@ impl Host for Mutex<Machine> {
     }
 
     async fn query(&self, command: &str) -> Result<Option<String>> {
-        let machine = lock(self);
+        let mut machine = lock(self);
+        let changes = command.split(';').filter(|it| it.starts_with("set "));
+        machine.commands.extend(changes.map(String::from));
         Ok(machine.running.as_ref().map(|text| {
             let mut words = text
                 .split_whitespace()
@@ -265,6 +270,41 @@ async fn serving(config: &Config) -> Mutex<Machine> {
     assert_eq!(inspect(&host, &SITE).await.unwrap().config, None);
     load(&host, &SITE, config).await.unwrap();
     host
+}
+
+#[tokio::test]
+async fn a_pod_that_moves_is_followed_at_once_and_with_no_reload() {
+    let without_pod = |index: usize| {
+        let mut config = config(80);
+        config.listeners[0].backends[index].role = Role::WithoutPod;
+        config
+    };
+    let host = serving(&without_pod(1)).await;
+    let running = load(&host, &SITE, &without_pod(0)).await.unwrap();
+    assert_eq!(running.config, Some(without_pod(0)));
+    assert_eq!(inspect(&host, &SITE).await.unwrap(), running);
+    assert_eq!(running.unmanaged, [""; 0]);
+    assert_eq!(lock(&host).reloads, 1);
+    assert_eq!(
+        lock(&host).commands,
+        [
+            "set server tcp-80/127.0.0.2:30080 health down",
+            "set server tcp-80/127.0.0.2:30080 health up",
+            "set server tcp-80/127.0.0.1:30080 health down",
+        ]
+    );
+}
+
+#[test]
+fn keepalives_are_timed_from_haproxy_2_3_on() {
+    for (banner, expected) in [
+        ("HA-Proxy version 2.2.9-2+deb11u6 2023/12/23", false),
+        ("HA-Proxy version 2.3.0", true),
+        ("HAProxy version 3.0-dev1", true),
+        ("", false),
+    ] {
+        assert_eq!(can_time_keepalives(banner), expected, "{banner}");
+    }
 }
 
 #[tokio::test]
@@ -359,7 +399,7 @@ async fn a_stopped_haproxy_shows_what_its_next_start_would_serve() {
 async fn a_file_that_another_version_rendered_is_read_and_then_replaced() {
     let ours = File::render(&config(80), &SITE);
     let body = ours.text.splitn(4, '\n').nth(3).unwrap().trim_end();
-    let theirs = File::sealed(config(80), &body.replace("retries 3", "retries 2"));
+    let theirs = File::sealed(config(80), &body.replace("retries 5", "retries 2"));
     let host = Mutex::<Machine>::default();
     host.write(SITE.config_file, &theirs.text).await.unwrap();
     host.reload().await.unwrap();

@@ -15,6 +15,12 @@ pub struct StoredMark {
     heir: Option<String>,
 }
 
+impl StoredMark {
+    pub fn has_namespace_of(&self, other: &Self) -> bool {
+        self.namespace == other.namespace && self.cluster == other.cluster
+    }
+}
+
 impl From<&Mark> for StoredMark {
     fn from(mark: &Mark) -> Self {
         Self {

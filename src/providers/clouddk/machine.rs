@@ -27,6 +27,8 @@ pub const SITE: Site = Site {
         user: "haproxy",
         chroot: "/var/lib/haproxy",
     }),
+    // A template may have an HAProxy that is too old for it.
+    times_keepalives: false,
 };
 
 const READ: Step = Step::reading("read a file", r#"[ -e "$1" ] || exit 66; cat "$1""#);

@@ -74,8 +74,8 @@ impl Balancers for Hosts {
         _: &ProviderData,
         priority: Priority,
     ) -> Result<Inspection> {
-        let routine = priority == Priority::Sweep;
-        let view = self.ask(Job::Inspect { routine }).await?;
+        let (id, routine) = (balancer.id.clone(), priority == Priority::Sweep);
+        let view = self.ask(Job::Inspect { id, routine }).await?;
         view.inspect(&balancer.id)
     }
 

@@ -9,13 +9,12 @@ use super::{
     ledger::{self, Entry, Ledger, Record},
     pools::Pools,
     settings::Settings,
+    shares::{self, Capacity},
 };
 use crate::{
     model::{Family, Mark, Order, Owner},
     providers::{Error, Result},
 };
-
-const MOST_BACKENDS: usize = 150_000;
 
 pub struct Change {
     pub id: String,
@@ -35,6 +34,7 @@ pub struct Context<'a> {
     pub settings: &'a Settings,
     /// For each machine, whether this process has ever read its ledger.
     pub seen: &'a [bool],
+    pub capacity: Capacity,
     pub now: Timestamp,
 }
 
@@ -80,29 +80,12 @@ impl Change {
                 Entry::Deleted(record.addresses)
             }
         };
-        check_size(ledger, &self.id, &entry)?;
+        if let Entry::Live(record) = &entry {
+            shares::check(ledger, &self.id, record, context.capacity)?;
+        }
         ledger.set(&self.id, entry, context.now);
         Ok(())
     }
-}
-
-/// A larger ledger could not be read back over SSH, and so never be made smaller.
-fn check_size(ledger: &Ledger, id: &str, entry: &Entry) -> Result<()> {
-    let size = |record: &Record| -> usize {
-        (record.config.listeners.iter())
-            .map(|it| it.backends.len() + 1)
-            .sum()
-    };
-    let Entry::Live(record) = entry else {
-        return Ok(());
-    };
-    let growth = size(record).saturating_sub(ledger.record(id).map_or(0, size));
-    if growth > 0 && ledger.live().map(|(_, it)| size(it)).sum::<usize>() + growth > MOST_BACKENDS {
-        return Err(Error::Rejected(format!(
-            "the hosts can have at most {MOST_BACKENDS} backends across all balancers: set maxNodes"
-        )));
-    }
-    Ok(())
 }
 
 impl Context<'_> {

@@ -11,12 +11,14 @@ use tokio::{
 
 use super::{
     change::{Change, Context},
+    health::{self, Health},
     host::{Host, Written},
-    ledger::Ledger,
+    ledger::{self, Ledger},
     rank,
     session::Access,
     settings::Settings,
-    view::{self, Health, View},
+    shares::Capacity,
+    view::{self, View},
 };
 use crate::providers::{Error, Result};
 
@@ -32,8 +34,9 @@ const LARGEST_BATCH: usize = 4096;
 pub enum Job {
     /// A survey that begins now.
     Survey,
-    /// A survey with the backends' health. A routine one may be a few seconds old.
+    /// A survey with the health of one balancer. A routine one may be a few seconds old.
     Inspect {
+        id: String,
         routine: bool,
     },
     Change(Box<Change>),
@@ -48,7 +51,9 @@ pub struct Fleet {
     hosts: Vec<Host>,
     /// The result of the last survey or write.
     view: Option<(Instant, Result<Arc<View>>)>,
-    health: Option<(Instant, Arc<Health>)>,
+    health: Arc<Health>,
+    /// When the health of all balancers was last read.
+    health_read: Option<Instant>,
     /// Since when the number of active hosts has been other than one.
     unsettled_since: Option<Instant>,
 }
@@ -60,7 +65,8 @@ impl Fleet {
             settings,
             access,
             view: None,
-            health: None,
+            health: Arc::default(),
+            health_read: None,
             unsettled_since: None,
         }
     }
@@ -86,15 +92,15 @@ impl Fleet {
     async fn answer(&mut self, batch: Vec<Request>, takes_care: bool) {
         let is_recent = |at: Option<Instant>| at.is_some_and(|at| at.elapsed() < ROUTINE_AGE);
         let mut needs_survey = takes_care;
-        let mut needs_health = false;
+        let (mut needs_all_health, mut inspected) = (false, Vec::new());
         let (mut looks, mut changes, mut writers) = (Vec::new(), Vec::new(), Vec::new());
         for (job, reply) in batch {
             match job {
                 Job::Survey => needs_survey = true,
-                Job::Inspect { routine } => {
-                    needs_survey |= !routine || !is_recent(self.view.as_ref().map(|it| it.0));
-                    needs_health |= !routine || !is_recent(self.health.as_ref().map(|it| it.0));
+                Job::Inspect { routine: true, .. } => {
+                    needs_all_health |= !is_recent(self.health_read);
                 }
+                Job::Inspect { id, .. } => inspected.push(id),
                 Job::Change(change) => {
                     changes.push(*change);
                     writers.push(reply);
@@ -103,10 +109,12 @@ impl Fleet {
             }
             looks.push(reply);
         }
-        if needs_survey || needs_health || !changes.is_empty() {
+        if needs_survey || needs_all_health || !inspected.is_empty() || !changes.is_empty() {
             self.survey().await;
-            if needs_health {
-                self.read_health().await;
+            if needs_all_health {
+                self.read_all_health().await;
+            } else {
+                self.read_health(inspected.iter()).await;
             }
             self.update_view();
         }
@@ -116,6 +124,11 @@ impl Fleet {
         if takes_care || !changes.is_empty() {
             let mut verdicts = vec![Ok(()); changes.len()];
             let outcome = self.write(&changes, &mut verdicts).await;
+            if !changes.is_empty() {
+                // Only now can it be told which balancers did not load, and what is draining.
+                self.survey().await;
+                self.read_health(changes.iter().map(|it| &it.id)).await;
+            }
             self.update_view();
             for (reply, verdict) in writers.into_iter().zip(verdicts) {
                 let _ = reply.send(verdict.and(outcome.clone()).and_then(|()| self.view()));
@@ -135,12 +148,11 @@ impl Fleet {
         self.unsettled_since =
             (active != 1 && has_begun).then(|| self.unsettled_since.unwrap_or_else(Instant::now));
         let is_unsettled = (self.unsettled_since).is_some_and(|it| it.elapsed() > ELECTION_TIME);
-        let health = self.health.as_ref().map(|(_, it)| it.clone());
         let view = View::new(
             self.settings.clone(),
             self.ledger(),
             &self.hosts,
-            health.unwrap_or_default(),
+            self.health.clone(),
             is_unsettled,
         );
         self.view = Some((Instant::now(), view.map(Arc::new)));
@@ -191,14 +203,32 @@ impl Fleet {
         }
     }
 
-    async fn read_health(&mut self) {
+    async fn read_all_health(&mut self) {
+        self.health = Arc::new(self.ask_for_health(&[]).await);
+        self.health_read = Some(Instant::now());
+    }
+
+    async fn read_health(&mut self, ids: impl Iterator<Item = &String>) {
+        let ids: Vec<_> = (ids.map(String::as_str).filter(|it| ledger::is_id(it))).collect();
+        if ids.is_empty() {
+            return;
+        }
+        let mut news = self.ask_for_health(&ids).await;
+        let health = Arc::make_mut(&mut self.health);
+        for id in ids {
+            health.remove(id);
+        }
+        health.append(&mut news);
+    }
+
+    /// It is the active host's, if that can be read.
+    async fn ask_for_health(&mut self, ids: &[&str]) -> Health {
         let running = self.hosts.iter_mut().filter(|it| it.running().is_some());
-        let table = match running.max_by_key(|it| it.is_active()) {
-            Some(host) => host.health().await,
+        let output = match running.max_by_key(|it| it.is_active()) {
+            Some(host) => host.health(ids).await,
             None => None,
         };
-        let health = view::health(&table.unwrap_or_default());
-        self.health = Some((Instant::now(), Arc::new(health)));
+        health::parse(&output.unwrap_or_default())
     }
 
     /// Follows a survey. It succeeds once every host that can be written runs the changes whose
@@ -260,6 +290,8 @@ impl Fleet {
         let context = Context {
             settings: &self.settings,
             seen: &view::seen(&self.hosts),
+            capacity: (self.hosts.iter().filter_map(Host::capacity))
+                .fold(Capacity::UNLIMITED, Capacity::least),
             now: Timestamp::now(),
         };
         let running: Option<Vec<_>> = self.hosts.iter().map(Host::running).collect();

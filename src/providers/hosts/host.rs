@@ -9,15 +9,13 @@ use tokio::{
 
 use super::{
     ledger::Ledger,
-    release::{Place, Release},
+    release::Release,
     report::Report,
     session::{self, Access, Session},
     settings::{Machine, Settings},
+    shares::Capacity,
 };
-use crate::{
-    haproxy,
-    providers::{Error, Result},
-};
+use crate::providers::{Error, Result, one_line};
 
 /// A little longer than a handshake may take.
 const LOGIN_WAIT: Duration = Duration::from_secs(12);
@@ -106,6 +104,15 @@ impl Host {
         self.stored.as_ref().filter(|_| sound)
     }
 
+    /// `None` unless it can be read.
+    pub fn capacity(&self) -> Option<Capacity> {
+        let report = self.report()?;
+        let running = (self.stored.iter().flat_map(Ledger::live))
+            .filter(|(id, _)| !report.has_stopped(id))
+            .map(|(_, record)| &record.config);
+        Some(Capacity::new(report.free_memory_kib, report.cores, running))
+    }
+
     /// Why it cannot be written now.
     pub fn obstacle(&self) -> Option<Error> {
         let report = match &self.link {
@@ -155,11 +162,7 @@ impl Host {
         if self.stored.is_none() || new.ledger_digest != self.digest {
             match text.map_or_else(|| Ok(Ledger::default()), Ledger::parse) {
                 Ok(ledger) => self.stored = Some(ledger),
-                Err(why) => {
-                    return self.lose(Error::Unsent(format!(
-                        "its ledger {why}: if another host has a good one, remove /var/lib/mooring/current here"
-                    )));
-                }
+                Err(why) => return self.lose(Error::Unsent(format!("its ledger {why}"))),
             }
             self.digest.clone_from(&new.ledger_digest);
         }
@@ -239,12 +242,7 @@ impl Host {
         let Ok((session, report)) = &mut self.link else {
             return Written::No;
         };
-        let place = Place {
-            address: self.machine.address,
-            interface: report.interface.as_deref().unwrap_or_default(),
-            held_ports: &report.held_ports,
-        };
-        let release = Release::new(ledger, settings, &place);
+        let release = Release::new(ledger, settings, self.machine.address, report);
         if report.release == release.digest && report.faults.is_empty() {
             self.refusal = None;
             return Written::Yes;
@@ -257,7 +255,7 @@ impl Host {
                 Written::Yes
             }
             Ok(Some(output)) => {
-                let complaint = haproxy::complaint(&output);
+                let complaint = one_line(&output);
                 self.refuse(&format!("it cannot load its configuration: {complaint}"));
                 return Written::No;
             }
@@ -273,9 +271,9 @@ impl Host {
         written
     }
 
-    pub async fn health(&mut self) -> Option<String> {
+    pub async fn health(&mut self, ids: &[&str]) -> Option<String> {
         let (session, _) = self.link.as_mut().ok()?;
-        let outcome = session.health().await;
+        let outcome = session.health(ids).await;
         outcome
             .map_err(|error| self.lose(Error::Busy(error.to_string())))
             .ok()

@@ -17,7 +17,8 @@ use crate::{
     providers::stored_mark::StoredMark,
 };
 
-const VERSION: u32 = 1;
+/// It stands for all of a host's files: a Mooring leaves a host of a later version alone.
+const VERSION: u32 = 2;
 const ID_DIGITS: usize = 12;
 /// They outlast a host that comes back from a backup, or is listed again.
 const DELETIONS_KEPT: usize = 1000;
@@ -99,18 +100,22 @@ pub fn is_id(text: &str) -> bool {
 impl Ledger {
     /// The error completes "its ledger".
     pub fn parse(text: &str) -> Result<Self, String> {
-        let damaged =
-            |error: serde_json::Error| format!("is damaged ({})", one_line(&error.to_string()));
+        let damaged = |why: &dyn std::fmt::Display| {
+            let why = one_line(&why.to_string());
+            format!(
+                "is damaged ({why}): if another host has a good one, remove /var/lib/mooring/current here"
+            )
+        };
         let File::<serde::de::IgnoredAny> { version, .. } =
-            serde_json::from_str(text).map_err(damaged)?;
-        if version != VERSION {
+            serde_json::from_str(text).map_err(|it| damaged(&it))?;
+        if !(1..=VERSION).contains(&version) {
             return Err(format!(
-                "has format version {version}, and this Mooring reads version {VERSION}"
+                "has format version {version}, and this Mooring reads up to {VERSION}: upgrade Mooring, and keep the ledger"
             ));
         }
-        let File::<Self> { ledger, .. } = serde_json::from_str(text).map_err(damaged)?;
+        let File::<Self> { ledger, .. } = serde_json::from_str(text).map_err(|it| damaged(&it))?;
         if !ledger.entries.keys().all(|id| is_id(id)) {
-            return Err("is damaged (an ID is malformed)".into());
+            return Err(damaged(&"an ID is malformed"));
         }
         Ok(ledger)
     }

@@ -12,6 +12,7 @@ mod examiner;
 mod fleet;
 #[cfg(test)]
 mod golden;
+mod health;
 mod host;
 mod known_hosts;
 mod ledger;
@@ -21,6 +22,7 @@ mod release;
 mod report;
 mod session;
 mod settings;
+mod shares;
 #[cfg(test)]
 mod tests;
 mod view;

@@ -26,11 +26,11 @@ const PACKAGES: [&str; 5] = ["haproxy", "keepalived", "nftables", "conntrack", "
 const SURVEY: Step = Step::reading("read its state", include_str!("scripts/survey.sh"));
 const HEALTH: Step = Step::reading(
     "read the backends' health",
-    include_str!("scripts/health.sh"),
+    r#"perl /var/lib/mooring/current/health.pl "$@" || true"#,
 );
 const APPLY: Step = Step {
-    // Long enough for a release that does not load, and the one before it.
-    deadline: Duration::from_secs(60),
+    // Long enough to start a process for each of a few thousand balancers.
+    deadline: Duration::from_secs(300),
     ..Step::writing("write to it", include_str!("scripts/apply.sh"))
 };
 const INSTALL: Step = Step::installing("install its packages", Duration::from_secs(930));
@@ -142,9 +142,9 @@ impl Session {
         self.take(&SURVEY, &[&address, &anchor, known], "").await
     }
 
-    /// As HAProxy's `show stat`.
-    pub async fn health(&mut self) -> Result<String> {
-        self.take(&HEALTH, &[], "").await
+    /// Of the balancers with these IDs, or with none of all.
+    pub async fn health(&mut self, ids: &[&str]) -> Result<String> {
+        self.take(&HEALTH, ids, "").await
     }
 
     pub async fn install(mut self) -> Result<Self> {

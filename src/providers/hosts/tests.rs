@@ -8,14 +8,17 @@ use mooring_e2e::{clouddk::SshKey, process::run};
 
 use super::{
     change::{Action, Change, Context},
-    known_hosts,
+    health, known_hosts,
     ledger::Ledger,
     pools::{Pools, Start},
     report::Report,
     settings::Settings,
+    shares::{self, Capacity},
 };
 use crate::{
-    model::{Backend, Config, Family, Identity, Listener, Mark, Order, Owner, Protocol, Role},
+    model::{
+        Backend, Config, Family, Identity, Listener, Mark, Order, Owner, Protocol, Role, Seconds,
+    },
     providers::{Error, Options, Result},
 };
 
@@ -64,6 +67,7 @@ struct Writer {
     ledger: Ledger,
     settings: Settings,
     seen: [bool; 2],
+    capacity: Capacity,
     now: Timestamp,
 }
 
@@ -73,6 +77,7 @@ impl Writer {
             ledger: Ledger::default(),
             settings: settings(pools),
             seen: [true; 2],
+            capacity: Capacity::UNLIMITED,
             now: Timestamp::UNIX_EPOCH,
         }
     }
@@ -82,6 +87,7 @@ impl Writer {
         let context = Context {
             settings: &self.settings,
             seen: &self.seen,
+            capacity: self.capacity,
             now: self.now,
         };
         let id = format!("{number:012x}");
@@ -398,25 +404,79 @@ fn a_retained_balancer_is_not_pruned_while_a_host_was_never_read() {
     writer.apply(1, prune()).unwrap();
 }
 
-#[test]
-fn a_ledger_does_not_grow_past_what_can_be_read_back() {
-    let mut writer = Writer::new("192.0.2.16/28");
-    let mut wide = order(&[Family::V4], &[]);
+/// A balancer of this namespace, with so many backends.
+fn wide(namespace: &str, backends: usize) -> Order {
+    let mut order = order(&[Family::V4], &[]);
+    order.mark.identity.namespace = namespace.into();
+    order.config.tuning.check_interval = Some(Seconds(3));
     let backend = Backend {
         address: ip("10.0.0.1"),
         port: 30_000,
         weight: 1,
         role: Role::Serving,
     };
-    wide.config.listeners.push(Listener {
+    order.config.listeners.push(Listener {
         port: 80,
         protocol: Protocol::Tcp,
         proxy_protocol: false,
         health_check_port: None,
-        backends: vec![backend; 80_000],
+        backends: vec![backend; backends],
     });
-    writer.apply(1, Action::Create(wide.clone())).unwrap();
-    let refusal = writer.apply(2, Action::Create(wide)).unwrap_err();
-    assert!(refusal.to_string().contains("maxNodes"), "{refusal}");
+    order
+}
+
+#[test]
+fn a_namespace_gets_three_quarters_of_what_the_others_leave() {
+    let memory_kib = 4 * shares::memory_kib(&wide("", 6000).config);
+    let limited = |memory_kib, cores| Capacity { memory_kib, cores };
+    for (capacity, backends, words) in [
+        (Capacity::UNLIMITED, 35_000, "backends"),
+        (limited(u64::MAX, 2), 6000, "health checks"),
+        (limited(memory_kib, u64::MAX), 6000, "memory"),
+    ] {
+        let mut writer = Writer::new("192.0.2.16/28");
+        writer.capacity = capacity;
+        for number in 1..=3 {
+            let order = wide("shop", backends);
+            writer.apply(number, Action::Create(order)).unwrap();
+        }
+        let refusal = writer.apply(4, Action::Create(wide("shop", backends)));
+        let refusal = refusal.unwrap_err().to_string();
+        assert!(refusal.contains(words), "{refusal}");
+        let newcomer = wide("blog", backends / 2);
+        writer.apply(5, Action::Create(newcomer)).unwrap();
+    }
+}
+
+#[test]
+fn a_namespace_past_its_share_can_still_change_and_shrink() {
+    let mut writer = Writer::new("192.0.2.16/28");
+    writer.apply(1, Action::Create(wide("shop", 10))).unwrap();
+    writer.capacity = Capacity {
+        memory_kib: 0,
+        cores: 0,
+    };
+    let mut resize = |backends| writer.apply(1, Action::Configure(owner(), wide("shop", backends)));
+    resize(11).unwrap_err();
+    resize(10).unwrap();
+    resize(9).unwrap();
     writer.delete(1).unwrap();
+}
+
+#[test]
+fn health_has_the_limit_and_the_connections_of_nodes_that_have_left() {
+    let health = health::parse(
+        "# pxname,svname,status,check_status\n\
+         connections a 9 10\n\
+         a-tcp-80,10.0.0.1:80,UP,L4OK\n\
+         a-tcp-80-all,10.0.0.1:80,DOWN,L4CON\n\
+         a-tcp-80,10.0.0.2:80,MAINT,L4OK\n\
+         connections b 10 10\n\
+         draining a 10.0.0.2 7\n",
+    );
+    let backends = [("10.0.0.1:80".parse().unwrap(), true)];
+    assert_eq!(health["a"].backends, backends.into());
+    let [a, b] = ["a", "b"].map(|id| health[id].connections.clone().unwrap());
+    assert_eq!((a.at_limit, b.at_limit), (false, true));
+    assert_eq!(a.draining, [(ip("10.0.0.2"), 7)].into());
 }

@@ -1,27 +1,24 @@
 //! What the hosts amount to at one moment, in the terms of the core.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
+use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::{
     change::Context,
+    health::Health,
     host::Host,
     ledger::{Ledger, Record},
+    report::Report,
     settings::Settings,
+    shares::Capacity,
 };
 use crate::{
     haproxy,
     model::{Balancer, Family, Inspection, Listener, Owner, Protocol, State},
     providers::{Error, Result},
 };
-
-/// By the ID of the balancer.
-pub type Health = BTreeMap<String, BTreeMap<SocketAddr, bool>>;
 
 pub struct View {
     pub settings: Arc<Settings>,
@@ -42,24 +39,14 @@ pub struct HostView {
     /// Why it cannot be read now.
     pub silence: Option<Error>,
     pub is_vouched_for: bool,
-    pub is_active: bool,
-    pub held_ports: BTreeSet<u16>,
+    /// Empty if it cannot be read.
+    pub report: Report,
     /// Why it does not serve the balancers as they are.
     pub lag: Option<Error>,
 }
 
 pub fn seen(hosts: &[Host]) -> Vec<bool> {
     hosts.iter().map(|it| it.remembered.is_some()).collect()
-}
-
-pub fn health(table: &str) -> Health {
-    let mut health = Health::new();
-    for (proxy, backend, up) in haproxy::checks(table) {
-        let id = proxy.split('-').next().unwrap_or_default();
-        let of_balancer = health.entry(id.into()).or_default();
-        *of_balancer.entry(backend).or_insert(true) &= up;
-    }
-    health
 }
 
 /// Why no host will do, with the kind of error that tells most.
@@ -100,8 +87,7 @@ impl View {
             is_seen: host.remembered.is_some(),
             silence: host.obstacle().filter(|_| host.report().is_none()),
             is_vouched_for: host.session().is_some_and(|it| it.is_vouched_for),
-            is_active: host.is_active(),
-            held_ports: (host.report().map(|it| it.held_ports.clone())).unwrap_or_default(),
+            report: host.report().cloned().unwrap_or_default(),
             lag: host.lag(&ledger),
         };
         let not_running = ledger.live().filter(|(id, record)| {
@@ -122,6 +108,7 @@ impl View {
         work(&Context {
             settings: &self.settings,
             seen: &self.hosts.iter().map(|it| it.is_seen).collect::<Vec<_>>(),
+            capacity: Capacity::UNLIMITED,
             now: Timestamp::UNIX_EPOCH,
         })
     }
@@ -134,17 +121,20 @@ impl View {
     pub fn inspect(&self, id: &str) -> Result<Inspection> {
         let record = self.with_context(|context| context.find(&self.ledger, id))?;
         let lag = (self.not_running.contains(id)).then(|| "what the hosts run in its place".into());
+        let file_limit = self.hosts.iter().filter_map(|it| it.report.file_limit);
+        let reading = self.health.get(id).cloned().unwrap_or_default();
         Ok(Inspection {
             balancer: self.balancer(id, record),
-            config: Some(record.config.clone()),
+            config: Some(haproxy::within_file_limit(&record.config, file_limit.min())),
             unmanaged: lag.into_iter().collect(),
-            health: self.health.get(id).cloned().unwrap_or_default(),
-            connections: None,
+            health: reading.backends,
+            connections: reading.connections,
         })
     }
 
     fn balancer(&self, id: &str, record: &Record) -> Balancer {
         let mut notes = self.notes_on_hosts();
+        notes.extend(self.notes_on_process(id));
         notes.extend(self.notes_on_addresses(record));
         for listener in &record.config.listeners {
             notes.extend(self.notes_on_listener(record, listener));
@@ -153,9 +143,9 @@ impl View {
             id: id.into(),
             name: record.config.name.clone(),
             owner: Owner::Marked(record.mark.clone().into()),
-            state: self.state(record),
+            state: self.state(id, record),
             addresses: record.addresses.clone(),
-            subnets: Vec::new(),
+            subnets: self.subnets(record),
             location: Vec::new(),
             created: Some(record.created),
             updated: None,
@@ -164,11 +154,37 @@ impl View {
     }
 
     pub fn active(&self) -> Vec<String> {
-        let active = self.hosts.iter().filter(|it| it.is_active);
+        let active = self.hosts.iter().filter(|it| it.report.active);
         active.map(|it| it.address.to_string()).collect()
     }
 
-    fn state(&self, record: &Record) -> State {
+    /// For each address, the hosts' subnets that have it. An address that is in none is announced
+    /// all the same, to every subnet of its interface.
+    fn subnets(&self, record: &Record) -> Vec<IpNet> {
+        let mut found = BTreeSet::new();
+        for HostView { report, .. } in &self.hosts {
+            let interface = (self.settings.interface.as_ref()).or(report.interface.as_ref());
+            let attached = (report.subnets.iter())
+                .filter(|(name, _)| Some(name) == interface)
+                .map(|(_, subnet)| *subnet);
+            for address in &record.addresses {
+                let own = attached.clone().find(|it| it.contains(address));
+                let alike =
+                    (attached.clone()).filter(|it| it.addr().is_ipv4() == address.is_ipv4());
+                found.extend(own.map_or_else(|| alike.collect(), |it| vec![it]));
+            }
+        }
+        found.into_iter().collect()
+    }
+
+    fn state(&self, id: &str, record: &Record) -> State {
+        let answering = self.hosts.iter().filter(|it| it.silence.is_none());
+        let has_active = answering.clone().any(|it| it.report.active);
+        let mut serving = (answering.clone()).filter(|it| it.report.active || !has_active);
+        if serving.all(|it| it.report.has_stopped(id)) {
+            let causes = self.notes_on_process(id).join("; ");
+            return State::Failed(format!("unserved: {causes}"));
+        }
         // A host that is silent may be the active one.
         let all_answer = self.hosts.iter().all(|it| it.silence.is_none());
         if self.is_unsettled && all_answer && self.active().is_empty() {
@@ -177,8 +193,10 @@ impl View {
             );
         }
         let listeners = &record.config.listeners;
-        let mut answering = self.hosts.iter().filter(|it| it.silence.is_none());
-        if answering.all(|host| listeners.iter().all(|it| host.lacks_port_for(it))) {
+        if answering
+            .clone()
+            .all(|host| listeners.iter().all(|it| host.lacks_port_for(it)))
+        {
             return State::Failed("unserved: other programs hold its ports on the hosts".into());
         }
         State::Active
@@ -197,6 +215,33 @@ impl View {
             )
         });
         lagging.chain(rivals).collect()
+    }
+
+    fn notes_on_process(&self, id: &str) -> Vec<String> {
+        let mut notes = Vec::new();
+        for HostView {
+            address, report, ..
+        } in &self.hosts
+        {
+            notes.extend(
+                report
+                    .failures
+                    .get(id)
+                    .map(|failure| match failure.is_stopped {
+                        true => format!("host {address} cannot run it: {}", failure.why),
+                        false => format!(
+                            "host {address} keeps its previous settings: {}",
+                            failure.why
+                        ),
+                    }),
+            );
+            if report.crowded.contains(id) {
+                notes.push(format!(
+                    "host {address} admits no new connection to it: its namespace has its share of the connections that the host can track (net.netfilter.nf_conntrack_max)"
+                ));
+            }
+        }
+        notes
     }
 
     fn notes_on_addresses(&self, record: &Record) -> Vec<String> {
@@ -232,6 +277,6 @@ impl View {
 
 impl HostView {
     fn lacks_port_for(&self, listener: &Listener) -> bool {
-        listener.protocol == Protocol::Tcp && self.held_ports.contains(&listener.port)
+        listener.protocol == Protocol::Tcp && self.report.held_ports.contains(&listener.port)
     }
 }

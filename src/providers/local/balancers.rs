@@ -3,7 +3,6 @@
 use std::{
     io::{self, ErrorKind},
     net::SocketAddr,
-    path::PathBuf,
 };
 
 use async_trait::async_trait;
@@ -11,19 +10,19 @@ use rustix::process::{Resource, getrlimit};
 use tokio::net::TcpSocket;
 
 use super::{
-    instance::Instance,
+    instance::{Instance, Program},
     store::{Id, Lock, Record, Store},
 };
 use crate::{
     haproxy,
-    model::{Balancer, Config, Inspection, Mark, Order, ProviderData},
+    model::{Balancer, Config, Connections, Inspection, Mark, Order, ProviderData},
     providers::{Balancers, Error, Listing, Priority, Result},
     runtime::fence::Fence,
 };
 
 pub struct LocalBalancers {
     pub store: Store,
-    pub program: PathBuf,
+    pub program: Program,
     pub fence: Fence,
 }
 
@@ -76,9 +75,8 @@ impl Balancers for LocalBalancers {
         let id = id_of(balancer)?;
         let instance = self.instance(id).await?;
         let balancer = self.store.record(id).await?.balancer(id);
-        Ok(haproxy::inspect(&instance, &instance.site)
-            .await?
-            .inspection(balancer))
+        let running = haproxy::inspect(&instance, &instance.site).await?;
+        inspection(&instance, running, balancer).await
     }
 
     async fn create(&self, order: &Order) -> Result<Inspection> {
@@ -105,7 +103,7 @@ impl Balancers for LocalBalancers {
             record.name = config.name;
             self.store.save(id, &record).await?;
         }
-        Ok(running.inspection(record.balancer(id)))
+        inspection(&instance, running, record.balancer(id)).await
     }
 
     async fn mark(&self, balancer: &Balancer, mark: &Mark) -> Result<Balancer> {
@@ -128,6 +126,24 @@ impl Balancers for LocalBalancers {
     fn needs_supervision(&self) -> bool {
         true
     }
+}
+
+/// A node leaves the pool by a reload, so only old processes can have connections to it.
+async fn inspection(
+    instance: &Instance,
+    running: haproxy::Running,
+    balancer: Balancer,
+) -> Result<Inspection> {
+    let mut draining = instance.old_connections().await?;
+    let listeners = running.config.iter().flat_map(|it| &it.listeners);
+    for backend in listeners.flat_map(|it| &it.backends) {
+        draining.remove(&backend.address);
+    }
+    let at_limit = running.at_limit;
+    Ok(Inspection {
+        connections: Some(Connections { at_limit, draining }),
+        ..running.inspection(balancer)
+    })
 }
 
 fn id_of(balancer: &Balancer) -> Result<Id> {

@@ -1,8 +1,9 @@
 //! One balancer's HAProxy: a daemon that runs in the balancer's directory.
 
 use std::{
+    collections::BTreeMap,
     io::{self, ErrorKind},
-    net::Ipv4Addr,
+    net::{IpAddr, Ipv4Addr},
     os::fd::AsRawFd,
     path::{Path, PathBuf},
     process::Stdio,
@@ -10,6 +11,7 @@ use std::{
 };
 
 use async_trait::async_trait;
+use rustix::process::Pid;
 use tokio::{
     fs,
     io::{AsyncReadExt, AsyncWriteExt},
@@ -18,7 +20,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{failed, processes, store};
+use super::{failed, processes, sockets, store};
 use crate::{
     haproxy::{self, Host, Site},
     providers::{Error, Result},
@@ -28,6 +30,23 @@ const CONFIG_FILE: &str = "haproxy.cfg";
 const STATS_SOCKET: &str = "stats.sock";
 const DEADLINE: Duration = Duration::from_secs(20);
 
+/// The installed HAProxy.
+pub struct Program {
+    pub path: PathBuf,
+    /// See [`haproxy::can_time_keepalives`].
+    pub times_keepalives: bool,
+}
+
+impl Program {
+    pub fn at(path: PathBuf) -> io::Result<Self> {
+        let banner = std::process::Command::new(&path).arg("-v").output()?.stdout;
+        Ok(Self {
+            path,
+            times_keepalives: haproxy::can_time_keepalives(&String::from_utf8_lossy(&banner)),
+        })
+    }
+}
+
 pub struct Instance {
     program: PathBuf,
     dir: PathBuf,
@@ -35,7 +54,7 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub async fn open(program: &Path, dir: &Path, address: Ipv4Addr) -> Result<Self> {
+    pub async fn open(program: &Program, dir: &Path, address: Ipv4Addr) -> Result<Self> {
         // Processes are known by this path, so it must have one spelling.
         let dir = fs::canonicalize(dir)
             .await
@@ -44,7 +63,7 @@ impl Instance {
                 _ => failed("open", dir, error),
             })?;
         Ok(Self {
-            program: program.into(),
+            program: program.path.clone(),
             dir,
             // Relative names keep the user's path out of the file, and the socket's name short.
             site: Site {
@@ -53,17 +72,23 @@ impl Instance {
                 stats_socket: STATS_SOCKET,
                 health_file: "health",
                 jail: None,
+                times_keepalives: program.times_keepalives,
             },
         })
     }
 
-    pub async fn pids(&self) -> Result<Vec<String>> {
+    /// The oldest first.
+    pub async fn pids(&self) -> Result<Vec<Pid>> {
         let pids = processes::find(&self.dir.join(CONFIG_FILE)).await;
-        let pids = pids.map_err(|error| failed("find the HAProxy of", &self.dir, error))?;
-        Ok(pids
-            .iter()
-            .map(|pid| pid.as_raw_pid().to_string())
-            .collect())
+        pids.map_err(|error| failed("find the HAProxy of", &self.dir, error))
+    }
+
+    /// How many connections the processes that reloads have replaced still have to each backend.
+    pub async fn old_connections(&self) -> Result<BTreeMap<IpAddr, u32>> {
+        let mut pids = self.pids().await?;
+        pids.pop();
+        let counts = sockets::outgoing(pids, self.site.address.into()).await;
+        counts.map_err(|error| failed("count the connections of", &self.dir, error))
     }
 
     pub async fn end(&self) -> Result<()> {
@@ -144,9 +169,13 @@ impl Host for Instance {
         }
         let old = self.pids().await?;
         if !old.is_empty() {
-            command.arg("-sf").args(old);
+            command.arg("-sf");
+            command.args(old.iter().map(|pid| pid.as_raw_pid().to_string()));
         }
-        self.run(&mut command, "HAProxy cannot start").await
+        self.run(&mut command, "HAProxy cannot start").await?;
+        let excess = &old[..old.len().saturating_sub(haproxy::MOST_OLD_PROCESSES)];
+        processes::kill_all(excess, &self.dir.join(CONFIG_FILE))
+            .map_err(|error| failed("stop an old HAProxy of", &self.dir, error))
     }
 
     async fn query(&self, command: &str) -> Result<Option<String>> {

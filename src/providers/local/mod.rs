@@ -8,6 +8,7 @@ mod golden;
 mod instance;
 mod processes;
 mod routes;
+mod sockets;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -88,7 +89,7 @@ fn connect(setup: &Setup) -> anyhow::Result<Provider> {
         .map_err(|error| anyhow!("--local-state-dir: cannot use {state_dir:?}: {error}"))?;
     let balancers = balancers::LocalBalancers {
         store: store::Store::new(state_dir, flags.local_address_pool),
-        program: find_haproxy()?,
+        program: instance::Program::at(find_haproxy()?).context("cannot run haproxy")?,
         fence: setup.fence.clone(),
     };
     Ok(Provider {

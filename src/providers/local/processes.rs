@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep};
 
 const END_DEADLINE: Duration = Duration::from_secs(10);
 
+/// The oldest first.
 pub async fn find(config_file: &Path) -> io::Result<Vec<Pid>> {
     let config_file = PathBuf::from(config_file);
     let scan = move || {
@@ -30,6 +31,7 @@ pub async fn find(config_file: &Path) -> io::Result<Vec<Pid>> {
                     .filter(|pid| runs(*pid, &config_file)),
             );
         }
+        pids.sort_by_cached_key(|pid| (start_time(*pid), pid.as_raw_pid()));
         Ok(pids)
     };
     tokio::task::spawn_blocking(scan).await?
@@ -43,15 +45,26 @@ pub async fn end(config_file: &Path) -> io::Result<()> {
         if pids.is_empty() {
             return Ok(());
         }
-        for pid in pids {
-            match kill(pid, config_file) {
-                Ok(()) | Err(Errno::SRCH) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
+        kill_all(&pids, config_file)?;
         sleep(Duration::from_millis(20)).await;
     }
     Err(io::ErrorKind::TimedOut.into())
+}
+
+pub fn kill_all(pids: &[Pid], config_file: &Path) -> io::Result<()> {
+    for pid in pids {
+        match kill(*pid, config_file) {
+            Ok(()) | Err(Errno::SRCH) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+/// In clock ticks since the boot. It is the 22nd field, and the second ends with a bracket.
+fn start_time(pid: Pid) -> Option<u64> {
+    let stat = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
+    stat.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()
 }
 
 fn kill(pid: Pid, config_file: &Path) -> rustix::io::Result<()> {

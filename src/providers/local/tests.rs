@@ -38,7 +38,7 @@ impl StateDir {
         let pool = ipnet::Ipv4Net::new(LoopbackNet::unused().address(0), 29).unwrap();
         let cloud = LocalBalancers {
             store: Store::new(root.clone(), pool),
-            program: find_haproxy().unwrap(),
+            program: super::instance::Program::at(find_haproxy().unwrap()).unwrap(),
             fence: Fence::open(),
         };
         Self {
@@ -212,7 +212,7 @@ async fn a_limit_beyond_the_open_files_is_lowered_to_one_that_starts() {
     let mut order = order(&[free_port()]);
     order.config.tuning.connection_limit = haproxy::MAXIMUMS.connection_limit;
     let lowered = haproxy::within_file_limit(&order.config, Some(4096));
-    assert_eq!(lowered.tuning.connection_limit, Some(1800));
+    assert_eq!(lowered.tuning.connection_limit, Some(1700));
     let inspection = state
         .cloud
         .configure(&balancer, &ProviderData::default(), &order)

@@ -26,20 +26,40 @@ async fn the_addresses_leave_a_dead_host_and_a_rebooted_one_serves_alone() {
 }
 
 #[tokio::test]
-async fn the_addresses_leave_a_host_whose_daemon_is_killed_or_hangs() {
+async fn the_addresses_leave_a_host_whose_keepalived_is_killed_or_that_can_run_no_haproxy() {
     let (bed, web, mut active) = without_mooring(pair().await).await;
-    for (signal, unit) in [
-        ("KILL", "haproxy"),
-        ("KILL", "keepalived"),
-        ("STOP", "haproxy"),
+    for damage in [
+        "systemctl kill --signal=KILL mooring-keepalived",
+        "rm /usr/sbin/haproxy; systemctl kill --signal=KILL 'mooring-haproxy@*'",
     ] {
         let ready = "until systemctl is-active mooring-keepalived && grep -x 0 /run/mooring/haproxy-down; do sleep 0.1; done";
         bed.cloud.machine(1 - active).sh(ready).await;
-        let kill = format!("systemctl kill --signal={signal} mooring-{unit}");
-        bed.cloud.machine(active).run(&kill).await;
+        bed.cloud.machine(active).run(damage).await;
         active = 1 - active;
         moves_to(&bed.cloud, active, web.address()).await;
         web.answers().await;
+    }
+}
+
+#[tokio::test]
+async fn an_haproxy_that_dies_or_hangs_is_restarted_in_place_and_alone() {
+    let mut bed = pair().await;
+    let other = App::serve(&bed, &service("other")).await;
+    let web = App::serve(&bed, &service("web")).await;
+    let id = bed.serving("web").await.id;
+    runs(&bed.cloud, 0, &["other", "web"]).await;
+    runs(&bed.cloud, 1, &["other", "web"]).await;
+    bed.mooring.stop().await;
+    let active = bed.cloud.holder(web.address()).await;
+    let mut neighbour = connection(other.address()).await;
+    for damage in ["kill --signal=KILL", "kill --signal=STOP", "stop"] {
+        let mut doomed = connection(web.address()).await;
+        let command = format!("systemctl {damage} mooring-haproxy@{id}");
+        bed.cloud.machine(active).run(&command).await;
+        assert!(doomed.ask().await.is_err(), "{damage}");
+        web.answers().await;
+        assert_eq!(bed.cloud.holders(web.address()), [active], "{damage}");
+        neighbour.ask().await.unwrap();
     }
 }
 

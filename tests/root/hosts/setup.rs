@@ -62,8 +62,8 @@ async fn edits_and_stopped_units_are_undone() {
     let web = App::serve(&bed, &service("web")).await;
     let damage = "
         cd /var/lib/mooring/current
-        sed -i 's/bind .*/bind 127.0.0.1:9/' haproxy.cfg
-        systemctl restart mooring-haproxy
+        sed -i 's/bind .*/bind 127.0.0.1:9/' balancers /run/mooring/haproxy/*.cfg
+        systemctl restart 'mooring-haproxy@*'
         systemctl disable --now mooring-keepalived";
     bed.cloud
         .machine(0)
@@ -109,38 +109,17 @@ async fn a_port_that_sshd_holds_is_named_and_is_served_once_sshd_frees_it() {
     .await;
 }
 
-/// `damage` makes the next change fail with these `words`, until the `cure`.
-async fn a_refused_change_waits(damage: &str, words: &str, cure: &str) {
-    let bed = single().await;
-    let web = App::serve(&bed, &service("web")).await;
-    let next_socket = format!("{}:{PORT}", bed.cloud.pool_address(1));
-    let host = bed.cloud.machine(0);
-    host.sh(&damage.replace("SOCKET", &next_socket)).await;
-    let mut next = App::apply(&bed, &service("next")).await;
-    bed.says("next", "Synced", words).await;
-    web.answers().await;
-    runs(&bed.cloud, 0, &["web"]).await;
-    host.sh(cure).await;
-    next.wait_until_served(&bed).await;
-}
-
-#[tokio::test]
-async fn a_socket_that_another_program_has_is_named_before_any_reload() {
-    let squat = r#"
-        echo 1 >/proc/sys/net/ipv4/ip_nonlocal_bind
-        systemd-run --unit=squatter perl -MIO::Socket::INET -e \
-            'my @kept = IO::Socket::INET->new(LocalAddr => "SOCKET", Listen => 1); sleep'
-        until ss -ltn | grep -F SOCKET; do sleep 0.1; done"#;
-    a_refused_change_waits(
-        squat,
-        "another program listens on",
-        "systemctl stop squatter",
-    )
-    .await;
-}
-
 #[tokio::test]
 async fn a_change_that_fails_halfway_is_undone() {
-    let damage = "mv /usr/sbin/nft /root; ln -s /bin/false /usr/sbin/nft";
-    a_refused_change_waits(damage, "nft refuses the rules", "mv /root/nft /usr/sbin").await;
+    let bed = single().await;
+    let web = App::serve(&bed, &service("web")).await;
+    let host = bed.cloud.machine(0);
+    host.sh("mv /usr/sbin/nft /root; ln -s /bin/false /usr/sbin/nft")
+        .await;
+    let mut next = App::apply(&bed, &service("next")).await;
+    bed.says("next", "Synced", "nft refuses the rules").await;
+    web.answers().await;
+    runs(&bed.cloud, 0, &["web"]).await;
+    host.sh("mv /root/nft /usr/sbin").await;
+    next.wait_until_served(&bed).await;
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use anyhow::ensure;
 use mooring_e2e::bed::{Bed, Builder};
 use mooring_e2e::control_plane::{condition, fixtures};
-use mooring_e2e::hosts::traffic::{Backends, wait_for_answers};
+use mooring_e2e::hosts::traffic::{Backends, Client, wait_for_answers};
 use mooring_e2e::hosts::{Hosts, Image};
 use mooring_e2e::wait::eventually;
 use serde_json::{Value, json};
@@ -61,6 +61,8 @@ pub fn annotated(mut service: Value, setting: &str, value: &str) -> Value {
 /// A Service, with its backends.
 pub struct App {
     pub name: String,
+    /// With its namespace.
+    key: String,
     pub backends: Backends,
     /// Empty until it has been served.
     pub addresses: Vec<IpAddr>,
@@ -77,7 +79,9 @@ impl App {
                 .serve(&service, &bed.addresses_of(node), &answer)
                 .await;
         }
+        let namespace = service["metadata"]["namespace"].as_str().unwrap();
         Self {
+            key: format!("{namespace}/{name}"),
             name,
             backends,
             addresses: Vec::new(),
@@ -92,9 +96,9 @@ impl App {
     }
 
     pub async fn wait_until_served(&mut self, bed: &Bed<Hosts>) {
-        bed.serving(&self.name).await;
-        bed.admin.wait_for_address(&self.name).await;
-        self.addresses = published(&bed.admin.get("svc", &self.name).await);
+        bed.serving(&self.key).await;
+        bed.admin.wait_for_address(&self.key).await;
+        self.addresses = published(&bed.admin.get("svc", &self.key).await);
         self.answers().await;
     }
 
@@ -108,6 +112,36 @@ impl App {
             wait_for_answers(*address, PORT, &format!("{}@", self.name)).await;
         }
     }
+}
+
+/// A connection that has had an answer.
+pub async fn connection(address: IpAddr) -> Client {
+    let mut client = Client::tcp(address, PORT).await.unwrap();
+    client.ask().await.unwrap();
+    client
+}
+
+/// Every HAProxy process on a host.
+pub async fn haproxy_pids(hosts: &Hosts, index: usize) -> Vec<String> {
+    let find = "grep -ls '^/run/mooring/haproxy/.*[.]cfg' -z /proc/[0-9]*/cmdline | cut -d / -f 3";
+    let pids = hosts.machine(index).sh(find).await;
+    pids.lines().map(String::from).collect()
+}
+
+/// Waits until the first host's HAProxy for this balancer has a server for `node` that is enabled,
+/// with this weight, or has none.
+pub async fn has_server(bed: &Bed<Hosts>, key: &str, node: IpAddr, weight: Option<u16>) {
+    let id = bed.serving(key).await.id;
+    let ask = format!(
+        "perl /var/lib/mooring/current/proxies.pl ask {id} 'show servers state tcp-{PORT}' |
+            awk '$5 == \"{node}\" && $7 == 0 {{ print $8 }}'"
+    );
+    eventually(&format!("{node} to weigh {weight:?}"), async || {
+        let seen = bed.cloud.machine(0).sh(&ask).await;
+        ensure!(seen.parse().ok() == weight, "{seen:?}");
+        Ok(())
+    })
+    .await;
 }
 
 pub fn published(service: &Value) -> Vec<IpAddr> {

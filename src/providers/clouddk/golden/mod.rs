@@ -17,6 +17,8 @@ use crate::{
 };
 
 const SALT: &str = "0123456789ab";
+/// As format versions 1 and 2 have it.
+const EARLIER_FILE: &str = include_str!("haproxy-v1.cfg");
 const FILE: &str = include_str!("haproxy.cfg");
 
 #[test]
@@ -93,17 +95,17 @@ fn the_first_root_password_of_a_server() {
     );
 }
 
-/// A machine that runs `FILE`, and must only be read.
-struct Machine;
+/// A machine that runs this file, and must only be read.
+struct Machine(&'static str);
 
 #[async_trait]
 impl Host for Machine {
     async fn read(&self, path: &str) -> Result<Option<String>> {
-        Ok((path == "/etc/haproxy/haproxy.cfg").then(|| FILE.into()))
+        Ok((path == "/etc/haproxy/haproxy.cfg").then(|| self.0.into()))
     }
 
     async fn query(&self, _: &str) -> Result<Option<String>> {
-        let mut lines = FILE.lines();
+        let mut lines = self.0.lines();
         let digest = lines.find_map(|line| line.trim().strip_prefix("description "));
         Ok(digest.map(|digest| format!("Pid: 1\ndescription: {digest}\n")))
     }
@@ -170,12 +172,27 @@ fn config() -> Config {
 
 #[tokio::test]
 async fn the_haproxy_file_reads_as_its_configuration() {
-    let running = haproxy::inspect(&Machine, &SITE).await.unwrap();
+    let running = haproxy::inspect(&Machine(EARLIER_FILE), &SITE)
+        .await
+        .unwrap();
     assert_eq!(running.config, Some(config()));
 }
 
 #[tokio::test]
+async fn the_haproxy_file_of_an_earlier_release_is_known_as_one_to_replace() {
+    let running = haproxy::inspect(&Machine(EARLIER_FILE), &SITE)
+        .await
+        .unwrap();
+    assert_eq!(
+        running.unmanaged,
+        ["an HAProxy file from another version of Mooring"]
+    );
+}
+
+#[tokio::test]
 async fn the_haproxy_file_is_not_rewritten_for_the_same_configuration() {
-    let running = haproxy::load(&Machine, &SITE, &config()).await.unwrap();
+    let running = haproxy::load(&Machine(FILE), &SITE, &config())
+        .await
+        .unwrap();
     assert_eq!(running.unmanaged, [""; 0]);
 }

@@ -1,22 +1,18 @@
-//! What hosts store, in format version 1. Hosts outlive the Mooring that wrote them, and run beside
-//! hosts that a later one has written.
+//! What hosts store. Hosts outlive the Mooring that wrote them, and run beside hosts that
+//! a later one has written.
 
 mod recorded;
 
-use std::collections::BTreeSet;
-
-use super::{
-    ledger::Ledger,
-    release::{self, Place},
-    tests::settings,
-};
+use super::{ledger::Ledger, release, report::Report, tests::settings};
 
 const LEDGER: &str = include_str!("ledger.json");
 
 #[test]
-fn a_ledger_is_read_and_written_back_as_it_was() {
+fn a_ledger_of_version_1_is_written_back_with_nothing_changed_but_its_version() {
     let ledger = Ledger::parse(LEDGER).unwrap();
-    assert_eq!(ledger.text(), LEDGER);
+    let upgraded = LEDGER.replace("\"version\":1", "\"version\":2");
+    assert_eq!(ledger.text(), upgraded);
+    assert_eq!(Ledger::parse(&upgraded).unwrap(), ledger);
     let counts = (
         ledger.live().count(),
         ledger.deleted().count(),
@@ -26,11 +22,11 @@ fn a_ledger_is_read_and_written_back_as_it_was() {
 }
 
 #[test]
-fn a_ledger_of_another_version_or_with_damage_is_refused() {
+fn a_ledger_of_a_later_version_or_with_damage_is_refused() {
     for (text, words) in [
         (
-            LEDGER.replace("\"version\":1", "\"version\":2"),
-            "version 2",
+            LEDGER.replace("\"version\":1", "\"version\":3"),
+            "version 3",
         ),
         (LEDGER[..200].into(), "damaged"),
         (LEDGER.replace("00000000000a", "a\\n bind :1"), "damaged"),
@@ -40,17 +36,19 @@ fn a_ledger_of_another_version_or_with_damage_is_refused() {
     }
 }
 
-/// A difference here reloads every host at an upgrade. One in the anchor, the router ID or the
+/// A difference here needs a new version of the ledger, or the last release would undo it. One in the anchor, the router ID or the
 /// priority makes hosts of two versions fight over the addresses.
 #[test]
 fn the_files_of_a_release_stay_as_they_are() {
-    let place = Place {
-        address: "192.0.2.2".parse().unwrap(),
-        interface: "eth0",
-        held_ports: &BTreeSet::from([22]),
+    let report = Report {
+        interface: Some("eth0".into()),
+        held_ports: [22].into(),
+        cores: 8,
+        times_keepalives: true,
+        ..Report::default()
     };
-    let settings = settings("192.0.2.16/28");
-    let files = release::files(&Ledger::parse(LEDGER).unwrap(), &settings, &place);
+    let (ledger, settings) = (Ledger::parse(LEDGER).unwrap(), settings("192.0.2.16/28"));
+    let files = release::files(&ledger, &settings, [192, 0, 2, 2].into(), &report);
     let text = files[1..]
         .iter()
         .map(|(name, text)| format!("=== {name}\n{text}"));

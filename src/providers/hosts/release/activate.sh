@@ -6,29 +6,7 @@ run=/run/mooring
 units=/etc/systemd/system
 mkdir -p $run
 
-fail() {
-  echo "$1"
-  [ $# -lt 2 ] || journalctl --unit "$2" --since -20s --output cat | grep -F '[ALERT]' | tail -n 3
-  exit 1
-}
-
-# Waits for the test $1 to pass. A daemon that is still busy with one reload can miss the next, so
-# the unit $2 is asked once more.
-settle() {
-  for seconds in 4 10; do
-    deadline=$(($(date +%s) + seconds))
-    while [ "$(date +%s)" -lt $deadline ]; do
-      "$1" && return
-      sleep 0.04
-    done
-    [ $seconds = 10 ] || systemctl reload "$2" || return
-  done
-  return 1
-}
-
-haproxy_is_current() {
-  [ "$(perl watch.pl ask 'show info' | sed -n 's/^description: //p')" = "$description" ]
-}
+[ ! -e $units/mooring-haproxy.service ] || exec sh upgrade.sh
 
 # The active host has all of the addresses, the anchor first among them. No host has any other.
 addresses_are_current() {
@@ -40,28 +18,42 @@ addresses_are_current() {
   ' - addresses $run/announced
 }
 
-for unit in *.service; do
-  if ! cmp -s "$unit" "$units/$unit" || [ ! -L "$units/multi-user.target.wants/$unit" ]; then
-    install -m 644 ./*.service $units
-    # This reloads systemd too.
-    systemctl --quiet enable mooring-haproxy mooring-watch mooring-keepalived
-    break
-  fi
-done
+# A keepalived that is still busy with one reload can miss the next, so it is asked once more.
+wait_for_addresses() {
+  for seconds in 4 10; do
+    deadline=$(($(date +%s) + seconds))
+    while [ "$(date +%s)" -lt $deadline ]; do
+      addresses_are_current && return
+      sleep 0.04
+    done
+    [ $seconds = 10 ] || systemctl reload mooring-keepalived || break
+  done
+  echo "keepalived keeps its previous addresses"
+  return 1
+}
 
-description=$(sed -n 's/^ *description //p' haproxy.cfg)
-if ! systemctl --quiet is-active mooring-haproxy || grep -qsx 1 $run/haproxy-silent; then
-  systemctl restart mooring-haproxy || fail "HAProxy does not start" mooring-haproxy
-elif ! cmp -s haproxy.cfg $run/haproxy.cfg || ! haproxy_is_current; then
-  perl watch.pl ask 'show servers state' >$run/health
-  systemctl reload mooring-haproxy
+units_are_current() {
+  for unit in *.service; do
+    cmp -s "$unit" "$units/$unit" || return
+  done
+  for unit in proxies watch keepalived; do
+    [ -L $units/multi-user.target.wants/mooring-$unit.service ] || return
+  done
+}
+
+if ! units_are_current; then
+  install -m 644 ./*.service $units
+  # This reloads systemd too.
+  systemctl --quiet enable mooring-proxies mooring-watch mooring-keepalived
 fi
-settle haproxy_is_current mooring-haproxy || fail "HAProxy keeps its previous configuration" mooring-haproxy
 
+perl proxies.pl apply
 perl watch.pl once
-if ! cmp -s watch.pl $run/watch.pl || ! systemctl --quiet is-active mooring-watch; then
-  systemctl restart mooring-watch
+if ! cat ./*.pl ./*.pm | cmp -s - $run/programs; then
+  systemctl restart mooring-proxies mooring-watch
+  cat ./*.pl ./*.pm >$run/programs
 fi
+systemctl start mooring-proxies mooring-watch
 
 if ! systemctl --quiet is-active mooring-keepalived; then
   systemctl restart mooring-keepalived
@@ -69,5 +61,5 @@ elif ! cmp -s keepalived.conf $run/keepalived.conf; then
   sort -u -o $run/announced addresses $run/announced
   systemctl reload mooring-keepalived
 fi
-settle addresses_are_current mooring-keepalived || fail "keepalived keeps its previous addresses"
+wait_for_addresses
 cp addresses $run/announced

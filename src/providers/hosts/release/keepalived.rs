@@ -8,7 +8,7 @@ use super::{Place, text};
 use crate::providers::hosts::{ledger::Ledger, rank, settings::Settings};
 
 /// In `/run/mooring`. While one holds anything but 0, the host gives the addresses up.
-const TRACKED: [&str; 3] = ["haproxy-down", "haproxy-silent", "standby"];
+const TRACKED: [&str; 2] = ["haproxy-down", "standby"];
 
 fn floating(ledger: &Ledger) -> Vec<IpAddr> {
     let addresses = ledger.live().flat_map(|(_, it)| &it.addresses);

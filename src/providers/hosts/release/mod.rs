@@ -4,47 +4,38 @@
 
 mod keepalived;
 mod nftables;
+mod proxies;
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use super::{ledger::Ledger, settings::Settings};
-use crate::{
-    digest,
-    haproxy::{self, Jail, SharedSite, Tenant},
-};
+use super::{ledger::Ledger, report::Report, settings::Settings};
+use crate::digest;
 
-const SITE: SharedSite = SharedSite {
-    stats_socket: "/run/mooring/haproxy.sock",
-    health_file: "/run/mooring/health",
-    jail: Some(Jail {
-        user: "haproxy",
-        chroot: "/var/lib/haproxy",
-    }),
-};
+macro_rules! programs {
+    ($($name:literal),+ $(,)?) => { &[$(($name, include_str!($name))),+] };
+}
 
-const PROGRAMS: [(&str, &str); 5] = [
-    ("activate.sh", include_str!("activate.sh")),
-    ("watch.pl", include_str!("watch.pl")),
-    (
-        "mooring-haproxy.service",
-        include_str!("mooring-haproxy.service"),
-    ),
-    (
-        "mooring-keepalived.service",
-        include_str!("mooring-keepalived.service"),
-    ),
-    (
-        "mooring-watch.service",
-        include_str!("mooring-watch.service"),
-    ),
+const PROGRAMS: &[(&str, &str)] = programs![
+    "activate.sh",
+    "upgrade.sh",
+    "proxies.pl",
+    "watch.pl",
+    "health.pl",
+    "Conntrack.pm",
+    "Host.pm",
+    "Servers.pm",
+    "mooring-haproxy@.service",
+    "mooring-keepalived.service",
+    "mooring-proxies.service",
+    "mooring-watch.service",
 ];
 
 /// What sets one host apart.
-pub struct Place<'a> {
-    pub address: IpAddr,
+struct Place<'a> {
+    address: IpAddr,
     /// The one that has that address.
-    pub interface: &'a str,
-    pub held_ports: &'a BTreeSet<u16>,
+    interface: &'a str,
+    held_ports: &'a BTreeSet<u16>,
 }
 
 pub struct Release {
@@ -57,9 +48,10 @@ pub struct Release {
 }
 
 impl Release {
-    pub fn new(ledger: &Ledger, settings: &Settings, place: &Place) -> Self {
-        let rendered = files(ledger, settings, place);
-        let all = (rendered.iter().map(|(name, text)| (*name, text.as_str()))).chain(PROGRAMS);
+    pub fn new(ledger: &Ledger, settings: &Settings, address: IpAddr, report: &Report) -> Self {
+        let rendered = files(ledger, settings, address, report);
+        let all = (rendered.iter().map(|(name, text)| (*name, text.as_str())))
+            .chain(PROGRAMS.iter().copied());
         let bundle: String = (all.clone())
             .flat_map(|(name, text)| ["=== ", name, "\n", text])
             .collect();
@@ -73,16 +65,21 @@ impl Release {
 }
 
 /// The ledger comes first.
-pub fn files(ledger: &Ledger, settings: &Settings, place: &Place) -> [(&'static str, String); 6] {
-    let tenants = ledger.live().map(|(id, record)| Tenant {
-        name: id,
-        addresses: &record.addresses,
-        config: &record.config,
-    });
-    let proxy = haproxy::render_shared(&SITE, tenants, place.held_ports);
+pub fn files(
+    ledger: &Ledger,
+    settings: &Settings,
+    address: IpAddr,
+    report: &Report,
+) -> [(&'static str, String); 7] {
+    let place = &Place {
+        address,
+        interface: report.interface.as_deref().unwrap_or_default(),
+        held_ports: &report.held_ports,
+    };
     [
         ("ledger.json", ledger.text()),
-        ("haproxy.cfg", proxy),
+        ("balancers", proxies::files(ledger, report)),
+        ("namespaces", nftables::namespaces(ledger)),
         (
             "keepalived.conf",
             keepalived::config(ledger, settings, place),

@@ -8,10 +8,11 @@ use ipnet::IpNet;
 use super::{Place, text};
 use crate::{
     haproxy,
-    model::{Algorithm, Backend, Family, Listener, Protocol},
+    model::{Algorithm, Backend, Family, Listener, Protocol, Role},
     providers::hosts::{
         ledger::{Ledger, Record},
         settings::Settings,
+        shares,
     },
 };
 
@@ -62,7 +63,7 @@ fn routes(ledger: &Ledger) -> Vec<Route<'_>> {
     routes
 }
 
-/// For `watch.pl`: `CHAIN FAMILY ADDRESS PORT PROXY CHOICE ADDRESS,PORT,WEIGHT...`.
+/// For `watch.pl`: `CHAIN FAMILY ADDRESS PORT PROXY CHOICE ADDRESS,PORT,WEIGHT,CORDONED...`.
 pub fn udp_table(ledger: &Ledger) -> String {
     let line = |route: Route| {
         let choice = match route.record.config.tuning.algorithm {
@@ -70,18 +71,30 @@ pub fn udp_table(ledger: &Ledger) -> String {
             _ => "turns",
         };
         let backends = route.backends.iter();
-        let backends = backends.map(|it| format!(" {},{},{}", it.address, it.port, it.weight));
+        let backends = backends.map(|it| {
+            let is_cordoned = u8::from(it.role == Role::Cordoned);
+            format!(" {},{},{},{is_cordoned}", it.address, it.port, it.weight)
+        });
         format!(
-            "{} {} {} {} {} {choice}{}",
+            "{} {} {} {} {}-{} {choice}{}",
             route.chain(),
             keyword(Family::of(route.address)),
             route.address,
             route.listener.port,
-            haproxy::backend_name(route.id, route.listener),
+            route.id,
+            haproxy::backend_name(route.listener),
             backends.collect::<String>()
         )
     };
     text(routes(ledger).into_iter().map(line))
+}
+
+/// For `watch.pl` and `health.pl`: `ADDRESS ID NAMESPACE`.
+pub fn namespaces(ledger: &Ledger) -> String {
+    text(ledger.live().flat_map(|(id, record)| {
+        let namespace = shares::namespace_key(record);
+        (record.addresses.iter()).map(move |address| format!("{address} {id} {namespace}"))
+    }))
 }
 
 pub fn rules(ledger: &Ledger, settings: &Settings, place: &Place) -> String {
@@ -137,6 +150,13 @@ fn of_family(family: Family, ledger: &Ledger, routes: &[Route], place: &Place) -
             it.chain()
         )
     });
+    // For the UDP flows past a listener's usual rate. One that goes on for 2 s counts as replied.
+    let brief = [
+        "protocol udp".into(),
+        format!("l3proto {ip}"),
+        "policy = { unreplied: 3, replied: 120 }".into(),
+    ];
+    lines.extend(block("ct timeout", &format!("brief_{ip}"), brief));
     let address = match family {
         Family::V4 => "ipv4_addr",
         Family::V6 => "ipv6_addr",
@@ -184,6 +204,11 @@ fn fixed_chains(settings: &Settings) -> Vec<String> {
     let chains = [
         // Filled by `watch.pl` if it had to turn forwarding on.
         ("others", vec![]),
+        // Filled by `watch.pl` while a namespace has its share of the tracked connections.
+        (
+            "crowded",
+            vec![hook("filter hook prerouting priority -150")],
+        ),
         (
             "floating",
             vec![

@@ -1,75 +1,40 @@
 #!/usr/bin/perl
-# What a host does for its balancers while Mooring is away. It needs only Debian's perl-base.
+# Keeps the packet rules in effect, also while Mooring is away.
 #
-#   ask COMMAND   prints HAProxy's reply
-#   once          loads the packet rules, with the UDP backends that are alive
-#   always        does so each second, and tells keepalived when HAProxy hangs
+#   once     loads them, with the UDP backends that are alive
+#   always   does so each second, and holds each namespace to its share of tracked connections
 use strict;
 use warnings;
-use Fcntl ':flock';
-use IO::Socket::UNIX;
+use lib '/var/lib/mooring/current';
+use Conntrack;
+use Host;
 
-my $run = '/run/mooring';
 my %forwarding = (
     ip  => ['ipv4', '/proc/sys/net/ipv4/ip_forward'],
     ip6 => ['ipv6', '/proc/sys/net/ipv6/conf/all/forwarding'],
 );
-$ENV{PATH} = '/usr/sbin:/usr/bin:/sbin:/bin';
-$SIG{PIPE} = 'IGNORE';
-
-sub slurp {
-    open(my $file, '<', $_[0]) or return '';
-    local $/;
-    return scalar(<$file>) // '';
-}
-
-sub put {
-    my ($path, $text) = @_;
-    open(my $file, '>', $path) or die "cannot write $path: $!\n";
-    print $file $text;
-    close $file or die "cannot write $path: $!\n";
-}
-
-sub save {
-    my ($name, $text) = @_;
-    return if -e "$run/$name" && slurp("$run/$name") eq $text;
-    put("$run/$name.new", $text);
-    rename "$run/$name.new", "$run/$name" or die "cannot write $run/$name: $!\n";
-}
-
-# Empty if HAProxy is not running, and undefined if it is and does not answer in time.
-sub ask {
-    my ($command, $seconds) = @_;
-    my $reply = eval {
-        local $SIG{ALRM} = sub { die "silent\n" };
-        alarm $seconds;
-        my $socket = IO::Socket::UNIX->new(Peer => "$run/haproxy.sock") or return '';
-        print $socket "$command\n";
-        local $/;
-        scalar(<$socket>) // '';
-    };
-    alarm 0;
-    return $reply;
-}
+# Under /proc/sys/net. By default an ended connection holds its source port for 60 s and its entry in
+# conntrack for 120 s, and a rate of some hundreds a second runs out of them.
+my %kernel_settings = (
+    'ipv4/tcp_tw_reuse'                            => 1,
+    'netfilter/nf_conntrack_tcp_timeout_time_wait' => 5,
+    'netfilter/nf_conntrack_tcp_timeout_close'     => 2,
+);
 
 # For each "PROXY,SERVER": up, down, or refused if the machine answers and the checked port is
 # closed. One that has not been checked is left out.
 sub classes {
-    my @proxies = @_;
+    my @ids = @_;
     my %class;
-    for (split /\n/, slurp("$run/udp-health")) {
+    for (split /\n/, slurp("$RUN/udp-health")) {
         my ($proxy, $server, undef, $class) = split /,/;
         $class{"$proxy,$server"} = $class;
     }
-    while (my @some = splice @proxies, 0, 50) {
-        my %column;
-        for (split /\n/, ask(join(';', map {"show stat $_ 4 -1"} @some), 3) // '') {
-            my @fields = split /,/;
-            @column{@fields} = 0 .. $#fields if /^#/;
-            next if /^#/ || !%column || @fields <= $column{last_chk};
-            my ($status, $check, $detail) = @fields[@column{qw(status check_status last_chk)}];
-            my $key = "$fields[0],$fields[1]";
-            if ($status =~ /^UP/) {
+    for my $id (@ids) {
+        for (stat_rows(ask($id, 'show stat -1 4 -1', 1), qw(status check_status last_chk))) {
+            my ($backend, $server, $status, $check, $detail) = @$_;
+            my $key = "$id-$backend,$server";
+            if ($status !~ /^(DOWN|MAINT)/) {
                 $class{$key} = 'up' if $check =~ /L\d/;
             } elsif ($detail =~ /refused/i) {
                 $class{$key} = 'refused';
@@ -94,14 +59,21 @@ sub alive {
     return @unchecked ? @unchecked : @backends;
 }
 
+# Cordoned nodes get new flows only if they are more than half of those that are alive.
+sub for_new_flows {
+    my @uncordoned = grep { !$_->{is_cordoned} } @_;
+    return 2 * @uncordoned >= @_ ? @uncordoned : @_;
+}
+
 sub listeners {
     my @listeners;
     for (split /\n/, $_[0]) {
         my %listener;
         (@listener{qw(chain family address port proxy choice)}, my @backends) = split;
         for (@backends) {
-            my ($address, $port, $weight) = split /,/;
-            push @{$listener{backends}}, {address => $address, port => $port, weight => $weight};
+            my %backend;
+            @backend{qw(address port weight is_cordoned)} = split /,/;
+            push @{$listener{backends}}, \%backend;
         }
         push @listeners, \%listener;
     }
@@ -115,6 +87,8 @@ sub chain {
     my ($total, $taken) = (0, 0);
     $total += $_->{weight} for @backends;
     my $rules = "flush chain inet mooring $chain\n";
+    # Each flow holds a source port until it times out, so those past this rate time out sooner.
+    $rules .= "add rule inet mooring $chain limit rate over 500/second burst 1000 packets ct timeout set brief_$family\n";
     for (@backends) {
         my $left = $total - $taken;
         $taken += $_->{weight};
@@ -147,35 +121,43 @@ sub forward {
     put($path, "1\n");
 }
 
-# A flow stays with its backend until its entry is removed.
-sub end_flows {
-    for (@_) {
-        my ($family, $address, $port, $backend, $backend_port) = split;
-        system "conntrack -D -f $forwarding{$family}[0] -p udp --orig-dst $address --orig-port-dst $port"
-            . " --reply-src $backend --reply-port-src $backend_port >/dev/null 2>&1";
+# Writes a line for Mooring's survey, with the address, for each balancer that is to get no new flow.
+sub note_crowding {
+    my @balancers = map { [split] } split /\n/, slurp(release() . '/namespaces');
+    my %is_crowding = map { $_ => 1 } Conntrack::crowding_namespaces({map { @$_[0, 2] } @balancers});
+    save("$RUN/crowded", join '', map {"crowded $_->[1] $_->[0]\n"} grep { $is_crowding{$_->[2]} } @balancers);
+}
+
+sub crowded_chain {
+    my %addresses;
+    push @{$addresses{/:/ ? 'ip6' : 'ip'}}, $_ for slurp("$RUN/crowded") =~ /(\S+)$/gm;
+    my $rules = "flush chain inet mooring crowded\n";
+    for my $family (sort keys %addresses) {
+        my $set = join ', ', @{$addresses{$family}};
+        $rules .= "add rule inet mooring crowded ct status & confirmed == 0 $family daddr { $set } drop\n";
     }
+    return $rules;
 }
 
 sub once {
     my ($check_table) = @_;
-    open(my $lock, '>>', "$run/watch.lock") or die "cannot lock $run/watch.lock: $!\n";
-    flock $lock, LOCK_EX;
-    my $release = '/var/lib/mooring/' . (readlink("/var/lib/mooring/current") // "current");
+    my $lock = take_lock('watch');
+    my $release = release();
     my $rules = slurp("$release/rules.nft") or die "there are no rules in $release\n";
     my @listeners = listeners(slurp("$release/udp"));
-    my %proxies = map { $_->{proxy} => 1 } @listeners;
-    my $classes = classes(sort keys %proxies);
+    my %ids = map { $_->{proxy} =~ /^(\w+)/ => 1 } @listeners;
+    my $classes = classes(keys %ids);
 
-    my ($chains, $health, %flows, %families) = ('', '');
+    my ($chains, $health, %flows, %families) = (crowded_chain(), '');
     for my $listener (@listeners) {
         my @backends = @{$listener->{backends}};
         $_->{key} = "$listener->{proxy},$_->{address}:$_->{port}" for @backends;
         $_->{class} = $classes->{$_->{key}} // '' for @backends;
         my @alive = alive(@backends);
-        $chains .= chain($listener, @alive);
+        $chains .= chain($listener, for_new_flows(@alive));
         $_->{up} = $_->{class} ne 'down' for @alive;
         $health .= "$_->{key}," . ($_->{up} ? 'UP' : 'DOWN') . ",$_->{class}\n" for grep { $_->{class} } @backends;
-        $flows{"@$listener{qw(family address port)} $_->{address} $_->{port}"} = 1 for @alive;
+        $flows{"@$listener{qw(address port)} $_->{address} $_->{port}"} = 1 for @alive;
         $families{$listener->{family}} = 1;
     }
     # A host that was no router before forwards nothing but the balancers' UDP.
@@ -184,37 +166,40 @@ sub once {
         my ($name, $path) = @{$forwarding{$family}};
         # At a boot, whatever makes it a router may start later, so that is kept on its disk.
         my ($is_on, $router) = (scalar(slurp($path) =~ /^1/), "/var/lib/mooring/routes-$name");
-        put($router, '') if $is_on && !-e "$run/forwards-$name" && !-e $router;
-        save("forwards-$name", '') if $families{$family} && !$is_on && !-e $router;
-        $chains .= "add rule inet mooring others meta nfproto $name drop\n" if -e "$run/forwards-$name";
+        put($router, '') if $is_on && !-e "$RUN/forwards-$name" && !-e $router;
+        save("$RUN/forwards-$name", '') if $families{$family} && !$is_on && !-e $router;
+        $chains .= "add rule inet mooring others meta nfproto $name drop\n" if -e "$RUN/forwards-$name";
     }
 
     my $is_lost = $check_table && system('nft list chain inet mooring others >/dev/null 2>&1') != 0;
-    if ($is_lost || $rules ne slurp("$run/rules.nft")) {
+    if ($is_lost || $rules ne slurp("$RUN/rules.nft")) {
         load($rules, $chains);
-    } elsif ($chains ne slurp("$run/chains.nft")) {
+    } elsif ($chains ne slurp("$RUN/chains.nft")) {
         load($chains);
     }
-    save('rules.nft', $rules);
-    save('chains.nft', $chains);
-    save('udp-health', $health);
+    save("$RUN/rules.nft", $rules);
+    save("$RUN/chains.nft", $chains);
+    save("$RUN/udp-health", $health);
     forward($_) for sort keys %families;
+    # Those of conntrack exist only once rules are loaded.
+    for (keys %kernel_settings) {
+        my ($path, $text) = ("/proc/sys/net/$_", "$kernel_settings{$_}\n");
+        put($path, $text) if -w $path && slurp($path) ne $text;
+    }
 
-    end_flows(grep { !$flows{$_} } split /\n/, slurp("$run/flows"));
+    my @ended = grep { !$flows{$_} } split /\n/, slurp("$RUN/flows");
     # Flows that began while the table was away lead to the host itself.
-    end_flows(map {"@$_{qw(family address port address port)}"} @listeners) if $is_lost;
-    save('flows', join '', map {"$_\n"} sort keys %flows);
+    push @ended, map {"@$_{qw(address port address port)}"} @listeners if $is_lost;
+    Conntrack::end_flows(@ended);
+    save("$RUN/flows", join '', map {"$_\n"} sort keys %flows);
 }
 
-my ($mode, $command) = @ARGV;
-if ($mode eq 'ask') {
-    print ask($command, 5) // '';
-} elsif ($mode eq 'once') {
+if ($ARGV[0] eq 'once') {
     once(1);
 } else {
     for (my $turn = 0;; $turn++) {
-        save('haproxy-silent', defined ask('show info', 3) ? "0\n" : "1\n");
-        eval { once($turn % 3 == 0); 1 } or warn $@;
+        my $is_thorough = $turn % 3 == 0;
+        eval { note_crowding() if $is_thorough; once($is_thorough); 1 } or warn $@;
         sleep 1;
     }
 }

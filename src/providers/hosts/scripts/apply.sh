@@ -25,29 +25,14 @@ log=/run/mooring/apply.log
 
 unpack() {
   mkdir -m 700 "$new" && cd "$new" &&
-    perl -ne 'if (/^=== ([\w.-]+)$/) { open STDOUT, ">", $1 or die "$1: $!\n" } else { print }' &&
+    perl -ne 'if (/^=== ([\w.@-]+)$/) { open STDOUT, ">", $1 or die "$1: $!\n" } else { print }' &&
     { [ "$(cat ./* | wc -c)" -eq "$3" ] || ! echo "the files do not fit on its disk"; } &&
     sha256sum -- * | sed -E 'p; s|  (.*\.service)$|  /etc/systemd/system/\1|' | uniq >../sums &&
     mv ../sums . && echo "$2" >release && sync ./* .
 }
 
-# HAProxy's check passes a socket that another program has. At the reload it would pause every
-# listener for seconds, or share that program's traffic.
-check_sockets() {
-  ss --no-header --listening --tcp --numeric | tr -d '[]' | awk '
-    FILENAME == "-" { taken[$4]; next }
-    $1 != "bind" || !sub(".*@", "", $2) { next }
-    FILENAME ~ "^/run/" { delete taken[$2]; next }
-    $2 in taken { print "another program listens on " $2; exit 1 }
-  ' - /run/mooring/haproxy.cfg "$new/haproxy.cfg"
-}
-
-# A daemon may end at a reload if its file is bad. Only the output of a check that fails is kept.
+# keepalived may end at a reload if its file is bad.
 check() {
-  touch /run/mooring/haproxy.cfg
-  if ! cmp -s "$new/haproxy.cfg" /run/mooring/haproxy.cfg; then
-    check_sockets >$log 2>&1 && haproxy -c -f "$new/haproxy.cfg" >$log 2>&1 || return
-  fi
   cmp -s "$new/keepalived.conf" /run/mooring/keepalived.conf ||
     keepalived --config-test --use-file "$state/$new/keepalived.conf" >$log 2>&1
 }
@@ -63,7 +48,9 @@ elif ! switch_to "$new" >$log 2>&1; then
   if [ -n "$old" ]; then
     switch_to "$old" >/dev/null 2>&1 || true
   else
-    systemctl disable --now mooring-keepalived mooring-watch mooring-haproxy >/dev/null 2>&1 || true
+    systemctl disable --now mooring-keepalived mooring-watch mooring-proxies >/dev/null 2>&1 || true
+    systemctl stop mooring.slice >/dev/null 2>&1 || true
+    rm -rf /run/mooring/haproxy
     rm -f current
   fi
 fi

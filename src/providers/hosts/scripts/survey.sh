@@ -16,25 +16,31 @@ if [ -d $state ]; then
 fi
 
 ip -oneline address show 2>/dev/null | awk -v own="$1" -v anchor="$2" '
+  / scope global / && $4 !~ ($3 == "inet" ? "/32$" : "/128$") { print "subnet", $2, $4 }
   { sub("/.*", "", $4) }
   $4 == own { print "interface", $2 }
   $4 == anchor { print "active" }'
 ss --no-header --listening --tcp --numeric 2>/dev/null | awk '{ print "listens", $4 }'
+awk '/^MemAvailable/ { print "memory", $2 } /^Max open files/ { print "files", $5 }' /proc/meminfo /proc/1/limits
+echo "cores $(nproc)"
+haproxy -v 2>/dev/null | sed -n '1s/^/haproxy /p'
 
 cd $state/current 2>/dev/null && [ -e ledger.json ] || exit 0
 echo "release $(cat release)"
 sha256sum --status --check sums 2>/dev/null || echo "fault its files were edited"
-for unit in haproxy watch keepalived; do
-  [ -L /etc/systemd/system/multi-user.target.wants/mooring-$unit.service ] || echo "fault mooring-$unit is disabled"
+units=
+for unit in *[!@].service; do
+  units="$units ${unit%.service}"
+  [ -L "/etc/systemd/system/multi-user.target.wants/$unit" ] || echo "fault ${unit%.service} is disabled"
 done
-systemctl is-active mooring-haproxy mooring-watch mooring-keepalived | awk '
-  BEGIN { split("haproxy watch keepalived", units) }
-  !/^(active|reloading)$/ { print "fault mooring-" units[NR] " is not running" }'
-for file in haproxy.cfg keepalived.conf rules.nft; do
+# shellcheck disable=SC2086 # It is a list.
+systemctl is-active $units | awk -v units="$units" '
+  BEGIN { split(units, names) }
+  !/^(active|reloading)$/ { print "fault " names[NR] " is not running" }'
+for file in keepalived.conf rules.nft; do
   cmp -s $file /run/mooring/$file || echo "fault its $file is not loaded"
 done
-loaded=$(perl watch.pl ask 'show info' | sed -n 's/^description: //p')
-grep -qx " *description $loaded" haproxy.cfg || echo "fault HAProxy does not run its configuration"
+cat /run/mooring/haproxy/*.failed /run/mooring/crowded 2>/dev/null
 
 digest=$(sha256sum <ledger.json | cut -c -16)
 echo "digest $digest"

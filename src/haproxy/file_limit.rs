@@ -1,14 +1,19 @@
 //! With too few open files for its connection limit, HAProxy passes its check and fails to start.
 
-use crate::model::Config;
+use crate::model::{Config, Role};
 
 /// What HAProxy opens for its threads, its stats socket and its own use.
 const SPARE_FILES: u64 = 400;
+/// Sockets are counted in steps, so that a lowered limit seldom moves with the nodes.
+const SOCKET_STEP: u64 = 200;
 
 fn overhead(config: &Config) -> u64 {
-    let listeners = config.listeners.iter();
-    let sockets: usize = listeners.map(|listener| 2 + listener.backends.len()).sum();
-    SPARE_FILES + sockets as u64
+    let sockets = config.listeners.iter().map(|listener| {
+        // While a node is cordoned, every node is checked twice.
+        let is_cordoned = listener.backends.iter().any(|it| it.role == Role::Cordoned);
+        2 + listener.backends.len() as u64 * (1 + u64::from(is_cordoned))
+    });
+    SPARE_FILES + sockets.sum::<u64>().next_multiple_of(SOCKET_STEP)
 }
 
 pub fn files_needed(config: &Config) -> u64 {
@@ -19,7 +24,6 @@ pub fn files_needed(config: &Config) -> u64 {
 pub fn within_file_limit(config: &Config, files: Option<u64>) -> Config {
     let mut config = config.clone();
     if let Some(files) = files.filter(|files| *files < files_needed(&config)) {
-        // In hundreds, so that it seldom moves with the backends.
         let connections = files.saturating_sub(overhead(&config)) / 200 * 100;
         config.tuning.connection_limit = connections.max(1).try_into().ok();
     }

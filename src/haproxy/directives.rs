@@ -1,0 +1,255 @@
+//! A `Config` as directives that HAProxy 2.0 to 3.x all accept.
+//!
+//! They are made of numbers, addresses and constants alone, so no user's text is among them.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use super::Jail;
+use crate::{
+    digest,
+    model::{Algorithm, Backend, Config, Listener, Protocol, Role, Tuning},
+};
+
+/// The hash ring wraps around at this server ID.
+const SERVER_IDS: u32 = (1 << 20) - 1;
+/// Ends the name of the backend that has a listener's cordoned nodes as well as the others.
+pub const WITH_CORDONED: &str = "-all";
+const SERVER: &str = "    server ";
+
+/// What the directives depend on, besides the `Config`.
+pub struct Process<'a> {
+    /// `Ipv4Addr::UNSPECIFIED` stands for every IPv4 address of the machine.
+    pub addresses: &'a [IpAddr],
+    pub stats_socket: &'a str,
+    pub health_file: &'a str,
+    pub jail: Option<Jail>,
+    /// See [`super::can_time_keepalives`].
+    pub times_keepalives: bool,
+    pub shared_machine: Option<SharedMachine<'a>>,
+}
+
+/// A machine with a process for each of many balancers. It need not have their addresses, and it
+/// changes their servers while they run.
+#[derive(Clone, Copy)]
+pub struct SharedMachine<'a> {
+    /// Other programs listen on these TCP ports, so they are not bound.
+    pub held_ports: &'a BTreeSet<u16>,
+    pub threads: u32,
+}
+
+/// The file from the inside of its `global` section on. A UDP listener gets health checks only.
+pub fn directives(config: &Config, process: &Process) -> Vec<String> {
+    let is_held = |port| (process.shared_machine).is_some_and(|it| it.held_ports.contains(port));
+    let bound: Vec<_> = (config.listeners.iter())
+        .filter(|it| it.protocol == Protocol::Tcp && !is_held(&it.port))
+        .collect();
+    let mut lines = global(&config.tuning, process);
+    lines.extend(defaults(&config.tuning, process));
+    if !bound.is_empty() && !process.addresses.is_empty() {
+        lines.extend(frontend(config, process, &bound));
+    }
+    for listener in &config.listeners {
+        let name = backend_name(listener);
+        // A server of weight 0 is still checked, and keeps its connections.
+        let weight = |it: &Backend| if is_cordoned(it) { 0 } else { it.weight };
+        lines.extend(backend(&name, listener, &config.tuning));
+        lines.extend(servers(listener, weight));
+        if can_have_cordoned(listener, process) {
+            lines.extend(backend(&(name + WITH_CORDONED), listener, &config.tuning));
+            if listener.backends.iter().any(is_cordoned) {
+                lines.extend(servers(listener, |it| it.weight));
+            }
+        }
+    }
+    lines
+}
+
+pub fn is_server(line: &str) -> bool {
+    line.starts_with(SERVER)
+}
+
+/// Health is carried over a reload by name, together with the port that was checked. So a listener
+/// that is checked in another way needs another name.
+pub fn backend_name(listener: &Listener) -> String {
+    let (protocol, port) = (listener.protocol.to_string().to_lowercase(), listener.port);
+    match listener.health_check_port {
+        Some(check_port) => format!("{protocol}-{port}-http-{check_port}"),
+        None => format!("{protocol}-{port}"),
+    }
+}
+
+pub fn server_name(backend: &Backend) -> String {
+    format!("{}:{}", backend.address, backend.port)
+}
+
+fn is_cordoned(backend: &Backend) -> bool {
+    backend.role == Role::Cordoned
+}
+
+/// A running HAProxy can be given servers and not backends, so a shared machine has it in advance.
+fn can_have_cordoned(listener: &Listener, process: &Process) -> bool {
+    listener.protocol == Protocol::Tcp
+        && (process.shared_machine.is_some() || listener.backends.iter().any(is_cordoned))
+}
+
+fn global(tuning: &Tuning, process: &Process) -> Vec<String> {
+    let socket = process.stats_socket;
+    let mut lines = vec![
+        // With `expose-fd`, a new process takes over the listening sockets and their queues.
+        format!("    stats socket unix@{socket} mode 600 level admin expose-fd listeners"),
+        format!("    server-state-file {}", process.health_file),
+        // A new backend counts as up until its first check.
+        "    max-spread-checks 1s".into(),
+        format!("    mworker-max-reloads {}", super::MOST_OLD_PROCESSES),
+    ];
+    lines.extend((tuning.connection_limit).map(|limit| format!("    maxconn {limit}")));
+    if let Some(machine) = process.shared_machine {
+        lines.push(format!("    nbthread {}", machine.threads));
+        // No pipe is ever opened. This reserves files for the checks of servers that are added later.
+        lines.push("    maxpipes 128".into());
+    }
+    if let Some(jail) = process.jail {
+        lines.push(format!("    user {}", jail.user));
+        lines.push(format!("    group {}", jail.user));
+        lines.push(format!("    chroot {}", jail.chroot));
+    }
+    lines
+}
+
+fn defaults(tuning: &Tuning, process: &Process) -> Vec<String> {
+    let mut lines = vec![
+        "\ndefaults".to_owned(),
+        "    mode tcp".into(),
+        "    load-server-state-from-file global".into(),
+        // A node that is silent for a second is passed over for this connection. It is not marked
+        // down for that: a healthy node is silent too while it forwards to a dead node's pod.
+        "    timeout connect 1s".into(),
+        "    retries 5".into(),
+        "    option redispatch 1".into(),
+        "    option tcpka".into(),
+    ];
+    if process.times_keepalives {
+        for side in ["clitcpka", "srvtcpka"] {
+            lines.push(format!("    {side}-idle 60s"));
+            lines.push(format!("    {side}-intvl 10s"));
+            lines.push(format!("    {side}-cnt 6"));
+        }
+    }
+    let balance = match tuning.algorithm {
+        Some(Algorithm::RoundRobin) | None => "roundrobin",
+        Some(Algorithm::LeastConnections) => "leastconn",
+        Some(Algorithm::SourceHash) => "source\n    hash-type consistent",
+        Some(Algorithm::RandomLeastConnections) => "random(2)",
+    };
+    lines.push(format!("    balance {balance}"));
+    for (name, span) in [
+        ("client", tuning.client_timeout),
+        ("server", tuning.server_timeout),
+        ("check", tuning.check_timeout),
+    ] {
+        lines.extend(span.map(|span| format!("    timeout {name} {}s", span.0)));
+    }
+    lines
+}
+
+fn frontend(config: &Config, process: &Process, listeners: &[&Listener]) -> Vec<String> {
+    let mut lines = vec!["\nfrontend balancer".to_owned()];
+    let absent_too = process.shared_machine.map_or("", |_| " transparent");
+    for address in process.addresses {
+        let family = family(*address);
+        let bind = |it: &&Listener| format!("    bind {family}@{address}:{}{absent_too}", it.port);
+        lines.extend(listeners.iter().map(bind));
+    }
+    lines.extend(admission(config, process.addresses));
+    let mut choices = Vec::new();
+    for listener in listeners {
+        let name = backend_name(listener);
+        let port = format!("{{ dst_port {} }}", listener.port);
+        if can_have_cordoned(listener, process) {
+            // Cordoned nodes are used once they are more than half of the healthy ones.
+            let all = format!("{name}{WITH_CORDONED}");
+            let too_few = format!("{{ nbsrv({name}),mul(2),sub(sess.healthy) lt 0 }}");
+            lines.push(format!(
+                "    tcp-request session set-var(sess.healthy) nbsrv({all}) if {port}"
+            ));
+            choices.push(format!("    use_backend {all} if {port} {too_few}"));
+        }
+        choices.push(format!("    use_backend {name} if {port}"));
+    }
+    lines.extend(choices);
+    lines
+}
+
+/// HAProxy matches some clients to ranges of the other family, so each range is tied to an address.
+fn admission(config: &Config, addresses: &[IpAddr]) -> Vec<String> {
+    let ranges = &config.source_ranges;
+    let mut lines = Vec::new();
+    for address in addresses {
+        let destination = match address.is_unspecified() {
+            true => String::new(),
+            false => format!(" {{ dst {address} }}"),
+        };
+        let ranges = (ranges.iter()).filter(|it| it.addr().is_ipv4() == address.is_ipv4());
+        lines.extend(ranges.map(|range| {
+            format!("    tcp-request connection accept if{destination} {{ src {range} }}")
+        }));
+    }
+    lines.extend((!ranges.is_empty()).then(|| "    tcp-request connection reject".into()));
+    lines
+}
+
+/// With no servers it closes each connection, which is how a listener is parked.
+fn backend(name: &str, listener: &Listener, tuning: &Tuning) -> Vec<String> {
+    let mut lines = vec![format!("\nbackend {name}")];
+    if listener.health_check_port.is_some() {
+        lines.push("    option httpchk GET /healthz".into());
+        lines.push("    http-check expect status 200".into());
+    }
+    let check = match (listener.proxy_protocol, listener.health_check_port) {
+        (false, None) => "check".into(),
+        (true, None) => "send-proxy check check-send-proxy".into(),
+        (false, Some(port)) => format!("check port {port}"),
+        // A check on a port of its own sends no PROXY header.
+        (true, Some(port)) => format!("send-proxy check port {port}"),
+    };
+    let timing = [
+        tuning.check_interval.map(|it| format!(" inter {}s", it.0)),
+        tuning.healthy_threshold.map(|it| format!(" rise {it}")),
+        tuning.unhealthy_threshold.map(|it| format!(" fall {it}")),
+    ];
+    let timing: String = timing.into_iter().flatten().collect();
+    lines.push(format!("    default-server {check}{timing}"));
+    lines
+}
+
+fn servers(listener: &Listener, weight: impl Fn(&Backend) -> u16) -> Vec<String> {
+    let mut ids = BTreeSet::new();
+    let line = |backend: &Backend| {
+        let (name, family) = (server_name(backend), family(backend.address));
+        let (id, weight) = (server_id(&name, &mut ids), weight(backend));
+        let remark = match backend.role {
+            Role::WithoutPod => " # without a pod",
+            Role::Serving | Role::Cordoned => "",
+        };
+        format!("{SERVER}{name} {family}@{name} id {id} weight {weight}{remark}")
+    };
+    listener.backends.iter().map(line).collect()
+}
+
+/// The prefix that keeps HAProxy from guessing what an address is.
+fn family(address: IpAddr) -> &'static str {
+    match address {
+        IpAddr::V4(_) => "ipv4",
+        IpAddr::V6(_) => "ipv6",
+    }
+}
+
+/// A server's ID places it on the hash ring. IDs by position would move most clients whenever one
+/// backend came or went.
+fn server_id(name: &str, taken: &mut BTreeSet<u32>) -> u32 {
+    let first = (digest::number(name.as_bytes()) >> 40) as u32;
+    (0..SERVER_IDS)
+        .map(|step| (first + step) % SERVER_IDS + 1)
+        .find(|id| taken.insert(*id))
+        .unwrap_or_default()
+}

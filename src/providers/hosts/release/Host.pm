@@ -1,0 +1,84 @@
+# What the programs on a host have in common. They need only Debian's perl-base.
+package Host;
+use strict;
+use warnings;
+use Exporter 'import';
+use Fcntl ':flock';
+use IO::Socket::UNIX;
+
+our @EXPORT = qw($RUN $PROXIES slurp put save release take_lock ask stat_rows old_pids);
+our $RUN = '/run/mooring';
+# Holds the files of each balancer's HAProxy, named for the balancer's ID.
+our $PROXIES = "$RUN/haproxy";
+$ENV{PATH} = '/usr/sbin:/usr/bin:/sbin:/bin';
+$SIG{PIPE} = 'IGNORE';
+mkdir $_ for $RUN, $PROXIES;
+
+# Empty if there is no such file.
+sub slurp {
+    open(my $file, '<', $_[0]) or return '';
+    local $/;
+    return scalar(<$file>) // '';
+}
+
+sub put {
+    my ($path, $text) = @_;
+    open(my $file, '>', $path) or die "cannot write $path: $!\n";
+    print $file $text;
+    close $file or die "cannot write $path: $!\n";
+}
+
+# Replaces the file at once, and only if it differs.
+sub save {
+    my ($path, $text) = @_;
+    return if -e $path && slurp($path) eq $text;
+    put("$path.new", $text);
+    rename "$path.new", $path or die "cannot write $path: $!\n";
+}
+
+# The folder of the current release. Files that are read from it belong together.
+sub release {
+    return '/var/lib/mooring/' . (readlink('/var/lib/mooring/current') // 'current');
+}
+
+# The lock is held while the result is.
+sub take_lock {
+    my $path = "$RUN/$_[0].lock";
+    open(my $lock, '>>', $path) or die "cannot lock $path: $!\n";
+    flock $lock, LOCK_EX;
+    return $lock;
+}
+
+# The reply of a balancer's HAProxy: empty if it is not running, and undefined if it is too slow.
+sub ask {
+    my ($id, $command, $seconds) = @_;
+    my $reply = eval {
+        local $SIG{ALRM} = sub { die "silent\n" };
+        alarm($seconds // 3);
+        my $socket = IO::Socket::UNIX->new(Peer => "$PROXIES/$id.sock") or return '';
+        print $socket "$command\n";
+        local $/;
+        scalar(<$socket>) // '';
+    };
+    alarm 0;
+    return $reply;
+}
+
+# These columns of each server in a reply to `show stat`, after its backend's name and its own.
+sub stat_rows {
+    my ($reply, @names) = @_;
+    my ($heading, @rows) = grep {/,/} split /\n/, $reply // '';
+    my @titles = split /,/, $heading // return;
+    my %column = map { $titles[$_] => $_ } 0 .. $#titles;
+    my @columns = (0, 1, @column{@names});
+    return grep { defined $_->[-1] } map { [(split /,/, $_, -1)[@columns]] } @rows;
+}
+
+# A balancer's processes that a reload has replaced and that still run, the oldest first.
+sub old_pids {
+    my ($id) = @_;
+    my @pids = grep { "$_\n" ne slurp("$PROXIES/$id.pid") } split ' ', slurp("$PROXIES/$id.old");
+    return grep { index(slurp("/proc/$_/cmdline"), "$PROXIES/$id.cfg") >= 0 } @pids;
+}
+
+1;

@@ -1,0 +1,75 @@
+# Gives a running HAProxy the servers of its file, with no reload.
+package Servers;
+use strict;
+use warnings;
+use Host;
+
+# So many fit in the stats socket's buffer.
+my $COMMANDS_PER_LINE = 40;
+
+# By "BACKEND/SERVER".
+sub in_file {
+    my ($backend, $options, %servers);
+    for (split /\n/, $_[0]) {
+        if (/^    server (\S+) (\S+ id \d+ weight (\d+))( # without a pod)?/) {
+            $servers{"$backend/$1"} = {settings => "$2 $options", weight => $3, lacks_pod => $4};
+        } elsif (/^backend (\S+)/) {
+            $backend = $1;
+        } elsif (/^    default-server (.*)/) {
+            $options = $1;
+        }
+    }
+    return \%servers;
+}
+
+sub in_process {
+    my %servers;
+    for (split /\n/, ask($_[0], 'show servers state') // '') {
+        my ($backend, $name, $state, $admin, $weight) = (split)[1, 3, 5, 6, 7];
+        next if /^#/ || !defined $weight;
+        my $is_disabled = $admin & 1;
+        $servers{"$backend/$name"} = {is_disabled => $is_disabled, is_down => !$is_disabled && !$state, weight => $weight};
+    }
+    return \%servers;
+}
+
+# Servers start to take connections before others stop, so that some server always does.
+sub commands {
+    my ($wanted, $before, $running) = @_;
+    my (@first, @last);
+    for my $name (sort keys %$wanted) {
+        my ($server, $now) = ($wanted->{$name}, $running->{$name});
+        my $lacked_pod = $before->{$name} && $before->{$name}{lacks_pod};
+        push @first, "add server $name $server->{settings}", "enable health $name" if !$now;
+        push @{$server->{weight} ? \@first : \@last}, "set server $name weight $server->{weight}"
+            if $now && $now->{weight} != $server->{weight};
+        # Health is set only when something is news. The checks go on from there.
+        if (!$now || $now->{is_disabled}) {
+            my $same_node = $running->{$name =~ s{-all/}{/}r};
+            push @first, "enable server $name";
+            push @first, "set server $name health down" if $server->{lacks_pod} || $same_node && $same_node->{is_down};
+        } elsif ($server->{lacks_pod}) {
+            push @last, "set server $name health down" if !$lacked_pod;
+        } elsif ($lacked_pod) {
+            push @first, "set server $name health up";
+        }
+    }
+    # HAProxy keeps a disabled server while it has connections. A later change removes it.
+    push @last, "disable server $_", "del server $_" for grep { !$wanted->{$_} } sort keys %$running;
+    return @first, @last;
+}
+
+# $before is the file that was last in effect. False if only a reload can do it, as when HAProxy
+# before 2.6 is to gain a server.
+sub update {
+    my ($id, $file, $before) = @_;
+    my ($wanted, $running) = (in_file($file), in_process($id));
+    if (my @commands = commands($wanted, in_file($before), $running)) {
+        ask($id, join ';', splice @commands, 0, $COMMANDS_PER_LINE) // last while @commands;
+        $running = in_process($id);
+    }
+    my @enabled = grep { !$running->{$_}{is_disabled} } keys %$running;
+    return @enabled == keys %$wanted && !grep { !$wanted->{$_} || $wanted->{$_}{weight} != $running->{$_}{weight} } @enabled;
+}
+
+1;

@@ -1,0 +1,215 @@
+#!/usr/bin/perl
+# Runs one HAProxy for each balancer of the current release. One that does not load fails alone.
+#
+#   apply           puts into effect what has changed
+#   always          restarts what hangs, undoes edits, and retries what has failed
+#   fits            fails unless there is memory to start them all
+#   ask ID COMMAND  prints a balancer's reply on its stats socket
+#
+# Beside each ID.cfg, ID.loaded is the file that was last in effect, and ID.failed says why that is
+# not ID.cfg, in a line for Mooring's survey.
+use strict;
+use warnings;
+use lib '/var/lib/mooring/current';
+use Host;
+use Servers;
+
+# Mooring has the same two numbers.
+my $MOST_OLD_PROCESSES = 50;
+my $RESERVED_KIB = 128 * 1024;
+my $STARTS_AT_ONCE = 16;
+my $RETRY_SECONDS = 15;
+my $UNITS = '/run/systemd/system';
+# Each namespace's processes are in a slice of their own.
+my $SLICE = "[Unit]\nStopWhenUnneeded=yes\n[Slice]\nCPUWeight=100\nMemoryMax=75%\nTasksMax=75%\n";
+
+# By ID. Each part of the file begins with a line `#: ID NAMESPACE KIB`.
+sub balancers {
+    my $path = release() . '/balancers';
+    -e $path or die "$path is missing\n";
+    my (undef, @parts) = split /^#: (.*)\n/m, slurp($path);
+    my %balancers;
+    while (my ($heading, $file) = splice @parts, 0, 2) {
+        my ($id, $namespace, $kib) = split ' ', $heading;
+        $balancers{$id} = {id => $id, namespace => $namespace, kib => $kib, file => $file, path => "$PROXIES/$id"};
+    }
+    return \%balancers;
+}
+
+sub units { map {"mooring-haproxy\@$_.service"} @_ }
+
+# Whether it worked is asked of HAProxy afterwards.
+sub systemctl {
+    my ($verb, @ids) = @_;
+    system join(' ', "systemctl $verb", units(@ids), '>/dev/null 2>&1') if @ids;
+}
+
+sub spare_kib { (slurp('/proc/meminfo') =~ /^MemAvailable: *(\d+)/m)[0] - $RESERVED_KIB }
+
+sub description { $_[0] =~ /^ *description:? (\S+)/m ? $1 : '' }
+
+sub without_servers { $_[0] =~ s/^    server .*\n//gmr }
+
+sub sockets { $_[0] =~ /^    bind \w+@(\S+)/gm }
+
+sub fail {
+    my ($balancer, $why) = @_;
+    my $state = ask($balancer->{id}, 'show info') ? 'outdated' : 'stopped';
+    unlink "$balancer->{path}.failed";
+    save("$balancer->{path}.failed", "$state $balancer->{id} $why\n");
+}
+
+sub succeed {
+    my ($balancer) = @_;
+    save("$balancer->{path}.loaded", $balancer->{file});
+    unlink "$balancer->{path}.failed";
+}
+
+sub update_servers {
+    my ($balancer) = @_;
+    return Servers::update($balancer->{id}, $balancer->{file}, slurp("$balancer->{path}.loaded"));
+}
+
+# HAProxy would share such a socket's traffic, or pause its other listeners while it waits for it.
+sub without_conflicts {
+    return @_ if !@_ || -e "$PROXIES/options";
+    my %taken = map { (split)[3] =~ tr/[]//dr => 1 } `ss --no-header --listening --tcp --numeric`;
+    return grep {
+        my %own = map { $_ => 1 } sockets(slurp("$_->{path}.loaded"));
+        my ($socket) = grep { $taken{$_} && !$own{$_} } sockets($_->{file});
+        fail($_, "another program listens on $socket") if $socket;
+        !$socket;
+    } @_;
+}
+
+sub prepare_start {
+    my ($balancer) = @_;
+    my $folder = join '', "$UNITS/", units($balancer->{id}), '.d';
+    mkdir $_ for $folder, "$UNITS/mooring-.slice.d";
+    save("$UNITS/mooring-.slice.d/share.conf", $SLICE);
+    save("$folder/slice.conf", "[Service]\nSlice=mooring-$balancer->{namespace}.slice\n");
+    put("$balancer->{path}.health", "1\n");
+}
+
+sub prepare_reload {
+    my ($id, $path) = @{$_[0]}{qw(id path)};
+    put("$path.health", ask($id, 'show servers state') || "1\n");
+    my @old = (old_pids($id), split ' ', slurp("$path.pid"));
+    kill 'KILL', shift @old while @old > $MOST_OLD_PROCESSES;
+    save("$path.old", "@old\n");
+}
+
+# Starts or reloads these few, and notes how each has fared.
+sub load {
+    my (@starting, @reloading);
+    my $spare = spare_kib();
+    for my $balancer (@_) {
+        unlink "$balancer->{path}.log";
+        if ($balancer->{info}) {
+            prepare_reload($balancer);
+            push @reloading, $balancer;
+        } elsif ($spare >= $balancer->{kib}) {
+            $spare -= $balancer->{kib};
+            prepare_start($balancer);
+            push @starting, $balancer;
+        } else {
+            fail($balancer, 'the host lacks the memory');
+        }
+    }
+    systemctl('restart', map { $_->{id} } @starting);
+    systemctl('reload', map { $_->{id} } @reloading);
+    for my $balancer (@starting, @reloading) {
+        my ($id, $path) = @$balancer{qw(id path)};
+        # A restart after a crash must not find the health of today.
+        put("$path.health", "1\n");
+        my $info = ask($id, 'show info') // '';
+        my ($old_pid, $pid) = map { /^Pid: (\d+)/m ? $1 : 0 } $balancer->{info}, $info;
+        if ($pid != $old_pid && description($info) eq description($balancer->{file}) && update_servers($balancer)) {
+            succeed($balancer);
+            next;
+        }
+        systemctl($_, $id) for $pid ? () : qw(stop reset-failed);
+        my ($alert) = slurp("$path.log") =~ /^\[ALERT\].*? : (.*)/m;
+        fail($balancer, $alert // 'HAProxy does not load its file');
+    }
+}
+
+sub put_into_effect {
+    my @unloaded;
+    for my $balancer (@_) {
+        my ($path, $file) = @$balancer{qw(path file)};
+        my $is_alike = without_servers(slurp("$path.cfg")) eq without_servers($file);
+        save("$path.cfg", $file);
+        $balancer->{info} = ask($balancer->{id}, 'show info');
+        if (!defined $balancer->{info}) {
+            fail($balancer, 'HAProxy does not answer');
+        # The servers change even if the reload then fails, so that a released node port is let go.
+        } elsif ($balancer->{info} && update_servers($balancer) && $is_alike && description($balancer->{info}) eq description($file)) {
+            succeed($balancer);
+        } else {
+            push @unloaded, $balancer;
+        }
+    }
+    @unloaded = without_conflicts(@unloaded);
+    load(splice @unloaded, 0, $STARTS_AT_ONCE) while @unloaded;
+}
+
+sub remove {
+    systemctl($_, @_) for qw(stop reset-failed);
+    for my $id (@_) {
+        my $folder = join '', "$UNITS/", units($id), '.d';
+        unlink "$folder/slice.conf", map {"$PROXIES/$id.$_"} qw(loaded failed health old log pid sock cfg);
+        rmdir $folder;
+    }
+}
+
+# Brings those that $is_due picks up to date, and removes those that the release no longer has.
+sub converge {
+    my ($is_due) = @_;
+    my $lock = take_lock('proxies');
+    my $balancers = balancers();
+    opendir(my $files, $PROXIES) or die "cannot read $PROXIES: $!\n";
+    remove(grep { !$balancers->{$_} } map { /^(\w+)\.cfg$/ } readdir $files);
+    put_into_effect(grep { $is_due->($_) } @$balancers{sort keys %$balancers});
+    # keepalived gives the addresses up only if this host can run no balancer at all.
+    my @running = grep { slurp("$_->{path}.failed") !~ /^stopped/ } values %$balancers;
+    save("$RUN/haproxy-down", %$balancers && !@running ? "1\n" : "0\n");
+}
+
+sub has_changed {
+    my ($path, $file) = @{$_[0]}{qw(path file)};
+    return slurp("$path.cfg") ne $file || !-e "$path.failed" && slurp("$path.loaded") ne $file;
+}
+
+# The IDs of those that need repair. It runs with no lock, so that one that hangs delays no change.
+sub inspect {
+    my %due;
+    for my $balancer (values %{balancers()}) {
+        my ($id, $path) = @$balancer{qw(id path)};
+        my $info = ask($id, 'show info') // ask($id, 'show info');
+        systemctl('kill --signal=KILL', $id) if !defined $info;
+        my $failed_at = (stat "$path.failed")[9];
+        $due{$id} = has_changed($balancer) || ($failed_at
+            ? abs(time - $failed_at) >= $RETRY_SECONDS
+            : defined $info && description($info) ne description($balancer->{file}));
+    }
+    return \%due;
+}
+
+my ($mode, @arguments) = @ARGV;
+if ($mode eq 'apply') {
+    converge(\&has_changed);
+} elsif ($mode eq 'always') {
+    for (;; sleep 3) {
+        eval { my $due = inspect(); converge(sub { $due->{$_[0]{id}} }); 1 } or warn $@;
+    }
+} elsif ($mode eq 'fits') {
+    my $kib = 0;
+    $kib += $_->{kib} for values %{balancers()};
+    my $mib = int(($kib + $RESERVED_KIB) / 1024) + 1;
+    $kib <= spare_kib() or die "it lacks the memory to give each balancer an HAProxy of its own: $mib MiB must be free\n";
+} elsif ($mode eq 'ask') {
+    print ask(@arguments[0, 1], 5) // '';
+} else {
+    die "there is no mode $mode\n";
+}

@@ -1,0 +1,32 @@
+#!/bin/sh
+# Takes over from format version 1, in which one HAProxy served every balancer. Each new process
+# gets its listening sockets from that one, which then stays until its last connection ends.
+# If this fails, that one serves on, and the previous release puts its unit back.
+set -eu
+run=/run/mooring
+units=/etc/systemd/system
+
+undo() {
+  systemctl --quiet disable --now mooring-proxies || true
+  systemctl stop mooring.slice || true
+  rm -rf $run/haproxy $run/programs
+}
+
+perl proxies.pl fits
+trap undo EXIT
+# With no unit file, systemd neither restarts the old process nor tells keepalived that it has ended.
+rm -f $units/mooring-haproxy.service $units/multi-user.target.wants/mooring-haproxy.service
+install -m 644 mooring-haproxy@.service $units
+systemctl daemon-reload
+if systemctl --quiet is-active mooring-haproxy; then
+  echo "OPTIONS=-x $run/haproxy.sock" >$run/haproxy/options
+fi
+perl proxies.pl apply
+rm -f $run/haproxy/options
+if cut -d ' ' -f 3- $run/haproxy/*.failed 2>/dev/null | grep -m 1 .; then
+  exit 1
+fi
+sh activate.sh
+trap - EXIT
+systemctl kill --kill-who=main --signal=USR1 mooring-haproxy 2>/dev/null || true
+rm -f $run/haproxy.sock $run/haproxy.cfg $run/haproxy-silent $run/health $run/watch.pl

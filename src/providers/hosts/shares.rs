@@ -1,0 +1,134 @@
+//! What the balancers share on a host, and how much of it one namespace may use.
+//!
+//! A namespace may use three quarters of what the others leave. So one alone has most of a host,
+//! and there is always room for a newcomer. Only growth is refused.
+
+use super::ledger::{Ledger, Record};
+use crate::{
+    api::conditions::Reason,
+    digest,
+    model::{Config, Mark},
+    providers::{Error, Result},
+};
+
+/// A larger ledger could not be read back over SSH, and so never be made smaller.
+const LEDGER_ITEMS: u64 = 150_000;
+/// They take about half of a core.
+const CHECKS_PER_CORE_AND_SECOND: u64 = 4000;
+/// Memory that no balancer gets. `proxies.pl` has the same number.
+const RESERVED_KIB: u64 = 128 * 1024;
+
+/// What a host has for balancers, including what they use now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capacity {
+    pub memory_kib: u64,
+    pub cores: u64,
+}
+
+impl Capacity {
+    pub const UNLIMITED: Self = Self {
+        memory_kib: u64::MAX,
+        cores: u64::MAX,
+    };
+
+    pub fn new<'a>(free_kib: u64, cores: u32, running: impl Iterator<Item = &'a Config>) -> Self {
+        let used: u64 = running.map(memory_kib).sum();
+        Self {
+            memory_kib: free_kib.saturating_add(used).saturating_sub(RESERVED_KIB),
+            cores: cores.into(),
+        }
+    }
+
+    /// Every host runs every balancer.
+    pub fn least(self, other: Self) -> Self {
+        Self {
+            memory_kib: self.memory_kib.min(other.memory_kib),
+            cores: self.cores.min(other.cores),
+        }
+    }
+}
+
+/// Names the namespace of one cluster, in letters and digits.
+pub fn namespace_key(record: &Record) -> String {
+    let identity = Mark::from(record.mark.clone()).identity;
+    digest::of(&(identity.cluster, identity.namespace))
+}
+
+fn backends(config: &Config) -> u64 {
+    let listeners = config.listeners.iter();
+    listeners.map(|it| it.backends.len() as u64).sum()
+}
+
+/// Of its HAProxy with no connection, rounded up from what HAProxy 2.6 takes.
+pub fn memory_kib(config: &Config) -> u64 {
+    let limit = u64::from(config.tuning.connection_limit.unwrap_or_default());
+    4096 + limit / 6 + 16 * config.listeners.len() as u64 + 6 * backends(config)
+}
+
+fn checks_per_hour(config: &Config) -> u64 {
+    let interval = config.tuning.check_interval.map_or(1, |it| it.0.max(1));
+    backends(config) * 3600 / u64::from(interval)
+}
+
+fn ledger_items(config: &Config) -> u64 {
+    backends(config) + (config.listeners.len() + config.source_ranges.len()) as u64
+}
+
+struct Resource {
+    name: &'static str,
+    total: u64,
+    cost: fn(&Config) -> u64,
+    advice: &'static str,
+}
+
+/// Whether the balancer `id` may become `record`.
+pub fn check(ledger: &Ledger, id: &str, record: &Record, capacity: Capacity) -> Result<()> {
+    let resources = [
+        Resource {
+            name: "backends, listeners and source ranges",
+            total: LEDGER_ITEMS,
+            cost: ledger_items,
+            advice: "set maxNodes",
+        },
+        Resource {
+            name: "health checks",
+            total: (capacity.cores).saturating_mul(CHECKS_PER_CORE_AND_SECOND * 3600),
+            cost: checks_per_hour,
+            advice: "set maxNodes, or a longer interval between checks",
+        },
+        Resource {
+            name: "memory",
+            total: capacity.memory_kib,
+            cost: memory_kib,
+            advice: "delete a balancer, or give the hosts more memory",
+        },
+    ];
+    for Resource {
+        name,
+        total,
+        cost,
+        advice,
+    } in resources
+    {
+        let mut own = cost(&record.config);
+        if ledger.record(id).is_some_and(|it| own <= cost(&it.config)) {
+            continue;
+        }
+        let mut left = total;
+        for (_, other) in ledger.live().filter(|(other, _)| *other != id) {
+            match other.mark.has_namespace_of(&record.mark) {
+                true => own += cost(&other.config),
+                false => left = left.saturating_sub(cost(&other.config)),
+            }
+        }
+        if own > left / 4 * 3 {
+            return Err(Error::NeedsUser {
+                reason: Reason::CloudRejected,
+                message: format!(
+                    "its namespace would use more than its share of the hosts' {name}: {advice}"
+                ),
+            });
+        }
+    }
+    Ok(())
+}
