@@ -1,9 +1,12 @@
 //! The `hosts` provider, on machines with systemd, sshd, APT, HAProxy, keepalived and nftables.
 
 mod addresses;
+mod changes;
 mod failover;
 mod faults;
 mod gitops;
+mod isolation;
+mod load;
 mod outage;
 mod setup;
 mod support;
