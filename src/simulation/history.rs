@@ -152,6 +152,7 @@ impl History {
             DECLARED,
             BEHIND,
         ]);
+        self.referee.note_if_ownerless(&site.links, name);
         let (kind, key) = (
             if name == DECLARED {
                 Kind::L4Balancer

@@ -48,6 +48,8 @@ pub struct Book {
     pub disturbed: BTreeMap<String, Instant>,
     /// The names that ever had the policy `Retain`, and the IDs that an `adopt-id` ever named.
     pub asked_to_retain: BTreeSet<String>,
+    /// By cluster, name and balancer ID: when the balancer last existed while no object had that name.
+    ownerless: BTreeMap<[String; 3], Instant>,
     /// A new balancer can stay out of the list for longer than Mooring waits.
     pub twins_possible: bool,
     /// Those whose create got no answer, and that no list had shown when their object went.
@@ -115,6 +117,24 @@ impl Referee {
         lock(&self.book)
             .disturbed
             .insert(name.into(), Instant::now());
+    }
+
+    /// Call it before an edit that may give the name an owner again.
+    pub fn note_if_ownerless(&self, links: &Links, name: &str) {
+        if owner(&links.kube, name).is_some() {
+            return;
+        }
+        for balancer in links.cloud.balancers() {
+            let key = [&links.kube.id, name, balancer["id"].as_str().unwrap()].map(String::from);
+            lock(&self.book).ownerless.insert(key, Instant::now());
+        }
+    }
+
+    /// Whether the balancer's owner is deleted, or was so recently that Mooring may not know better.
+    fn lost_its_owner(&self, links: &Links, name: &str, id: &str) -> bool {
+        let key = [&links.kube.id, name, id].map(String::from);
+        let last = lock(&self.book).ownerless.get(&key).copied();
+        owner(&links.kube, name).is_none() || last.is_some_and(|at| at.elapsed() <= REACTION_TIME)
     }
 
     fn is_calm(&self, name: &str) -> bool {
@@ -228,7 +248,8 @@ impl Referee {
         let wanted = owner(&links.kube, &name).is_some() && self.is_calm(&name);
         let asked = |it: &str| lock(&self.book).asked_to_retain.contains(it);
         let renamed = !["", &name].contains(&label(&body, "name"));
-        let given_up = !label(&before, "retained").is_empty() || !wanted && asked(id);
+        let given_up = !label(&before, "retained").is_empty()
+            || self.lost_its_owner(links, &name, id) && asked(id);
         self.require(!renamed || given_up, || {
             format!("balancer {id} was taken from {name}, which had not given it up")
         });
