@@ -18,7 +18,11 @@ use tokio::time::{Instant, sleep};
 use super::{
     history::History, in_virtual_time, moves, referee::RESTRICTED, seconds, trouble, verdict,
 };
-use crate::{controllers::balancer::preview::preview, plan::balancer::Write, runtime::lock};
+use crate::{
+    controllers::balancer::preview::{Hindrance, preview},
+    plan::balancer::Write,
+    runtime::lock,
+};
 
 /// The longest back-off, twice over, and then a sweep.
 const TIME_TO_CONVERGE: u64 = 3_600;
@@ -59,6 +63,10 @@ async fn settled(history: &mut History) -> Result<(), String> {
         let context = site.context().ok_or("Mooring is not running")?;
         let plan = preview(&context).await.map_err(|error| error.to_string())?;
         for (key, forecast) in plan.forecasts {
+            let mut obstacles = forecast.obstacles.iter();
+            if let Some(error) = obstacles.find(|it| it.kind == Hindrance::Error) {
+                return Err(format!("the next plan for {key} fails: {}", error.message));
+            }
             // The cloud refuses this one's ranges for good.
             let hopeless = key.name == RESTRICTED
                 && matches!(forecast.writes.first(), Some(Write::Create { .. }));
