@@ -12,8 +12,6 @@ use crate::api::objects::Kind;
 
 /// A round of drift checks, with the budget used up before it.
 const TIME_TO_SHOW: u64 = 3_600;
-/// Twice the period of the list of balancers.
-const TIME_TO_LIST: u64 = 600;
 
 /// Does nothing if no Service is served.
 pub async fn shows_in_the_row(history: &History) -> Result<(), String> {
@@ -41,11 +39,7 @@ pub async fn shows_in_the_row(history: &History) -> Result<(), String> {
     ];
     let wanted = pick(&rows);
     match wanted {
-        "True Unauthorized" => {
-            // The last list that Mooring can read must not be from the time of the faults.
-            sleep(seconds(TIME_TO_LIST)).await;
-            cloud.configure(|config| config.tokens.clear());
-        }
+        "True Unauthorized" => cloud.configure(|config| config.tokens.clear()),
         "True BackendsDown" => {
             let balancer = cloud.balancer(id).unwrap();
             for upstream in items(&balancer["upstream_zones"][0]["upstreams"]) {

@@ -47,7 +47,7 @@ pub fn report(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestam
     let stall = (blocker.clone().filter(|_| !awaits_consent)).or(stuck);
     let failure = inputs
         .recorded_balancer()
-        .and_then(|it| failure(inputs, &it));
+        .and_then(|it| failure(inputs, outcome, &it));
     let published = serving && inputs.has_address();
     let dead_end = published.then(|| dead_end(inputs)).flatten();
     let in_effect = published && status.progress.in_effect.as_ref() == Some(&desired.edition);
@@ -159,7 +159,7 @@ fn exposure(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
     (known && inputs.desired.lacks_source_ranges(status)).then(|| (reason, message.into()))
 }
 
-fn failure(inputs: &Inputs, balancer: &Balancer) -> Option<Why> {
+fn failure(inputs: &Inputs, outcome: &Outcome, balancer: &Balancer) -> Option<Why> {
     if (inputs.observed.inspection(&balancer.id)).is_some_and(|it| it.is_stopped()) {
         return Some((
             Reason::CloudFailed,
@@ -169,8 +169,15 @@ fn failure(inputs: &Inputs, balancer: &Balancer) -> Option<Why> {
     let State::Failed(state) = &balancer.state else {
         return None;
     };
+    // If the cloud cannot be read, an old list is no reason to turn `Ready` off.
+    let is_fresh = inputs
+        .observed
+        .require_fresh_entry(&balancer.id)
+        .is_continue()
+        || inputs.observed.inspection(&balancer.id).is_some();
+    let is_unconfirmed = outcome.requeue.is_failure() && !is_fresh && inputs.status.is(READY);
     let message = format!("the cloud reports balancer {} as {state}", balancer.id);
-    Some((Reason::CloudFailed, message))
+    (!is_unconfirmed).then_some((Reason::CloudFailed, message))
 }
 
 /// Whether traffic has somewhere to go, by what the cloud was last seen to run.

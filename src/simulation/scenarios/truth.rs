@@ -52,6 +52,20 @@ fn a_revoked_token_shows_while_nothing_changes_and_no_longer_once_it_is_replaced
 }
 
 #[test]
+fn a_failure_that_only_an_old_list_shows_leaves_ready_on_under_a_revoked_token() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(3, 1, json!({})).await;
+        let id = fleet.id(WEB);
+        fleet.cloud.force_status(&id, Some("error"));
+        // A create lists the balancers, and this is the last list that can be read.
+        fleet.add_service("api").await;
+        fleet.cloud.force_status(&id, None);
+        fleet.revoke_token();
+        fleet.shows(WEB, "True Unauthorized", 60).await;
+    });
+}
+
+#[test]
 fn a_change_that_waits_for_requests_shows() {
     in_virtual_time(1, async {
         let fleet = Fleet::of(3, 1, json!({})).await;
