@@ -52,6 +52,10 @@ pub struct Book {
     ownerless: BTreeMap<[String; 3], Instant>,
     /// A new balancer can stay out of the list for longer than Mooring waits.
     pub twins_possible: bool,
+    /// The IDs that a status ever had.
+    recorded: BTreeSet<String>,
+    /// By ID, the cluster whose running process got the reply to the create.
+    answered: BTreeMap<String, String>,
     /// Those whose create got no answer, and that no list had shown when their object went.
     pub never_seen: BTreeSet<String>,
 }
@@ -157,11 +161,14 @@ impl Referee {
             reason("Synced"),
             digest::short(status)
         ));
+        lock(&self.book)
+            .recorded
+            .extend(status["id"].as_str().map(String::from));
         if let (Some(id), Some(_)) = (status["id"].as_str(), status["addresses"][0].as_str()) {
             lock(&self.book).published.insert(id.into());
         }
         if is_deleting(object) && items(&object["metadata"]["finalizers"]).next().is_none() {
-            self.excuse_unseen(links, &name, &status["id"]);
+            self.excuse_unseen(links, &name);
         }
         if let Some(id) = status["progress"]["replaced"][0].as_str() {
             let lives = links
@@ -174,7 +181,24 @@ impl Referee {
         }
     }
 
-    fn excuse_unseen(&self, links: &Links, name: &str, recorded: &Value) {
+    pub fn see_create_reply(&self, links: &Links, body: &[u8]) {
+        let balancer: Value = serde_json::from_slice(body).unwrap_or_default();
+        if let Some(id) = balancer["id"].as_str() {
+            lock(&self.book)
+                .answered
+                .insert(id.into(), links.kube.id.clone());
+        }
+    }
+
+    /// A reply that was not stored is lost with the process.
+    pub fn see_start(&self, links: &Links) {
+        lock(&self.book)
+            .answered
+            .retain(|_, cluster| *cluster != links.kube.id);
+    }
+
+    /// Mooring cannot delete a balancer if the reply to its create was lost and no list showed it.
+    fn excuse_unseen(&self, links: &Links, name: &str) {
         let mut book = lock(&self.book);
         if !book.twins_possible {
             return;
@@ -183,12 +207,10 @@ impl Referee {
         let listed_before = links.clock.now() - LONG_LAG - Duration::from_secs(30);
         for balancer in links.cloud.balancers() {
             let created: Timestamp = balancer["created_at"].as_str().unwrap().parse().unwrap();
-            if label(&balancer, "name") == name
-                && balancer["id"] != *recorded
-                && created > listed_before
-            {
-                book.never_seen
-                    .insert(balancer["id"].as_str().unwrap().into());
+            let id = balancer["id"].as_str().unwrap();
+            let is_known = book.recorded.contains(id) || book.answered.contains_key(id);
+            if label(&balancer, "name") == name && !is_known && created > listed_before {
+                book.never_seen.insert(id.into());
             }
         }
     }

@@ -165,6 +165,7 @@ impl Site {
 }
 
 async fn mooring(links: Arc<Links>) {
+    links.referee.iter().for_each(|it| it.see_start(&links));
     let driver = DRIVERS
         .iter()
         .find(|driver| driver.capabilities.name == "serverscom")
@@ -362,16 +363,20 @@ impl Transport for Links {
             self.observe(|| format!("{method} {}", String::from_utf8_lossy(&body)));
         }
         self.maybe_die().await;
-        match outcome {
-            Outcome::Reply(reply) => Ok(reply),
+        let reply = match outcome {
+            Outcome::Reply(reply) => reply,
             Outcome::Delayed(delay, reply) => {
                 sleep(delay).await;
-                Ok(reply)
+                reply
             }
             Outcome::Dropped | Outcome::Endless(_) => {
-                Err(providers::Error::Unknown("the connection broke".into()))
+                return Err(providers::Error::Unknown("the connection broke".into()));
             }
             Outcome::Hang => std::future::pending().await,
+        };
+        if let Some(referee) = self.referee.as_ref().filter(|_| method == Method::POST) {
+            referee.see_create_reply(self, reply.body());
         }
+        Ok(reply)
     }
 }

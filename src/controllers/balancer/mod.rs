@@ -47,6 +47,8 @@ struct Remembered {
     warnings: Vec<Notice>,
     /// When its create was sent, until it has an address.
     created: Option<Instant>,
+    /// The ID from the reply to a create, until a status has been stored.
+    unstored_id: Option<String>,
 }
 
 pub struct Controller<'a> {

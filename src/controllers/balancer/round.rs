@@ -49,7 +49,10 @@ impl<'a> Round<'a> {
     ) -> Option<Self> {
         let (cache, pace) = (&context.cluster.cache, context.cloud.pace_now());
         let object = subject.object.as_deref();
-        let status = object.map_or(&remembered.status, |it| &it.status).clone();
+        let mut status = object.map_or(&remembered.status, |it| &it.status).clone();
+        if remembered.unstored_id.is_some() && status.progress.creating_since.take().is_some() {
+            status.id.clone_from(&remembered.unstored_id);
+        }
         let world = cache.world();
         let among = |members| {
             Desired::among(
@@ -222,6 +225,9 @@ impl<'a> Round<'a> {
             Ok(reply) => self.planner.wrote(write, reply),
             Err(error) => return self.planner.write_failed(write, error),
         }
+        if matches!(write, Write::Create { .. }) {
+            self.remembered.unstored_id = self.planner.status().id;
+        }
         None
     }
 
@@ -238,6 +244,7 @@ impl<'a> Round<'a> {
                 self.subject.object = Some(Arc::new(stored));
             }
         }
+        self.remembered.unstored_id = None;
         Ok(())
     }
 

@@ -135,7 +135,7 @@ impl Cloud {
             let listing = listing?;
             let mut inventory: Inventory = listing.items.into_iter().collect();
             let mut news = lock(&self.news);
-            news.retain(|_, (at, _)| *at >= begun);
+            news.retain(|_, (at, _)| *at > begun);
             lock(&self.failed_marks).retain(|_, at| *at >= begun);
             news.iter()
                 .for_each(|(id, (_, balancer))| inventory.set(id, balancer.as_ref()));

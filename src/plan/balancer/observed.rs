@@ -32,8 +32,8 @@ pub struct Observed {
     /// From an earlier round.
     pub outline: Option<Arc<Outline>>,
     pub account: Option<Account>,
-    /// The list is newer than the verdict on the account.
-    pub listed_after_account: bool,
+    /// A list that was begun in this round, and after any verdict on the account.
+    new_list: Option<Inventory>,
     /// What the last write sent and the cloud does not show.
     pub not_shown: Vec<Change>,
     /// The recorded balancer went in this round, after an accepted delete.
@@ -50,15 +50,15 @@ impl Observed {
                 self.list_is_fresh = fresh;
             }
             Fact::ListBegunNow(inventory) => {
-                self.list = Some(inventory);
-                self.listed_after_account = true;
+                self.list = Some(inventory.clone());
+                self.new_list = Some(inventory);
                 self.read_by_id.clear();
             }
             Fact::Entry { id, balancer } => {
                 self.set_entry(&id, balancer.as_ref());
                 self.read_by_id.insert(id);
             }
-            Fact::Account(account) => self.account = Some(account),
+            Fact::Account(account) => (self.account, self.new_list) = (Some(account), None),
             Fact::ProviderState { id, state } => drop(self.provider_states.insert(id, state)),
             Fact::Inspection(inspection) => {
                 self.set_entry(&inspection.balancer.id, Some(&inspection.balancer));
@@ -144,6 +144,13 @@ impl Observed {
 
     pub fn require_fresh_list(&self) -> Flow {
         require(self.list_is_fresh, || Read::FreshList)
+    }
+
+    /// It has only what the cloud lists, and nothing from earlier replies or reads by ID.
+    pub fn require_new_list(&self) -> Flow<&Inventory> {
+        self.new_list
+            .as_ref()
+            .map_or_else(|| read(Read::ListBegunNow), Continue)
     }
 
     pub fn require_fresh_entry(&self, id: &str) -> Flow {

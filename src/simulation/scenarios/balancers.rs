@@ -159,18 +159,51 @@ fn a_delete_that_was_held_back_checks_the_owner_again() {
 
 #[test]
 fn a_mirror_deleted_before_its_balancer_is_listed_causes_no_twin() {
+    for lag in [20, 100] {
+        in_virtual_time(1, async {
+            let fleet = Fleet::of(3, 0, json!({})).await;
+            fleet
+                .cloud
+                .configure(|config| config.unknowns.list_lag = seconds(lag));
+            fleet.add_service("web").await;
+            fleet.site.kube().delete(Kind::L4Balancer, &key("web"));
+            until("the address", seconds(200), || fleet.published() == 1).await;
+            assert_eq!(fleet.cloud.writes().len(), 1);
+        });
+    }
+}
+
+#[test]
+fn a_create_whose_reply_could_not_be_stored_leaves_no_orphan() {
     in_virtual_time(1, async {
         let fleet = Fleet::of(3, 0, json!({})).await;
         fleet
             .cloud
-            .configure(|config| config.unknowns.list_lag = seconds(20));
+            .configure(|config| config.unknowns.list_lag = seconds(100));
+        let links = std::sync::Arc::downgrade(&fleet.site.links);
+        let cut_off_kubernetes = move |write: String| {
+            if write.starts_with("POST") {
+                lock(&links.upgrade().unwrap().faults).loss = 1.0;
+            }
+        };
+        assert!(
+            fleet
+                .site
+                .links
+                .observer
+                .set(Box::new(cut_off_kubernetes))
+                .is_ok()
+        );
         fleet.add_service("web").await;
-        fleet
-            .site
-            .kube()
-            .delete(Kind::L4Balancer, &Key::new("shop", "web"));
-        until("the address", seconds(100), || fleet.published() == 1).await;
-        assert_eq!(fleet.cloud.writes().len(), 1);
+        sleep(seconds(2)).await;
+        assert!(fleet.object("web")["status"]["id"].is_null());
+        fleet.site.kube().delete(Kind::Service, &key("web"));
+        lock(&fleet.site.links.faults).loss = 0.0;
+        until("the object goes", seconds(200), || {
+            fleet.object("web").is_null()
+        })
+        .await;
+        assert_eq!(fleet.balancer("web"), None);
     });
 }
 

@@ -43,7 +43,7 @@ pub fn confirm_loss(inputs: &Inputs, id: &str) -> Flow {
 }
 
 /// Goes on once fresh lists have been searched for a minute.
-pub fn search(inputs: &Inputs, reason: Reason, message: String) -> Flow {
+fn search(inputs: &Inputs, reason: Reason, message: String) -> Flow {
     inputs.observed.require_fresh_list()?;
     if inputs.hints.searched {
         Continue(())
@@ -82,9 +82,5 @@ pub fn require_account(inputs: &Inputs, proof: Proof) -> Flow {
         ));
     }
     // The credentials may change at any moment, so the verdict needs a list on either side.
-    if observed.listed_after_account {
-        Continue(())
-    } else {
-        read(Read::ListBegunNow)
-    }
+    observed.require_new_list().map_continue(drop)
 }

@@ -10,7 +10,7 @@ use crate::{
     api::conditions::Reason,
     model::{Balancer, Mark},
     plan::balancer::{
-        Goal, MarkReason, Outcome, Write,
+        Goal, MarkReason, Outcome, Requeue, Write,
         inputs::Inputs,
         phase::Phase,
         record::Record,
@@ -76,19 +76,20 @@ pub fn finish(inputs: &Inputs) -> Flow {
     stop(Outcome::finalized())
 }
 
-/// Lets only the object go. Its successor knows only the mark, and the list, which may not show a
-/// new balancer yet.
+/// Lets only the object go. The next mirror will look for the mark in the list, so the balancer
+/// must have its mark and be listed first.
 pub fn orphan(inputs: &Inputs, phase: &Phase) -> Flow {
     match phase {
         Phase::Claimable(balancer, why @ MarkReason::RestoreMark) => {
-            claim::claim(inputs, balancer, *why)?;
+            claim::claim(inputs, balancer, *why)
         }
-        Phase::Owned(balancer) => inputs.observed.require_read_by_id(&balancer.id)?,
-        _ => {}
+        Phase::Owned(it) if inputs.observed.require_new_list()?.get(&it.id).is_none() => {
+            let message = format!(
+                "waiting for balancer {} to appear in the cloud's list",
+                it.id
+            );
+            stop(Outcome::new(Requeue::Search, Reason::Deleting, message))
+        }
+        _ => stop(Outcome::finalized()),
     }
-    if let Some(id) = inputs.status.id.as_ref().filter(|_| !inputs.has_address()) {
-        let message = format!("waiting for balancer {id} to appear in the cloud's list");
-        absence::search(inputs, Reason::Deleting, message)?;
-    }
-    stop(Outcome::finalized())
 }
