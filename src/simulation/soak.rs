@@ -134,6 +134,14 @@ fn soak(name: &str, run: fn(u64) -> Result<Vec<String>, String>) {
     assert_eq!(*lock(&failures), BTreeSet::new(), "seeds that failed");
 }
 
+/// A change to Mooring's requests changes what a seed does, so `scenarios` also has each by name.
+#[test]
+fn seeds_that_once_failed_pass() {
+    for seed in [67_675, 78_335] {
+        assert_eq!(run(seed).err(), None, "seed {seed}");
+    }
+}
+
 #[test]
 fn a_seed_fixes_the_whole_history() {
     for seed in 0..10 {

@@ -422,3 +422,54 @@ fn a_released_port_is_parked_while_a_pause_holds_a_removed_mark_up() {
         .await;
     });
 }
+
+/// Found by seed 78335.
+#[test]
+fn an_unseen_balancer_of_a_deleted_service_is_reported_to_the_next_of_its_name() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(3, 0, json!({})).await;
+        fleet
+            .cloud
+            .configure(|config| config.unknowns.list_lag = seconds(300));
+        fleet
+            .cloud
+            .inject(When::create().times(1), Fault::DropAfterActing);
+        fleet.add_service("web").await;
+        let unseen = fleet.id("web");
+        fleet.site.kube().delete(Kind::Service, &key("web"));
+        until("the object goes", seconds(100), || {
+            fleet.object("web").is_null()
+        })
+        .await;
+        fleet.add_service("web").await;
+        let message = fleet.shows("web", "True NotApplied", 900).await;
+        assert!(
+            message.contains(&format!("{unseen} is a duplicate")),
+            "{message}"
+        );
+    });
+}
+
+/// Found by seed 67675.
+#[test]
+fn a_listener_leaves_a_node_port_that_falls_to_another_port_of_its_service() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(3, 0, json!({})).await;
+        let (kube, mut service) = (fleet.site.kube(), site::service("ingress", &json!({})));
+        service["spec"]["type"] = "NodePort".into();
+        kube.create(Kind::Service, service).unwrap();
+        fleet.declare("edge", json!({"listeners": [listener(443, "ingress")]}));
+        fleet.shows("edge", "True Serving", 200).await;
+        kube.edit(Kind::Service, &key("ingress"), |service| {
+            let old = service["spec"]["ports"][0]["nodePort"].clone();
+            service["spec"]["ports"] = json!([
+                {"port": 80, "protocol": "TCP", "nodePort": 31_000},
+                {"port": 53, "protocol": "UDP", "nodePort": old},
+            ]);
+        });
+        until("the new port", seconds(10), || {
+            fleet.points_at("edge", &json!(31_000))
+        })
+        .await;
+    });
+}
