@@ -339,24 +339,44 @@ fn writers_that_see_different_hosts_take_different_addresses() {
     assert_eq!(BTreeSet::from(firsts).len(), 3);
 }
 
+/// No merge revives a deleted balancer. Only a later write to a copy that lacks the deletion does:
+/// an object then uses the balancer, and would lose its address if the deletion won.
 #[test]
-fn copies_that_were_written_apart_merge_in_any_order_with_no_double_and_no_revival() {
+fn copies_that_were_written_apart_merge_in_any_order_with_no_double_and_the_last_write_wins() {
+    let (mut revivals, mut outranked_changes) = (0, 0);
     for seed in 0..200 {
         let mut rng = Rng::with_seed(seed);
         let mut writers = vec![Writer::new("10.0.0.0/29"); 3];
-        let mut deleted = BTreeSet::new();
-        for step in 0..40 {
+        // For each balancer, whether each accepted write to it was a deletion.
+        let mut writes = std::collections::BTreeMap::<u32, Vec<bool>>::new();
+        for step in 0..60 {
             let other = writers[rng.usize(..3)].ledger.clone();
             let writer = &mut writers[rng.usize(..3)];
             writer.now = Timestamp::from_second(step.into()).unwrap();
             writer.seen = [false, true];
-            match rng.u8(..4) {
-                0 => writer.ledger = Ledger::merged([&writer.ledger, &other]),
-                1 => {
-                    let number = rng.u32(..=step);
-                    deleted.extend(writer.delete(number).ok().map(|_| number));
+            let known = rng.choice(writes.keys()).copied().unwrap_or(step);
+            let record = writer.ledger.record(&format!("{known:012x}"));
+            let is_live = record.is_some();
+            let owner = record.map_or_else(owner, |it| Owner::Marked(it.mark.clone().into()));
+            let mut changed = order(&[], &[]);
+            changed.config.name = step.to_string();
+            changed.mark.hold = Some(step.to_string());
+            let (number, action) = match rng.u8(..6) {
+                0 | 1 => {
+                    writer.ledger = Ledger::merged([&writer.ledger, &other]);
+                    continue;
                 }
-                _ => drop(writer.create(step, &[], &[])),
+                2 => (step, Action::Create(changed)),
+                3 => (known, Action::Configure(owner, changed)),
+                4 => (known, Action::Mark(owner, changed.mark)),
+                _ => (known, Action::Delete(owner)),
+            };
+            let creates = matches!(action, Action::Create(_));
+            let deletes = matches!(action, Action::Delete(_));
+            let accepted = writer.apply(number, action).is_ok();
+            assert!(creates || accepted == is_live, "seed {seed}");
+            if accepted {
+                writes.entry(number).or_default().push(deletes);
             }
         }
         let [a, b, c] = [0, 1, 2].map(|index| &writers[index].ledger);
@@ -365,14 +385,17 @@ fn copies_that_were_written_apart_merge_in_any_order_with_no_double_and_no_reviv
         assert_eq!(merged, Ledger::merged([&merged, a, b, c]), "seed {seed}");
         let held: Vec<_> = merged.live().flat_map(|(_, it)| &it.addresses).collect();
         assert_eq!(held.len(), BTreeSet::from_iter(&held).len(), "seed {seed}");
-        for number in deleted {
-            assert_eq!(
-                merged.record(&format!("{number:012x}")),
-                None,
-                "seed {seed}"
-            );
+        for (number, writes) in writes {
+            let is_gone = merged.record(&format!("{number:012x}")).is_none();
+            assert_eq!(Some(&is_gone), writes.last(), "seed {seed}: {number}");
+            revivals += usize::from(!is_gone && writes.contains(&true));
+            outranked_changes += usize::from(writes.ends_with(&[false, true]) && writes.len() > 2);
         }
     }
+    assert!(
+        revivals > 0 && outranked_changes > 0,
+        "an order never occurred"
+    );
 }
 
 #[test]
