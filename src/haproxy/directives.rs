@@ -1,10 +1,10 @@
-//! A `Config` as directives that HAProxy 2.0 to 3.x all accept.
+//! A `Config` as directives for HAProxy 2.0 to 3.x.
 //!
 //! They are made of numbers, addresses and constants alone, so no user's text is among them.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use super::Jail;
+use super::{Jail, Version};
 use crate::{
     digest,
     model::{Algorithm, Backend, Config, Listener, Protocol, Role, Tuning},
@@ -23,8 +23,7 @@ pub struct Process<'a> {
     pub stats_socket: &'a str,
     pub health_file: &'a str,
     pub jail: Option<Jail>,
-    /// See [`super::can_time_keepalives`].
-    pub times_keepalives: bool,
+    pub version: Version,
     pub shared_machine: Option<SharedMachine<'a>>,
 }
 
@@ -108,6 +107,10 @@ fn global(tuning: &Tuning, process: &Process) -> Vec<String> {
         // No pipe is ever opened. This reserves files for the checks of servers that are added later.
         lines.push("    maxpipes 128".into());
     }
+    if process.version >= Version(2, 6) {
+        // The HTTP client is never used. Loading the system's CAs for it takes 1 MiB in each process.
+        lines.push("    httpclient.ssl.verify none".into());
+    }
     if let Some(jail) = process.jail {
         lines.push(format!("    user {}", jail.user));
         lines.push(format!("    group {}", jail.user));
@@ -128,7 +131,8 @@ fn defaults(tuning: &Tuning, process: &Process) -> Vec<String> {
         "    option redispatch 1".into(),
         "    option tcpka".into(),
     ];
-    if process.times_keepalives {
+    // Older versions leave the timing to the kernel, which begins after two hours by default.
+    if process.version >= Version(2, 3) {
         for side in ["clitcpka", "srvtcpka"] {
             lines.push(format!("    {side}-idle 60s"));
             lines.push(format!("    {side}-intvl 10s"));

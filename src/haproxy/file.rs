@@ -36,7 +36,7 @@ impl File {
             stats_socket: site.stats_socket,
             health_file: site.health_file,
             jail: site.jail,
-            times_keepalives: site.times_keepalives,
+            version: site.version,
             shared_machine: None,
         };
         let mut plain = config.clone();

@@ -69,8 +69,7 @@ pub struct Site {
     /// Carries backends' health across a reload. It should not outlive a reboot.
     pub health_file: &'static str,
     pub jail: Option<Jail>,
-    /// See [`can_time_keepalives`].
-    pub times_keepalives: bool,
+    pub version: Version,
 }
 
 /// What HAProxy confines itself to once it has its ports.
@@ -103,14 +102,18 @@ pub trait Host: Send + Sync {
     async fn query(&self, command: &str) -> Result<Option<String>>;
 }
 
-/// From the output of `haproxy -v`. Before 2.3, keepalives have the kernel's timing.
-pub fn can_time_keepalives(banner: &str) -> bool {
-    let (_, version) = banner.split_once("version ").unwrap_or_default();
-    let numbers = version.split(|it: char| !it.is_ascii_digit());
-    numbers
-        .take(2)
-        .map_while(|it| it.parse::<u32>().ok())
-        .ge([2, 3])
+/// HAProxy's major and minor number. A file for one version suits every later one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub u32, pub u32);
+
+impl Version {
+    /// From the output of `haproxy -v`. One that cannot be read counts as the oldest.
+    pub fn parse(banner: &str) -> Self {
+        let (_, version) = banner.split_once("version ").unwrap_or_default();
+        let mut numbers = version.split(|it: char| !it.is_ascii_digit());
+        let mut next = || numbers.next().and_then(|it| it.parse().ok());
+        Self(next().unwrap_or_default(), next().unwrap_or_default())
+    }
 }
 
 /// What HAProxy printed as it failed, as one short line.

@@ -21,7 +21,7 @@ const SITE: Site = Site {
     stats_socket: "stats.sock",
     health_file: "health",
     jail: None,
-    times_keepalives: true,
+    version: Version(2, 6),
 };
 
 fn config(port: u16) -> Config {
@@ -296,14 +296,13 @@ async fn a_pod_that_moves_is_followed_at_once_and_with_no_reload() {
 }
 
 #[test]
-fn keepalives_are_timed_from_haproxy_2_3_on() {
+fn the_version_is_read_from_either_banner() {
     for (banner, expected) in [
-        ("HA-Proxy version 2.2.9-2+deb11u6 2023/12/23", false),
-        ("HA-Proxy version 2.3.0", true),
-        ("HAProxy version 3.0-dev1", true),
-        ("", false),
+        ("HA-Proxy version 2.2.9-2+deb11u6 2023/12/23", Version(2, 2)),
+        ("HAProxy version 3.0-dev1", Version(3, 0)),
+        ("", Version(0, 0)),
     ] {
-        assert_eq!(can_time_keepalives(banner), expected, "{banner}");
+        assert_eq!(Version::parse(banner), expected, "{banner}");
     }
 }
 

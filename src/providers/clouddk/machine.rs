@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::conditions::Reason,
-    haproxy::{Host, Jail, Site},
+    haproxy::{Host, Jail, Site, Version},
     providers::{Error, Result},
     runtime::fence::Fence,
 };
@@ -27,8 +27,8 @@ pub const SITE: Site = Site {
         user: "haproxy",
         chroot: "/var/lib/haproxy",
     }),
-    // A template may have an HAProxy that is too old for it.
-    times_keepalives: false,
+    // The oldest that a template may have.
+    version: Version(2, 0),
 };
 
 const READ: Step = Step::reading("read a file", r#"[ -e "$1" ] || exit 66; cat "$1""#);

@@ -8,7 +8,7 @@ use std::{
 use ipnet::IpNet;
 
 use super::settings::{Machine, is_interface_name};
-use crate::{haproxy, model::error::one_line};
+use crate::{haproxy::Version, model::error::one_line};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
@@ -25,8 +25,7 @@ pub struct Report {
     pub cores: u32,
     /// How many files one process may open.
     pub file_limit: Option<u64>,
-    /// See [`haproxy::can_time_keepalives`].
-    pub times_keepalives: bool,
+    pub haproxy: Version,
     /// The balancers whose HAProxy did not load its file, by ID.
     pub failures: BTreeMap<String, Failure>,
     /// The balancers that get no new flow, since their namespace has its share of them.
@@ -77,7 +76,7 @@ impl Report {
                 "memory" => report.free_memory_kib = value.parse().unwrap_or_default(),
                 "cores" => report.cores = value.parse().unwrap_or_default(),
                 "files" => report.file_limit = value.parse().ok(),
-                "haproxy" => report.times_keepalives = haproxy::can_time_keepalives(value),
+                "haproxy" => report.haproxy = Version::parse(value),
                 "stopped" | "outdated" => {
                     let (is_stopped, why) = (key == "stopped", one_line(detail));
                     (report.failures).insert(subject.into(), Failure { is_stopped, why });

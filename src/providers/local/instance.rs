@@ -22,7 +22,7 @@ use tokio::{
 
 use super::{failed, processes, sockets, store};
 use crate::{
-    haproxy::{self, Host, Site},
+    haproxy::{self, Host, Site, Version},
     providers::{Error, Result},
 };
 
@@ -33,8 +33,7 @@ const DEADLINE: Duration = Duration::from_secs(20);
 /// The installed HAProxy.
 pub struct Program {
     pub path: PathBuf,
-    /// See [`haproxy::can_time_keepalives`].
-    pub times_keepalives: bool,
+    pub version: Version,
 }
 
 impl Program {
@@ -42,7 +41,7 @@ impl Program {
         let banner = std::process::Command::new(&path).arg("-v").output()?.stdout;
         Ok(Self {
             path,
-            times_keepalives: haproxy::can_time_keepalives(&String::from_utf8_lossy(&banner)),
+            version: Version::parse(&String::from_utf8_lossy(&banner)),
         })
     }
 }
@@ -72,7 +71,7 @@ impl Instance {
                 stats_socket: STATS_SOCKET,
                 health_file: "health",
                 jail: None,
-                times_keepalives: program.times_keepalives,
+                version: program.version,
             },
         })
     }

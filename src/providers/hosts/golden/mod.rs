@@ -44,7 +44,7 @@ fn the_files_of_a_release_stay_as_they_are() {
         interface: Some("eth0".into()),
         held_ports: [22].into(),
         cores: 8,
-        times_keepalives: true,
+        haproxy: crate::haproxy::Version(2, 6),
         ..Report::default()
     };
     let (ledger, settings) = (Ledger::parse(LEDGER).unwrap(), settings("192.0.2.16/28"));

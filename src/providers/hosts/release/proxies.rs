@@ -21,7 +21,7 @@ pub fn files(ledger: &Ledger, report: &Report) -> String {
             stats_socket: &format!("/run/mooring/haproxy/{id}.sock"),
             health_file: &format!("/run/mooring/haproxy/{id}.health"),
             jail: Some(JAIL),
-            times_keepalives: report.times_keepalives,
+            version: report.haproxy,
             shared_machine: Some(SharedMachine {
                 held_ports: &report.held_ports,
                 threads: report.cores.clamp(1, MOST_THREADS),
