@@ -48,7 +48,7 @@ pub use outline::{Outline, Pools};
 pub use step::{Fact, Need, Outcome, Read, Requeue, Step};
 pub use write::{DeleteReason, MarkReason, UpdateReason, Write};
 
-use self::{inputs::Inputs, observed::Observed, phase::Phase, record::Record, step::Decision};
+use self::{inputs::Inputs, observed::Observed, record::Record, step::Decision};
 use super::{
     notice::Notice,
     schedule::{Harm, Ticket, Wait},
@@ -63,9 +63,10 @@ pub const MAX_STEPS: usize = 64;
 
 /// One round for one balancer. Ask for the [`next`](Self::next) step, take it, and report back.
 pub struct Planner {
-    desired: Desired,
-    /// Kept once a hold is met, since what that takes out changes with each look.
-    without_hold: Option<Box<Desired>>,
+    /// What the cluster asks for. It is fixed for the round.
+    requested: Arc<Desired>,
+    /// The part of that which the balancer may have, as [`decide::attainable`] last gave it.
+    desired: Arc<Desired>,
     observed: Observed,
     /// To be stored before each write, and at the end.
     status: Status,
@@ -80,9 +81,10 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(desired: Desired, status: Status, hints: Hints, now: Timestamp) -> Self {
+        let desired = Arc::new(desired);
         Self {
+            requested: desired.clone(),
             desired,
-            without_hold: None,
             observed: Observed::default(),
             status,
             hints,
@@ -119,21 +121,7 @@ impl Planner {
             Continue(phase) => phase,
             Break(read) => return read,
         };
-        if let (Goal::Serve, Phase::Owned(balancer)) = (&self.desired.goal, &phase) {
-            if balancer.hold().is_some() {
-                self.without_hold
-                    .get_or_insert_with(|| Box::new(self.desired.clone()));
-            }
-            if let Some(desired) = &self.without_hold {
-                self.desired.clone_from(desired);
-            }
-            if let Some(other) = decide::namesake(&self.inputs(), Some(balancer)) {
-                self.desired.keep_name(balancer, &other);
-            }
-            let inspection = self.observed.inspection(&balancer.id);
-            self.desired
-                .apply_hold(balancer, inspection.and_then(|it| it.config.as_ref()));
-        }
+        self.desired = decide::attainable(&self.requested, &self.inputs(), &phase);
         decide::next(&self.inputs(), &phase)
     }
 

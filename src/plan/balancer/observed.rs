@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::status::{Change, Status},
-    model::{Balancer, Inspection, Inventory},
+    model::{Balancer, Config, Inspection, Inventory},
     plan::{
         account::Account,
         diff::Readback,
@@ -119,6 +119,10 @@ impl Observed {
 
     pub fn inspection(&self, id: &str) -> Option<&Inspection> {
         self.inspections.get(id)
+    }
+
+    pub fn running(&self, id: &str) -> Option<&Config> {
+        self.inspection(id)?.config.as_ref()
     }
 
     pub fn provider_state(&self, id: &str) -> Option<String> {

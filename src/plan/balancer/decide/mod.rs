@@ -12,12 +12,13 @@ mod teardown;
 mod update;
 mod wait;
 
-use std::ops::ControlFlow::{Break, Continue};
-
-pub use create::namesake;
+use std::{
+    ops::ControlFlow::{Break, Continue},
+    sync::Arc,
+};
 
 use super::{
-    Goal, MarkReason, Outcome, Step, gate,
+    Desired, Goal, MarkReason, Outcome, Step, gate,
     inputs::Inputs,
     phase::Phase,
     record::Record,
@@ -36,6 +37,25 @@ pub fn without_phase(goal: &Goal) -> Option<Outcome> {
         Goal::AwaitService => Some(Outcome::rest(Reason::WaitingForService, absent)),
         _ => None,
     }
+}
+
+/// What is requested, without a new name that is taken and without what a hold keeps off.
+pub fn attainable(requested: &Arc<Desired>, inputs: &Inputs, phase: &Phase) -> Arc<Desired> {
+    let (Goal::Serve, Phase::Owned(own)) = (&requested.goal, phase) else {
+        return requested.clone();
+    };
+    let desired = match create::namesake(
+        &Inputs {
+            desired: requested,
+            ..*inputs
+        },
+        Some(own),
+    ) {
+        Some(other) => Arc::new(requested.with_old_name(own, &other)),
+        None => requested.clone(),
+    };
+    let held = desired.under_hold(own, inputs.observed.running(&own.id));
+    held.map_or(desired, Arc::new)
 }
 
 pub fn next(inputs: &Inputs, phase: &Phase) -> Decision {

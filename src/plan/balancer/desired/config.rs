@@ -12,7 +12,7 @@ use crate::{
 };
 
 impl Desired {
-    pub(super) fn compute_digest(&self) -> String {
+    pub(super) fn with_digest(mut self) -> Self {
         let settings = (
             &self.name,
             &self.tuning,
@@ -25,10 +25,11 @@ impl Desired {
             &self.listeners,
         ));
         // Without families, it is the digest of format version 1.
-        match &self.addresses.families[..] {
+        self.digest = match &self.addresses.families[..] {
             [] => digest,
             families => digest::of(&(digest, families)),
-        }
+        };
+        self
     }
 
     /// `None` if neither the cluster nor the cloud has enough to make a configuration of.

@@ -26,39 +26,37 @@ impl Desired {
         (!flags.is_empty()).then(|| format!("{}-{flags}", self.settings_digest))
     }
 
-    /// Takes out what the balancer's hold keeps off, unless an edit has ended the hold. It never
-    /// turns off what is running: the former CCM may have turned that on since.
-    pub fn apply_hold(&mut self, balancer: &Balancer, running: Option<&Config>) {
-        let Some((digest, flags)) = balancer.hold().and_then(|hold| hold.split_once('-')) else {
-            return;
-        };
+    /// Without what the balancer's hold keeps off. `None` if it has no hold, or an edit has ended
+    /// it. A setting that is running stays on: the former CCM may have turned it on since.
+    pub fn under_hold(&self, balancer: &Balancer, running: Option<&Config>) -> Option<Self> {
+        let (digest, flags) = balancer.hold()?.split_once('-')?;
         if digest != self.settings_digest && self.refusal.is_none() {
-            return;
+            return None;
         }
         let is_off = |flag: &char| running.is_none_or(|running| !is_running(*flag, running));
         let flags: String = flags.chars().filter(is_off).collect();
         if flags.is_empty() {
-            return;
+            return None;
         }
-        let mut kept_off = Vec::new();
+        let (mut held, mut kept_off) = (self.clone(), Vec::new());
         if flags.contains(PROXY_PROTOCOL) {
-            self.settings.proxy_protocol = Some(false);
-            for wanted in self.listeners.iter_mut().flatten() {
+            held.settings.proxy_protocol = Some(false);
+            for wanted in held.listeners.iter_mut().flatten() {
                 wanted.listener.proxy_protocol = false;
             }
             kept_off.push("the PROXY protocol");
         }
         if flags.contains(SOURCE_RANGES) {
-            self.source_ranges.clear();
-            self.restricted = false;
+            held.source_ranges.clear();
+            held.restricted = false;
             kept_off.push("source ranges");
         }
-        self.notes.push(format!(
+        held.notes.push(format!(
             "the old CCM did not apply {}, and Mooring will do so once any setting is edited",
             kept_off.join(" and ")
         ));
-        self.hold = Some(format!("{digest}-{flags}"));
-        self.digest = self.compute_digest();
+        held.hold = Some(format!("{digest}-{flags}"));
+        Some(held.with_digest())
     }
 
     fn wants_proxy_protocol(&self) -> bool {

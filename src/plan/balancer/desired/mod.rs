@@ -256,7 +256,7 @@ impl Desired {
             .chain([&identity.namespace]);
         let allocated_node_ports =
             allocated_node_ports(world, reachable, listeners.as_deref(), trusted);
-        let mut desired = Self {
+        Self {
             name: (settings.cloud_name.clone().or(default_name))
                 .unwrap_or_else(|| own_name(policy, &identity)),
             restricted: !restriction(&resolved.settings.source_ranges, ipv6).is_empty()
@@ -290,9 +290,8 @@ impl Desired {
             max_retained: policy.max_retained,
             digest: String::new(),
             hold: None,
-        };
-        desired.digest = desired.compute_digest();
-        desired
+        }
+        .with_digest()
     }
 
     /// Tells a new request from an old one that is still being worked on. It is never stored.

@@ -60,11 +60,11 @@ impl Desired {
     }
 
     /// Refuses the new name, which `other` has. All else is still followed.
-    pub fn keep_name(&mut self, own: &Balancer, other: &Balancer) {
-        let conflict = self.name_conflict(other);
-        self.refusal.get_or_insert(conflict);
-        self.name.clone_from(&own.name);
-        self.digest = self.compute_digest();
+    pub fn with_old_name(&self, own: &Balancer, other: &Balancer) -> Self {
+        let mut kept = self.clone();
+        kept.refusal.get_or_insert(self.name_conflict(other));
+        kept.name.clone_from(&own.name);
+        kept.with_digest()
     }
 
     pub fn shares_cluster_with(&self, balancer: &Balancer) -> bool {
