@@ -299,7 +299,7 @@ impl Example {
 
     pub fn planner(&self) -> Planner {
         let (status, now) = (self.status.clone(), Timestamp::UNIX_EPOCH);
-        Planner::new(self.desired(), status, self.hints, now)
+        Planner::new(self.desired(), status, self.hints.clone(), now)
     }
 
     /// Asks one stage, and answers the reads that it needs. Any other break is the error.

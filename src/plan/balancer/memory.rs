@@ -20,7 +20,7 @@ const LONGEST_LEISURE: Duration = Duration::from_secs(15);
 const READ_AGE_WHEN_STARVED: Duration = Duration::from_secs(300);
 
 /// What a round is told of earlier ones.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Hints {
     /// Look at what is running, even if the digests say that all is well.
     pub check_drift: bool,
@@ -32,6 +32,7 @@ pub struct Hints {
     pub is_first: bool,
     /// The last round was asked for the same.
     pub asked_before: bool,
+    pub last_outcome: Option<Outcome>,
     /// The cloud refused the credentials for the last list.
     pub credentials_refused: bool,
     /// The last round failed.
@@ -83,6 +84,7 @@ pub struct Memory {
     asked: String,
     /// The same, of the last round that had its turn.
     served: String,
+    last_outcome: Option<Outcome>,
     /// The last round ended at a write that waits for a person or for pods, and had read this.
     held_up_with: Option<Vec<Inspection>>,
     failed: bool,
@@ -129,6 +131,7 @@ impl Memory {
             searched: (self.absent_since).is_some_and(|since| pace.now - since >= SEARCH_TIME),
             is_first: !self.is_known,
             asked_before,
+            last_outcome: self.last_outcome.clone(),
             credentials_refused: pace.credentials_refused,
             failed: self.failed,
             failed_write: self.failed_write.take(),
@@ -275,6 +278,7 @@ impl Memory {
             Reason::WaitingForBackends => !reads.is_empty(),
             _ => false,
         };
+        self.last_outcome = Some(outcome.clone());
         self.held_up_with = held_up.then(|| if_small(reads));
     }
 

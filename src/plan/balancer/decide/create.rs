@@ -8,7 +8,7 @@ use super::{
     give,
 };
 use crate::{
-    api::conditions::{Reason, SYNCED, Why},
+    api::conditions::{Reason, Why},
     model::Balancer,
     plan::balancer::{
         Outcome, Requeue, Step, Write,
@@ -86,18 +86,12 @@ fn too_many_retained(inputs: &Inputs) -> Option<Why> {
     (count > max).then_some((Reason::TooManyRetained, message))
 }
 
-/// What the list decides needs a fresh one, unless it is the refusal that stands already. The
-/// periodic list shows when that has ended.
+/// A decision that depends on the list needs a fresh one, unless it only repeats the last refusal.
+/// The periodic list shows when that refusal has ended.
 fn on_fresh_list(inputs: &Inputs, decision: Flow) -> Flow {
-    let stands = match &decision {
-        Break(Decision::Step(Step::Stop(Outcome {
-            requeue: Requeue::OnChange,
-            reason,
-            message,
-        }))) => inputs.status.trouble(SYNCED) == Some((*reason, message.clone())),
-        _ => false,
-    };
-    if !stands {
+    let repeats = matches!(&decision, Break(Decision::Step(Step::Stop(outcome)))
+        if outcome.requeue == Requeue::OnChange && inputs.hints.last_outcome.as_ref() == Some(outcome));
+    if !repeats {
         inputs.observed.require_fresh_list()?;
     }
     decision
