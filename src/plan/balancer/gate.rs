@@ -5,7 +5,7 @@ use std::{ops::ControlFlow::Continue, time::Duration};
 use super::{
     Outcome, Requeue, Write, harm,
     inputs::Inputs,
-    memory::FailedWrite,
+    memory::Failure,
     step::{Flow, stop},
 };
 use crate::{
@@ -31,7 +31,7 @@ impl Gate {
         let hints = inputs.hints;
         if inputs.desired.is_paused() {
             Self::Paused
-        } else if hints.failed && hints.failed_write != Some(FailedWrite::Parking) {
+        } else if hints.failure.is_some_and(|it| it != Failure::Parking) {
             // After a failed parking it is the change's turn, so that neither can block the other.
             Self::Retrying
         } else {

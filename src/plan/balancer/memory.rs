@@ -15,7 +15,7 @@ use crate::{
 const SEARCH_TIME: Duration = Duration::from_secs(60);
 const LONGEST_POLL_PERIOD: Duration = Duration::from_secs(60);
 const BACKENDS_KEPT: usize = 2_000;
-const LONGEST_LEISURE: Duration = Duration::from_secs(15);
+const SLOW_POLL_PERIOD: Duration = Duration::from_secs(15);
 /// With requests coming back one at a time, new reads before each try would use them all.
 const READ_AGE_WHEN_STARVED: Duration = Duration::from_secs(300);
 
@@ -35,9 +35,8 @@ pub struct Hints {
     pub last_outcome: Option<Outcome>,
     /// The cloud refused the credentials for the last list.
     pub credentials_refused: bool,
-    /// The last round failed.
-    pub failed: bool,
-    pub failed_write: Option<FailedWrite>,
+    /// Set if the last round failed.
+    pub failure: Option<Failure>,
     /// The cloud has rejected a parking, and has accepted no write since.
     pub parking_rejected: bool,
     /// A throttled write kept its reads, so "fresh" means up to five minutes old.
@@ -46,11 +45,12 @@ pub struct Hints {
     pub nodes_settling: bool,
 }
 
-/// The two writes that take turns with another when they fail.
+/// What failed. A delete and a parking each alternate with another write, so that neither blocks it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FailedWrite {
+pub enum Failure {
     Delete,
     Parking,
+    Other,
 }
 
 /// The clock, and whether and how fast the cloud may be asked.
@@ -73,32 +73,47 @@ pub enum NextRound {
     AfterBackoff,
 }
 
+/// What a balancer waits for between rounds.
+#[derive(Clone, Default)]
+enum Waiting {
+    /// An event, or the time that its last outcome gave.
+    #[default]
+    Trigger,
+    /// The cloud, which is at work or failing, and is polled.
+    Cloud {
+        since: Instant,
+        min_period: Duration,
+    },
+    /// Free requests for a throttled write, for which it has made these reads.
+    Requests {
+        since: Instant,
+        reads: Vec<Inspection>,
+    },
+    /// A person, or pods. Reading the cloud again would show nothing new.
+    User { reads: Vec<Inspection> },
+}
+
 #[derive(Clone, Default)]
 pub struct Memory {
     pub check_drift: bool,
     /// How soon it should be inspected.
     pub attention: Attention,
+    waiting: Waiting,
     /// The cloud has accepted a configuration since the last drift check.
     changed: bool,
     /// The fingerprint of what the running round is asked for.
     asked: String,
-    /// The same, of the last round that had its turn.
+    /// The same, of the last round that was not postponed.
     served: String,
     last_outcome: Option<Outcome>,
-    /// The last round ended at a write that waits for a person or for pods, and had read this.
-    held_up_with: Option<Vec<Inspection>>,
-    failed: bool,
-    failed_write: Option<FailedWrite>,
+    failure: Option<Failure>,
     parking_rejected: bool,
     waited_for_nodes: bool,
     is_known: bool,
-    /// When a write was throttled, and what had been read for it.
-    kept_reads: Option<(Instant, Vec<Inspection>)>,
-    waiting_since: Option<Instant>,
+    /// When the search for a missing balancer began. It goes on through failed rounds.
     absent_since: Option<Instant>,
-    merging_since: Option<Instant>,
-    /// The shortest time between polls. A write that could wait needs no quick news of its end.
-    leisure: Duration,
+    /// When the schedule first withheld the pending write. It too outlasts failed rounds.
+    withheld_since: Option<Instant>,
 }
 
 impl Memory {
@@ -111,39 +126,43 @@ impl Memory {
         pace: Pace,
     ) -> Option<(Hints, Need)> {
         self.asked = fingerprint;
-        if *goal != Goal::Serve {
-            self.kept_reads = None;
+        let (asked_before, serving) = (self.served == self.asked, *goal == Goal::Serve);
+        match &mut self.waiting {
+            Waiting::Cloud { min_period, .. } if !asked_before => *min_period = Duration::ZERO,
+            Waiting::Requests { .. } if !serving => self.waiting = Waiting::Trigger,
+            Waiting::User { .. } if !asked_before || self.check_drift => {
+                self.waiting = Waiting::Trigger
+            }
+            // With its reads, a paused balancer can report on its pods at no cost.
+            Waiting::User { reads } if !serving || reads.is_empty() => return None,
+            _ => {}
         }
-        let asked_before = self.served == self.asked;
-        if !asked_before {
-            self.leisure = Duration::ZERO;
-        }
-        self.held_up_with
-            .take_if(|_| !asked_before || self.check_drift);
-        // With what it read, a paused balancer can report on its pods at no cost.
-        let can_report = |read: &Vec<Inspection>| *goal == Goal::Serve && !read.is_empty();
-        if !self.held_up_with.as_ref().is_none_or(can_report) {
-            return None;
-        }
+        let old_reads = matches!(self.waiting, Waiting::Requests { .. });
         let hints = Hints {
             check_drift: self.check_drift,
-            check_running: pace.supervised && (self.check_drift || self.failed),
+            check_running: pace.supervised && (self.check_drift || self.failure.is_some()),
             searched: (self.absent_since).is_some_and(|since| pace.now - since >= SEARCH_TIME),
             is_first: !self.is_known,
             asked_before,
             last_outcome: self.last_outcome.clone(),
             credentials_refused: pace.credentials_refused,
-            failed: self.failed,
-            failed_write: self.failed_write.take(),
+            failure: self.failure,
             parking_rejected: self.parking_rejected,
-            old_reads: self.kept_reads.is_some(),
+            old_reads,
             nodes_settling: nodes_changing && !self.waited_for_nodes,
         };
-        let max_age = match self.kept_reads {
-            Some(_) => READ_AGE_WHEN_STARVED,
-            None => pace.poll_period,
+        // A write that failed gives way for one round only.
+        self.failure = self.failure.and(Some(Failure::Other));
+        let max_age = if old_reads {
+            READ_AGE_WHEN_STARVED
+        } else {
+            pace.poll_period
         };
-        let priority = self.priority();
+        let priority = match self.waiting {
+            Waiting::Cloud { .. } if asked_before => Priority::Poll,
+            Waiting::Trigger if asked_before && self.check_drift => Priority::Sweep,
+            _ => Priority::Change,
+        };
         Some((hints, Need { priority, max_age }))
     }
 
@@ -153,22 +172,17 @@ impl Memory {
         self.served.clear();
     }
 
-    fn priority(&self) -> Priority {
-        if self.served != self.asked {
-            Priority::Change
-        } else if self.waiting_since.is_some() {
-            Priority::Poll
-        } else if self.check_drift {
-            Priority::Sweep
-        } else {
-            Priority::Change
-        }
-    }
-
     pub fn take_kept_reads(&mut self, now: Instant) -> Vec<Inspection> {
-        match &self.kept_reads {
-            Some((at, inspections)) if now - *at < READ_AGE_WHEN_STARVED => inspections.clone(),
-            _ => self.held_up_with.take().unwrap_or_default(),
+        match &mut self.waiting {
+            Waiting::Requests { since, reads } if now - *since < READ_AGE_WHEN_STARVED => {
+                reads.clone()
+            }
+            Waiting::User { reads } => {
+                let reads = std::mem::take(reads);
+                self.waiting = Waiting::Trigger;
+                reads
+            }
+            _ => Vec::new(),
         }
     }
 
@@ -181,37 +195,36 @@ impl Memory {
         reads: impl FnOnce() -> Vec<Inspection>,
         pace: Pace,
     ) {
-        let now = pace.now;
+        let since = pace.now;
         match error {
+            Some(Error::Throttled { .. }) if write.changes_ownership() => return self.drop_reads(),
             Some(Error::Throttled { .. }) => {
-                self.kept_reads = (!write.changes_ownership()).then(|| (now, if_small(reads())));
-                return;
+                let reads = if_small(reads());
+                return self.waiting = Waiting::Requests { since, reads };
             }
             // It is sent again at once, and counts then.
             Some(Error::NewState(_)) => return,
-            _ => {}
-        }
-        self.failed_write = match write {
-            _ if error.is_none() => None,
-            Write::Delete { .. } => Some(FailedWrite::Delete),
-            _ => write.is_parking().then_some(FailedWrite::Parking),
-        };
-        match error {
+            Some(error) => {
+                self.parking_rejected |= write.is_parking() && matches!(error, Error::Rejected(_));
+                self.failure = Some(match write {
+                    Write::Delete { .. } => Failure::Delete,
+                    _ if write.is_parking() => Failure::Parking,
+                    _ => Failure::Other,
+                });
+            }
             None => {
                 self.parking_rejected = false;
                 self.is_known |= !write.changes_ownership();
                 self.changed |= !write.changes_ownership();
                 self.check_drift &= write.changes_ownership();
             }
-            Some(Error::Rejected(_)) => self.parking_rejected |= write.is_parking(),
-            Some(_) => {}
         }
-        self.kept_reads = None;
         self.absent_since = None;
-        self.waiting_since = Some(now);
-        let merged_since = self.merging_since.take().filter(|_| harm == Harm::Nothing);
-        self.leisure =
-            merged_since.map_or(Duration::ZERO, |it| LONGEST_LEISURE.min((now - it) / 2));
+        // After a harmless write that was withheld, poll slowly for completion.
+        let withheld = self.withheld_since.take().filter(|_| harm == Harm::Nothing);
+        let min_period =
+            withheld.map_or(Duration::ZERO, |it| SLOW_POLL_PERIOD.min((since - it) / 2));
+        self.waiting = Waiting::Cloud { since, min_period };
     }
 
     /// `priority` is that of the round's last request.
@@ -225,25 +238,22 @@ impl Memory {
         let now = pace.now;
         self.changed &= !self.check_drift;
         self.attention = Attention::of(status, self.changed);
-        match outcome.requeue {
-            // These have not had their turn, and come back as they are.
-            Requeue::Throttled(wait) if priority > Priority::Sweep => {
-                return NextRound::At(now + wait);
-            }
-            Requeue::Reread => {
-                self.kept_reads = None;
-                return NextRound::At(now);
-            }
-            _ => {}
+        // A throttled round is postponed, and runs again as it was.
+        if let (Requeue::Throttled(wait), true) = (outcome.requeue, priority > Priority::Sweep) {
+            return NextRound::At(now + wait);
+        }
+        self.drop_reads();
+        if outcome.requeue == Requeue::Reread {
+            return NextRound::At(now);
         }
         self.served = std::mem::take(&mut self.asked);
-        self.kept_reads = None;
-        self.failed = outcome.requeue.is_failure() || outcome.reason == Reason::CloudRejected;
+        let failed = outcome.requeue.is_failure() || outcome.reason == Reason::CloudRejected;
+        self.failure = failed.then(|| self.failure.unwrap_or(Failure::Other));
         self.is_known |= outcome.reason == Reason::UpToDate;
         self.waited_for_nodes |= outcome.requeue == Requeue::OnNodeBatch;
         if outcome.requeue == Requeue::Search {
             self.absent_since.get_or_insert(now);
-        } else if !self.failed {
+        } else if !failed {
             self.absent_since = None;
         }
         match outcome.requeue {
@@ -253,18 +263,18 @@ impl Memory {
                 NextRound::OnChange
             }
             Requeue::Backoff | Requeue::Throttled(_) => {
-                self.waiting_since.get_or_insert(now);
+                self.wait_for_cloud(now);
                 NextRound::AfterBackoff
             }
             Requeue::Withheld(wait) => {
                 self.served.clear();
-                (self.waiting_since, self.check_drift) = (None, false);
-                self.merging_since.get_or_insert(now);
+                (self.waiting, self.check_drift) = (Waiting::Trigger, false);
+                self.withheld_since.get_or_insert(now);
                 NextRound::At(now + wait)
             }
             Requeue::Poll | Requeue::Search | Requeue::Reread => self.next_poll(pace),
             Requeue::OnChange | Requeue::OnNodeBatch | Requeue::Never => {
-                (self.waiting_since, self.merging_since) = (None, None);
+                (self.waiting, self.withheld_since) = (Waiting::Trigger, None);
                 self.check_drift = false;
                 NextRound::OnChange
             }
@@ -273,27 +283,39 @@ impl Memory {
 
     /// The status that tells of this outcome has been stored.
     pub fn stored(&mut self, outcome: &Outcome, reads: Vec<Inspection>) {
-        let held_up = match outcome.reason {
-            Reason::Paused | Reason::DeletionHeld => true,
-            Reason::WaitingForBackends => !reads.is_empty(),
-            _ => false,
-        };
         self.last_outcome = Some(outcome.clone());
-        self.held_up_with = held_up.then(|| if_small(reads));
+        if matches!(outcome.reason, Reason::Paused | Reason::DeletionHeld)
+            || outcome.reason == Reason::WaitingForBackends && !reads.is_empty()
+        {
+            self.waiting = Waiting::User {
+                reads: if_small(reads),
+            };
+        }
+    }
+
+    fn drop_reads(&mut self) {
+        if let Waiting::Requests { .. } = self.waiting {
+            self.waiting = Waiting::Trigger;
+        }
+    }
+
+    /// Gives the period of the polls, which grows with the wait.
+    fn wait_for_cloud(&mut self, now: Instant) -> Duration {
+        if let Waiting::Cloud { since, min_period } = self.waiting {
+            return min_period.max((now - since) / 30);
+        }
+        let (since, min_period) = (now, Duration::ZERO);
+        self.waiting = Waiting::Cloud { since, min_period };
+        min_period
     }
 
     fn next_poll(&mut self, pace: Pace) -> NextRound {
-        let waited = pace.now - *self.waiting_since.get_or_insert(pace.now);
-        let period = (waited / 30)
-            .max(self.leisure)
+        let period = self
+            .wait_for_cloud(pace.now)
             .clamp(pace.poll_period, LONGEST_POLL_PERIOD);
-        // All who wait wake when the list they share has aged, so that the next one serves them all.
-        let shared = pace.listed.map(|begun| begun + period);
-        NextRound::At(
-            shared
-                .filter(|due| *due > pace.now)
-                .unwrap_or(pace.now + period),
-        )
+        // Balancers wake together when their shared list has aged, so that one new list serves all.
+        let listed = pace.listed.filter(|begun| *begun + period > pace.now);
+        NextRound::At(listed.unwrap_or(pace.now) + period)
     }
 }
 

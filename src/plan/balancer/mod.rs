@@ -212,7 +212,7 @@ impl Planner {
 
     /// The status to store before a write. A failure stays on show while it is being retried.
     pub fn status_before(&mut self, write: &Write, generation: i64) -> Status {
-        if self.hints.failed && self.status.observed_generation == generation {
+        if self.hints.failure.is_some() && self.status.observed_generation == generation {
             return self.status.clone();
         }
         let reason = self.inputs().working_reason();

@@ -17,7 +17,7 @@ use crate::{
             desired::park,
             gate::{self, Gate},
             inputs::Inputs,
-            memory::FailedWrite,
+            memory::Failure,
             record::Record,
             step::{Decision, Flow},
         },
@@ -51,7 +51,7 @@ pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
         _ if !recorded && !seen && !stopped => Continue(()),
         _ if desired.retains(balancer) => park_for_retention(inputs, balancer),
         // A parking that fails, as on a machine that is off, leads back to the delete.
-        Goal::Delete if inputs.hints.failed_write != Some(FailedWrite::Delete) => Continue(()),
+        Goal::Delete if inputs.hints.failure != Some(Failure::Delete) => Continue(()),
         // Its mark can be put back at once, and the update follows.
         Goal::Serve | Goal::Orphan if unmarked && open && balancer.state == State::Active => {
             Continue(())

@@ -11,7 +11,7 @@ use crate::{
         balancer::{
             Read, Requeue, Step, Write,
             example::{Example, FORMER_NAME, check, mark, node},
-            memory::FailedWrite,
+            memory::Failure,
         },
     },
 };
@@ -109,11 +109,11 @@ fn a_released_node_port_is_closed_first() {
         ("before the mark is changed", |it| it.mark().hold = Some("0-p".into()), "Follow, mark EndHold, UpToDate"),
         ("paused", |it| it.annotate("paused", "true"), "Park, Paused"),
         ("slowed", |it| it.slowed = true, "Park, Slowed"),
-        ("the update failed", |it| it.hints.failed = true, "Park, Follow, UpToDate"),
-        ("the parking failed", |it| { it.hints.failed = true; it.hints.failed_write = Some(FailedWrite::Parking) }, "Follow, UpToDate"),
+        ("the update failed", |it| it.hints.failure = Some(Failure::Other), "Park, Follow, UpToDate"),
+        ("the parking failed", |it| it.hints.failure = Some(Failure::Parking), "Follow, UpToDate"),
         ("paused, with no mark", |it| { it.annotate("paused", "true"); it.balancer().owner = Owner::Nobody }, "Park, Paused"),
         ("by the delete", Example::delete, "delete lb-1 Unwanted, finalize"),
-        ("the delete failed", |it| { it.delete(); it.hints.failed_write = Some(FailedWrite::Delete) }, "Park, delete lb-1 Unwanted, finalize"),
+        ("the delete failed", |it| { it.delete(); it.hints.failure = Some(Failure::Delete) }, "Park, delete lb-1 Unwanted, finalize"),
         ("the deletion is held", |it| { it.delete(); it.annotate("paused", "true") }, "Park, DeletionHeld"),
         ("retained while the cloud is busy", |it| { it.delete(); it.annotate("deletion-policy", "Retain"); it.make_busy() }, "Park, Deleting"),
     ]);
@@ -134,7 +134,7 @@ fn a_stopped_balancer_is_started_whatever_is_blocked() {
     check(&base, restart, &[
         ("nothing is", |_| {}, "RepairDrift, UpToDate [30080]"),
         ("a change is paused", |it| { it.annotate("paused", "true"); it.nodes.push(node(3)) }, "Restart, Paused [30080]"),
-        ("a change has failed", |it| { it.hints.failed = true; it.nodes.push(node(3)) }, "Restart, Follow, UpToDate [30080]"),
+        ("a change has failed", |it| { it.hints.failure = Some(Failure::Other); it.nodes.push(node(3)) }, "Restart, Follow, UpToDate [30080]"),
         ("its deletion is held", |it| { it.delete(); it.annotate("paused", "true") }, "Restart, DeletionHeld [30080]"),
         ("its port is released", |it| { it.annotate("paused", "true"); it.release_node_port() }, "Restart, Paused []"),
     ]);

@@ -49,7 +49,7 @@ fn admitted(example: &mut Example) -> String {
 fn which_writes_go_out() {
     check(&Example::serving(), admitted, &[
         ("open", |_| {}, "create update park mark delete"),
-        ("after a failure", |it| it.hints.failed = true, "create update park mark delete"),
+        ("after a failure", |it| it.hints.failure = Some(Failure::Other), "create update park mark delete"),
         ("paused", |it| it.annotate("paused", "true"), "park"),
         ("slowed", |it| it.slowed = true, "park mark delete"),
         ("on old reads", |it| it.hints.old_reads = true, "create update park mark"),

@@ -76,7 +76,7 @@ fn a_change_goes_before_its_polls_and_those_before_a_sweep() {
 }
 
 #[test]
-fn a_harmless_write_that_waited_is_polled_at_leisure() {
+fn a_harmless_write_that_waited_is_polled_slowly() {
     let (writes, _) = Example::new().settle();
     for (harm, period) in [(Harm::Nothing, 15), (Harm::Outage, 3)] {
         let (memory, began) = (&mut Memory::default(), Instant::now());
