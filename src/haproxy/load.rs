@@ -26,6 +26,7 @@ const NO_HEALTH: &str = "1\n";
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Running {
     pub config: Option<Config>,
+    pub stopped: bool,
     pub unmanaged: Vec<String>,
     pub health: BTreeMap<SocketAddr, bool>,
     /// It has as many connections as its limit allows.
@@ -37,6 +38,7 @@ impl Running {
         Inspection {
             balancer,
             config: self.config,
+            stopped: self.stopped,
             unmanaged: self.unmanaged,
             health: self.health,
             connections: None,
@@ -230,7 +232,8 @@ impl Survey {
                 file => file,
             };
             return Ok(Running {
-                unmanaged: file.iter().map(|_| Inspection::STOPPED.into()).collect(),
+                stopped: file.is_some(),
+                unmanaged: Vec::new(),
                 config: file.map(|file| file.config),
                 ..Running::default()
             });
@@ -248,6 +251,7 @@ impl Survey {
         let table = host.query("show stat").await?.unwrap_or_default();
         Ok(Running {
             config: self.running.map(|file| file.config),
+            stopped: false,
             unmanaged: unmanaged.into_iter().map(String::from).collect(),
             health: stats::health(&table),
             at_limit: self.worker.is_some_and(|it| it.at_limit),

@@ -388,9 +388,9 @@ async fn a_stopped_haproxy_shows_what_its_next_start_would_serve() {
     lock(&host).running = None;
     let stopped = inspect(&host, &SITE).await.unwrap();
     assert_eq!(stopped.config, Some(config(80)));
-    assert_eq!(stopped.unmanaged, ["a stopped HAProxy"]);
+    assert!(stopped.stopped);
     let started = load(&host, &SITE, &config(80)).await.unwrap();
-    assert_eq!(started.unmanaged, [""; 0]);
+    assert!(!started.stopped && started.unmanaged.is_empty());
     assert!(lock(&host).running.is_some());
 }
 

@@ -102,6 +102,8 @@ pub struct Inspection {
     pub balancer: Balancer,
     /// What is running. `None` if nothing is, yet or any more.
     pub config: Option<Config>,
+    /// Its process is down, and `config` is what the next start would serve. Configuring starts it.
+    pub stopped: bool,
     /// What is there that a `Config` cannot express, as short phrases. Configuring removes it.
     pub unmanaged: Vec<String>,
     /// Whether each backend is up. One that has not been checked yet is left out.
@@ -116,15 +118,6 @@ pub struct Connections {
     pub at_limit: bool,
     /// How many are open to each node address that is no longer in the pool. No count is zero.
     pub draining: BTreeMap<IpAddr, u32>,
-}
-
-impl Inspection {
-    /// Among `unmanaged`, when `config` is only what the next start would serve.
-    pub const STOPPED: &str = "a stopped HAProxy";
-
-    pub fn is_stopped(&self) -> bool {
-        self.unmanaged.iter().any(|it| it == Self::STOPPED)
-    }
 }
 
 /// What the core carries for a provider without reading it.

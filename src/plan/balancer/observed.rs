@@ -81,7 +81,7 @@ impl Observed {
             }
             (Write::Configure { order, .. }, Fact::Inspection(inspection)) => {
                 self.not_shown = Readback::of(&order.config, inspection.config.as_ref()).missing;
-                self.not_shown.extend(unmanaged_fields(inspection));
+                self.not_shown.extend(side_effects(inspection));
             }
             _ => {}
         }
@@ -171,9 +171,11 @@ fn require(known: bool, needed: impl FnOnce() -> Read) -> Flow {
     if known { Continue(()) } else { read(needed()) }
 }
 
-/// The removal of each thing on the balancer that no spec can ask for.
-pub fn unmanaged_fields(inspection: &Inspection) -> impl Iterator<Item = Change> {
-    inspection.unmanaged.iter().map(|it| Change::removal_of(it))
+/// What configuring changes besides the configuration.
+pub fn side_effects(inspection: &Inspection) -> impl Iterator<Item = Change> {
+    let stopped = inspection.stopped.then_some("a stopped HAProxy");
+    let unmanaged = inspection.unmanaged.iter().map(String::as_str);
+    stopped.into_iter().chain(unmanaged).map(Change::removal_of)
 }
 
 #[cfg(test)]

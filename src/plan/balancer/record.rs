@@ -230,7 +230,9 @@ fn drained(status: &mut Status, desired: &Desired, observed: &Observed) {
         State::Failed(_) => status.addresses.is_empty(),
     });
     // Whatever else runs there may still use the node.
-    let inspection = observed.inspection(id).filter(|it| it.unmanaged.is_empty());
+    let inspection = observed
+        .inspection(id)
+        .filter(|it| it.unmanaged.is_empty() && !it.stopped);
     let running = inspection.and_then(|it| it.config.as_ref());
     let unfinished = (running.map(|running| desired.unfinished_drains(running)))
         .or_else(|| observed.outline(status)?.unfinished_drains(desired));

@@ -102,6 +102,7 @@ impl Write {
             Fact::Inspection(Inspection {
                 balancer,
                 config,
+                stopped: false,
                 unmanaged: Vec::new(),
                 health: BTreeMap::new(),
                 connections: None,

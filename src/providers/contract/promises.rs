@@ -33,6 +33,7 @@ async fn assert_read_back(steps: &Steps, it: &mut Tracked, order: &Order) -> Res
     for inspection in [steps.configure(it, order).await?, steps.inspect(it).await?] {
         assert_eq!(inspection.config.as_ref(), Some(&order.config));
         assert_eq!(inspection.unmanaged, [""; 0]);
+        assert!(!inspection.stopped);
     }
     Ok(())
 }

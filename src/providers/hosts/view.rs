@@ -126,6 +126,7 @@ impl View {
         Ok(Inspection {
             balancer: self.balancer(id, record),
             config: Some(haproxy::within_file_limit(&record.config, file_limit.min())),
+            stopped: false,
             unmanaged: lag.into_iter().collect(),
             health: reading.backends,
             connections: reading.connections,

@@ -154,6 +154,7 @@ impl Reply {
         Inspection {
             balancer: self.balancer(),
             config: Some(config),
+            stopped: false,
             unmanaged,
             health,
             connections: None,

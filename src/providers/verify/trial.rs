@@ -318,6 +318,7 @@ fn differences(sent: &Config, running: &Inspection) -> Vec<&'static str> {
             "dedicated cluster",
             sent.dedicated_cluster != got.dedicated_cluster,
         ),
+        ("a stopped process", running.stopped),
         (
             "things that Mooring does not manage",
             !running.unmanaged.is_empty(),

@@ -35,7 +35,7 @@ pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
         inputs.inspection(balancer)?;
     }
     let running = inputs.observed.inspection(&balancer.id);
-    let stopped = running.is_some_and(|it| it.is_stopped()) && is_to_run(inputs);
+    let stopped = running.is_some_and(|it| it.stopped) && is_to_run(inputs);
     let running = running.and_then(|inspection| inspection.config.as_ref());
     let mut listeners = running.iter().flat_map(|running| &running.listeners);
     let seen = listeners.any(|listener| desired.points_at_released_port(listener));
@@ -100,7 +100,7 @@ fn park_where(
     };
     let mut parked = running.clone();
     park(&mut parked, should_park);
-    let why = match inspection.is_stopped() && is_to_run(inputs) {
+    let why = match inspection.stopped && is_to_run(inputs) {
         true => UpdateReason::Restart,
         false if parked == *running => return Continue(()),
         false => UpdateReason::Park,

@@ -129,7 +129,7 @@ fn a_stopped_balancer_is_started_whatever_is_blocked() {
         format!("{steps} {ports:?}")
     }
     let mut base = Example::serving();
-    base.cloud[0].unmanaged.push(crate::model::Inspection::STOPPED.into());
+    base.cloud[0].stopped = true;
     base.hints.check_running = true;
     check(&base, restart, &[
         ("nothing is", |_| {}, "RepairDrift, UpToDate [30080]"),

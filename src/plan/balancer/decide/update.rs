@@ -12,7 +12,7 @@ use crate::{
             Outcome, Requeue, UpdateReason, Write,
             gate::{self, Gate},
             inputs::Inputs,
-            observed::unmanaged_fields,
+            observed::side_effects,
             record::{Record, update_time},
             step::{Flow, stop, write},
         },
@@ -79,7 +79,7 @@ fn by_comparison(
     };
     let mut changes = diff(running, &config);
     changes.retain(|change| !inputs.status.progress.shortfalls.contains(change));
-    changes.extend(unmanaged_fields(inspection));
+    changes.extend(side_effects(inspection));
     if let Some(running) = running.filter(|_| changes.is_empty()) {
         let (running, desired) = (running.clone(), config);
         return inputs.record(Record::applied(running, desired));
