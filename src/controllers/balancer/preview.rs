@@ -340,7 +340,7 @@ impl DryRun<'_> {
                 inventory: self.assumed.clone(),
                 fresh: true,
             }),
-            Read::Turn(ticket) => planner.learn(Fact::Turn(ticket.clone(), None)),
+            Read::Schedule(ticket) => planner.learn(Fact::Schedule(ticket.clone(), None)),
             Read::ListBegunNow => planner.learn(Fact::ListBegunNow(self.assumed.clone())),
             Read::Account => {
                 let account = match self.account {

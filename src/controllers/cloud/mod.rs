@@ -199,7 +199,9 @@ impl Cloud {
             },
             Read::FreshEntry(id) if self.single_read_is_cheaper(need) => entry(id).await,
             Read::FreshList | Read::FreshEntry(_) => list().await,
-            Read::Turn(ticket) => Ok(Fact::Turn(ticket.clone(), self.scheduler.ask(ticket))),
+            Read::Schedule(ticket) => {
+                Ok(Fact::Schedule(ticket.clone(), self.scheduler.ask(ticket)))
+            }
             Read::Confirm(id) => entry(id).await,
             Read::Account => self.account(need, cache).await.map(Fact::Account),
             Read::ListBegunNow => {

@@ -160,7 +160,7 @@ fn exposure(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
 }
 
 fn failure(inputs: &Inputs, outcome: &Outcome, balancer: &Balancer) -> Option<Why> {
-    if (inputs.observed.inspection(&balancer.id)).is_some_and(|it| it.stopped) {
+    if inputs.observed.is_stopped(&balancer.id) {
         return Some((
             Reason::CloudFailed,
             format!("balancer {} is not running", balancer.id),

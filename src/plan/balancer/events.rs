@@ -29,15 +29,9 @@ const QUIET: [Reason; 8] = [
 
 /// The write may fail after the evidence has gone.
 pub fn before_write(write: &Write) -> Option<Notice> {
-    let Write::Configure {
-        why: UpdateReason::RepairDrift,
-        changes,
-        ..
-    } = write
-    else {
-        return None;
-    };
-    let changes = join(changes);
+    let changes = write
+        .is_for(UpdateReason::RepairDrift)
+        .then(|| join(&write.changes()))?;
     let message =
         format!("the balancer was changed outside Mooring, and the change is reverted: {changes}");
     Some(Notice::of(Event::Drifted, message))
@@ -47,10 +41,7 @@ pub fn before_write(write: &Write) -> Option<Notice> {
 pub fn after_write(status: &Status, write: &Write) -> Notice {
     let event = match write {
         Write::Create { .. } => Event::CreatingLoadBalancer,
-        Write::Configure {
-            why: UpdateReason::Restart,
-            ..
-        } => Event::RestartedLoadBalancer,
+        _ if write.is_for(UpdateReason::Restart) => Event::RestartedLoadBalancer,
         Write::Configure { .. } if write.is_parking() => Event::ParkedLoadBalancer,
         Write::Configure { .. } => Event::UpdatedLoadBalancer,
         Write::Mark { why, .. } => match why {
@@ -61,11 +52,7 @@ pub fn after_write(status: &Status, write: &Write) -> Notice {
         Write::Delete { .. } => Event::DeletingLoadBalancer,
     };
     let what = match write {
-        Write::Configure {
-            why: UpdateReason::Restart,
-            changes,
-            ..
-        } if changes.is_empty() => String::new(),
+        _ if write.is_for(UpdateReason::Restart) && write.changes().is_empty() => String::new(),
         Write::Configure { order, changes, .. } if changes.is_empty() => {
             format!(": {}", join(&diff::since(status, &order.config)))
         }

@@ -394,9 +394,9 @@ impl Example {
                 fresh: true,
             },
             Read::ListBegunNow => Fact::ListBegunNow(inventory),
-            Read::Turn(ticket) => {
+            Read::Schedule(ticket) => {
                 let waits = self.slowed && ticket.kind <= WriteKind::Update;
-                Fact::Turn(ticket.clone(), waits.then_some(Wait::Share(Duration::MAX)))
+                Fact::Schedule(ticket.clone(), waits.then_some(Wait::Share(Duration::MAX)))
             }
             Read::Account => Fact::Account(self.account),
             Read::FreshEntry(id) | Read::Confirm(id) => Fact::Entry {

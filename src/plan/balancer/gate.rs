@@ -1,12 +1,15 @@
-//! Which writes may be sent now. Every write passes [`admit`].
+//! Which writes may be sent now. Every decision passes [`admit`], and no rule asks the schedule.
 
-use std::{ops::ControlFlow::Continue, time::Duration};
+use std::{
+    ops::ControlFlow::{Break, Continue},
+    time::Duration,
+};
 
 use super::{
-    Outcome, Requeue, Write, harm,
+    Outcome, Requeue, Step, UpdateReason, Write, harm,
     inputs::Inputs,
-    memory::Failure,
-    step::{Flow, stop},
+    record::Record,
+    step::{Decision, Flow, read, stop},
 };
 use crate::{
     api::conditions::Reason,
@@ -15,64 +18,70 @@ use crate::{
     plan::schedule::{Cause, Harm, Ticket, WriteKind},
 };
 
-const TIME_TO_SAVE_UP: Duration = Duration::from_secs(30);
+const RETRY_DELAY: Duration = Duration::from_secs(30);
 
-/// Whether a change of the balancer can be counted on to go out now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Gate {
-    Open,
-    Paused,
-    /// The change is sent, but it failed last time and may well fail again.
-    Retrying,
-}
-
-impl Gate {
-    pub fn of(inputs: &Inputs) -> Self {
-        let hints = inputs.hints;
-        if inputs.desired.is_paused() {
-            Self::Paused
-        } else if hints.failure.is_some_and(|it| it != Failure::Parking) {
-            // After a failed parking it is the change's turn, so that neither can block the other.
-            Self::Retrying
-        } else {
-            Self::Open
+/// Breaks with the decision, or with what must happen before it.
+pub fn admit(inputs: &Inputs, decision: Decision) -> Flow {
+    match decision {
+        Decision::Step(Step::Write(ref write)) => admit_write(inputs, write)?,
+        Decision::ReadFor(kind, needed) => {
+            // Under a pause, the read tells the user what is waiting.
+            if !inputs.desired.is_paused() {
+                require_schedule(inputs, ticket_for(inputs, kind))?;
+            }
+            return read(needed);
         }
+        Decision::UpdateOr(candidates) => {
+            let [update, fallback] = *candidates;
+            let update_first = prefers_update(inputs, &fallback)?;
+            return admit(inputs, if update_first { update } else { fallback });
+        }
+        Decision::Step(_) | Decision::Record(_) => {}
     }
+    Break(decision)
 }
 
-pub fn admit(inputs: &Inputs, write: &Write) -> Flow {
+/// The update goes first if it can be counted on, or if the fallback must wait too: a parking that
+/// the cloud keeps rejecting must not block the update that would cure it.
+fn prefers_update(inputs: &Inputs, fallback: &Decision) -> Flow<bool> {
+    let (observed, update) = (inputs.observed, ticket_for(inputs, WriteKind::Update));
+    Continue(match fallback {
+        _ if inputs.desired.is_paused() => false,
+        _ if !inputs.hints.is_retrying() && observed.wait(update)?.is_none() => true,
+        Decision::Step(Step::Write(write)) => observed.wait(ticket(inputs, write))?.is_some(),
+        _ => false,
+    })
+}
+
+fn admit_write(inputs: &Inputs, write: &Write) -> Flow {
     let working = inputs.working_reason();
-    match (Gate::of(inputs), write) {
+    match write {
         // The one write that goes out under a pause: it closes a port that is no longer ours.
-        _ if write.is_parking() => prepare(inputs, write),
-        (Gate::Paused, _) => stop(Outcome::rest(Reason::Paused, format!("waiting to {write}"))),
-        (_, Write::Delete { .. }) if inputs.hints.old_reads => {
+        _ if write.is_parking() => {}
+        _ if inputs.desired.is_paused() => {
+            stop(Outcome::rest(Reason::Paused, format!("waiting to {write}")))?
+        }
+        Write::Delete { .. } if inputs.hints.old_reads => {
             let message = "listing the balancers again before deleting";
-            stop(Outcome::new(Requeue::Reread, working, message))
+            stop(Outcome::new(Requeue::Reread, working, message))?
         }
-        (_, Write::Create { .. }) if inputs.hints.nodes_settling => {
+        Write::Create { .. } if inputs.hints.nodes_settling => {
             let message = "waiting for node changes to settle";
-            stop(Outcome::new(Requeue::OnNodeBatch, working, message))
+            stop(Outcome::new(Requeue::OnNodeBatch, working, message))?
         }
-        _ => prepare(inputs, write),
+        _ => {}
     }
-}
-
-fn prepare(inputs: &Inputs, write: &Write) -> Flow {
-    require_turn(inputs, ticket(inputs, write))?;
+    let ticket = ticket(inputs, write);
+    // With the drift on record, later rounds wait for the schedule without another inspection.
+    if write.is_for(UpdateReason::RepairDrift) && inputs.observed.wait(ticket.clone())?.is_some() {
+        inputs.record(Record::OutOfStep)?;
+    }
+    require_schedule(inputs, ticket)?;
     check_owner(inputs, write)
 }
 
-/// For a create or an update, before the reads that lead to it. Under a pause they lead to none.
-pub fn require_turn_for(inputs: &Inputs, kind: WriteKind) -> Flow {
-    if Gate::of(inputs) == Gate::Paused {
-        return Continue(());
-    }
-    require_turn(inputs, ticket_for(inputs, kind))
-}
-
-fn require_turn(inputs: &Inputs, ticket: Ticket) -> Flow {
-    match inputs.observed.turn(ticket)? {
+fn require_schedule(inputs: &Inputs, ticket: Ticket) -> Flow {
+    match inputs.observed.wait(ticket)? {
         Some(wait) => stop(Outcome::of_wait(wait, inputs.working_reason())),
         None => Continue(()),
     }
@@ -91,24 +100,18 @@ pub fn ticket(inputs: &Inputs, write: &Write) -> Ticket {
         }
         Write::Delete { balancer, .. } => (WriteKind::Delete, balancer.id.clone()),
     };
-    let closes_a_port = inputs.desired.may_point_at_released_port(inputs.status);
+    let is_urgent =
+        kind == WriteKind::Park || inputs.desired.released_port(inputs.status).is_some();
     Ticket {
-        key: inputs.desired.key(),
-        kind,
-        harm: if closes_a_port || kind == WriteKind::Park {
-            Harm::Outage
-        } else {
-            Harm::Delay
-        },
-        cause: Cause::Namespace,
-        edition: inputs.desired.edition.clone(),
+        harm: if is_urgent { Harm::Outage } else { Harm::Delay },
         content,
         likeness: None,
+        ..ticket_for(inputs, kind)
     }
 }
 
 /// For a create or an update. It needs no look at what is running.
-pub fn ticket_for(inputs: &Inputs, kind: WriteKind) -> Ticket {
+fn ticket_for(inputs: &Inputs, kind: WriteKind) -> Ticket {
     let desired = inputs.desired;
     let (harm, cause) = match kind {
         WriteKind::Update => harm::of_update(inputs),
@@ -153,10 +156,10 @@ fn check_owner(inputs: &Inputs, write: &Write) -> Flow {
 
 /// A throttled write that must read its owner again would spend the first free request on that
 /// read, and be throttled anew.
-pub fn with_time_to_save_up(write: &Write, error: Error) -> Error {
+pub fn with_retry_delay(write: &Write, error: Error) -> Error {
     match error {
         Error::Throttled { retry_in } if write.changes_ownership() => Error::Throttled {
-            retry_in: retry_in + TIME_TO_SAVE_UP,
+            retry_in: retry_in + RETRY_DELAY,
         },
         other => other,
     }

@@ -45,6 +45,13 @@ pub struct Hints {
     pub nodes_settling: bool,
 }
 
+impl Hints {
+    /// Whether the next change failed last time, and may well fail again.
+    pub fn is_retrying(&self) -> bool {
+        self.failure.is_some_and(|it| it != Failure::Parking)
+    }
+}
+
 /// What failed. A delete and a parking each alternate with another write, so that neither blocks it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {

@@ -48,7 +48,12 @@ pub use outline::{Outline, Pools};
 pub use step::{Fact, Need, Outcome, Read, Requeue, Step};
 pub use write::{DeleteReason, MarkReason, UpdateReason, Write};
 
-use self::{inputs::Inputs, observed::Observed, record::Record, step::Decision};
+use self::{
+    inputs::Inputs,
+    observed::Observed,
+    record::Record,
+    step::{Decision, Flow},
+};
 use super::{
     notice::Notice,
     schedule::{Harm, Ticket, Wait},
@@ -97,9 +102,9 @@ impl Planner {
 
     pub fn next(&mut self) -> Step {
         for _ in 0..MAX_STEPS {
-            match self.decision() {
-                Decision::Record(record) => self.record(&record),
-                Decision::Step(Step::Write(write)) => {
+            match self.decide() {
+                Break(Decision::Record(record)) => self.record(&record),
+                Break(Decision::Step(Step::Write(write))) => {
                     self.ticket = Some(gate::ticket(&self.inputs(), &write));
                     self.applied_before = self.status.progress.applied.clone();
                     record::before_write(&mut self.status, &self.desired, &write, self.now);
@@ -107,22 +112,21 @@ impl Planner {
                     self.notices.extend(events::before_write(&write));
                     return Step::Write(write);
                 }
-                Decision::Step(step) => return step,
+                Break(Decision::Step(step)) => return step,
+                // No rule had anything to do, so deciding again would change nothing.
+                _ => break,
             }
         }
         Step::Stop(Outcome::endless())
     }
 
-    fn decision(&mut self) -> Decision {
-        if let Some(outcome) = decide::without_phase(&self.desired.goal) {
-            return Decision::Step(Step::Stop(outcome));
-        }
-        let phase = match phase::of(&self.inputs()) {
-            Continue(phase) => phase,
-            Break(read) => return read,
-        };
+    fn decide(&mut self) -> Flow {
+        decide::without_phase(&self.desired.goal)?;
+        let phase = phase::of(&self.inputs())?;
         self.desired = decide::attainable(&self.requested, &self.inputs(), &phase);
-        decide::next(&self.inputs(), &phase)
+        let inputs = self.inputs();
+        (decide::next(&inputs, &phase).break_value())
+            .map_or(Continue(()), |it| gate::admit(&inputs, it))
     }
 
     fn record(&mut self, record: &Record) {
@@ -160,19 +164,13 @@ impl Planner {
             record::after_refusal(&mut self.status, write, self.applied_before.take());
         }
         let id = write.balancer().map(|balancer| balancer.id.clone());
-        self.failed(id, gate::with_time_to_save_up(write, error))
+        self.failed(id, gate::with_retry_delay(write, error))
     }
 
     /// The schedule changed its answer while the write stood in line.
     pub fn write_withheld(&mut self, write: &Write, wait: Wait) -> Outcome {
         // Drift that is known must not pass for applied.
-        let is_repair = matches!(
-            write,
-            Write::Configure {
-                why: UpdateReason::RepairDrift,
-                ..
-            }
-        );
+        let is_repair = write.is_for(UpdateReason::RepairDrift);
         let applied = self.applied_before.take().filter(|_| !is_repair);
         record::after_refusal(&mut self.status, write, applied);
         Outcome::of_wait(wait, self.inputs().working_reason())

@@ -28,7 +28,8 @@ pub struct Observed {
     read_by_id: BTreeSet<String>,
     inspections: BTreeMap<String, Inspection>,
     provider_states: BTreeMap<String, String>,
-    turns: Vec<(Ticket, Option<Wait>)>,
+    /// The schedule's answers, which stand for the round.
+    waits: Vec<(Ticket, Option<Wait>)>,
     /// From an earlier round.
     pub outline: Option<Arc<Outline>>,
     pub account: Option<Account>,
@@ -66,7 +67,7 @@ impl Observed {
                     .insert(inspection.balancer.id.clone(), inspection);
             }
             Fact::DeleteAccepted => {}
-            Fact::Turn(ticket, wait) => self.turns.push((ticket, wait)),
+            Fact::Schedule(ticket, wait) => self.waits.push((ticket, wait)),
         }
     }
 
@@ -125,6 +126,10 @@ impl Observed {
         self.inspection(id)?.config.as_ref()
     }
 
+    pub fn is_stopped(&self, id: &str) -> bool {
+        self.inspection(id).is_some_and(|it| it.stopped)
+    }
+
     pub fn provider_state(&self, id: &str) -> Option<String> {
         self.provider_states.get(id).cloned()
     }
@@ -135,10 +140,10 @@ impl Observed {
     }
 
     /// What this write waits for, if anything.
-    pub fn turn(&self, ticket: Ticket) -> Flow<Option<Wait>> {
-        match self.turns.iter().find(|(asked, _)| *asked == ticket) {
+    pub fn wait(&self, ticket: Ticket) -> Flow<Option<Wait>> {
+        match self.waits.iter().find(|(asked, _)| *asked == ticket) {
             Some((_, wait)) => Continue(wait.clone()),
-            None => read(Read::Turn(ticket)),
+            None => read(Read::Schedule(ticket)),
         }
     }
 

@@ -2,7 +2,7 @@
 
 mod health;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -101,7 +101,7 @@ impl Record {
                 refresh_health(status, desired, observed);
             }
             Self::OutOfStep => progress.applied = None,
-            Self::ReleasedPortsParked => progress.node_ports.retain(|it| desired.has_port(*it)),
+            Self::ReleasedPortsParked => progress.node_ports.retain(|it| !desired.is_released(*it)),
             Self::AllPortsParked => progress.node_ports.clear(),
             Self::Health => refresh_health(status, desired, observed),
             Self::Drained => drained(status, desired, observed),
@@ -135,7 +135,7 @@ pub fn before_write(status: &mut Status, desired: &Desired, write: &Write, now: 
         if !write.is_parking() {
             progress.in_effect.take_if(|it| *it != desired.edition);
         }
-        let mut ports = desired.node_ports(&order.config);
+        let mut ports = BTreeSet::from_iter(desired.node_ports(&order.config.listeners));
         ports.extend(&progress.node_ports);
         progress.node_ports = ports.into_iter().collect();
     }
@@ -283,7 +283,8 @@ fn applied(status: &mut Status, desired: &Desired, running: &Config) {
         desired: desired.digest.clone(),
         config: digest::of(running),
     });
-    status.progress.node_ports = desired.node_ports(running).into_iter().collect();
+    let ports = BTreeSet::from_iter(desired.node_ports(&running.listeners));
+    status.progress.node_ports = ports.into_iter().collect();
     status
         .progress
         .chosen_nodes

@@ -12,7 +12,7 @@ use crate::{
     model::{Balancer, Inspection, Inventory, Priority, ProviderData, error::Error},
     plan::{
         account::Account,
-        schedule::{Ticket, Wait},
+        schedule::{Ticket, Wait, WriteKind},
     },
 };
 
@@ -41,7 +41,7 @@ pub enum Read {
         data: ProviderData,
     },
     /// Whether the schedule lets this write go. It costs no request.
-    Turn(Ticket),
+    Schedule(Ticket),
 }
 
 /// What one round asks of its reads.
@@ -75,7 +75,7 @@ pub enum Fact {
     },
     Inspection(Inspection),
     DeleteAccepted,
-    Turn(Ticket, Option<Wait>),
+    Schedule(Ticket, Option<Wait>),
 }
 
 /// Why a round ends.
@@ -169,11 +169,16 @@ impl Outcome {
     }
 }
 
-/// A step for the caller, or a change of the status that the planner makes before it decides again.
+/// What a rule asks for. [`super::gate`] turns the last two into one of the first two.
 #[derive(Debug)]
 pub(super) enum Decision {
     Step(Step),
+    /// A change of the status, which the planner makes before it decides again.
     Record(Box<Record>),
+    /// A read that only prepares a write of this kind, and so waits as long as that write would.
+    ReadFor(WriteKind, Read),
+    /// Two ways to one end: the next step of the update, or else of a smaller write.
+    UpdateOr(Box<[Decision; 2]>),
 }
 
 /// Goes on with a value, or breaks with what must happen first. So `rule()?` reads: "once this is
@@ -182,6 +187,13 @@ pub(super) type Flow<T = ()> = ControlFlow<Decision, T>;
 
 pub(super) fn read<T>(read: Read) -> Flow<T> {
     Break(Decision::Step(Step::Read(read)))
+}
+
+pub(super) fn preparing<T>(kind: WriteKind, reads: Flow<T>) -> Flow<T> {
+    reads.map_break(|decision| match decision {
+        Decision::Step(Step::Read(read)) => Decision::ReadFor(kind, read),
+        other => other,
+    })
 }
 
 pub(super) fn write<T>(write: Write) -> Flow<T> {

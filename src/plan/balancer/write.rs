@@ -71,15 +71,13 @@ impl Write {
         }
     }
 
+    pub fn is_for(&self, reason: UpdateReason) -> bool {
+        matches!(self, Self::Configure { why, .. } if *why == reason)
+    }
+
     /// Whether it closes released ports, and leaves all else as it ran.
     pub fn is_parking(&self) -> bool {
-        matches!(
-            self,
-            Self::Configure {
-                why: UpdateReason::Park | UpdateReason::Restart,
-                ..
-            }
-        )
+        self.is_for(UpdateReason::Park) || self.is_for(UpdateReason::Restart)
     }
 
     /// Whether it decides whose the balancer is, and so may not rest on old reads.

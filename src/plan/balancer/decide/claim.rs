@@ -9,7 +9,6 @@ use crate::{
     plan::balancer::{
         MarkReason, Outcome, Write,
         desired::Serves,
-        gate::Gate,
         inputs::Inputs,
         step::{Flow, stop, write},
     },
@@ -18,6 +17,7 @@ use crate::{
 pub fn claim(inputs: &Inputs, balancer: &Arc<Balancer>, why: MarkReason) -> Flow {
     // It is ours by its ID already. Any other is not written to until it carries the mark.
     if why == MarkReason::RestoreMark {
+        parking::restart_if_stopped(inputs, balancer)?;
         parking::close_released_ports(inputs, balancer)?;
     }
     if why == MarkReason::Inherit {
@@ -69,7 +69,7 @@ pub fn wait_for_backends(balancer: &Balancer, owner: &str, lack: &str) -> Flow {
 /// Takes `retained`, or a hold that has ended, off the mark of an owned balancer.
 pub fn refresh_mark(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let mark = inputs.desired.mark();
-    if balancer.mark() == Some(&mark) || Gate::of(inputs) == Gate::Paused {
+    if balancer.mark() == Some(&mark) || inputs.desired.is_paused() {
         return Continue(());
     }
     wait::until_active(inputs, balancer)?;

@@ -13,9 +13,8 @@ use crate::{
     plan::balancer::{
         Outcome, Requeue, Step, Write,
         desired::BackendSource,
-        gate,
         inputs::Inputs,
-        step::{Decision, Flow, stop, write},
+        step::{Decision, Flow, preparing, stop, write},
     },
     plan::schedule::WriteKind,
 };
@@ -60,9 +59,8 @@ fn create(inputs: &Inputs) -> Flow {
     if let Some((reason, message)) = conflict.or_else(|| too_many_retained(inputs)) {
         return on_fresh_list(inputs, stop(Outcome::rest(reason, message)));
     }
-    gate::require_turn_for(inputs, WriteKind::Create)?;
-    inputs.observed.require_fresh_list()?;
-    require_account(inputs, Proof::Sibling)?;
+    preparing(WriteKind::Create, inputs.observed.require_fresh_list())?;
+    preparing(WriteKind::Create, require_account(inputs, Proof::Sibling))?;
     write(Write::Create {
         order: desired.order(desired.mark(), config),
     })

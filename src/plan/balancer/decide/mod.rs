@@ -12,17 +12,14 @@ mod teardown;
 mod update;
 mod wait;
 
-use std::{
-    ops::ControlFlow::{Break, Continue},
-    sync::Arc,
-};
+use std::{ops::ControlFlow::Continue, sync::Arc};
 
 use super::{
-    Desired, Goal, MarkReason, Outcome, Step, gate,
+    Desired, Goal, MarkReason, Outcome,
     inputs::Inputs,
     phase::Phase,
     record::Record,
-    step::{Decision, Flow, stop},
+    step::{Flow, stop},
 };
 use crate::{
     api::conditions::Reason,
@@ -30,12 +27,12 @@ use crate::{
 };
 
 /// For the goals that need no look at the cloud.
-pub fn without_phase(goal: &Goal) -> Option<Outcome> {
+pub fn without_phase(goal: &Goal) -> Flow {
     let absent = "the mirror's Service does not exist";
     match goal {
-        Goal::OrphanAtOnce => Some(Outcome::finalized()),
-        Goal::AwaitService => Some(Outcome::rest(Reason::WaitingForService, absent)),
-        _ => None,
+        Goal::OrphanAtOnce => stop(Outcome::finalized()),
+        Goal::AwaitService => stop(Outcome::rest(Reason::WaitingForService, absent)),
+        _ => Continue(()),
     }
 }
 
@@ -58,20 +55,7 @@ pub fn attainable(requested: &Arc<Desired>, inputs: &Inputs, phase: &Phase) -> A
     held.map_or(desired, Arc::new)
 }
 
-pub fn next(inputs: &Inputs, phase: &Phase) -> Decision {
-    let decision = match by_goal_and_phase(inputs, phase) {
-        Break(decision) => decision,
-        // A rule that goes on has recorded nothing new, and the phase would stay as it is for ever.
-        Continue(()) => Decision::Step(Step::Stop(Outcome::endless())),
-    };
-    match &decision {
-        Decision::Step(Step::Write(write)) => gate::admit(inputs, write).break_value(),
-        _ => None,
-    }
-    .unwrap_or(decision)
-}
-
-fn by_goal_and_phase(inputs: &Inputs, phase: &Phase) -> Flow {
+pub fn next(inputs: &Inputs, phase: &Phase) -> Flow {
     match (&inputs.desired.goal, phase) {
         // What is under way is settled first. Only this object's status knows of
         // it, so a successor would make a twin, or claim a dying balancer.

@@ -8,103 +8,101 @@ use std::{
     sync::Arc,
 };
 
-use super::update::{self, Timing};
+use super::update;
 use crate::{
     model::{Balancer, Listener, Owner, State},
     plan::{
         balancer::{
-            Goal, Step, UpdateReason,
+            Goal, UpdateReason,
             desired::park,
-            gate::{self, Gate},
             inputs::Inputs,
             memory::Failure,
             record::Record,
             step::{Decision, Flow},
         },
         diff::diff,
-        schedule::WriteKind,
     },
 };
 
-/// The goal's own next write closes a released port too. It is parked by itself only if that write
-/// cannot be counted on. The same goes for starting a balancer that has stopped.
+/// Whether the status or an inspection shows a listener that points at a released port.
+pub fn has_released_port(inputs: &Inputs, balancer: &Balancer) -> bool {
+    let (desired, running) = (inputs.desired, inputs.observed.running(&balancer.id));
+    desired.released_port(inputs.status).is_some()
+        || running.is_some_and(|it| {
+            desired
+                .node_ports(&it.listeners)
+                .any(|it| desired.is_released(it))
+        })
+}
+
 pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let desired = inputs.desired;
-    let recorded = desired.may_point_at_released_port(inputs.status);
-    if inputs.hints.check_running && is_to_run(inputs) {
-        inputs.inspection(balancer)?;
-    }
-    let running = inputs.observed.inspection(&balancer.id);
-    let stopped = running.is_some_and(|it| it.stopped) && is_to_run(inputs);
-    let running = running.and_then(|inspection| inspection.config.as_ref());
-    let mut listeners = running.iter().flat_map(|running| &running.listeners);
-    let seen = listeners.any(|listener| desired.points_at_released_port(listener));
-    let open = Gate::of(inputs) == Gate::Open;
-    let unmarked = balancer.owner == Owner::Nobody;
-    let may_go = |ticket| {
-        inputs
-            .observed
-            .turn(ticket)
-            .map_continue(|wait| wait.is_none())
-    };
     match desired.goal {
-        _ if !recorded && !seen && !stopped => Continue(()),
+        _ if !has_released_port(inputs, balancer) => Continue(()),
         _ if desired.retains(balancer) => park_for_retention(inputs, balancer),
-        // A parking that fails, as on a machine that is off, leads back to the delete.
+        // The delete closes the port. Only after it has failed is a parking tried.
         Goal::Delete if inputs.hints.failure != Some(Failure::Delete) => Continue(()),
-        // Its mark can be put back at once, and the update follows.
-        Goal::Serve | Goal::Orphan if unmarked && open && balancer.state == State::Active => {
-            Continue(())
-        }
-        Goal::Serve
-            if !unmarked && open && may_go(gate::ticket_for(inputs, WriteKind::Update))? =>
-        {
-            update::update(inputs, balancer, Timing::AtOnce)
-        }
-        _ => {
-            let parking = park_where(inputs, balancer, |it| desired.points_at_released_port(it));
-            // A parking that the cloud keeps rejecting must not stand in the way of the cure.
-            if let Break(Decision::Step(Step::Write(write))) = &parking
-                && desired.goal == Goal::Serve
-                && !unmarked
-                && !desired.is_paused()
-                && !may_go(gate::ticket(inputs, write))?
-            {
-                return update::update(inputs, balancer, Timing::AtOnce);
-            }
-            parking?;
+        _ => update_or(inputs, balancer, || {
+            let is_released = |it: &Listener| desired.points_at_released_port(it);
+            resend(inputs, balancer, UpdateReason::Park, is_released)?;
             inputs.record(Record::ReleasedPortsParked)
-        }
+        }),
     }
 }
 
-fn is_to_run(inputs: &Inputs) -> bool {
-    matches!(inputs.desired.goal, Goal::Serve | Goal::Blocked(_))
+/// Starts it as it last ran, but with its released ports parked, even if changes are blocked.
+pub fn restart_if_stopped(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
+    let must_run = matches!(inputs.desired.goal, Goal::Serve | Goal::Blocked(_));
+    if must_run && inputs.hints.check_running {
+        inputs.inspection(balancer)?;
+    }
+    if !must_run || !inputs.observed.is_stopped(&balancer.id) {
+        return Continue(());
+    }
+    let is_released = |it: &Listener| inputs.desired.points_at_released_port(it);
+    update_or(inputs, balancer, || {
+        resend(inputs, balancer, UpdateReason::Restart, is_released)
+    })
 }
 
 /// Nothing will follow the cluster for a retained balancer, so only fixed targets stay.
 pub fn park_for_retention(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
-    park_where(inputs, balancer, |it| !inputs.desired.has_fixed_targets(it))?;
+    let follows_cluster = |it: &Listener| !inputs.desired.has_fixed_targets(it);
+    resend(inputs, balancer, UpdateReason::Park, follows_cluster)?;
     inputs.record(Record::AllPortsParked)
 }
 
-/// Leaves all else as it is running.
-fn park_where(
+/// An update does all that the fallback does, so the gate gets both to choose from.
+fn update_or(inputs: &Inputs, balancer: &Arc<Balancer>, fallback: impl Fn() -> Flow) -> Flow {
+    let can_mark = balancer.state == State::Active
+        && !inputs.desired.is_paused()
+        && !inputs.hints.is_retrying();
+    match (&inputs.desired.goal, &balancer.owner) {
+        // Its mark is put back at once, and the update follows.
+        (Goal::Serve | Goal::Orphan, Owner::Nobody) if can_mark => Continue(()),
+        (Goal::Serve, Owner::Marked(_)) => match (update::update(inputs, balancer), fallback()) {
+            (Break(update), Break(other)) => Break(Decision::UpdateOr(Box::new([update, other]))),
+            (update, _) => update,
+        },
+        _ => fallback(),
+    }
+}
+
+/// Sends the running configuration again, with these listeners parked.
+fn resend(
     inputs: &Inputs,
     balancer: &Arc<Balancer>,
+    why: UpdateReason,
     should_park: impl Fn(&Listener) -> bool,
 ) -> Flow {
-    let inspection = inputs.inspection(balancer)?;
-    let Some(running) = &inspection.config else {
+    let Some(running) = &inputs.inspection(balancer)?.config else {
         return Continue(());
     };
     let mut parked = running.clone();
     park(&mut parked, should_park);
-    let why = match inspection.stopped && is_to_run(inputs) {
-        true => UpdateReason::Restart,
-        false if parked == *running => return Continue(()),
-        false => UpdateReason::Park,
-    };
+    if why == UpdateReason::Park && parked == *running {
+        return Continue(());
+    }
     update::require_last_write_shown(inputs)?;
     // The other listeners are sent again, and a cloud may refuse a server that it no longer has.
     if inputs.hints.parking_rejected {

@@ -2,11 +2,7 @@
 
 use std::{ops::ControlFlow::Continue, sync::Arc};
 
-use super::{
-    claim, delete, parking,
-    update::{self, Timing},
-    wait,
-};
+use super::{claim, delete, parking, update, wait};
 use crate::{
     api::conditions::Reason,
     model::{Balancer, State},
@@ -24,9 +20,10 @@ pub fn serve(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     inputs.record(Record::Drained)?;
     delete::if_failed_start(inputs, balancer)?;
     publish_what_serves(inputs, balancer)?;
+    parking::restart_if_stopped(inputs, balancer)?;
     parking::close_released_ports(inputs, balancer)?;
     claim::refresh_mark(inputs, balancer)?;
-    update::update(inputs, balancer, Timing::WhenIdle)?;
+    update::update(inputs, balancer)?;
     wait::until_active(inputs, balancer)?;
     inputs.record(Record::Current(balancer.clone()))?;
     wait::for_address(inputs, balancer)?;

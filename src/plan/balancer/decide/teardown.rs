@@ -23,6 +23,7 @@ use crate::{
 pub fn end(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     if !balancer.is_retained() {
         inputs.record(Record::Owned(balancer.clone()))?;
+        parking::restart_if_stopped(inputs, balancer)?;
         parking::close_released_ports(inputs, balancer)?;
         if let Goal::Blocked(why) = &inputs.desired.goal {
             if inputs.desired.owes_a_drain(inputs.status) {

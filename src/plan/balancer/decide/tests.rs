@@ -200,11 +200,11 @@ fn only_what_is_needed_is_read() {
     check(&Example::serving(), reads, &[
         ("at rest", |_| {}, "AnyList"),
         ("a drift check", |it| it.hints.check_drift = true, "AnyList, Inspect"),
-        ("an update", |it| it.nodes.push(node(3)), "AnyList, Turn, FreshEntry"),
-        ("an update that must wait", |it| { it.nodes.push(node(3)); it.slowed = true }, "AnyList, Turn"),
-        ("an update after a lost reply", |it| it.status.progress.applied = None, "AnyList, Turn, Inspect"),
-        ("a delete", Example::delete, "AnyList, Turn, FreshEntry"),
-        ("a first create", |it| *it = Example::new(), "AnyList, Turn, FreshList, Account, ListBegunNow"),
-        ("a loss", |it| { it.cloud.clear(); it.hints.searched = true }, "AnyList, FreshList, Confirm, Account, ListBegunNow, Confirm, Turn"),
+        ("an update", |it| it.nodes.push(node(3)), "AnyList, Schedule, FreshEntry"),
+        ("an update that must wait", |it| { it.nodes.push(node(3)); it.slowed = true }, "AnyList, Schedule"),
+        ("an update after a lost reply", |it| it.status.progress.applied = None, "AnyList, Schedule, Inspect"),
+        ("a delete", Example::delete, "AnyList, Schedule, FreshEntry"),
+        ("a first create", |it| *it = Example::new(), "AnyList, Schedule, FreshList, Account, ListBegunNow"),
+        ("a loss", |it| { it.cloud.clear(); it.hints.searched = true }, "AnyList, FreshList, Confirm, Account, ListBegunNow, Confirm, Schedule"),
     ]);
 }

@@ -2,7 +2,7 @@
 
 use std::{ops::ControlFlow::Continue, sync::Arc};
 
-use super::wait;
+use super::{parking, wait};
 use crate::{
     api::{conditions::Reason, status::Change},
     digest,
@@ -10,33 +10,26 @@ use crate::{
     plan::{
         balancer::{
             Outcome, Requeue, UpdateReason, Write,
-            gate::{self, Gate},
             inputs::Inputs,
             observed::side_effects,
             record::{Record, update_time},
-            step::{Flow, stop, write},
+            step::{Flow, preparing, stop, write},
         },
         diff::{diff, join},
         schedule::WriteKind,
     },
 };
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Timing {
-    WhenIdle,
-    AtOnce,
-}
-
 /// Goes on once the balancer is as near to the desired configuration as the cloud allows.
-pub fn update(inputs: &Inputs, balancer: &Arc<Balancer>, timing: Timing) -> Flow {
-    if inputs.observed.inspection(&balancer.id).is_none() && by_digests(inputs, balancer, timing)? {
+pub fn update(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
+    if inputs.observed.inspection(&balancer.id).is_none() && by_digests(inputs, balancer)? {
         return Continue(());
     }
-    by_comparison(inputs, inputs.inspection(balancer)?, balancer, timing)
+    by_comparison(inputs, inputs.inspection(balancer)?, balancer)
 }
 
 /// Gets as far as the stored digests allow. False if that takes a look at what is running.
-fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>, timing: Timing) -> Flow<bool> {
+fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow<bool> {
     if inputs.desired.is_applied(inputs.status) {
         // It was changed while no Mooring ran, or the status is from a backup.
         let stored = &inputs.status.progress.updated_in_cloud;
@@ -46,14 +39,14 @@ fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>, timing: Timing) -> Flow
             !(inputs.hints.check_drift || is_behind) || balancer.state != State::Active,
         );
     }
-    wait_for_cloud(inputs, balancer, timing)?;
+    wait_for_cloud(inputs, balancer)?;
     // The user is told what is waiting, and that takes a look.
-    if Gate::of(inputs) == Gate::Paused {
+    if inputs.desired.is_paused() {
         return Continue(false);
     }
     let applied = inputs.status.progress.applied.as_ref();
     let Some((applied, config)) = applied.zip(inputs.desired.config_unseen(inputs.status)) else {
-        gate::require_turn_for(inputs, WriteKind::Update)?;
+        preparing(WriteKind::Update, inputs.inspection(balancer))?;
         return Continue(false);
     };
     if applied.config != digest::of(&config) {
@@ -65,12 +58,7 @@ fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>, timing: Timing) -> Flow
     Continue(true)
 }
 
-fn by_comparison(
-    inputs: &Inputs,
-    inspection: &Inspection,
-    balancer: &Arc<Balancer>,
-    timing: Timing,
-) -> Flow {
+fn by_comparison(inputs: &Inputs, inspection: &Inspection, balancer: &Arc<Balancer>) -> Flow {
     let (desired, running) = (inputs.desired, inspection.config.as_ref());
     let Some(config) = desired.config(running) else {
         let nothing = (Reason::NothingToServe, desired.all_notes());
@@ -85,7 +73,7 @@ fn by_comparison(
         return inputs.record(Record::applied(running, desired));
     }
     require_last_write_shown(inputs)?;
-    if Gate::of(inputs) == Gate::Paused {
+    if inputs.desired.is_paused() {
         inputs.record(Record::OutOfStep)?;
         if running.is_some_and(Config::has_backends) {
             inputs.record(Record::Published(balancer.clone()))?;
@@ -93,16 +81,8 @@ fn by_comparison(
         let message = format!("paused, and waiting to change {}", join(&changes));
         return stop(Outcome::rest(Reason::Paused, message));
     }
-    wait_for_cloud(inputs, balancer, timing)?;
+    wait_for_cloud(inputs, balancer)?;
     let why = if inputs.desired.is_applied(inputs.status) {
-        // The next rounds then wait for their turn without another look.
-        if inputs
-            .observed
-            .turn(gate::ticket_for(inputs, WriteKind::Update))?
-            .is_some()
-        {
-            inputs.record(Record::OutOfStep)?;
-        }
         UpdateReason::RepairDrift
     } else {
         UpdateReason::Follow
@@ -110,11 +90,12 @@ fn by_comparison(
     configure(inputs, balancer, config, changes, why)
 }
 
-fn wait_for_cloud(inputs: &Inputs, balancer: &Balancer, timing: Timing) -> Flow {
-    match timing {
-        Timing::AtOnce => Continue(()),
-        Timing::WhenIdle => wait::until_writable(inputs, balancer),
+/// A released port or a stopped balancer cannot wait for the cloud to be idle.
+fn wait_for_cloud(inputs: &Inputs, balancer: &Balancer) -> Flow {
+    if parking::has_released_port(inputs, balancer) || inputs.observed.is_stopped(&balancer.id) {
+        return Continue(());
     }
+    wait::until_writable(inputs, balancer)
 }
 
 /// Sending the same again at once would only spend requests.

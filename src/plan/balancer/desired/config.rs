@@ -1,7 +1,5 @@
 //! The configuration to send. It is what is desired, but for the parts that depend on what is running.
 
-use std::collections::BTreeSet;
-
 use ipnet::IpNet;
 
 use super::{BackendSource, Desired, DesiredListener, is_within, ranges};
@@ -101,7 +99,7 @@ impl Desired {
     pub fn is_applied(&self, status: &Status) -> bool {
         let applied = status.progress.applied.as_ref();
         applied.is_some_and(|applied| applied.desired == self.digest)
-            && !self.may_point_at_released_port(status)
+            && self.released_port(status).is_none()
             && (self.fixes_all_backends() || !self.owes_a_drain(status))
     }
 
@@ -122,12 +120,14 @@ impl Desired {
         !self.source_ranges.is_empty() && in_effect.as_ref() == Some(&self.source_ranges)
     }
 
-    pub fn may_point_at_released_port(&self, status: &Status) -> bool {
-        status
-            .progress
-            .node_ports
-            .iter()
-            .any(|port| !self.has_port(*port))
+    /// A released node port can go to another namespace at once, and its traffic with it.
+    pub fn is_released(&self, port: u16) -> bool {
+        (self.allocated_node_ports.as_ref()).is_some_and(|it| !it.contains(&port))
+    }
+
+    /// One that the balancer may still point at, according to its status.
+    pub fn released_port(&self, status: &Status) -> Option<u16> {
+        (status.progress.node_ports.iter().copied()).find(|it| self.is_released(*it))
     }
 
     /// A node port that a listener points at, and that its Service no longer has.
@@ -137,8 +137,7 @@ impl Desired {
             let right = wanted.source == BackendSource::Nodes { port };
             (wanted.facts.service.is_some() && !right).then_some(port)
         });
-        astray
-            .or_else(|| (status.progress.node_ports.iter().copied()).find(|it| !self.has_port(*it)))
+        astray.or_else(|| self.released_port(status))
     }
 
     fn settings_alone(&self) -> Config {
@@ -188,12 +187,9 @@ impl Desired {
         listener
     }
 
-    /// A released node port can go to another namespace at once, and its traffic with it.
     pub fn points_at_released_port(&self, listener: &Listener) -> bool {
-        let mut backends = listener.backends.iter();
-        backends.any(|backend| {
-            !self.has_port(backend.port) && self.members.node_at(backend.address).is_some()
-        })
+        self.node_ports(std::slice::from_ref(listener))
+            .any(|it| self.is_released(it))
     }
 
     /// Whether a listener is safe to leave as it is once nothing follows the cluster for it.
@@ -222,15 +218,12 @@ impl Desired {
         }
     }
 
-    pub fn node_ports(&self, config: &Config) -> BTreeSet<u16> {
-        let backends = config
-            .listeners
-            .iter()
-            .flat_map(|listener| &listener.backends);
+    /// The port of each backend that is a node.
+    pub fn node_ports(&self, listeners: &[Listener]) -> impl Iterator<Item = u16> {
+        let backends = listeners.iter().flat_map(|it| &it.backends);
         backends
-            .filter(|backend| self.members.node_at(backend.address).is_some())
-            .map(|backend| backend.port)
-            .collect()
+            .filter(|it| self.members.node_at(it.address).is_some())
+            .map(|it| it.port)
     }
 }
 

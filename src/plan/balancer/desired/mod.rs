@@ -306,7 +306,7 @@ impl Desired {
                 &self.digest,
                 &self.edition,
             ),
-            (self.is_paused(), self.may_point_at_released_port(status)),
+            (self.is_paused(), self.released_port(status).is_some()),
             (
                 self.lack_of_backends(&Serves::default()).filter(|_| {
                     status.addresses.is_empty() || status.has_reason(Reason::WaitingForBackends)
@@ -339,12 +339,6 @@ impl Desired {
 
     pub fn is_paused(&self) -> bool {
         self.settings.paused == Some(true)
-    }
-
-    pub fn has_port(&self, port: u16) -> bool {
-        self.allocated_node_ports
-            .as_ref()
-            .is_none_or(|allocated| allocated.contains(&port))
     }
 
     /// The listeners that the provider can have.

@@ -2,9 +2,9 @@ use std::sync::Arc;
 
 use super::*;
 use crate::plan::balancer::{
-    DeleteReason, MarkReason, Step, UpdateReason,
+    DeleteReason, MarkReason,
     example::{Example, check},
-    step::Decision,
+    memory::Failure,
 };
 
 /// Which of the five kinds of write pass.
@@ -35,7 +35,7 @@ fn admitted(example: &mut Example) -> String {
         ("mark", mark),
         ("delete", delete),
     ];
-    let passes = |write| match example.ask(|inputs| admit(inputs, write)) {
+    let passes = |write| match example.ask(|inputs| admit_write(inputs, write)) {
         Ok(()) => true,
         Err(Decision::Step(Step::Stop(_))) => false,
         Err(other) => panic!("{other:?}"),
