@@ -34,7 +34,7 @@ pub struct Mark {
     pub retained: bool,
     /// What a take-over left switched off: up to 16 lower-case letters, digits and hyphens.
     pub hold: Option<String>,
-    /// Who else may adopt it while it is retained, as a digest of 16 hexadecimal digits.
+    /// The taker that may adopt it while it is retained, as a digest of 16 hexadecimal digits.
     pub heir: Option<String>,
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    handover::heir_digest,
+    handover::taker_digest,
     service::Stance,
     subject::Subject,
     world::{Policy, World},
@@ -91,11 +91,12 @@ pub fn prunable(
             let recorded = subject.object.as_ref().and_then(|it| it.status.id.as_ref());
             recorded == Some(id) || subject.resolve(policy).settings.adopt_id.as_ref() == Some(id)
         };
-        let may_adopt =
-            |other: &Key| other.namespace == key.namespace || mark.heir == Some(heir_digest(other));
+        let may_adopt = |other: &Key| {
+            other.namespace == key.namespace || mark.heir == Some(taker_digest(other))
+        };
         let mut others = world.balancers.keys().chain(world.services.keys());
-        if let Some(heir) = others.find(|other| may_adopt(other) && uses_it(other)) {
-            return Err(format!("{heir} is adopting balancer {id}"));
+        if let Some(taker) = others.find(|other| may_adopt(other) && uses_it(other)) {
+            return Err(format!("{taker} is adopting balancer {id}"));
         }
     }
     Ok(ours.into_iter().map(|(it, _)| it.clone()).collect())

@@ -245,8 +245,9 @@ impl DryRun<'_> {
         status.conditions.retain(|old| old.type_ != DEGRADED);
         let goal_ends = matches!(goal, Goal::Delete | Goal::Retain);
         let desired = Desired::of(&context.policy, &self.world, &subject, goal, &status);
-        let holders = desired.moves.holders.iter().map(|it| it.key.clone());
-        let others: Vec<_> = holders.chain(desired.moves.heir.clone()).collect();
+        let holders = desired.handover.holders.iter().map(|it| it.key.clone());
+        let taker = desired.handover.named_taker.iter().map(|it| it.key.clone());
+        let others: Vec<_> = holders.chain(taker).collect();
         if !others.is_empty() {
             self.moving.extend(others.into_iter().chain([key.clone()]));
         }

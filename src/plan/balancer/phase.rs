@@ -86,30 +86,32 @@ fn by_recorded_id(inputs: &Inputs) -> Flow<Option<Phase>> {
         Some(it) if desired.owns(&it) && inputs.has_address() => Phase::Owned(it),
         // One that was never published may yet lose to a twin.
         Some(it) if desired.owns(&it) => return Continue(None),
-        Some(it) if it.owner == Owner::Nobody => match &desired.moves.successor {
-            // The mark that was removed was the taker's already.
-            Some(to) => Phase::HandedOver(HandedOver {
-                id,
-                to: to.to_string(),
-            }),
-            None => Phase::Claimable(it, MarkReason::RestoreMark),
-        },
+        Some(it) if it.owner == Owner::Nobody => {
+            match desired.handover.chosen_takers().find(|it| it.has_adopted) {
+                // The mark that was removed was the taker's already.
+                Some(taker) => Phase::HandedOver(HandedOver {
+                    id,
+                    to: taker.key.to_string(),
+                }),
+                None => Phase::Claimable(it, MarkReason::RestoreMark),
+            }
+        }
         Some(it) if desired.inherits(&it) => Phase::Claimable(it, MarkReason::Inherit),
-        Some(it) if desired.is_heir_to(&it) => Phase::Claimable(it, MarkReason::Adopt),
+        Some(it) if desired.is_named_taker_of(&it) => Phase::Claimable(it, MarkReason::Adopt),
         Some(it) => {
             let phase = match it
                 .identity()
                 .filter(|_| desired.shares_cluster_with(&it))
                 .map(Identity::key)
             {
-                Some(to) if desired.moves.yields_to(&to) => Phase::HandedOver(HandedOver {
+                Some(to) if desired.handover.yields_to(&to) => Phase::HandedOver(HandedOver {
                     id: id.clone(),
                     to: to.to_string(),
                 }),
                 Some(_) if !inputs.has_address() => Phase::Forfeited,
                 _ => Phase::Foreign(id.clone()),
             };
-            // One that rests as it is shares the periodic list.
+            // A balancer that is known to be foreign reuses the periodic list.
             let rests = status.progress.owned_elsewhere && desired.goal == Goal::Serve;
             if !(rests && matches!(phase, Phase::Foreign(_))) {
                 inputs.observed.require_fresh_entry(&id)?;

@@ -150,7 +150,7 @@ pub fn before_write(status: &mut Status, desired: &Desired, write: &Write, now: 
             // From the mark on, only this object can close them.
             let giver = balancer
                 .identity()
-                .and_then(|it| desired.moves.giver(&it.key()));
+                .and_then(|it| desired.handover.giver(&it.key()));
             progress.node_ports = giver.map(|it| it.node_ports.clone()).unwrap_or_default();
         }
         // On a way back, the record is of what ran before the other owner wrote.

@@ -44,12 +44,12 @@ pub fn shared_balancer<'a>(world: &'a World, service: &Service) -> Option<&'a L4
         balancer.filter(|it| key.namespace == service.metadata.namespace && fronts(it, service))
     };
     let named = fronting(&key)?;
-    let successor = named
+    let taker = named
         .status
         .handed_over
         .as_ref()
         .map(|it| key.resolve(&it.to));
-    successor.and_then(|key| fronting(&key)).or(Some(named))
+    taker.and_then(|key| fronting(&key)).or(Some(named))
 }
 
 fn fronts(balancer: &L4Balancer, service: &Service) -> bool {

@@ -35,7 +35,7 @@ pub fn adopt(inputs: &Inputs, id: &str) -> Flow {
         None => return Continue(()),
     };
     hand_over(inputs, &balancer)?;
-    let mut holders = desired.moves.holders.iter();
+    let mut holders = desired.handover.holders.iter();
     match &balancer.owner {
         Owner::Nobody if !desired.trusted => refuse(
             Reason::UntrustedNamespace,
@@ -64,7 +64,7 @@ fn hand_over(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let desired = inputs.desired;
     let live = desired.shares_cluster_with(balancer) && !balancer.is_retained();
     let owner = balancer.identity().filter(|_| live);
-    let Some(giver) = owner.and_then(|owner| desired.moves.giver(&owner.key())) else {
+    let Some(giver) = owner.and_then(|owner| desired.handover.giver(&owner.key())) else {
         return Continue(());
     };
     if let Some(lack) = desired.lack_of_backends(&giver.serves) {
@@ -77,8 +77,8 @@ fn hand_over(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
 fn is_left_for(desired: &Desired, mark: &Mark) -> bool {
     let (ours, theirs) = (&desired.identity, &mark.identity);
     let inherited = desired.inherit_from.as_ref() == Some(&theirs.cluster);
-    let is_heir = mark.heir == Some(handover::heir_digest(&desired.key()));
+    let is_named = mark.heir == Some(handover::taker_digest(&desired.key()));
     mark.retained
-        && (theirs.namespace == ours.namespace || is_heir)
+        && (theirs.namespace == ours.namespace || is_named)
         && (theirs.cluster == ours.cluster || inherited)
 }

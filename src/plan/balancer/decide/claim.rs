@@ -8,10 +8,10 @@ use crate::{
     model::{Balancer, Mark},
     plan::balancer::{
         MarkReason, Outcome, Write,
-        desired::Serves,
         inputs::Inputs,
         step::{Flow, stop, write},
     },
+    plan::handover::Serves,
 };
 
 pub fn claim(inputs: &Inputs, balancer: &Arc<Balancer>, why: MarkReason) -> Flow {

@@ -25,7 +25,7 @@ pub fn create_or_adopt(inputs: &Inputs) -> Flow {
     if let Some((reason, message)) = &desired.refusal {
         return stop(Outcome::rest(*reason, message));
     }
-    if let Some(id) = &desired.moves.wanted_id {
+    if let Some(id) = &desired.handover.wanted_id {
         on_fresh_list(inputs, adopt(inputs, id))?;
     }
     create(inputs)

@@ -11,25 +11,23 @@ use crate::{
         record::Record,
         step::{Flow, stop},
     },
+    plan::handover::Taker,
 };
 
 /// An object on its way out parks nothing that is about to be taken.
 pub fn wait_until_taken(inputs: &Inputs, balancer: &Balancer) -> Flow {
-    match (&inputs.desired.moves.taker, &balancer.state) {
+    match (&inputs.desired.handover.active_taker, &balancer.state) {
         (None, _) | (_, State::Failed(_)) => Continue(()),
-        (Some(taker), _) => wait_for(inputs, taker, &balancer.id),
+        (Some(taker), _) => wait_for(inputs, &taker.key, &balancer.id),
     }
 }
 
 /// It shows the address, and its Service keeps its node ports, until the taker's listeners serve.
 pub fn let_go(inputs: &Inputs, record: &HandedOver) -> Flow {
-    let (moves, HandedOver { id, to }) = (&inputs.desired.moves, record);
-    match moves
-        .taker
-        .as_ref()
-        .filter(|taker| taker.to_string() == *to)
-    {
-        Some(taker) if !moves.taker_is_stuck => wait_for(inputs, taker, id),
+    let HandedOver { id, to } = record;
+    let taker = inputs.desired.handover.active_taker.as_ref();
+    match taker.filter(|it| it.key.to_string() == *to) {
+        Some(taker) if !taker.is_stuck => wait_for(inputs, &taker.key, id),
         // Only one that is on its way out gives up on a taker that is stuck.
         Some(_) if inputs.desired.goal == Goal::Serve => {
             let message = format!(
@@ -43,34 +41,25 @@ pub fn let_go(inputs: &Inputs, record: &HandedOver) -> Flow {
 
 fn wait_for(inputs: &Inputs, taker: &Key, id: &str) -> Flow {
     let message = format!("balancer {id} is being handed over to {taker}");
-    stop(Outcome::new(
-        Requeue::Poll,
-        inputs.working_reason(),
-        message,
-    ))
+    let reason = inputs.working_reason();
+    stop(Outcome::new(Requeue::Poll, reason, message))
 }
 
 pub fn make_none_while_giving(inputs: &Inputs) -> Flow {
-    let moves = &inputs.desired.moves;
-    let (reason, message) = match (&moves.heir, &moves.shared) {
-        (None, None) => return Continue(()),
-        (None, Some(shared)) if !moves.shared_exists => (
-            Reason::BalancerNotFound,
-            format!(
-                "{} names L4Balancer {}, which does not exist",
-                names::BALANCER_ANNOTATION,
-                shared.name
-            ),
-        ),
-        (Some(next), _) | (_, Some(next)) => (
-            Reason::HandedOver,
-            match &inputs.status.handed_over {
-                Some(HandedOver { id, to }) => format!("balancer {id} was handed over to {to}"),
-                None => format!(
-                    "this object has no balancer, and gets none while it is set to hand over to {next}"
-                ),
-            },
+    let handover = &inputs.desired.handover;
+    let Some(Taker { key, exists, .. }) = handover.chosen_takers().next() else {
+        return Continue(());
+    };
+    if handover.named_taker.is_none() && !exists {
+        let (annotation, name) = (names::BALANCER_ANNOTATION, &key.name);
+        let message = format!("{annotation} names L4Balancer {name}, which does not exist");
+        return stop(Outcome::rest(Reason::BalancerNotFound, message));
+    }
+    let message = match &inputs.status.handed_over {
+        Some(HandedOver { id, to }) => format!("balancer {id} was handed over to {to}"),
+        None => format!(
+            "this object has no balancer, and gets none while it is set to hand over to {key}"
         ),
     };
-    stop(Outcome::rest(reason, message))
+    stop(Outcome::rest(Reason::HandedOver, message))
 }

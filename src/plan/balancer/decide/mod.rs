@@ -58,7 +58,7 @@ pub fn attainable(requested: &Arc<Desired>, inputs: &Inputs, phase: &Phase) -> A
 pub fn next(inputs: &Inputs, phase: &Phase) -> Flow {
     match (&inputs.desired.goal, phase) {
         // What is under way is settled first. Only this object's status knows of
-        // it, so a successor would make a twin, or claim a dying balancer.
+        // it, so the next object of its name would make a twin, or claim a dying balancer.
         (_, Phase::CreatePending) => absence::abandon_create(inputs),
         (_, Phase::Missing(id)) => absence::confirm_loss(inputs, id),
         (_, Phase::Deleting(balancer)) => wait::for_deletion(inputs, balancer),

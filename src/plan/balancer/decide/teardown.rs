@@ -16,7 +16,7 @@ use crate::{
         record::Record,
         step::{Flow, stop, write},
     },
-    plan::handover::heir_digest,
+    plan::handover::taker_digest,
 };
 
 /// Deletes or retains the balancer, and then its twins.
@@ -51,12 +51,13 @@ fn retain_if_asked(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     }
     wait::while_busy(inputs, balancer)?;
     parking::park_for_retention(inputs, balancer)?;
+    let taker = inputs.desired.handover.named_taker.as_ref();
     write(Write::Mark {
         balancer: balancer.clone(),
         mark: Mark {
             retained: true,
             hold: balancer.hold().cloned(),
-            heir: inputs.desired.moves.heir.as_ref().map(heir_digest),
+            heir: taker.map(|it| taker_digest(&it.key)),
             ..inputs.desired.mark()
         },
         why: MarkReason::Retain,

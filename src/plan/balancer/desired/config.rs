@@ -180,7 +180,8 @@ impl Desired {
         // What a giver left open was not open for this Service, unless that has clients already:
         // after a restore, its node port can be the giver's by chance.
         let has_clients = same_port && wanted.facts.is_published;
-        let was_open = open.is_some() && (has_clients || !(self.moves.is_under_way && open_to_all));
+        let was_open =
+            open.is_some() && (has_clients || !(self.handover.is_under_way && open_to_all));
         if unguarded && !was_open || wanted.guarded && !as_before {
             listener.backends.clear();
         }

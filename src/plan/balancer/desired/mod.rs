@@ -5,7 +5,6 @@ mod config;
 mod drains;
 mod hold;
 mod listeners;
-mod moves;
 mod ownership;
 #[cfg(test)]
 mod tests;
@@ -25,9 +24,7 @@ pub use listeners::{
     BackendSource, DesiredListener, MAX_BACKENDS, idle_annotations, service_notes, unsupported,
 };
 
-pub use moves::Serves;
-
-use self::{addresses::Addresses, moves::Moves};
+use self::addresses::Addresses;
 use super::Goal;
 use crate::{
     api::{
@@ -42,7 +39,7 @@ use crate::{
     digest,
     model::{Family, Identity, Tuning},
     plan::{
-        handover,
+        handover::{self, Handover, Serves},
         members::Members,
         notice::Notice,
         service::{self, Obstacle},
@@ -86,7 +83,7 @@ pub struct Desired {
     /// The choice under `maxNodes`, if rank alone would not make it again.
     pub chosen_nodes: Vec<String>,
     pub provider_annotations: BTreeMap<String, String>,
-    pub moves: Moves,
+    pub handover: Handover,
     /// Under the goal `Delete`: the balancers that neighbours are waiting to adopt.
     pub named_by_neighbours: BTreeSet<String>,
     /// Set for a mirror whose Service exists.
@@ -244,9 +241,9 @@ impl Desired {
             ..resolved.settings.clone()
         };
         let settings_digest = digest::short(&(&traffic, &resolved.proxy_protocol_ports));
-        let moves = Moves::of(policy, world, subject, &goal, &settings, status);
+        let handover = Handover::of(policy, world, subject, &goal, &settings, status);
         // Until the first update, its listeners point where the giver's did.
-        let givers = moves
+        let givers = handover
             .holders
             .iter()
             .filter(|it| it.consents)
@@ -264,7 +261,7 @@ impl Desired {
                 || !source_ranges.is_empty(),
             allocated_node_ports,
             edition: digest::of(&(&listeners, &settings_digest)),
-            moves,
+            handover,
             members: members.clone(),
             chosen_nodes: choice.incumbents,
             provider_annotations: resolved.provider_annotations,
@@ -314,8 +311,8 @@ impl Desired {
                 self.members.drains(),
             ),
             (
-                &self.moves.heir.as_ref().map(Key::to_string),
-                &self.moves.wanted_id,
+                (self.handover.named_taker.as_ref()).map(|it| it.key.to_string()),
+                &self.handover.wanted_id,
             ),
             (
                 self.all_notes(),
@@ -364,7 +361,7 @@ pub fn refusal(
         .collect();
     problems.extend(listeners.as_ref().err().cloned());
     problems.extend(validate::name(&key.name).err());
-    if handover::heir(key, &resolved.settings).as_ref() == Some(key) {
+    if handover::named_taker(key, &resolved.settings).as_ref() == Some(key) {
         problems.push("handOverTo names this object itself".into());
     }
     if !problems.is_empty() {

@@ -8,7 +8,7 @@ use crate::{
         validate::quoted,
     },
     model::{Balancer, Mark},
-    plan::handover::heir_digest,
+    plan::handover::taker_digest,
 };
 
 impl Desired {
@@ -28,13 +28,13 @@ impl Desired {
 
     /// Whoever names a balancer in `adoptID` is after its address, whatever its owner's policy.
     pub fn retains(&self, balancer: &Balancer) -> bool {
-        let is_promised = self.goal == Goal::Delete && self.moves.heir.is_some();
+        let is_promised = self.goal == Goal::Delete && self.handover.named_taker.is_some();
         self.goal == Goal::Retain || is_promised || self.named_by_neighbours.contains(&balancer.id)
     }
 
     /// Whether another object of this cluster has retained it for this one.
-    pub fn is_heir_to(&self, balancer: &Balancer) -> bool {
-        let is_left = |mark: &Mark| mark.retained && mark.heir == Some(heir_digest(&self.key()));
+    pub fn is_named_taker_of(&self, balancer: &Balancer) -> bool {
+        let is_left = |mark: &Mark| mark.retained && mark.heir == Some(taker_digest(&self.key()));
         balancer.mark().is_some_and(is_left) && self.shares_cluster_with(balancer)
     }
 

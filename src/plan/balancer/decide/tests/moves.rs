@@ -11,7 +11,7 @@ use crate::{
             Write,
             example::{DUAL_STACK, Example, check, mark, node},
         },
-        handover::heir_digest,
+        handover::taker_digest,
     },
 };
 
@@ -49,7 +49,7 @@ fn stop_pod(example: &mut Example, namespace: &str) {
 fn prune_giver(example: &mut Example, heir: &str) {
     example.others.clear();
     example.mark().retained = true;
-    example.mark().heir = Some(heir_digest(&Example::key().resolve(heir)));
+    example.mark().heir = Some(taker_digest(&Example::key().resolve(heir)));
 }
 
 #[test]
@@ -129,13 +129,13 @@ fn a_taker_that_is_deleted_in_mid_move_keeps_the_balancer_for_the_giver() {
     assert_eq!(round(&mut taker), "Park, mark Retain, finalize");
     assert_eq!(
         taker.mark().heir,
-        Some(heir_digest(&Key::new("store", "old")))
+        Some(taker_digest(&Key::new("store", "old")))
     );
 
     let mut giver = Example::serving();
     giver.cloud = taker.cloud;
     giver.mark().identity.name = "new".into();
-    giver.mark().heir = Some(heir_digest(&Example::key()));
+    giver.mark().heir = Some(taker_digest(&Example::key()));
     assert_eq!(round(&mut giver), "mark Adopt, Follow, UpToDate");
 }
 
