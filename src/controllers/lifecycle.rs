@@ -1,11 +1,7 @@
 //! The node lifecycle controller: taints nodes whose server is off, and deletes those whose server
 //! has gone.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::Mutex,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
 use tokio::time::Instant;
 
@@ -21,7 +17,7 @@ use crate::{
     },
     plan::{
         account::ServerIndex,
-        lifecycle::{Finding, assess},
+        lifecycle::{Deletions, Finding, assess},
         members::Unusable,
         node::with_shutdown_taint,
         notice::Notice,
@@ -30,7 +26,6 @@ use crate::{
     runtime::{lock, queue::Action},
 };
 
-const DELETION_WINDOW: Duration = Duration::from_secs(600);
 /// A question about one server is asked at most once in this many periods.
 const PERIODS_BETWEEN_QUESTIONS: u32 = 6;
 
@@ -38,7 +33,7 @@ pub struct Controller<'a> {
     context: &'a Context,
     options: &'a Options,
     watched: Mutex<BTreeMap<Key, Watched>>,
-    deletions: Mutex<VecDeque<Instant>>,
+    deletions: Mutex<Deletions>,
 }
 
 struct Watched {
@@ -51,21 +46,21 @@ struct Watched {
 enum Verdict<'a> {
     Leave,
     Off,
-    Gone(Turn<'a>),
+    Gone(Permit<'a>),
     Warn(Notice),
 }
 
 /// A place under `--max-node-deletions`. It is taken before the cloud is asked, so that many gone
 /// servers cost few requests, and is given back unless the Node is deleted.
-struct Turn<'a> {
-    deletions: &'a Mutex<VecDeque<Instant>>,
+struct Permit<'a> {
+    deletions: &'a Mutex<Deletions>,
     used: bool,
 }
 
-impl Drop for Turn<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         if !self.used {
-            lock(self.deletions).pop_back();
+            lock(self.deletions).release();
         }
     }
 }
@@ -138,7 +133,7 @@ impl<'a> Controller<'a> {
         }) {
             Verdict::Leave => {}
             Verdict::Off => self.taint(node, true).await?,
-            Verdict::Gone(turn) => self.delete(node, id, turn).await?,
+            Verdict::Gone(permit) => self.delete(node, id, permit).await?,
             Verdict::Warn(notice) => cluster.record(node, &notice).await,
         }
         Ok(Action::Again(
@@ -200,10 +195,10 @@ impl<'a> Controller<'a> {
                 .is_shut_down(server)
                 .await
                 .map(|off| off.then_some(Verdict::Off)),
-            Finding::LooksGone => match self.take_turn() {
-                Some(turn) if self.may_ask(node) => {
+            Finding::LooksGone => match self.reserve_deletion() {
+                Some(permit) if self.may_ask(node) => {
                     let exists = servers.exists(id).await;
-                    exists.map(|exists| (!exists).then_some(Verdict::Gone(turn)))
+                    exists.map(|exists| (!exists).then_some(Verdict::Gone(permit)))
                 }
                 Some(_) => return Ok(Verdict::Leave),
                 None => {
@@ -225,19 +220,16 @@ impl<'a> Controller<'a> {
         verdict.map(|verdict| verdict.unwrap_or(Verdict::Leave))
     }
 
-    fn take_turn(&self) -> Option<Turn<'_>> {
-        let mut deletions = lock(&self.deletions);
-        deletions.retain(|at| at.elapsed() < DELETION_WINDOW);
-        (deletions.len() < self.options.max_node_deletions).then(|| {
-            deletions.push_back(Instant::now());
-            Turn {
-                deletions: &self.deletions,
-                used: false,
-            }
+    fn reserve_deletion(&self) -> Option<Permit<'_>> {
+        let (deletions, max) = (&self.deletions, self.options.max_node_deletions);
+        let is_allowed = lock(deletions).reserve(max, Instant::now());
+        is_allowed.then(|| Permit {
+            deletions,
+            used: false,
         })
     }
 
-    async fn delete(&self, known: &Node, id: &str, mut turn: Turn<'_>) -> cluster::Result<()> {
+    async fn delete(&self, known: &Node, id: &str, mut permit: Permit<'_>) -> cluster::Result<()> {
         let cluster = &self.context.cluster;
         let live = self.live(known).await?;
         let Some(node) = live.filter(|node| !node.metadata.is_deleting()) else {
@@ -249,8 +241,8 @@ impl<'a> Controller<'a> {
         );
         cluster.record(&node, &notice).await;
         let deleted = cluster.delete(&node).await;
-        // A delete whose reply was lost has used its turn too.
-        turn.used = deleted.is_ok() || !matches!(self.live(known).await, Ok(Some(_)));
+        // A delete whose reply was lost has used its permit too.
+        permit.used = deleted.is_ok() || !matches!(self.live(known).await, Ok(Some(_)));
         deleted
     }
 

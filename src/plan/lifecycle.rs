@@ -1,10 +1,34 @@
 //! What a list of servers says of a node that is not ready.
 
+use std::time::Duration;
+
+use tokio::time::Instant;
+
 use super::account::{Account, ServerIndex};
 use crate::{
     api::{names, objects::Node},
     model::Server,
 };
+
+const DELETION_WINDOW: Duration = Duration::from_secs(600);
+
+/// When each recent deletion of a Node began, for `--max-node-deletions`.
+#[derive(Default)]
+pub struct Deletions(Vec<Instant>);
+
+impl Deletions {
+    /// Counts one more, unless there have been `max` within the window.
+    pub fn reserve(&mut self, max: usize, now: Instant) -> bool {
+        self.0.retain(|at| now - *at < DELETION_WINDOW);
+        let is_allowed = self.0.len() < max;
+        self.0.extend(is_allowed.then_some(now));
+        is_allowed
+    }
+
+    pub fn release(&mut self) {
+        self.0.pop();
+    }
+}
 
 #[derive(Debug, PartialEq)]
 pub enum Finding<'a> {

@@ -16,5 +16,6 @@ pub mod routes;
 pub mod schedule;
 pub mod service;
 pub mod subject;
+pub mod trial;
 pub mod unattached;
 pub mod world;

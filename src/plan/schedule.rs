@@ -19,8 +19,9 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 use tokio::time::Instant;
 
 use self::{rejections::Rejections, shares::Shares, waves::Waves};
+use super::balancer::{Outcome, Requeue};
 use crate::{
-    api::objects::Key,
+    api::{conditions::Reason, objects::Key},
     model::{Allowance, Priority, error::Error},
 };
 
@@ -151,8 +152,20 @@ impl Schedule {
         }
     }
 
+    /// Only a write that was held back in this round keeps its place. A round that could not store
+    /// its status has no outcome.
+    pub fn end_round(&mut self, key: &Key, outcome: Option<&Outcome>, began: Instant) {
+        match outcome.map(|it| (it.requeue, it.reason)) {
+            Some((Requeue::Never, _) | (_, Reason::UpToDate)) => self.settle(key),
+            Some((Requeue::Withheld(_) | Requeue::Throttled(_), _)) => {
+                self.withdraw(key, Some(began))
+            }
+            _ => self.withdraw(key, None),
+        }
+    }
+
     /// The balancer no longer waits for what it last asked for before this time, or for anything.
-    pub fn withdraw(&mut self, key: &Key, before: Option<Instant>) {
+    fn withdraw(&mut self, key: &Key, before: Option<Instant>) {
         let is_current = |it: &Waiter| before.is_some_and(|before| it.last_asked >= before);
         self.waiters
             .retain(|(other, _), it| other != key || is_current(it));

@@ -3,7 +3,6 @@
 pub mod preview;
 mod room;
 mod round;
-mod trial;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,7 +11,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use self::{room::Room, round::Round, trial::Trial};
+use self::{room::Room, round::Round};
 use super::{
     Context,
     cluster::{self, Part, add_finalizer},
@@ -29,6 +28,7 @@ use crate::{
         notice::Notice,
         rota::Attention,
         subject::Subject,
+        trial::Trial,
     },
     runtime::{lock, queue::Action},
 };

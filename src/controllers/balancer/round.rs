@@ -1,10 +1,13 @@
 //! One round for one balancer: steps until the planner stops, with the status stored before each write.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
-use super::{Remembered, Trial};
+use super::Remembered;
 use crate::{
     api::{conditions::Reason, names, objects::L4Balancer, status::Status},
     controllers::{
@@ -12,18 +15,24 @@ use crate::{
         cluster::{self, Part, remove_finalizers, set},
         service,
     },
-    model::{Priority, error::Error},
+    model::{Order, Priority, error::Error},
     plan::{
         balancer::{
             Desired, Goal, MAX_STEPS, Need, NextRound, Outcome, Planner, Pools, Read, Requeue,
             Step, Write,
         },
+        members::Unusable,
         notice::Notice,
         schedule::Wait,
         subject::Subject,
+        trial::Trial,
+        world::World,
     },
     runtime::{lock, metrics::metrics},
 };
+
+/// A probe is expected to be rejected, so it is not worth a new list of servers each time.
+const LIST_AGE_FOR_A_PROBE: Duration = Duration::from_secs(600);
 
 pub struct Round<'a> {
     context: &'a Context,
@@ -54,25 +63,11 @@ impl<'a> Round<'a> {
             status.id.clone_from(&remembered.unstored_id);
         }
         let world = cache.world();
-        let among = |members| {
-            Desired::among(
-                members,
-                &context.policy,
-                &world,
-                &subject,
-                goal.clone(),
-                &status,
-            )
-        };
-        let members = (remembered.trial.as_ref()).map(|it| it.members(&world.members));
-        let mut desired = among(members.as_ref().unwrap_or(&world.members));
-        if remembered
-            .trial
-            .take_if(|it| !it.is_fair(&desired))
-            .is_some()
-        {
-            desired = among(&world.members);
-        }
+        let of =
+            |world: &World| Desired::of(&context.policy, world, &subject, goal.clone(), &status);
+        let on_trial = (remembered.trial.as_ref()).and_then(|it| it.desired(&world, of));
+        remembered.trial.take_if(|_| on_trial.is_none());
+        let desired = on_trial.unwrap_or_else(|| of(&world));
         drop(world);
         let fingerprint = desired.fingerprint(&subject, &status);
         let memory = &mut remembered.memory;
@@ -96,7 +91,8 @@ impl<'a> Round<'a> {
 
     pub async fn run(mut self: Box<Self>, pools: &Mutex<Pools>) -> cluster::Result<NextRound> {
         let outcome = self.take_steps().await;
-        self.tell_scheduler(outcome.as_ref().ok());
+        let scheduler = &self.context.cloud.scheduler;
+        scheduler.end_round(&self.subject.key, outcome.as_ref().ok(), self.began);
         let outcome = outcome?;
         Box::pin(self.judge_trial(&outcome)).await;
         self.remembered.outline = self.planner.outline(&mut lock(pools));
@@ -130,20 +126,22 @@ impl<'a> Round<'a> {
         if outcome.reason == Reason::CloudRejected {
             self.remembered.trial = None;
         } else if let Some(trial) = self.remembered.trial.take_if(|_| self.planner.is_applied()) {
-            trial.passed(self.context).await;
+            for node in trial.suspects.keys() {
+                (self.context.cluster.leave_out(node, Unusable::Refused)).await;
+            }
         }
     }
 
-    /// Only a write that was held back in this round keeps its place.
-    fn tell_scheduler(&self, outcome: Option<&Outcome>) {
-        let (scheduler, key) = (&self.context.cloud.scheduler, &self.subject.key);
-        match outcome.map(|it| (it.requeue, it.reason)) {
-            Some((Requeue::Never, _) | (_, Reason::UpToDate)) => scheduler.settle(key),
-            Some((Requeue::Withheld(_) | Requeue::Throttled(_), _)) => {
-                scheduler.withdraw(key, Some(self.began))
-            }
-            _ => scheduler.withdraw(key, None),
-        }
+    async fn trial_for(&self, rejected: &Order, edition: &str, is_probe: bool) -> Option<Trial> {
+        let (cloud, cache) = (&self.context.cloud, &self.context.cluster.cache);
+        let servers = (cloud.provider.servers.as_deref()).filter(|it| it.limit_backends())?;
+        let will_do = |begun: Instant| {
+            begun >= self.began || is_probe && begun.elapsed() < LIST_AGE_FOR_A_PROBE
+        };
+        let list = cloud.servers(servers, cache, will_do, Priority::Change);
+        let list = list.await.ok()?.value;
+        let account = cache.account(servers, &list);
+        Trial::of(&cache.world(), rejected, edition, &list, account)
     }
 
     async fn take_steps(&mut self) -> cluster::Result<Outcome> {
@@ -199,15 +197,11 @@ impl<'a> Round<'a> {
                 if let Some(place) = place {
                     place.leave(&ticket, reply.as_ref().err());
                 }
-                if let (Err(Error::Rejected(_)), None) = (&reply, &self.remembered.trial) {
-                    self.next_trial = Box::pin(Trial::after_rejection(
-                        self.context,
-                        write,
-                        &ticket.edition,
-                        self.began,
-                        is_probe,
-                    ))
-                    .await;
+                if let (Err(Error::Rejected(_)), None) = (&reply, &self.remembered.trial)
+                    && let Write::Create { order } | Write::Configure { order, .. } = write
+                {
+                    self.next_trial =
+                        Box::pin(self.trial_for(order, &ticket.edition, is_probe)).await;
                 }
                 reply
             }

@@ -9,6 +9,7 @@ use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     api::objects::Key,
+    plan::balancer::Outcome,
     plan::schedule::{Schedule, Ticket, Wait},
     providers::{Balancers, Error},
     runtime::lock,
@@ -79,8 +80,8 @@ impl Scheduler {
         Ok(Some(place))
     }
 
-    pub fn withdraw(&self, key: &Key, before: Option<Instant>) {
-        lock(&self.state).schedule.withdraw(key, before);
+    pub fn end_round(&self, key: &Key, outcome: Option<&Outcome>, began: Instant) {
+        lock(&self.state).schedule.end_round(key, outcome, began);
     }
 
     pub fn settle(&self, key: &Key) {

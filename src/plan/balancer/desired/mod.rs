@@ -114,18 +114,7 @@ impl Desired {
         goal: Goal,
         status: &Status,
     ) -> Self {
-        Self::among(&world.members, policy, world, subject, goal, status)
-    }
-
-    /// With these nodes in place of the cluster's.
-    pub fn among(
-        members: &Arc<Members>,
-        policy: &Policy,
-        world: &World,
-        subject: &Subject,
-        goal: Goal,
-        status: &Status,
-    ) -> Self {
+        let members = &world.members;
         let identity = policy.identity(&subject.key);
         let resolved = subject.resolve(policy);
         let listeners = validate::listeners(&subject.spec());
