@@ -1,5 +1,6 @@
 //! The balancer controller: carries out the plan for one balancer, and keeps its status.
 
+mod executor;
 pub mod preview;
 mod room;
 mod round;
@@ -115,9 +116,8 @@ impl<'a> Controller<'a> {
         if self.context.cluster.cache.take_doubt(&key) {
             remembered.memory.doubt_status();
         }
-        let round = Round::begin(self.context, subject, goal, &mut remembered).map(Box::new);
-        let next = match round {
-            Some(round) => Box::pin(round.run(&self.pools)).await,
+        let next = match Round::begin(self.context, subject, goal, &mut remembered).as_deref_mut() {
+            Some((round, planner)) => Box::pin(round.run(planner, &self.pools)).await,
             None => Ok(NextRound::OnChange),
         };
         let action = match next {

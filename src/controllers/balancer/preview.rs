@@ -10,6 +10,7 @@ use anyhow::Context as _;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::executor::{Executor, Reply};
 use crate::{
     api::{
         conditions::{DEGRADED, Reason, STALLED},
@@ -17,20 +18,19 @@ use crate::{
         objects::{Ingress, Key},
         status::{Change, Status},
     },
-    controllers::Context,
-    model::{Balancer, Inspection, Inventory},
+    controllers::{Context, cluster},
+    model::{Inspection, Inventory},
     plan::{
         account::Account,
-        balancer::{
-            Desired, Fact, Goal, Hints, MAX_STEPS, Need, Outcome, Planner, Read, Requeue, Step,
-            Write,
-        },
-        risks, service,
+        balancer::{Desired, Fact, Goal, Hints, Need, Outcome, Planner, Read, Requeue, Write},
+        risks,
+        schedule::Wait,
+        service::{self, Step},
         subject::Subject,
         unattached::{self, Unattached},
         world::World,
     },
-    providers::{self, Error, Priority},
+    providers::{Error, Priority},
 };
 
 /// One list serves the whole run.
@@ -39,8 +39,8 @@ const NEED: Need = Need {
     max_age: Duration::MAX,
 };
 
-/// In a move, the two sides take turns: consent, take, show the new address, release the finalizer.
-const TURNS_OF_A_MOVE: usize = 4;
+/// A move settles in about four passes. This limit only stops one that never would.
+const MAX_PASSES: usize = 16;
 
 pub struct Preview {
     /// Every object that has or wants a balancer, even if it is up to date.
@@ -107,8 +107,10 @@ pub async fn preview(context: &Context) -> anyhow::Result<Preview> {
     let crd_installed = context.cluster.crd_installed().await?;
     let mut run = DryRun {
         context,
+        now: context.clock.now(),
         crd_installed,
         account: None,
+        failure: None,
         world: world.clone(),
         moving: BTreeSet::new(),
         assumed: inventory.clone(),
@@ -117,8 +119,13 @@ pub async fn preview(context: &Context) -> anyhow::Result<Preview> {
         forecasts: BTreeMap::new(),
     };
     run.follow(&keys).await?;
-    for _ in 0..TURNS_OF_A_MOVE {
+    // The two sides of a move alternate, so follow them until a pass changes nothing.
+    for _ in 0..MAX_PASSES {
+        let before = run.progress();
         run.follow(&run.moving.clone()).await?;
+        if run.progress() == before {
+            break;
+        }
     }
     for (key, service) in &world.services {
         run.compare_status(key, &service.status.load_balancer.ingress);
@@ -140,8 +147,11 @@ struct DryRun<'a> {
     context: &'a Context,
     /// The cluster, once the steps so far have been taken.
     world: World,
+    now: Timestamp,
     crd_installed: Option<Timestamp>,
     account: Option<Account>,
+    /// Set if the last read failed.
+    failure: Option<Hindrance>,
     inventory: Inventory,
     /// The account, once the writes so far have been made.
     assumed: Inventory,
@@ -153,6 +163,12 @@ struct DryRun<'a> {
 }
 
 impl DryRun<'_> {
+    /// The objects that are moving, in a form that can be compared.
+    fn progress(&self) -> String {
+        let of = |key| (self.world.balancers.get(key), self.world.services.get(key));
+        format!("{:?}", Vec::from_iter(self.moving.iter().map(of)))
+    }
+
     /// Endings go first: a name or a balancer that one gives up may be what another waits for.
     async fn follow(&mut self, keys: &BTreeSet<Key>) -> anyhow::Result<()> {
         for serving in [false, true] {
@@ -161,7 +177,7 @@ impl DryRun<'_> {
                     forecast.obstacles.clear();
                 }
                 self.follow_service(key)?;
-                self.follow_balancer(key, serving).await;
+                self.follow_balancer(key, serving).await?;
             }
         }
         Ok(())
@@ -177,26 +193,30 @@ impl DryRun<'_> {
         }
         for step in service::plan(&self.context.policy, &self.world, key) {
             match step {
-                service::Step::CreateMirror(mirror) => {
+                Step::CreateMirror(mirror) => {
                     let mirror = serde_json::from_value(mirror)
                         .with_context(|| format!("cannot read the mirror of {key}"))?;
                     self.world.balancers.insert(key.clone(), Arc::new(mirror));
                 }
-                service::Step::DeleteMirror => {
+                Step::DeleteMirror => {
                     if let Some(mirror) = self.world.balancers.get_mut(key) {
-                        Arc::make_mut(mirror).metadata.deletion_timestamp =
-                            Some(self.context.clock.now());
+                        Arc::make_mut(mirror).metadata.deletion_timestamp = Some(self.now);
                     }
                 }
-                service::Step::SetStatus(ingress, _) => self.show(key, ingress),
-                service::Step::Withdraw(_) => self.show(key, Vec::new()),
+                Step::SetStatus(ingress, _) => self.show(key, ingress),
+                Step::Withdraw(_) => self.show(key, Vec::new()),
                 // It is said with the change of the status.
-                service::Step::Warn(notice) if notice.reason == Event::AddressMoved.reason() => {}
-                service::Step::Warn(notice) => {
+                Step::Warn(notice) if notice.reason == Event::AddressMoved.reason() => {}
+                Step::Warn(notice) => {
                     self.forecast(key)
                         .hinder(Hindrance::Blocked, notice.reason, &notice.message);
                 }
-                _ => {}
+                // These change nothing that the balancer's plan reads.
+                Step::AddFinalizer
+                | Step::RemoveFinalizer
+                | Step::UpdateMirror(_)
+                | Step::TearDown
+                | Step::Report(_) => {}
             }
         }
         Ok(())
@@ -211,7 +231,7 @@ impl DryRun<'_> {
     /// Once every balancer has been followed, a Service's last step shows where it ends.
     fn compare_status(&mut self, key: &Key, before: &[Ingress]) {
         for step in service::plan(&self.context.policy, &self.world, key) {
-            if let service::Step::SetStatus(ingress, _) = step {
+            if let Step::SetStatus(ingress, _) = step {
                 self.show(key, ingress);
             }
         }
@@ -231,13 +251,13 @@ impl DryRun<'_> {
         }
     }
 
-    async fn follow_balancer(&mut self, key: &Key, serving: bool) {
+    async fn follow_balancer(&mut self, key: &Key, serving: bool) -> cluster::Result<()> {
         let context = self.context;
         let subject = Subject::of(&self.world, key);
         let crd_is_going = subject.goes_with_the_crd(self.crd_installed);
         let goal = Goal::of(&context.policy, &self.world, &subject, crd_is_going);
         let Some(goal) = goal.filter(|goal| (*goal == Goal::Serve) == serving) else {
-            return;
+            return Ok(());
         };
         let status = subject.object.as_ref().map(|object| object.status.clone());
         let mut status = status.unwrap_or_default();
@@ -259,19 +279,18 @@ impl DryRun<'_> {
         for searched in [false, true] {
             let hints = Hints {
                 check_drift: true,
+                show_changes: true,
                 searched,
                 ..Hints::default()
             };
-            let mut planner =
-                Planner::new(desired.clone(), status.clone(), hints, context.clock.now());
-            let outcome = match self.take_steps(key, &mut planner).await {
-                Ok(outcome) => outcome,
-                Err((kind, outcome)) => {
-                    return self
-                        .forecast(key)
-                        .hinder(kind, outcome.reason, &outcome.message);
-                }
-            };
+            let mut planner = Planner::new(desired.clone(), status.clone(), hints, self.now);
+            let outcome = self.take_steps(&mut planner).await?;
+            let endless = (outcome == Outcome::endless()).then_some(Hindrance::Error);
+            if let Some(kind) = endless.or(self.failure.take()) {
+                self.forecast(key)
+                    .hinder(kind, outcome.reason, &outcome.message);
+                break;
+            }
             if outcome.requeue == Requeue::Never {
                 self.world.balancers.remove(key);
                 if subject.service.is_some_and(|it| it.metadata.is_deleting()) {
@@ -280,7 +299,7 @@ impl DryRun<'_> {
                 {
                     Arc::make_mut(service).metadata.finalizers.clear();
                 }
-                return;
+                return Ok(());
             }
             let generation = subject
                 .object
@@ -292,119 +311,82 @@ impl DryRun<'_> {
             }
             // A second round shows what follows if the search is in vain.
             if outcome.requeue != Requeue::Search {
-                return;
+                break;
             }
         }
-    }
-
-    async fn take_steps(
-        &mut self,
-        key: &Key,
-        planner: &mut Planner,
-    ) -> Result<Outcome, (Hindrance, Outcome)> {
-        for _ in 0..MAX_STEPS {
-            let read = match planner.next() {
-                Step::Stop(outcome) => return Ok(outcome),
-                Step::Read(read) => read,
-                Step::Write(write) => match *write {
-                    // The controller would save this read. A person wants the old values.
-                    Write::Configure {
-                        balancer,
-                        data,
-                        changes,
-                        ..
-                    } if changes.is_empty() => Read::Inspect { balancer, data },
-                    write => {
-                        self.assume(key, planner, write);
-                        continue;
-                    }
-                },
-            };
-            if let Err(error) = self.read(planner, &read).await {
-                let kind = match error {
-                    Error::Busy(_) => Hindrance::Waiting,
-                    _ => Hindrance::Error,
-                };
-                if let Some(outcome) = planner.read_failed(&read, error) {
-                    return Err((kind, outcome));
-                }
-            }
-        }
-        Err((Hindrance::Error, Outcome::endless()))
+        Ok(())
     }
 
     /// The cloud knows nothing of assumed writes, so they are laid over its answers.
-    async fn read(&mut self, planner: &mut Planner, read: &Read) -> providers::Result<()> {
+    async fn answer(&mut self, read: &Read) -> Reply {
         let Context { cloud, cluster, .. } = self.context;
-        match read {
-            Read::AnyList | Read::FreshList | Read::FreshEntry(_) => planner.learn(Fact::List {
-                inventory: self.assumed.clone(),
-                fresh: true,
-            }),
-            Read::Schedule(ticket) => planner.learn(Fact::Schedule(ticket.clone(), None)),
-            Read::ListBegunNow => planner.learn(Fact::ListBegunNow(self.assumed.clone())),
+        let (inventory, fresh) = (self.assumed.clone(), true);
+        let (balancer, data) = match read {
+            Read::AnyList | Read::FreshList | Read::FreshEntry(_) => {
+                return Ok(Fact::List { inventory, fresh });
+            }
+            Read::ListBegunNow => return Ok(Fact::ListBegunNow(inventory)),
+            Read::Schedule(ticket) => return Ok(Fact::Schedule(ticket.clone(), None)),
+            Read::Confirm(_) => return cloud.read(read, NEED, &cluster.cache).await,
             Read::Account => {
                 let account = match self.account {
                     Some(account) => account,
                     None => cloud.account(NEED, &cluster.cache).await?,
                 };
-                planner.learn(Fact::Account(*self.account.insert(account)));
+                return Ok(Fact::Account(*self.account.insert(account)));
             }
-            Read::Inspect { balancer, data } => {
-                let id = balancer.id.clone();
-                let real = self.inventory.get(&id).unwrap_or_else(|| balancer.clone());
-                let read = Read::Inspect {
-                    balancer: real,
-                    data: data.clone(),
-                };
-                let reply = match self.inspected.get(&id) {
-                    Some(inspection) => Ok(Fact::Inspection(inspection.clone())),
-                    None => cloud.read(&read, NEED, &cluster.cache).await,
-                };
-                // The cluster goes on working, and has deleted it since the list.
-                if let Err(Error::NotFound(_)) = reply {
-                    self.assumed.set(&id, None);
-                    planner.learn(Fact::Entry { id, balancer: None });
-                    return Ok(());
-                }
-                let reply = reply?;
-                let mut owner = None;
-                if let Fact::Inspection(inspection) = &reply {
-                    owner = Some(inspection.balancer.owner.clone());
-                    self.inspected.insert(id.clone(), inspection.clone());
-                }
-                planner.learn(reply);
-                // The inspection may be from before a mark that is assumed.
-                if owner.is_some_and(|owner| owner != balancer.owner) {
-                    let balancer = Some(Balancer::clone(balancer));
-                    planner.learn(Fact::Entry { id, balancer });
-                }
+            Read::Inspect { balancer, data } => (balancer, data.clone()),
+        };
+        let id = balancer.id.clone();
+        let mut reply = match self.inspected.get(&id) {
+            Some(inspection) => Ok(Fact::Inspection(inspection.clone())),
+            None => {
+                let balancer = self.inventory.get(&id).unwrap_or_else(|| balancer.clone());
+                let read = Read::Inspect { balancer, data };
+                cloud.read(&read, NEED, &cluster.cache).await
             }
-            Read::Confirm(_) => planner.learn(cloud.read(read, NEED, &cluster.cache).await?),
+        };
+        if let Ok(Fact::Inspection(inspection)) = &mut reply {
+            // The inspection may be from before a mark that is assumed.
+            inspection.balancer.owner = balancer.owner.clone();
+            self.inspected.insert(id, inspection.clone());
+        } else if let Err(Error::NotFound(_)) = reply {
+            // The cluster goes on working, and has deleted it since the list.
+            self.assumed.set(&id, None);
+            return Ok(Fact::Entry { id, balancer: None });
         }
-        Ok(())
-    }
-
-    fn assume(&mut self, key: &Key, planner: &mut Planner, write: Write) {
-        let mut reply = write.expected();
-        match &mut reply {
-            Fact::Inspection(inspection) => {
-                if write.balancer().is_none() {
-                    inspection.balancer.id = format!("(new for {key})");
-                }
-                let id = &inspection.balancer.id;
-                self.assumed.set(id, Some(&inspection.balancer));
-                self.inspected.insert(id.clone(), inspection.clone());
-            }
-            Fact::Entry { id, balancer } => self.assumed.set(id, balancer.as_ref()),
-            _ => {}
-        }
-        planner.wrote(&write, reply);
-        self.forecast(key).writes.push(write);
+        reply
     }
 
     fn forecast(&mut self, key: &Key) -> &mut Forecast {
         self.forecasts.entry(key.clone()).or_default()
+    }
+}
+
+impl Executor for DryRun<'_> {
+    async fn read(&mut self, _: &Planner, read: &Read) -> Reply {
+        let reply = self.answer(read).await;
+        self.failure = reply.as_ref().err().map(|error| match error {
+            Error::Busy(_) => Hindrance::Waiting,
+            _ => Hindrance::Error,
+        });
+        reply
+    }
+
+    async fn write(&mut self, planner: &Planner, write: &Write) -> Result<Reply, Wait> {
+        let (key, mut reply) = (planner.key(), write.expected());
+        if let Fact::Inspection(inspection) = &mut reply {
+            if write.balancer().is_none() {
+                inspection.balancer.id = format!("(new for {key})");
+            }
+            let id = &inspection.balancer.id;
+            self.assumed.set(id, Some(&inspection.balancer));
+            self.inspected.insert(id.clone(), inspection.clone());
+        } else if let Fact::Entry { id, balancer } = &reply {
+            self.assumed.set(id, balancer.as_ref());
+        }
+        self.forecast(&key).writes.push(write.clone());
+        Ok(Ok(reply))
     }
 }
 

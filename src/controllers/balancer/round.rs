@@ -7,7 +7,10 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::Remembered;
+use super::{
+    Remembered,
+    executor::{Executor, Reply},
+};
 use crate::{
     api::{conditions::Reason, names, objects::L4Balancer, status::Status},
     controllers::{
@@ -18,8 +21,7 @@ use crate::{
     model::{Order, Priority, error::Error},
     plan::{
         balancer::{
-            Desired, Goal, MAX_STEPS, Need, NextRound, Outcome, Planner, Pools, Read, Requeue,
-            Step, Write,
+            Desired, Fact, Goal, Need, NextRound, Outcome, Planner, Pools, Read, Requeue, Write,
         },
         members::Unusable,
         notice::Notice,
@@ -39,7 +41,6 @@ pub struct Round<'a> {
     subject: Subject,
     goal: Goal,
     remembered: &'a mut Remembered,
-    planner: Planner,
     need: Need,
     began: Instant,
     generation: i64,
@@ -55,7 +56,7 @@ impl<'a> Round<'a> {
         subject: Subject,
         goal: Goal,
         remembered: &'a mut Remembered,
-    ) -> Option<Self> {
+    ) -> Option<Box<(Self, Planner)>> {
         let (cache, pace) = (&context.cluster.cache, context.cloud.pace_now());
         let object = subject.object.as_deref();
         let mut status = object.map_or(&remembered.status, |it| &it.status).clone();
@@ -75,34 +76,38 @@ impl<'a> Round<'a> {
         let warnings = desired.warnings.clone();
         let mut planner = Planner::new(desired, status, hints, context.clock.now());
         planner.recall(memory.take_kept_reads(pace.now), remembered.outline.clone());
-        Some(Self {
+        let round = Self {
             generation: object.map_or(0, |object| object.metadata.generation),
             began: pace.now,
             context,
             subject,
             goal,
             remembered,
-            planner,
             need,
             warnings,
             next_trial: None,
-        })
+        };
+        Some(Box::new((round, planner)))
     }
 
-    pub async fn run(mut self: Box<Self>, pools: &Mutex<Pools>) -> cluster::Result<NextRound> {
-        let outcome = self.take_steps().await;
+    pub async fn run(
+        &mut self,
+        planner: &mut Planner,
+        pools: &Mutex<Pools>,
+    ) -> cluster::Result<NextRound> {
+        let outcome = self.take_steps(planner).await;
         let scheduler = &self.context.cloud.scheduler;
         scheduler.end_round(&self.subject.key, outcome.as_ref().ok(), self.began);
         let outcome = outcome?;
-        Box::pin(self.judge_trial(&outcome)).await;
-        self.remembered.outline = self.planner.outline(&mut lock(pools));
+        Box::pin(self.judge_trial(&outcome, planner.is_applied())).await;
+        self.remembered.outline = planner.outline(&mut lock(pools));
         if outcome.requeue == Requeue::Never {
-            Box::pin(self.announce()).await;
+            Box::pin(self.announce(planner.take_notices())).await;
             Box::pin(self.finalize()).await?;
             *self.remembered = Remembered::default();
             return Ok(NextRound::OnChange);
         }
-        let status = self.planner.status_at(&outcome, self.generation);
+        let status = planner.status_at(&outcome, self.generation);
         let created = &mut self.remembered.created;
         if let Some(created) = created.take_if(|_| !status.addresses.is_empty()) {
             metrics().observe_time_to_address(created.elapsed());
@@ -112,9 +117,9 @@ impl<'a> Round<'a> {
         Box::pin(self.store_result(status)).await?;
         self.remembered
             .memory
-            .stored(&outcome, self.planner.inspections());
-        Box::pin(self.announce()).await;
-        let Some(trial) = self.next_trial else {
+            .stored(&outcome, planner.inspections());
+        Box::pin(self.announce(planner.take_notices())).await;
+        let Some(trial) = self.next_trial.take() else {
             return Ok(next);
         };
         self.remembered.trial = Some(trial);
@@ -122,10 +127,10 @@ impl<'a> Round<'a> {
     }
 
     /// It goes on while the cloud is busy, or requests are short.
-    async fn judge_trial(&mut self, outcome: &Outcome) {
+    async fn judge_trial(&mut self, outcome: &Outcome, is_applied: bool) {
         if outcome.reason == Reason::CloudRejected {
             self.remembered.trial = None;
-        } else if let Some(trial) = self.remembered.trial.take_if(|_| self.planner.is_applied()) {
+        } else if let Some(trial) = self.remembered.trial.take_if(|_| is_applied) {
             for node in trial.suspects.keys() {
                 (self.context.cluster.leave_out(node, Unusable::Refused)).await;
             }
@@ -142,87 +147,6 @@ impl<'a> Round<'a> {
         let list = list.await.ok()?.value;
         let account = cache.account(servers, &list);
         Trial::of(&cache.world(), rejected, edition, &list, account)
-    }
-
-    async fn take_steps(&mut self) -> cluster::Result<Outcome> {
-        for _ in 0..MAX_STEPS {
-            let outcome = match self.planner.next() {
-                Step::Stop(outcome) => Some(outcome),
-                Step::Read(read) => Box::pin(self.read(&read)).await?,
-                Step::Write(write) => {
-                    // This also proves that the object is as it was read, and that we still reach the cluster.
-                    let status = self.planner.status_before(&write, self.generation);
-                    Box::pin(self.store(status, true)).await?;
-                    Box::pin(self.write(&write)).await
-                }
-            };
-            if let Some(outcome) = outcome {
-                return Ok(outcome);
-            }
-        }
-        Ok(Outcome::endless())
-    }
-
-    async fn read(&mut self, read: &Read) -> cluster::Result<Option<Outcome>> {
-        let Context { cloud, cluster, .. } = self.context;
-        let priority = self.planner.priority(self.need.priority);
-        match cloud
-            .read(
-                read,
-                Need {
-                    priority,
-                    ..self.need
-                },
-                &cluster.cache,
-            )
-            .await
-        {
-            Ok(fact) => self.planner.learn(fact),
-            Err(error) => match self.planner.read_failed(read, error) {
-                Some(outcome) => return Ok(Some(outcome)),
-                // The provider relies on its new state from its next call on.
-                None => Box::pin(self.store(self.planner.status(), false)).await?,
-            },
-        }
-        Ok(None)
-    }
-
-    async fn write(&mut self, write: &Write) -> Option<Outcome> {
-        let cloud = &self.context.cloud;
-        let ticket = self.planner.ticket(write);
-        let reply = match cloud.scheduler.enter(&ticket).await {
-            Ok(place) => {
-                let reply = cloud.write(write, self.began - self.need.max_age).await;
-                let is_probe = place.as_ref().is_some_and(|it| it.is_probe);
-                if let Some(place) = place {
-                    place.leave(&ticket, reply.as_ref().err());
-                }
-                if let (Err(Error::Rejected(_)), None) = (&reply, &self.remembered.trial)
-                    && let Write::Create { order } | Write::Configure { order, .. } = write
-                {
-                    self.next_trial =
-                        Box::pin(self.trial_for(order, &ticket.edition, is_probe)).await;
-                }
-                reply
-            }
-            Err(Wait::Reserve(retry_in)) => Err(Error::Throttled { retry_in }),
-            Err(wait) => return Some(self.planner.write_withheld(write, wait)),
-        };
-        let (reads, pace) = (|| self.planner.inspections(), cloud.pace_now());
-        (self.remembered.memory).note_write(write, ticket.harm, reply.as_ref().err(), reads, pace);
-        if matches!(write, Write::Create { .. }) {
-            self.remembered.created.get_or_insert(pace.now);
-        }
-        // Whatever led to it, a write that was held back goes first when requests return.
-        self.need.priority = Priority::Change;
-        match reply {
-            Ok(reply) => self.planner.wrote(write, reply),
-            Err(error) => return self.planner.write_failed(write, error),
-        }
-        if matches!(write, Write::Create { .. }) {
-            self.remembered.unstored_id = self.planner.status().id;
-        }
-        None
     }
 
     async fn store(&mut self, status: Status, even_unchanged: bool) -> cluster::Result<()> {
@@ -260,8 +184,7 @@ impl<'a> Round<'a> {
         self.store(status, false).await
     }
 
-    async fn announce(&mut self) {
-        let mut notices = self.planner.take_notices();
+    async fn announce(&mut self, mut notices: Vec<Notice>) {
         let new_warnings = self
             .warnings
             .iter()
@@ -296,5 +219,60 @@ impl<'a> Round<'a> {
                 .await?;
         }
         Ok(())
+    }
+}
+
+impl Executor for Round<'_> {
+    async fn read(&mut self, planner: &Planner, read: &Read) -> Reply {
+        let (Context { cloud, cluster, .. }, mut need) = (self.context, self.need);
+        need.priority = planner.priority(need.priority);
+        cloud.read(read, need, &cluster.cache).await
+    }
+
+    async fn write(&mut self, planner: &Planner, write: &Write) -> Result<Reply, Wait> {
+        let cloud = &self.context.cloud;
+        let ticket = planner.ticket(write);
+        let reply = match cloud.scheduler.enter(&ticket).await {
+            Ok(place) => {
+                let reply = cloud.write(write, self.began - self.need.max_age).await;
+                let is_probe = place.as_ref().is_some_and(|it| it.is_probe);
+                if let Some(place) = place {
+                    place.leave(&ticket, reply.as_ref().err());
+                }
+                if let (Err(Error::Rejected(_)), None) = (&reply, &self.remembered.trial)
+                    && let Write::Create { order } | Write::Configure { order, .. } = write
+                {
+                    self.next_trial =
+                        Box::pin(self.trial_for(order, &ticket.edition, is_probe)).await;
+                }
+                reply
+            }
+            Err(Wait::Reserve(retry_in)) => Err(Error::Throttled { retry_in }),
+            Err(wait) => return Err(wait),
+        };
+        let (reads, pace) = (|| planner.inspections(), cloud.pace_now());
+        (self.remembered.memory).note_write(write, ticket.harm, reply.as_ref().err(), reads, pace);
+        if matches!(write, Write::Create { .. }) {
+            self.remembered.created.get_or_insert(pace.now);
+            if let Ok(Fact::Inspection(created)) = &reply {
+                self.remembered.unstored_id = Some(created.balancer.id.clone());
+            }
+        }
+        // Whatever led to it, a write that was held back goes first when requests return.
+        self.need.priority = Priority::Change;
+        Ok(reply)
+    }
+
+    /// Before a write, this also proves that the object is unchanged and the cluster reachable.
+    async fn checkpoint(
+        &mut self,
+        planner: &mut Planner,
+        write: Option<&Write>,
+    ) -> cluster::Result<()> {
+        let status = match write {
+            Some(write) => planner.status_before(write, self.generation),
+            None => planner.status(),
+        };
+        self.store(status, write.is_some()).await
     }
 }

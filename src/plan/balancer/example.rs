@@ -342,7 +342,7 @@ impl Example {
         loop {
             match self.advance(&mut planner) {
                 Ok(write) => {
-                    planner.wrote(&write, self.carry_out(&write));
+                    planner.after_write(&write, Ok(self.carry_out(&write)));
                     writes.push(write);
                 }
                 Err(outcome) => {

@@ -26,6 +26,8 @@ pub struct Hints {
     pub check_drift: bool,
     /// Look whether it runs at all, whatever else is waiting or failing.
     pub check_running: bool,
+    /// Inspect before any update, to show a person the old values.
+    pub show_changes: bool,
     /// The balancer has been looked for in vain for a minute.
     pub searched: bool,
     /// This process has not yet found the balancer in step, nor written to it.
@@ -148,6 +150,7 @@ impl Memory {
         let hints = Hints {
             check_drift: self.check_drift,
             check_running: pace.supervised && (self.check_drift || self.failure.is_some()),
+            show_changes: false,
             searched: (self.absent_since).is_some_and(|since| pace.now - since >= SEARCH_TIME),
             is_first: !self.is_known,
             asked_before,

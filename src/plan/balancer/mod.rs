@@ -59,8 +59,11 @@ use super::{
     schedule::{Harm, Ticket, Wait},
 };
 use crate::{
-    api::status::{Applied, Status},
-    model::{Inspection, Priority, error::Error},
+    api::{
+        objects::Key,
+        status::{Applied, Status},
+    },
+    model::{Balancer, Inspection, Priority, error::Error},
 };
 
 /// No plan is this long. It stops a round that a cloud's contradictions keep going.
@@ -143,28 +146,34 @@ impl Planner {
         self.observed.learn(fact);
     }
 
-    pub fn wrote(&mut self, write: &Write, reply: Fact) {
-        self.notices.push(events::after_write(&self.status, write));
-        record::after_write(&mut self.status, write, &reply);
-        self.observed.learn_reply(write, reply);
-    }
-
     /// Gives the outcome, unless the round can go on.
-    pub fn read_failed(&mut self, read: &Read, error: Error) -> Option<Outcome> {
-        let id = match read {
-            Read::Inspect { balancer, .. } => Some(balancer.id.clone()),
-            _ => None,
-        };
-        self.failed(id, error)
-    }
-
-    /// Gives the outcome, unless the round can go on.
-    pub fn write_failed(&mut self, write: &Write, error: Error) -> Option<Outcome> {
-        if !matches!(error, Error::Unknown(_)) {
-            record::after_refusal(&mut self.status, write, self.applied_before.take());
+    pub fn after_read(&mut self, read: &Read, reply: Result<Fact, Error>) -> Option<Outcome> {
+        match (read, reply) {
+            (_, Ok(fact)) => self.learn(fact),
+            (Read::Inspect { balancer, .. }, Err(error)) => {
+                return self.failed(Some(balancer), error);
+            }
+            (_, Err(error)) => return self.failed(None, error),
         }
-        let id = write.balancer().map(|balancer| balancer.id.clone());
-        self.failed(id, gate::with_retry_delay(write, error))
+        None
+    }
+
+    /// Gives the outcome, unless the round can go on.
+    pub fn after_write(&mut self, write: &Write, reply: Result<Fact, Error>) -> Option<Outcome> {
+        match reply {
+            Ok(fact) => {
+                self.notices.push(events::after_write(&self.status, write));
+                record::after_write(&mut self.status, write, &fact);
+                self.observed.learn_reply(write, fact);
+                None
+            }
+            Err(error) => {
+                if !matches!(error, Error::Unknown(_)) {
+                    record::after_refusal(&mut self.status, write, self.applied_before.take());
+                }
+                self.failed(write.balancer(), gate::with_retry_delay(write, error))
+            }
+        }
     }
 
     /// The schedule changed its answer while the write stood in line.
@@ -177,8 +186,8 @@ impl Planner {
     }
 
     /// For the write that [`next`](Self::next) has just given.
-    pub fn ticket(&mut self, write: &Write) -> Ticket {
-        (self.ticket.take()).unwrap_or_else(|| gate::ticket(&self.inputs(), write))
+    pub fn ticket(&self, write: &Write) -> Ticket {
+        (self.ticket.clone()).unwrap_or_else(|| gate::ticket(&self.inputs(), write))
     }
 
     /// A read on the way out of an outage is as urgent as the write.
@@ -190,14 +199,19 @@ impl Planner {
         }
     }
 
-    fn failed(&mut self, id: Option<String>, error: Error) -> Option<Outcome> {
-        match (id, error) {
-            (Some(id), Error::NewState(state)) => {
+    fn failed(&mut self, balancer: Option<&Arc<Balancer>>, error: Error) -> Option<Outcome> {
+        match (balancer, error) {
+            (Some(balancer), Error::NewState(state)) => {
+                let id = balancer.id.clone();
                 self.learn(Fact::ProviderState { id, state });
                 None
             }
             (_, error) => Some(Outcome::of_error(&error, self.inputs().working_reason())),
         }
+    }
+
+    pub fn key(&self) -> Key {
+        self.desired.key()
     }
 
     pub fn is_applied(&self) -> bool {

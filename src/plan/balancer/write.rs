@@ -9,7 +9,7 @@ use crate::{
     plan::diff::diff,
 };
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Write {
     Create {
         order: Order,

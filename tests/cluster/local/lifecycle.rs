@@ -72,11 +72,30 @@ async fn a_killed_haproxy_is_started_again() {
     kill_and_await_traffic(&served).await;
 }
 
+#[tokio::test]
+async fn a_plan_foresees_the_restart_of_a_paused_balancer() {
+    let (mut bed, served) = serve("planned", &[]).await;
+    served.annotate("paused", "true").await;
+    bed.mooring.stop().await;
+    kill(&served.pid()).await;
+    let plan = eventually("the restart in the plan", async || {
+        let plan = bed.mooring.run(&["plan"]).await.stdout;
+        ensure!(plan.contains("which had stopped"), "{plan}");
+        Ok(plan)
+    })
+    .await;
+    assert!(!plan.contains("keep changing"), "{plan}");
+}
+
+async fn kill(pid: &str) {
+    let mut kill = Command::new("sh");
+    kill.args(["-c", r#"kill -KILL "$1""#, "kill", pid]);
+    run(kill, b"").await.success();
+}
+
 async fn kill_and_await_traffic(served: &Served) {
     let pid = served.pid();
-    let mut kill = Command::new("sh");
-    kill.args(["-c", r#"kill -KILL "$1""#, "kill", &pid]);
-    run(kill, b"").await.success();
+    kill(&pid).await;
     served.wait_for_traffic_to(&NODES).await;
     assert_ne!(served.pid(), pid);
 }

@@ -50,6 +50,9 @@ fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow<bool> {
         return Continue(false);
     };
     if applied.config != digest::of(&config) {
+        if inputs.hints.show_changes {
+            return Continue(false);
+        }
         configure(inputs, balancer, config, Vec::new(), UpdateReason::Follow)?;
     } else {
         let (running, desired) = (config.clone(), config);

@@ -30,7 +30,7 @@ fn after(error: Error) -> impl Fn(&mut Example) -> String {
     move |example| {
         let mut planner = example.planner();
         let write = example.advance(&mut planner).unwrap();
-        let outcome = planner.write_failed(&write, error.clone()).unwrap();
+        let outcome = planner.after_write(&write, Err(error.clone())).unwrap();
         progress(&planner.status_at(&outcome, 1))
     }
 }
@@ -133,7 +133,7 @@ fn a_providers_state_is_stored_and_given_back() {
         panic!("no read")
     };
     assert_eq!(
-        planner.read_failed(&read, Error::NewState("s".into())),
+        planner.after_read(&read, Err(Error::NewState("s".into()))),
         None
     );
     let Step::Read(Read::Inspect { data, .. }) = planner.next() else {
