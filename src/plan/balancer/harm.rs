@@ -16,12 +16,7 @@ use crate::{
 };
 
 pub fn of_update(inputs: &Inputs) -> (Harm, Cause) {
-    let Inputs {
-        desired,
-        status,
-        observed,
-        ..
-    } = inputs;
+    let (desired, status, observed) = (inputs.desired, inputs.status, inputs.observed);
     // The giver writes no more, so its node ports and pods may go at any moment.
     let is_half_moved = status.progress.taken_from.is_some() && !inputs.has_address();
     if is_half_moved || desired.wrong_node_port(status).is_some() {
@@ -31,31 +26,26 @@ pub fn of_update(inputs: &Inputs) -> (Harm, Cause) {
         return (Harm::Outage, Cause::Nodes);
     }
     let edit = (Harm::Delay, Cause::Namespace);
-    let inspection = status.id.as_ref().and_then(|id| observed.inspection(id));
-    let running = inspection.and_then(|it| it.config.as_ref());
-    let applied = status.progress.applied.as_ref();
-    if let Some(running) =
-        running.filter(|it| applied.is_none_or(|last| last.config != digest::of(it)))
+    let edit_or = |is_outage| match is_outage {
+        true => (Harm::Outage, Cause::Namespace),
+        false => edit,
+    };
+    let is_new =
+        |it: &&Config| (status.progress.applied.iter()).all(|last| last.config != digest::of(it));
+    if let Some(running) = status
+        .id
+        .as_ref()
+        .and_then(|id| observed.running(id))
+        .filter(is_new)
     {
-        let is_cut_off = inputs.has_address() && desired.served().any(|it| is_cut_off(it, running));
-        return if is_cut_off {
-            (Harm::Outage, Cause::Namespace)
-        } else {
-            edit
-        };
+        return edit_or(inputs.has_address() && desired.served().any(|it| is_cut_off(it, running)));
     }
-    let Some(outline) = observed
-        .outline(status)
-        .filter(|_| !desired.is_applied(status))
-    else {
+    if desired.is_applied(status) {
+        return edit;
+    }
+    let Some(outline) = observed.outline(status) else {
         // After a restart or a lost reply, only the status tells how the pools are.
-        let is_down =
-            !desired.is_applied(status) && desired.served().any(|it| looks_down(inputs, it));
-        return if is_down {
-            (Harm::Outage, Cause::Namespace)
-        } else {
-            edit
-        };
+        return edit_or(desired.served().any(|it| looks_down(inputs, it)));
     };
     let least = match outline.differs_only_in_nodes(desired) {
         true => (Harm::Nothing, Cause::Nodes),

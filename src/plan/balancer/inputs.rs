@@ -7,6 +7,7 @@ use std::{
 
 use super::{
     Desired, Goal, Hints, Read,
+    desired::parsed,
     observed::Observed,
     record::Record,
     step::{Decision, Flow, read},
@@ -106,6 +107,5 @@ impl Inputs<'_> {
 }
 
 fn has_any(balancer: &Balancer, addresses: &[String]) -> bool {
-    let mut addresses = addresses.iter().filter_map(|address| address.parse().ok());
-    addresses.any(|address| balancer.addresses.contains(&address))
+    parsed(addresses).any(|it| balancer.addresses.contains(&it))
 }

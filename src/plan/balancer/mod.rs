@@ -142,7 +142,6 @@ impl Planner {
     }
 
     pub fn learn(&mut self, fact: Fact) {
-        record::after_read(&mut self.status, &fact);
         self.observed.learn(fact);
     }
 
@@ -202,8 +201,10 @@ impl Planner {
     fn failed(&mut self, balancer: Option<&Arc<Balancer>>, error: Error) -> Option<Outcome> {
         match (balancer, error) {
             (Some(balancer), Error::NewState(state)) => {
-                let id = balancer.id.clone();
-                self.learn(Fact::ProviderState { id, state });
+                if self.status.id.as_ref() == Some(&balancer.id) {
+                    self.status.provider_state = Some(state.clone());
+                }
+                (self.observed.provider_states).insert(balancer.id.clone(), state);
                 None
             }
             (_, error) => Some(Outcome::of_error(&error, self.inputs().working_reason())),

@@ -27,7 +27,8 @@ pub struct Observed {
     /// IDs whose entry, or whose absence, was just read by itself.
     read_by_id: BTreeSet<String>,
     inspections: BTreeMap<String, Inspection>,
-    provider_states: BTreeMap<String, String>,
+    /// By ID, from `Error::NewState`.
+    pub provider_states: BTreeMap<String, String>,
     /// The schedule's answers, which stand for the round.
     waits: Vec<(Ticket, Option<Wait>)>,
     /// From an earlier round.
@@ -60,7 +61,6 @@ impl Observed {
                 self.read_by_id.insert(id);
             }
             Fact::Account(account) => (self.account, self.new_list) = (Some(account), None),
-            Fact::ProviderState { id, state } => drop(self.provider_states.insert(id, state)),
             Fact::Inspection(inspection) => {
                 self.set_entry(&inspection.balancer.id, Some(&inspection.balancer));
                 self.inspections

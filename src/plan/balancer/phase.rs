@@ -6,7 +6,7 @@ use std::{ops::ControlFlow::Continue, sync::Arc};
 
 use super::{Goal, MarkReason, inputs::Inputs, step::Flow};
 use crate::{
-    api::status::HandedOver,
+    api::{objects::Key, status::HandedOver},
     model::{Balancer, Identity, Owner},
 };
 
@@ -73,11 +73,13 @@ pub fn of(inputs: &Inputs) -> Flow<Phase> {
 }
 
 fn by_recorded_id(inputs: &Inputs) -> Flow<Option<Phase>> {
-    let Inputs {
-        desired, status, ..
-    } = inputs;
+    let (desired, status) = (inputs.desired, inputs.status);
     let Some(id) = status.id.clone() else {
         return Continue(None);
+    };
+    let handed_over = |to: &Key| {
+        let (id, to) = (id.clone(), to.to_string());
+        Phase::HandedOver(HandedOver { id, to })
     };
     let phase = match inputs.observed.entry(&id) {
         None if status.progress.owned_elsewhere => Phase::Foreign(id),
@@ -87,27 +89,17 @@ fn by_recorded_id(inputs: &Inputs) -> Flow<Option<Phase>> {
         // One that was never published may yet lose to a twin.
         Some(it) if desired.owns(&it) => return Continue(None),
         Some(it) if it.owner == Owner::Nobody => {
-            match desired.handover.chosen_takers().find(|it| it.has_adopted) {
-                // The mark that was removed was the taker's already.
-                Some(taker) => Phase::HandedOver(HandedOver {
-                    id,
-                    to: taker.key.to_string(),
-                }),
-                None => Phase::Claimable(it, MarkReason::RestoreMark),
-            }
+            // The mark that was removed may have been the taker's already.
+            let taker = desired.handover.chosen_takers().find(|it| it.has_adopted);
+            let restore = Phase::Claimable(it, MarkReason::RestoreMark);
+            taker.map_or(restore, |it| handed_over(&it.key))
         }
         Some(it) if desired.inherits(&it) => Phase::Claimable(it, MarkReason::Inherit),
         Some(it) if desired.is_named_taker_of(&it) => Phase::Claimable(it, MarkReason::Adopt),
         Some(it) => {
-            let phase = match it
-                .identity()
-                .filter(|_| desired.shares_cluster_with(&it))
-                .map(Identity::key)
-            {
-                Some(to) if desired.handover.yields_to(&to) => Phase::HandedOver(HandedOver {
-                    id: id.clone(),
-                    to: to.to_string(),
-                }),
+            let neighbour = it.identity().filter(|_| desired.shares_cluster_with(&it));
+            let phase = match neighbour.map(Identity::key) {
+                Some(to) if desired.handover.yields_to(&to) => handed_over(&to),
                 Some(_) if !inputs.has_address() => Phase::Forfeited,
                 _ => Phase::Foreign(id.clone()),
             };

@@ -15,11 +15,11 @@ use super::{
 use crate::{
     api::{
         spec::{Protocol, Settings},
-        status::{Applied, HandedOver, ListenerStatus, Progress, Status},
+        status::{Applied, Change, HandedOver, ListenerStatus, Progress, Status},
     },
     digest,
     model::{Balancer, Config, State},
-    plan::diff::{self, Readback},
+    plan::diff::Readback,
 };
 
 const REPLACED_KEPT: usize = 8;
@@ -39,11 +39,8 @@ pub enum Record {
     Lost(String),
     /// The create that got no answer made nothing.
     CreateAbandoned,
-    /// What is running is as near to what is desired as the cloud allows.
-    Applied {
-        running: Box<Config>,
-        desired: Box<Config>,
-    },
+    /// This configuration runs, and lacks only these settings, which the cloud does not apply.
+    Applied(Box<Config>, Vec<Change>),
     /// What is running differs, and may not be changed now.
     OutOfStep,
     ReleasedPortsParked,
@@ -61,11 +58,6 @@ pub enum Record {
 }
 
 impl Record {
-    pub fn applied(running: Config, desired: Config) -> Self {
-        let (running, desired) = (Box::new(running), Box::new(desired));
-        Self::Applied { running, desired }
-    }
-
     pub fn apply(&self, status: &mut Status, desired: &Desired, observed: &Observed) {
         let progress = &mut status.progress;
         match self {
@@ -89,11 +81,8 @@ impl Record {
                 forget_balancer(status);
             }
             Self::CreateAbandoned => progress.creating_since = None,
-            Self::Applied {
-                running,
-                desired: config,
-            } => {
-                progress.shortfalls = diff::settings(running, config);
+            Self::Applied(running, shortfalls) => {
+                progress.shortfalls.clone_from(shortfalls);
                 if let Some(seen) = status.id.as_ref().and_then(|id| observed.inspection(id)) {
                     progress.updated_in_cloud = update_time(&seen.balancer);
                 }
@@ -117,14 +106,6 @@ impl Record {
 
 pub fn update_time(balancer: &Balancer) -> Option<String> {
     balancer.updated.map(|time| time.to_string())
-}
-
-pub fn after_read(status: &mut Status, fact: &Fact) {
-    if let Fact::ProviderState { id, state } = fact
-        && status.id.as_ref() == Some(id)
-    {
-        status.provider_state = Some(state.clone());
-    }
 }
 
 /// The intent, so that a write with no answer leaves a trace.

@@ -69,10 +69,6 @@ pub enum Fact {
         balancer: Option<Balancer>,
     },
     Account(Account),
-    ProviderState {
-        id: String,
-        state: String,
-    },
     Inspection(Inspection),
     DeleteAccepted,
     Schedule(Ticket, Option<Wait>),

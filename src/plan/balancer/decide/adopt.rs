@@ -76,9 +76,8 @@ fn hand_over(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
 /// Whether it was retained by this namespace, or for this object.
 fn is_left_for(desired: &Desired, mark: &Mark) -> bool {
     let (ours, theirs) = (&desired.identity, &mark.identity);
-    let inherited = desired.inherit_from.as_ref() == Some(&theirs.cluster);
     let is_named = mark.heir == Some(handover::taker_digest(&desired.key()));
     mark.retained
         && (theirs.namespace == ours.namespace || is_named)
-        && (theirs.cluster == ours.cluster || inherited)
+        && desired.manages(&theirs.cluster)
 }

@@ -72,10 +72,7 @@ fn too_many_retained(inputs: &Inputs) -> Option<Why> {
     let (max, ours) = (desired.max_retained?, &desired.identity);
     let retained = inputs.observed.entries().filter(|it| it.is_retained());
     let count = (retained.filter_map(|it| it.identity()))
-        .filter(|it| {
-            it.cluster == ours.cluster || Some(&it.cluster) == desired.inherit_from.as_ref()
-        })
-        .filter(|it| it.namespace == ours.namespace)
+        .filter(|it| desired.manages(&it.cluster) && it.namespace == ours.namespace)
         .count();
     let message = format!(
         "namespace {} has {count} retained balancers, and --max-retained is {max}: adopt one, or delete one with mooring prune",

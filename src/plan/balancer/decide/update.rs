@@ -15,7 +15,7 @@ use crate::{
             record::{Record, update_time},
             step::{Flow, preparing, stop, write},
         },
-        diff::{diff, join},
+        diff::{self, diff, join},
         schedule::WriteKind,
     },
 };
@@ -55,8 +55,7 @@ fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow<bool> {
         }
         configure(inputs, balancer, config, Vec::new(), UpdateReason::Follow)?;
     } else {
-        let (running, desired) = (config.clone(), config);
-        inputs.record(Record::applied(running, desired))?;
+        inputs.record(Record::Applied(Box::new(config), Vec::new()))?;
     }
     Continue(true)
 }
@@ -72,8 +71,8 @@ fn by_comparison(inputs: &Inputs, inspection: &Inspection, balancer: &Arc<Balanc
     changes.retain(|change| !inputs.status.progress.shortfalls.contains(change));
     changes.extend(side_effects(inspection));
     if let Some(running) = running.filter(|_| changes.is_empty()) {
-        let (running, desired) = (running.clone(), config);
-        return inputs.record(Record::applied(running, desired));
+        let shortfalls = diff::settings(running, &config);
+        return inputs.record(Record::Applied(Box::new(running.clone()), shortfalls));
     }
     require_last_write_shown(inputs)?;
     if inputs.desired.is_paused() {

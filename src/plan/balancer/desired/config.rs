@@ -6,7 +6,7 @@ use super::{BackendSource, Desired, DesiredListener, is_within, ranges};
 use crate::{
     api::status::Status,
     digest,
-    model::{Config, Listener, Mark, Order},
+    model::{Backend, Config, Listener, Mark, Order},
 };
 
 impl Desired {
@@ -58,24 +58,14 @@ impl Desired {
 
     /// The configuration, if it can be known without a look at what is running.
     pub fn config_unseen(&self, status: &Status) -> Option<Config> {
-        let enforced = self.has_ranges_in_effect(status);
-        let plain = self
-            .served()
-            .all(|wanted| !wanted.keeps_backends() && !wanted.guarded);
-        let listeners: Vec<_> = self
-            .served()
-            .map(|wanted| wanted.listener.clone())
-            .collect();
+        let is_plain = |it: &DesiredListener| !it.keeps_backends() && !it.guarded;
         // A hold depends on what is running.
-        (self.has_settings
+        let is_known = self.has_settings
             && self.hold.is_none()
-            && plain
-            && !listeners.is_empty()
-            && (enforced || !self.restricted))
-            .then(|| Config {
-                listeners,
-                ..self.settings_alone()
-            })
+            && self.served().all(is_plain)
+            && (!self.restricted || self.has_ranges_in_effect(status));
+        let config = is_known.then(|| self.config(Some(&self.settings_alone())))?;
+        config.filter(|it| !it.listeners.is_empty())
     }
 
     pub fn order(&self, mark: Mark, config: Config) -> Order {
@@ -195,26 +185,19 @@ impl Desired {
 
     /// Whether a listener is safe to leave as it is once nothing follows the cluster for it.
     pub fn has_fixed_targets(&self, listener: &Listener) -> bool {
-        let declared = self.served().any(|wanted| {
-            wanted.source == BackendSource::Targets && wanted.listener.key() == listener.key()
-        });
-        declared && !self.points_at_released_port(listener)
+        !self.follows_nodes(listener) && !self.points_at_released_port(listener)
     }
 
     /// Gives each listener that is open on its node port the nodes that it should have now.
     pub fn follow_nodes(&self, config: &mut Config) {
-        for listener in &mut config.listeners {
-            let open_on = listener
-                .backends
-                .first()
-                .map(|open| BackendSource::Nodes { port: open.port });
-            let wanted = self
-                .served()
-                .find(|wanted| wanted.listener.key() == listener.key());
-            if let Some(wanted) =
-                wanted.filter(|wanted| Some(wanted.source) == open_on && !wanted.keeps_backends())
-            {
-                listener.backends.clone_from(&wanted.listener.backends);
+        for wanted in self.served().filter(|it| !it.keeps_backends()) {
+            let is_open = |it: &Backend| wanted.source == BackendSource::Nodes { port: it.port };
+            for listener in &mut config.listeners {
+                if listener.key() == wanted.listener.key()
+                    && listener.backends.first().is_some_and(is_open)
+                {
+                    listener.backends.clone_from(&wanted.listener.backends);
+                }
             }
         }
     }

@@ -30,7 +30,7 @@ impl Desired {
         (self.members.drains().into_iter()).any(|it| !status.progress.drained.contains(it))
     }
 
-    fn follows_nodes(&self, listener: &Listener) -> bool {
+    pub(super) fn follows_nodes(&self, listener: &Listener) -> bool {
         let mut fixed = self
             .served()
             .filter(|it| it.source == BackendSource::Targets);

@@ -18,7 +18,7 @@ use std::{
 use ipnet::IpNet;
 use jiff::Timestamp;
 
-pub use addresses::chosen_addresses;
+pub use addresses::{chosen_addresses, parsed};
 pub use config::park;
 pub use listeners::{
     BackendSource, DesiredListener, MAX_BACKENDS, idle_annotations, service_notes, unsupported,
@@ -284,36 +284,17 @@ impl Desired {
     pub fn fingerprint(&self, subject: &Subject, status: &Status) -> String {
         let version =
             (subject.object.as_ref()).map(|it| (&it.metadata.uid, it.metadata.generation));
-        let refusal = self.refusal.as_ref().map(|(_, why)| why);
-        digest::of(&(
-            (
-                format!("{:?}", self.goal),
-                version,
-                &self.digest,
-                &self.edition,
-            ),
-            (self.is_paused(), self.released_port(status).is_some()),
-            (
-                self.lack_of_backends(&Serves::default()).filter(|_| {
-                    status.addresses.is_empty() || status.has_reason(Reason::WaitingForBackends)
-                }),
-                self.members.drains(),
-            ),
-            (
-                (self.handover.named_taker.as_ref()).map(|it| it.key.to_string()),
-                &self.handover.wanted_id,
-            ),
-            (
-                self.all_notes(),
-                self.warnings
-                    .iter()
-                    .map(|it| &it.message)
-                    .collect::<Vec<_>>(),
-                refusal,
-                &self.provider_annotations,
-                (&self.addresses.request.chosen, &self.addresses.problem),
-            ),
-        ))
+        let spec = (version, &self.digest, &self.edition, self.is_paused());
+        let urgent = (self.released_port(status).is_some(), self.members.drains());
+        let may_wait = status.addresses.is_empty() || status.has_reason(Reason::WaitingForBackends);
+        let lack = (self.lack_of_backends(&Serves::default())).filter(|_| may_wait);
+        let taker = self.handover.named_taker.as_ref().map(|it| &it.key);
+        let moves = (lack, taker, &self.handover.wanted_id);
+        let messages = (self.all_notes(), &self.warnings, &self.refusal);
+        let addresses = (&self.addresses.request.chosen, &self.addresses.problem);
+        let own = (&self.goal, &self.provider_annotations);
+        let all = (spec, urgent, moves, messages, addresses, own);
+        digest::of(&format!("{all:?}"))
     }
 
     pub fn all_notes(&self) -> String {

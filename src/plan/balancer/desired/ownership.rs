@@ -7,7 +7,7 @@ use crate::{
         objects::Key,
         validate::quoted,
     },
-    model::{Balancer, Mark},
+    model::{Balancer, Identity, Mark},
     plan::handover::taker_digest,
 };
 
@@ -42,13 +42,15 @@ impl Desired {
         balancer.identity() == Some(&self.identity)
     }
 
+    /// Whether it is this cluster, or the one that `--inherit-from` names.
+    pub fn manages(&self, cluster: &String) -> bool {
+        *cluster == self.identity.cluster || self.inherit_from.as_ref() == Some(cluster)
+    }
+
     /// Whether it was this object's in the cluster that `--inherit-from` names.
     pub fn inherits(&self, balancer: &Balancer) -> bool {
-        let ours = &self.identity;
-        balancer.identity().is_some_and(|theirs| {
-            self.inherit_from.as_ref() == Some(&theirs.cluster)
-                && (&theirs.namespace, &theirs.name) == (&ours.namespace, &ours.name)
-        })
+        let is_former = |it: &&Identity| self.inherit_from.as_ref() == Some(&it.cluster);
+        balancer.identity().filter(is_former).map(Identity::key) == Some(self.key())
     }
 
     pub fn name_conflict(&self, other: &Balancer) -> Why {

@@ -110,7 +110,7 @@ fn a_record_is_the_same_when_applied_twice() {
         Record::Owned(balancer.clone()),
         Record::Deleted("lb-1".into()),
         Record::Lost("lb-1".into()),
-        Record::applied(config.clone(), config),
+        Record::Applied(Box::new(config), Vec::new()),
         Record::Published(balancer),
         Record::InEffect,
     ] {
