@@ -42,6 +42,13 @@ trustedNamespaces: []
 defaultDeletionPolicy: Delete
 # A namespace that has more retained balancers than this gets no new one. null for no limit.
 maxRetained: null
+# For balancers that do not set these, in place of the provider's defaults. For example:
+#   connectionLimit: 20000
+#   timeouts: {client: 1h, server: 1h}
+#   healthCheck: {interval: 3s, timeout: 5s, healthyThreshold: 2, unhealthyThreshold: 3}
+balancerDefaults: {}
+# The highest connection limit that a balancer can have. null: 100000 on hosts, else the provider's.
+maxConnectionLimit: null
 # As for --controllers, such as ["*", "-cloud-node-lifecycle"]. Not with a class or servicesOnly.
 controllers: []
 # The most Nodes that are deleted in 10 minutes.

@@ -10,6 +10,10 @@ use serde::{Deserialize, Serialize};
 #[serde(try_from = "String", into = "String")]
 pub struct Seconds(pub u32);
 
+impl Seconds {
+    pub const MAX: Self = Self(86_400);
+}
+
 impl FromStr for Seconds {
     type Err = String;
 
@@ -23,7 +27,7 @@ impl FromStr for Seconds {
         span.and_then(|span| Duration::try_from(span).ok())
             .filter(|span| span.subsec_nanos() == 0)
             .and_then(|span| u32::try_from(span.as_secs()).ok())
-            .filter(|seconds| (1..=86_400).contains(seconds))
+            .filter(|seconds| (1..=Self::MAX.0).contains(seconds))
             .map(Self)
             .ok_or_else(|| "whole seconds from 1s to 24h, such as 30, 30s or 5m".into())
     }

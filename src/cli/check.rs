@@ -197,8 +197,11 @@ impl Review<'_> {
         self.warnings.extend(resolved.warnings);
         let listeners = listeners.unwrap_or_default();
         self.trust(&meta.namespace, &listeners);
+        let cluster = self.flags.tuning();
         self.warn_of(|provider| {
-            let (_, mut notes) = tuning::fit(&mut resolved.settings.clone(), provider);
+            let (tuning, mut notes) =
+                tuning::fit(&mut resolved.settings.clone(), provider, &cluster);
+            notes.extend(tuning::defeated_timeout(&tuning, provider));
             let unserved =
                 (listeners.iter()).filter(|it| !provider.protocols.contains(&it.protocol));
             notes.extend(unserved.map(|it| unsupported(it, provider)));

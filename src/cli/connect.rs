@@ -124,5 +124,6 @@ fn policy(flags: &Flags, driver: &Driver, cluster: &str) -> Policy {
         trusted_namespaces: flags.trusted_namespaces.clone(),
         deletion_policy: flags.default_deletion_policy,
         max_retained: flags.max_retained,
+        tuning: flags.tuning(),
     }
 }

@@ -31,14 +31,16 @@ pub const ALGORITHMS: &[Algorithm] = &[
     Algorithm::RandomLeastConnections,
 ];
 
+/// With a healthy threshold of 1, a check that is faster than kube-proxy could bring a node back
+/// just after it has lost its pod.
 pub const DEFAULTS: Tuning = Tuning {
     algorithm: Some(Algorithm::RoundRobin),
-    connection_limit: Some(1000),
-    client_timeout: Some(Seconds(30)),
-    server_timeout: Some(Seconds(60)),
+    connection_limit: Some(10_000),
+    client_timeout: Some(Seconds::MAX),
+    server_timeout: Some(Seconds::MAX),
     check_interval: Some(Seconds(3)),
     check_timeout: Some(Seconds(5)),
-    healthy_threshold: Some(5),
+    healthy_threshold: Some(2),
     unhealthy_threshold: Some(3),
 };
 

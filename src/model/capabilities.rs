@@ -16,6 +16,10 @@ pub struct Capabilities {
     pub defaults: Tuning,
     /// A larger value is lowered to the one here.
     pub maximums: Tuning,
+    /// The default of `--max-connection-limit`, where balancers share their machines.
+    pub max_connection_limit: Option<u32>,
+    /// If only one of the two timeouts is set, the other takes its value.
+    pub timeouts_follow_each_other: bool,
     /// The roles that it acts on, beside `Serving`. It is given no other.
     pub roles: &'static [Role],
     /// It can check a port other than the one that takes the traffic, over HTTP.

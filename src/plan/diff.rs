@@ -8,6 +8,7 @@ use crate::{
     model::{Backend, Config, Listener},
 };
 
+pub const CONNECTION_LIMIT: &str = "connectionLimit";
 const NONE: &str = "none";
 
 /// How what a cloud runs after a write differs from what was sent.
@@ -71,6 +72,7 @@ pub fn since(status: &Status, new: &Config) -> Vec<Change> {
         dedicated_cluster: old.dedicated_cluster.clone(),
     });
     let mut changes = old.map_or_else(Vec::new, |old| settings(&old, new));
+    changes.retain(|change| !status.progress.shortfalls.contains(change));
     let outline = |count: usize, port: Option<u16>, proxied: bool| {
         let port = port.map_or_else(String::new, |port| format!(" on port {port}"));
         let proxy = if proxied {
@@ -130,7 +132,7 @@ pub fn settings(old: &Config, new: &Config) -> Vec<Change> {
                 text(Some(&config.name).filter(|name| !name.is_empty())),
             ),
             ("algorithm", text(tuning.algorithm)),
-            ("connectionLimit", text(tuning.connection_limit)),
+            (CONNECTION_LIMIT, text(tuning.connection_limit)),
             ("timeouts.client", text(tuning.client_timeout)),
             ("timeouts.server", text(tuning.server_timeout)),
             ("healthCheck.interval", text(tuning.check_interval)),

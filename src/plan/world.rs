@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 
-use super::members::Members;
+use super::{balancer::desired::tuning::ClusterTuning, members::Members};
 use crate::{
     api::{
         annotations::Table,
@@ -29,6 +29,7 @@ pub struct Policy {
     pub deletion_policy: DeletionPolicy,
     /// For each namespace.
     pub max_retained: Option<usize>,
+    pub tuning: ClusterTuning,
 }
 
 impl Policy {

@@ -235,14 +235,14 @@ pub fn longest_mark(like: &Mark) -> Mark {
 
 /// Every setting that the provider has, and none at its default.
 pub fn unusual_tuning(can: &Capabilities, algorithm: Algorithm) -> Tuning {
-    let longer = |time: Option<Seconds>| time.map(|time| Seconds(time.0 + 1));
+    let other = |time: Option<Seconds>| time.map(|time| Seconds(time.0 % Seconds::MAX.0 + 7));
     Tuning {
         algorithm: Some(algorithm),
         connection_limit: can.defaults.connection_limit.map(|limit| limit / 2),
-        client_timeout: longer(can.defaults.client_timeout),
-        server_timeout: longer(can.defaults.server_timeout),
-        check_interval: longer(can.defaults.check_interval),
-        check_timeout: longer(can.defaults.check_timeout),
+        client_timeout: other(can.defaults.client_timeout),
+        server_timeout: other(can.defaults.server_timeout),
+        check_interval: other(can.defaults.check_interval),
+        check_timeout: other(can.defaults.check_timeout),
         healthy_threshold: can.defaults.healthy_threshold.map(|count| count + 1),
         unhealthy_threshold: can.defaults.unhealthy_threshold.map(|count| count + 1),
     }

@@ -188,6 +188,7 @@ async fn mooring(links: Arc<Links>) {
         trusted_namespaces: vec![TRUSTED_NAMESPACE.into()],
         deletion_policy: DeletionPolicy::Delete,
         max_retained: None,
+        tuning: Default::default(),
     };
     let options = Options {
         controllers: Controllers {

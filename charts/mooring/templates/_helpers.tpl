@@ -93,6 +93,21 @@ labels:
 {{- replace "$" "$$" . | quote }}
 {{- end }}
 
+{{/* The nested value as a list, such as connectionLimit=500,timeouts.client=1h. */}}
+{{- define "mooring.balancerDefaults" -}}
+{{- $items := list }}
+{{- range $name, $value := . }}
+{{- if kindIs "map" $value }}
+{{- range $field, $inner := $value }}
+{{- $items = append $items (printf "%s.%s=%s" $name $field (include "mooring.text" $inner)) }}
+{{- end }}
+{{- else }}
+{{- $items = append $items (printf "%s=%s" $name (include "mooring.text" $value)) }}
+{{- end }}
+{{- end }}
+{{- join "," $items }}
+{{- end }}
+
 {{- define "mooring.args" -}}
 {{- with .Values -}}
 - --cloud-provider={{ required "set provider: the chart's values.yaml lists them" .provider }}
@@ -117,6 +132,12 @@ labels:
 - --default-deletion-policy={{ .defaultDeletionPolicy }}
 {{- if not (kindIs "invalid" .maxRetained) }}
 - --max-retained={{ int .maxRetained }}
+{{- end }}
+{{- with include "mooring.balancerDefaults" .balancerDefaults }}
+- --balancer-defaults={{ . }}
+{{- end }}
+{{- with .maxConnectionLimit }}
+- --max-connection-limit={{ int . }}
 {{- end }}
 - --max-node-deletions={{ int .maxNodeDeletions }}
 - --sweep-share={{ int .sweepShare }}

@@ -8,12 +8,15 @@ use kube::core::Selector;
 
 use super::{
     completions::Shell,
+    defaults,
     topics::{BALANCERS, CLUSTER, CONTROLLERS, LEADER_ELECTION, LOGGING, PROVIDER},
     values,
 };
 use crate::{
     api::{objects::Key, spec::DeletionPolicy},
     controllers::Controllers,
+    model::Tuning,
+    plan::balancer::desired::tuning::ClusterTuning,
     providers::{self, Driver},
     runtime::{
         leader::{self, Election},
@@ -174,6 +177,12 @@ pub struct Flags {
     /// A namespace that has more retained balancers than this gets no new one [default: no limit]
     #[arg(long, help_heading = BALANCERS, value_name = "COUNT")]
     pub max_retained: Option<usize>,
+    /// Timeouts, connection limit and health checks for balancers that set none, such as timeouts.client=1h,connectionLimit=20000 [default: the provider's]
+    #[arg(long, help_heading = BALANCERS, value_name = "LIST", value_parser = defaults::parse)]
+    balancer_defaults: Option<Tuning>,
+    /// The highest connection limit that a balancer can have [default: 100000 on hosts, else the provider's]
+    #[arg(long, help_heading = BALANCERS, value_name = "COUNT", value_parser = values::connection_limit)]
+    max_connection_limit: Option<u32>,
 
     /// Where to serve /healthz, /readyz and /metrics, over plain HTTP
     #[arg(long, help_heading = CONTROLLERS, value_name = "ADDRESS", default_value = "127.0.0.1:10268", value_parser = values::listen_address)]
@@ -253,6 +262,13 @@ struct LeaderFlags {
 }
 
 impl Flags {
+    pub fn tuning(&self) -> ClusterTuning {
+        ClusterTuning {
+            defaults: self.balancer_defaults.unwrap_or_default(),
+            max_connection_limit: self.max_connection_limit,
+        }
+    }
+
     /// Checks what spans several flags, and fills in the fields that follow from them.
     pub(super) fn settle(&mut self, command: Option<&Command>) -> Result<(), String> {
         let needs_cloud = matches!(
@@ -264,6 +280,13 @@ impl Flags {
                 "--cloud-provider is required: {}",
                 values::driver_names()
             ));
+        }
+        if let Some(driver) = self.cloud_provider {
+            let problems = self.tuning().problems(driver.capabilities);
+            if !problems.is_empty() {
+                let problems = problems.join("; ");
+                return Err(format!("--balancer-defaults cannot be applied: {problems}"));
+            }
         }
         // An empty value unsets a flag, as in Go.
         for text in [

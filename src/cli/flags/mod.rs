@@ -1,6 +1,7 @@
 //! The command line, in Go's syntax, so that the arguments of other CCMs work as they are.
 
 mod completions;
+mod defaults;
 mod definition;
 mod reference;
 #[cfg(test)]

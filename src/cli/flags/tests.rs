@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::{api::objects::Key, providers::DRIVERS};
+use crate::{api::objects::Key, model::Seconds, providers::DRIVERS};
 
 fn attempt(line: &str, variables: &[(&str, &str)]) -> Result<Invocation, Stop> {
     parse_from(line.split(' ').map(Into::into).collect(), |name| {
@@ -255,4 +255,44 @@ fn the_reference_gives_variables_and_defaults() {
     assert!(table.contains("| `--cluster-name=NAME` | `MOORING_CLUSTER_NAME` | `kubernetes` |"));
     assert!(table.contains("| `MOORING_CONTROLLERS` | `*`, or service with a class |"));
     assert!(table.contains("`--secure-port`"));
+}
+
+#[test]
+fn balancer_defaults_take_the_names_of_fields_and_of_annotations() {
+    let defaults = |list: &str| {
+        let variables = [("MOORING_BALANCER_DEFAULTS", list)];
+        accepted_with("generate", &variables)
+            .flags
+            .tuning()
+            .defaults
+    };
+    let by_field = defaults("timeouts.client=1h,connectionLimit=500,healthCheck.interval=2");
+    assert_eq!(by_field.client_timeout, Some(Seconds(3_600)));
+    assert_eq!(by_field.connection_limit, Some(500));
+    assert_eq!(by_field.check_interval, Some(Seconds(2)));
+    assert_eq!(by_field.server_timeout, None);
+    assert_eq!(
+        defaults(
+            "client-timeout = 60m, mooring.dev/connection-limit=500, HEALTH-CHECK-INTERVAL=2s,"
+        ),
+        by_field
+    );
+}
+
+#[test]
+#[rustfmt::skip]
+fn balancer_defaults_that_cannot_be_had_are_refused_with_the_cause() {
+    for (provider, list, cause) in [
+        ("hosts", "1h", "is not NAME=VALUE"),
+        ("hosts", "timeout=1h", "is not one of connectionLimit, timeouts.client"),
+        ("hosts", "paused=true", "is not one of"),
+        ("hosts", "timeouts.client=25h", "for timeouts.client, use whole seconds from 1s to 24h"),
+        ("hosts", "timeouts.client=1h,client-timeout=2h", "timeouts.client is given twice"),
+        ("hosts", "connectionLimit=200000", "--max-connection-limit"),
+        ("serverscom", "timeouts.client=1h", "serverscom does not support timeouts.client"),
+        ("serverscom", "healthCheck.interval=2m", "the maximum that serverscom allows"),
+    ] {
+        let fault = fault(&format!("--cloud-provider={provider} --balancer-defaults={list}"), &[]);
+        assert!(fault.contains("--balancer-defaults") && fault.contains(cause), "{fault}");
+    }
 }

@@ -13,7 +13,8 @@ use url::Url;
 use crate::{
     api::{
         objects::Key,
-        values::{is_label_key, is_object_name},
+        spec::MAX_CONNECTIONS,
+        values::{is_label_key, is_object_name, number},
     },
     controllers::Controllers,
     providers::{DRIVERS, Driver},
@@ -101,6 +102,10 @@ pub fn period(text: &str) -> Parsed<Duration> {
         .ok_or_else(|| {
             "use a duration from 1ms to 8760h, with its unit, such as 30s or 1m30s".into()
         })
+}
+
+pub fn connection_limit(text: &str) -> Parsed<u32> {
+    number(text.trim(), MAX_CONNECTIONS).map_err(|allowed| format!("use {allowed}"))
 }
 
 pub fn listen_address(text: &str) -> Parsed<SocketAddr> {

@@ -52,6 +52,8 @@ pub static CAPABILITIES: Capabilities = Capabilities {
     algorithms: &[],
     defaults: NO_TUNING,
     maximums: NO_TUNING,
+    max_connection_limit: None,
+    timeouts_follow_each_other: false,
     roles: &[],
     http_health_checks: false,
     ipv6: false,
@@ -88,6 +90,8 @@ pub struct Example {
     pub hints: Hints,
     /// It has had its share of creates and updates.
     pub slowed: bool,
+    /// The cloud lowers a connection limit to this.
+    pub highest_limit: Option<u32>,
 }
 
 /// A name, what to change in an example, and the result that this must have.
@@ -144,6 +148,7 @@ impl Example {
                 trusted_namespaces: Vec::new(),
                 deletion_policy: DeletionPolicy::Delete,
                 max_retained: None,
+                tuning: Default::default(),
             },
             service: json!({
                 "metadata": {"namespace": "shop", "name": "web", "uid": "1", "finalizers": [names::UPSTREAM_FINALIZER]},
@@ -164,6 +169,7 @@ impl Example {
             account: Account::Proven,
             hints: Hints::default(),
             slowed: false,
+            highest_limit: None,
         }
     }
 
@@ -360,6 +366,11 @@ impl Example {
                 if write.balancer().is_none() {
                     inspection.balancer.id = "lb-1".into();
                     inspection.balancer.addresses = vec![ADDRESS.parse().unwrap()];
+                }
+                if let Some((config, highest)) = inspection.config.as_mut().zip(self.highest_limit)
+                {
+                    config.tuning.connection_limit =
+                        config.tuning.connection_limit.min(Some(highest));
                 }
                 let listeners = inspection.config.iter().flat_map(|it| &it.listeners);
                 let backends = listeners.flat_map(|it| &it.backends);

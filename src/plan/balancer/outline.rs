@@ -93,5 +93,11 @@ fn shape(desired: &Desired) -> String {
         )
     };
     let listeners: Vec<_> = desired.served().map(listener).collect();
-    digest::of(&(&desired.edition, &desired.name, &desired.hold, listeners))
+    digest::of(&(
+        &desired.edition,
+        &desired.name,
+        &desired.hold,
+        desired.tuning,
+        listeners,
+    ))
 }

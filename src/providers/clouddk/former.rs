@@ -2,10 +2,8 @@
 
 use std::net::SocketAddr;
 
-use crate::{
-    haproxy,
-    model::{Algorithm, Backend, Config, Listener, Protocol, Role, Seconds, Tuning},
-};
+use super::DEFAULTS;
+use crate::model::{Algorithm, Backend, Config, Listener, Protocol, Role, Seconds, Tuning};
 
 const PREFIX: &str = "k8s-load-balancer-";
 
@@ -21,7 +19,7 @@ pub fn is_hostname(hostname: &str) -> bool {
 
 /// As much of its file as a `Config` can hold. `None` if it has no listener named for its port.
 pub fn read_config(text: &str) -> Option<Config> {
-    let mut tuning = haproxy::DEFAULTS;
+    let mut tuning = DEFAULTS;
     let mut listeners: Vec<Listener> = Vec::new();
     let mut processes = 1;
     for line in text.lines() {
@@ -125,7 +123,7 @@ mod tests {
             check_interval: Some(Seconds(7)),
             healthy_threshold: Some(6),
             unhealthy_threshold: Some(4),
-            ..haproxy::DEFAULTS
+            ..DEFAULTS
         };
         assert_eq!(config.tuning, tuning);
         let [http, https] = config.listeners.as_slice() else {

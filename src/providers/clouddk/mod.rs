@@ -28,7 +28,7 @@ use std::{sync::Arc, time::Duration};
 use super::{Driver, Provider, Setup, ssh};
 use crate::{
     haproxy,
-    model::{AddressKind, Capabilities, Protocol, Role},
+    model::{AddressKind, Capabilities, Protocol, Role, Seconds, Tuning},
 };
 
 pub const DRIVER: Driver = Driver {
@@ -40,16 +40,27 @@ pub const DRIVER: Driver = Driver {
     connect,
 };
 
+/// Those that the former CCM documents for its annotations.
+const DEFAULTS: Tuning = Tuning {
+    connection_limit: Some(1000),
+    client_timeout: Some(Seconds(30)),
+    server_timeout: Some(Seconds(60)),
+    healthy_threshold: Some(5),
+    ..haproxy::DEFAULTS
+};
+
 const CAPABILITIES: Capabilities = Capabilities {
     name: "clouddk",
     protocols: &[Protocol::Tcp],
     proxied_protocols: &[Protocol::Tcp],
     algorithms: haproxy::ALGORITHMS,
-    defaults: haproxy::DEFAULTS,
-    maximums: crate::model::Tuning {
+    defaults: DEFAULTS,
+    maximums: Tuning {
         connection_limit: Some(catalogue::MAX_CONNECTIONS),
         ..haproxy::MAXIMUMS
     },
+    max_connection_limit: None,
+    timeouts_follow_each_other: false,
     roles: &[Role::WithoutPod],
     http_health_checks: true,
     ipv6: false,

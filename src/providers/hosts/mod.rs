@@ -45,6 +45,8 @@ pub const DRIVER: Driver = Driver {
         algorithms: haproxy::ALGORITHMS,
         defaults: haproxy::DEFAULTS,
         maximums: haproxy::MAXIMUMS,
+        max_connection_limit: Some(100_000),
+        timeouts_follow_each_other: true,
         roles: &[Role::Cordoned, Role::WithoutPod],
         http_health_checks: true,
         ipv6: true,

@@ -78,6 +78,8 @@ const CAPABILITIES: Capabilities = Capabilities {
         unhealthy_threshold: None,
         ..DEFAULTS
     },
+    max_connection_limit: None,
+    timeouts_follow_each_other: false,
     roles: &[],
     http_health_checks: false,
     ipv6: false,

@@ -32,6 +32,7 @@ fn cache() -> Cache {
         trusted_namespaces: Vec::new(),
         deletion_policy: DeletionPolicy::Delete,
         max_retained: None,
+        tuning: Default::default(),
     };
     let trigger = || Queue::new("test").trigger();
     let triggers = Triggers {

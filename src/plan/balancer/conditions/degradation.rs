@@ -8,7 +8,10 @@ use crate::{
         status::Backends,
     },
     model::{Balancer, Owner},
-    plan::balancer::{desired::DesiredListener, inputs::Inputs},
+    plan::{
+        balancer::{desired::DesiredListener, inputs::Inputs},
+        diff,
+    },
 };
 
 /// Health counts only once there is an address.
@@ -50,7 +53,11 @@ fn down(backends: &Backends) -> Option<String> {
 /// What concerns every listener.
 pub fn of_balancer(inputs: &Inputs) -> Vec<String> {
     let mut notes = inputs.desired.notes.clone();
-    notes.extend(inputs.status.progress.shortfalls.iter().map(|gap| {
+    // Providers lower a default limit to what their machine allows, and nobody asked for more.
+    let asked_for_limit = inputs.desired.settings.connection_limit.is_some();
+    let shortfalls = (inputs.status.progress.shortfalls.iter())
+        .filter(|gap| asked_for_limit || gap.field != diff::CONNECTION_LIMIT);
+    notes.extend(shortfalls.map(|gap| {
         let (field, old, new) = (&gap.field, &gap.old, &gap.new);
         format!("{field} is {old}, since the cloud did not apply {new}")
     }));

@@ -136,7 +136,7 @@ impl Desired {
             .deletion_policy
             .get_or_insert(policy.deletion_policy);
 
-        let (tuning, mut notes) = tuning::fit(&mut settings, policy.capabilities);
+        let (tuning, mut notes) = tuning::fit(&mut settings, policy.capabilities, &policy.tuning);
         let service = subject.service.as_ref().map(|service| ServiceFacts {
             former_name: (policy
                 .capabilities
@@ -214,6 +214,8 @@ impl Desired {
                 })
                 .and_then(|it| proxied_udp(it, &resolved)),
         );
+        let defeated = tuning::defeated_timeout(&tuning, policy.capabilities);
+        warnings.extend(defeated.map(|it| Notice::of(Event::IneffectiveTimeout, it)));
         let unusable = members
             .unusable()
             .iter()

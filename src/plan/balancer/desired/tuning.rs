@@ -1,4 +1,8 @@
-//! Settings, fitted to what the provider can do. Whatever does not fit gets a note.
+//! Settings, fitted to what the provider can do and the operator allows. Whatever does not fit
+//! gets a note.
+
+#[cfg(test)]
+mod tests;
 
 use std::fmt::Display;
 
@@ -7,66 +11,120 @@ use crate::{
     model::{Capabilities, Tuning},
 };
 
+/// What the operator sets for all of a cluster's balancers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ClusterTuning {
+    /// Those that are set replace the provider's.
+    pub defaults: Tuning,
+    pub max_connection_limit: Option<u32>,
+}
+
+impl ClusterTuning {
+    /// The highest connection limit that the operator allows, if there is one.
+    pub fn ceiling(&self, can: &Capabilities) -> Option<u32> {
+        self.max_connection_limit.or(can.max_connection_limit)
+    }
+
+    /// Why these defaults cannot all be had on this provider.
+    pub fn problems(&self, can: &Capabilities) -> Vec<String> {
+        let ceiling_alone = Self {
+            defaults: Tuning::default(),
+            ..*self
+        };
+        fit(&mut as_settings(&self.defaults), can, &ceiling_alone).1
+    }
+}
+
 /// Also unsets the placement settings that the provider lacks.
-pub fn fit(settings: &mut Settings, capabilities: &Capabilities) -> (Tuning, Vec<String>) {
-    let Capabilities {
-        name,
-        defaults,
-        maximums,
-        ..
-    } = capabilities;
+pub fn fit(
+    settings: &mut Settings,
+    can: &Capabilities,
+    cluster: &ClusterTuning,
+) -> (Tuning, Vec<String>) {
     let mut fitter = Fitter {
-        provider: name,
+        provider: can.name,
         notes: Vec::new(),
     };
     let algorithm = settings.algorithm.filter(|algorithm| {
         fitter.require(
-            capabilities.algorithms.contains(algorithm),
+            can.algorithms.contains(algorithm),
             &format!("the algorithm {algorithm}"),
         )
     });
     settings
         .location
-        .take_if(|_| !fitter.require(capabilities.locations, "location"));
+        .take_if(|_| !fitter.require(can.locations, "location"));
     settings
         .dedicated_cluster
-        .take_if(|_| !fitter.require(capabilities.dedicated_clusters, "dedicatedCluster"));
-    if !settings.addresses.is_empty() && !fitter.require(capabilities.chosen_addresses, "addresses")
-    {
+        .take_if(|_| !fitter.require(can.dedicated_clusters, "dedicatedCluster"));
+    if !settings.addresses.is_empty() && !fitter.require(can.chosen_addresses, "addresses") {
         settings.addresses.clear();
     }
-    let (timeouts, check) = (settings.timeouts, settings.health_check);
+    let mut asked = with_both_timeouts(in_effect(settings), can);
+    let preset = with_both_timeouts(cluster.defaults, can);
+    let ceiling = cluster.ceiling(can).unwrap_or(u32::MAX);
+    if let Some(limit) = asked.connection_limit.filter(|limit| *limit > ceiling) {
+        fitter.notes.push(format!(
+            "connectionLimit is {ceiling}, the maximum that --max-connection-limit allows, instead of {limit}"
+        ));
+        asked.connection_limit = Some(ceiling);
+    }
     macro_rules! fit {
-        ($name:literal, $asked:expr, $field:ident) => {
-            fitter.fit($name, $asked, defaults.$field, maximums.$field)
-        };
+        ($name:literal, $field:ident) => {{
+            let default = can.defaults.$field.map(|it| preset.$field.unwrap_or(it));
+            fitter.fit($name, asked.$field, default, can.maximums.$field)
+        }};
     }
     let tuning = Tuning {
-        algorithm: algorithm.or(defaults.algorithm),
-        connection_limit: fit!(
-            "connectionLimit",
-            settings.connection_limit,
-            connection_limit
-        ),
-        client_timeout: fit!("timeouts.client", timeouts.client, client_timeout),
-        server_timeout: fit!("timeouts.server", timeouts.server, server_timeout),
-        check_interval: fit!("healthCheck.interval", check.interval, check_interval),
-        check_timeout: fit!("healthCheck.timeout", check.timeout, check_timeout),
-        healthy_threshold: fit!(
-            "healthCheck.healthyThreshold",
-            check.healthy_threshold,
-            healthy_threshold
-        ),
-        unhealthy_threshold: fit!(
-            "healthCheck.unhealthyThreshold",
-            check.unhealthy_threshold,
-            unhealthy_threshold
-        ),
+        algorithm: algorithm.or(can.defaults.algorithm),
+        connection_limit: fit!("connectionLimit", connection_limit).map(|it| it.min(ceiling)),
+        client_timeout: fit!("timeouts.client", client_timeout),
+        server_timeout: fit!("timeouts.server", server_timeout),
+        check_interval: fit!("healthCheck.interval", check_interval),
+        check_timeout: fit!("healthCheck.timeout", check_timeout),
+        healthy_threshold: fit!("healthCheck.healthyThreshold", healthy_threshold),
+        unhealthy_threshold: fit!("healthCheck.unhealthyThreshold", unhealthy_threshold),
     };
     (tuning, fitter.notes)
 }
 
-/// The reverse: a tuning in the spec's own fields.
+fn with_both_timeouts(tuning: Tuning, can: &Capabilities) -> Tuning {
+    if !can.timeouts_follow_each_other {
+        return tuning;
+    }
+    Tuning {
+        client_timeout: tuning.client_timeout.or(tuning.server_timeout),
+        server_timeout: tuning.server_timeout.or(tuning.client_timeout),
+        ..tuning
+    }
+}
+
+/// The warning for a timeout that was raised in vain, since the shorter one ends a quiet connection.
+/// Where timeouts follow each other, they differ only if both were set, and so on purpose.
+pub fn defeated_timeout(tuning: &Tuning, can: &Capabilities) -> Option<String> {
+    let client = (
+        "client",
+        tuning.client_timeout?,
+        can.defaults.client_timeout?,
+    );
+    let server = (
+        "server",
+        tuning.server_timeout?,
+        can.defaults.server_timeout?,
+    );
+    let ((raised, long, default), (other, short, _)) = if client.1 > server.1 {
+        (client, server)
+    } else {
+        (server, client)
+    };
+    (long > short && long > default && !can.timeouts_follow_each_other).then(|| {
+        format!(
+            "timeouts.{raised} is {long}, but timeouts.{other} ends a quiet connection after {short}: raise mooring.dev/{other}-timeout too"
+        )
+    })
+}
+
+/// A tuning in the spec's own fields.
 pub fn as_settings(tuning: &Tuning) -> Settings {
     Settings {
         algorithm: tuning.algorithm,
