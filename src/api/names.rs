@@ -22,6 +22,8 @@ pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
 pub const AUTOSCALER_TAINTS: [&str; 2] =
     ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
 pub const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// The value that Karpenter gives that label before it evicts a node's pods.
+pub const EXCLUDED_BY_KARPENTER: &str = "karpenter";
 /// On a node that `mooring drain` has taken out. Each drain gives it a new value.
 pub const DRAIN_LABEL: &str = "mooring.dev/drain";
 pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";

@@ -202,10 +202,9 @@ impl Cluster {
 
     async fn world(&self) -> anyhow::Result<World> {
         let slices = list::<EndpointSlice>(&self.client).await?;
-        let ready =
-            |it: &EndpointSlice| Some((it.metadata.key(), it.service().zip(it.ready_nodes())?));
+        let summary = |it: &EndpointSlice| Some((it.metadata.key(), it.summary()?));
         Ok(World {
-            endpoints: slices.iter().filter_map(ready).collect(),
+            endpoints: slices.iter().filter_map(summary).collect(),
             balancers: self.all().await?,
             services: self.all().await?,
             nodes: self.all().await?,

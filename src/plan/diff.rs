@@ -5,10 +5,11 @@ use std::{collections::BTreeSet, fmt::Display};
 use super::balancer::desired::{ranges, tuning};
 use crate::{
     api::status::{Change, Status},
-    model::{Backend, Config, Listener},
+    model::{Backend, Config, Listener, Role},
 };
 
 pub const CONNECTION_LIMIT: &str = "connectionLimit";
+const ROLES: &str = "roles";
 const NONE: &str = "none";
 
 /// How what a cloud runs after a write differs from what was sent.
@@ -26,6 +27,10 @@ impl Readback {
         missing.retain(|change| !declined.contains(change));
         Self { declined, missing }
     }
+}
+
+pub fn is_of_roles(change: &Change) -> bool {
+    change.field.rsplit('.').next() == Some(ROLES)
 }
 
 pub fn join(changes: &[Change]) -> String {
@@ -186,9 +191,13 @@ fn listener(path: &str, old: Option<&Listener>, new: Option<&Listener>, changes:
         text(new.health_check_port),
     ));
     if old.backends != new.backends {
+        let without_role = |it: &Backend| (it.socket(), it.weight);
+        let same_pool =
+            (old.backends.iter().map(without_role)).eq(new.backends.iter().map(without_role));
+        let field = if same_pool { ROLES } else { "backends" };
         let (old, new) = (backends(old, &new.backends), backends(new, &old.backends));
         changes.push(Change {
-            field: format!("{path}.backends"),
+            field: format!("{path}.{field}"),
             old,
             new,
         });
@@ -197,9 +206,16 @@ fn listener(path: &str, old: Option<&Listener>, new: Option<&Listener>, changes:
 
 /// Names those that `other` lacks, and counts the rest.
 fn backends(listener: &Listener, other: &[Backend]) -> String {
-    let name = |backend: &Backend| match backend.weight {
-        1 => backend.socket().to_string(),
-        weight => format!("{} weight {weight}", backend.socket()),
+    let name = |backend: &Backend| {
+        let role = match backend.role {
+            Role::Serving => "",
+            Role::Cordoned => " (cordoned)",
+            Role::WithoutPod => " (no pod)",
+        };
+        match backend.weight {
+            1 => format!("{}{role}", backend.socket()),
+            weight => format!("{} weight {weight}{role}", backend.socket()),
+        }
     };
     let own: Vec<_> = listener
         .backends

@@ -24,14 +24,14 @@ pub fn last_backend_of(world: &World, node: &str) -> Vec<String> {
             node_selector: selector,
             ..Settings::default()
         };
-        let selected = members.select(key, &settings, &BTreeSet::new());
         let is_last = |listener: &&ListenerStatus| {
             let service = (listener.service.as_ref()).map(|name| key.sibling(name));
             let local = service.filter(|it| world.services.get(it).is_some_and(|it| it.is_local()));
             let with_pods: BTreeSet<_> = local
                 .iter()
-                .flat_map(|it| world.endpoint_nodes(it))
+                .flat_map(|it| world.nodes_with_pods(it))
                 .collect();
+            let selected = members.select(key, &settings, &with_pods);
             let names = selected.iter().map(|(name, _)| *name);
             let mut able = names.filter(|name| with_pods.is_empty() || with_pods.contains(name));
             let is_ready = |name| {
@@ -140,6 +140,7 @@ mod tests {
             ("only the other is selected", |it| { label(it, 1, "role", "edge"); it.annotate("node-selector", "role=edge"); it.settle(); }, false),
             ("another takes its place under maxNodes", |it| { it.annotate("max-nodes", "1"); it.settle(); }, false),
             ("it has the only local pod", |it| run_pods_on(it, &["node-1"]), true),
+            ("a tainted node has the only local pod", |it| { run_pods_on(it, &["node-2"]); it.nodes[1]["spec"]["taints"] = json!([{"key": "karpenter.sh/disrupted"}]) }, false),
             ("both have a local pod", |it| run_pods_on(it, &["node-1", "node-2"]), false),
             ("the listener is parked", |it| { it.nodes.truncate(1); it.status.listeners[0].backends = None }, false),
         ]);

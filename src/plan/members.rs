@@ -25,6 +25,9 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Members {
     eligible: Vec<Member>,
+    /// Not eligible, but only because they are about to be removed. A `Local` Service keeps those
+    /// that have its pods, since an eviction can be many minutes away.
+    departing: Vec<Member>,
     /// How many nodes are not eligible, by cause.
     left_out: BTreeMap<String, usize>,
     /// Every address of every node, eligible or not.
@@ -54,28 +57,38 @@ struct Member {
     ready: bool,
 }
 
-/// Readiness and cordons do not count: the balancer's own checks see those sooner, and for free.
-/// Only `maxNodes` prefers Ready nodes.
+/// Readiness does not count: the balancer's own checks see it sooner, and for free. Only `maxNodes`
+/// prefers Ready nodes. A cordon changes a node's role, and leaves it in the pool.
 pub fn is_eligible(node: &Node) -> bool {
-    exclusion(node).is_none()
+    exclusion(node).or_else(|| departure(node)).is_none()
 }
 
-/// Completes the sentence "3 nodes are left out for ...".
+/// Why the operator wants no traffic on it. Completes the sentence "3 nodes are left out for ...".
 fn exclusion(node: &Node) -> Option<String> {
-    let keeps_it_in =
-        |value: &String| matches!(value.to_ascii_lowercase().as_str(), "false" | "f" | "0");
+    let excludes = |value: &String| {
+        let value = value.to_ascii_lowercase();
+        !matches!(&*value, "false" | "f" | "0" | names::EXCLUDED_BY_KARPENTER)
+    };
+    let labels = &node.metadata.labels;
+    if labels.contains_key(names::DRAIN_LABEL) {
+        Some("being drained".into())
+    } else {
+        let is_excluded = labels.get(names::EXCLUDE_LABEL).is_some_and(excludes);
+        is_excluded.then(|| format!("the label {}", names::EXCLUDE_LABEL))
+    }
+}
+
+/// What shows that it is about to be removed. Completes the same sentence.
+fn departure(node: &Node) -> Option<String> {
     let label = node.metadata.labels.get(names::EXCLUDE_LABEL);
+    let mut taints = names::AUTOSCALER_TAINTS.iter();
     if node.metadata.is_deleting() {
         Some("being deleted".into())
-    } else if node.metadata.labels.contains_key(names::DRAIN_LABEL) {
-        Some("being drained".into())
-    } else if let Some(taint) = names::AUTOSCALER_TAINTS
-        .iter()
-        .find(|it| node.has_taint(it))
-    {
+    } else if let Some(taint) = taints.find(|it| node.has_taint(it)) {
         Some(format!("the taint {taint}"))
     } else {
-        (!label.is_none_or(keeps_it_in)).then(|| format!("the label {}", names::EXCLUDE_LABEL))
+        (label.is_some_and(|it| it.eq_ignore_ascii_case(names::EXCLUDED_BY_KARPENTER)))
+            .then(|| format!("the label {}", names::EXCLUDE_LABEL))
     }
 }
 
@@ -133,21 +146,24 @@ impl Members {
                     .is_none()
                     .then(|| format!("having no {family} address of the types {kinds:?}"))
             };
-            if let Some(cause) = exclusion(node).or_else(unreachable) {
+            if let Some(cause) = (exclusion(node).or_else(|| departure(node))).or_else(unreachable)
+            {
                 *members.left_out.entry(cause).or_default() += 1;
             }
             let Some(address) = address else {
                 continue;
             };
             members.parking_address.get_or_insert(address);
+            let member = Member {
+                node: node.clone(),
+                address,
+                hash: digest::number(node.metadata.name.as_bytes()),
+                ready: node.is_ready(),
+            };
             if is_eligible(node) {
-                let hash = digest::number(node.metadata.name.as_bytes());
-                members.eligible.push(Member {
-                    node: node.clone(),
-                    address,
-                    hash,
-                    ready: node.is_ready(),
-                });
+                members.eligible.push(member);
+            } else if exclusion(node).is_none() {
+                members.departing.push(member);
             }
         }
         // An excluded node may be one whose server has gone, and a cloud may refuse its address.
@@ -203,6 +219,10 @@ impl Members {
         }
         let mut all = self.nodes.get(&address)?.ips(kinds);
         all.find(|it| Family::of(*it) == family)
+    }
+
+    pub fn is_cordoned(&self, address: IpAddr) -> bool {
+        (self.nodes.get(&address)).is_some_and(|node| node.spec.unschedulable)
     }
 
     pub fn node_at(&self, address: IpAddr) -> Option<&str> {

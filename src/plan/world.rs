@@ -1,6 +1,9 @@
 //! The two inputs that every decision shares: the operator's flags, and the cluster.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde_json::Value;
 
@@ -9,7 +12,7 @@ use crate::{
     api::{
         annotations::Table,
         names,
-        objects::{Key, L4Balancer, Node, Service},
+        objects::{Endpoints, Key, L4Balancer, Node, Service},
         settings::{self, Resolved},
         spec::DeletionPolicy,
     },
@@ -68,8 +71,8 @@ pub struct World {
     pub balancers: BTreeMap<Key, Arc<L4Balancer>>,
     pub services: BTreeMap<Key, Arc<Service>>,
     pub nodes: BTreeMap<Key, Arc<Node>>,
-    /// For each EndpointSlice with a ready endpoint, its Service's name and the nodes of those.
-    pub endpoints: BTreeMap<Key, (String, Vec<String>)>,
+    /// By the key of each EndpointSlice that has a serving endpoint.
+    pub endpoints: BTreeMap<Key, Endpoints>,
     /// The nodes as balancers see them. It lags `nodes`, so that changes come in batches.
     pub members: Arc<Members>,
 }
@@ -82,16 +85,25 @@ impl World {
         let likely = self.endpoints.range(&key..).take(1);
         let mut slices = likely.chain(in_namespace(&self.endpoints, &key.namespace));
         service.spec.has_selector
-            && !slices
-                .any(|(slice, (owner, _))| slice.namespace == key.namespace && *owner == key.name)
+            && !slices.any(|(slice, it)| {
+                slice.namespace == key.namespace && it.service == key.name && it.has_ready
+            })
     }
 
-    pub fn endpoint_nodes<'a>(&'a self, service: &'a Key) -> impl Iterator<Item = &'a str> {
-        let slices = in_namespace(&self.endpoints, &service.namespace).map(|(_, slice)| slice);
-        slices
-            .filter(|(owner, _)| *owner == service.name)
-            .flat_map(|(_, nodes)| nodes)
-            .map(String::as_str)
+    /// The nodes with a ready pod of the Service or, if there are none, those whose pod still serves
+    /// while it terminates.
+    pub fn nodes_with_pods<'a>(&'a self, service: &'a Key) -> BTreeSet<&'a str> {
+        let nodes = |of: fn(&Endpoints) -> &Vec<String>| -> BTreeSet<_> {
+            let slices = in_namespace(&self.endpoints, &service.namespace).map(|(_, it)| it);
+            let slices = slices.filter(|it| it.service == service.name);
+            slices.flat_map(of).map(String::as_str).collect()
+        };
+        let ready = nodes(|it| &it.ready_nodes);
+        if ready.is_empty() {
+            nodes(|it| &it.terminating_nodes)
+        } else {
+            ready
+        }
     }
 }
 

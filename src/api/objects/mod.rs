@@ -12,7 +12,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 pub use balancer::L4Balancer;
-pub use endpoints::EndpointSlice;
+pub use endpoints::{EndpointSlice, Endpoints};
 pub use node::{AddressKind, Node, NodeAddress, Taint};
 pub use service::{Ingress, IngressPort, Port, Service};
 

@@ -21,6 +21,7 @@ pub struct NodeSpec {
     #[serde(rename = "podCIDRs")]
     pub pod_cidrs: Vec<String>,
     pub taints: Vec<Taint>,
+    pub unschedulable: bool,
 }
 
 /// Whole, since the list is written back.

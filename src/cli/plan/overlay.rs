@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    api::objects::{Key, Kind, L4Balancer, Object, Port, Service},
+    api::objects::{Endpoints, Key, Kind, L4Balancer, Object, Port, Service},
     cli::{manifests::Manifest, survey::Survey},
     digest, providers,
 };
@@ -71,7 +71,7 @@ impl Placeholders {
                 cache
                     .world()
                     .endpoints
-                    .insert(key.clone(), (key.name, nodes));
+                    .insert(key.clone(), Endpoints::ready_on(key.name, nodes));
             }
             cache.replace(service);
         }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{
         names,
-        objects::{Key, L4Balancer, Node, Service},
+        objects::{Endpoints, Key, L4Balancer, Node, Service},
         spec::DeletionPolicy,
         status::Status,
     },
@@ -84,7 +84,7 @@ pub struct Example {
     pub others: Vec<Value>,
     pub nodes: Vec<Value>,
     /// As in [`World::endpoints`].
-    pub endpoints: BTreeMap<Key, (String, Vec<String>)>,
+    pub endpoints: BTreeMap<Key, Endpoints>,
     pub cloud: Vec<Inspection>,
     pub account: Account,
     pub hints: Hints,
@@ -111,6 +111,11 @@ pub fn check<T: std::fmt::Debug, R: PartialEq<T> + std::fmt::Debug>(
     };
     let failures: Vec<_> = cases.iter().filter_map(failure).collect();
     assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+}
+
+pub fn provider(name: &str) -> &'static Capabilities {
+    let mut all = providers::DRIVERS.iter().map(|it| it.capabilities);
+    all.find(|it| it.name == name).unwrap()
 }
 
 pub fn node(number: u8) -> Value {
@@ -193,7 +198,14 @@ impl Example {
     pub fn run_pods(&mut self, service: &str, nodes: &[&str]) {
         let key = Self::key().resolve(service);
         let nodes = nodes.iter().map(ToString::to_string).collect();
-        self.endpoints.insert(key.clone(), (key.name, nodes));
+        self.endpoints
+            .insert(key.clone(), Endpoints::ready_on(key.name, nodes));
+    }
+
+    pub fn on_provider(name: &str) -> Self {
+        let mut example = Self::new();
+        example.policy.capabilities = provider(name);
+        example
     }
 
     /// Lets the service controller work on the mirror, and gives the warnings.

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     digest,
-    model::{Config, Protocol},
+    model::{Backend, Config, Protocol},
     plan::{
         members::Standing,
         schedule::{Cause, Harm},
@@ -84,7 +84,7 @@ fn is_cut_off(wanted: &DesiredListener, running: &Config) -> bool {
         && running.is_some_and(|it| {
             it.backends
                 .iter()
-                .all(|it| backends.binary_search(it).is_err())
+                .all(|it| (backends.binary_search_by_key(&it.socket(), Backend::socket)).is_err())
         })
 }
 

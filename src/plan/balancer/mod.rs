@@ -161,7 +161,9 @@ impl Planner {
     pub fn after_write(&mut self, write: &Write, reply: Result<Fact, Error>) -> Option<Outcome> {
         match reply {
             Ok(fact) => {
-                self.notices.push(events::after_write(&self.status, write));
+                if !write.changes_only_roles() {
+                    self.notices.push(events::after_write(&self.status, write));
+                }
                 record::after_write(&mut self.status, write, &fact);
                 self.observed.learn_reply(write, fact);
                 None
@@ -225,7 +227,8 @@ impl Planner {
 
     /// The status to store before a write. A failure stays on show while it is being retried.
     pub fn status_before(&mut self, write: &Write, generation: i64) -> Status {
-        if self.hints.failure.is_some() && self.status.observed_generation == generation {
+        let is_quiet = self.hints.failure.is_some() || write.changes_only_roles();
+        if is_quiet && self.status.observed_generation == generation {
             return self.status.clone();
         }
         let reason = self.inputs().working_reason();

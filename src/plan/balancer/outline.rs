@@ -68,6 +68,15 @@ impl Outline {
         self.shape == shape(desired)
     }
 
+    pub fn differs_only_in_roles(&self, desired: &Desired) -> bool {
+        let has_same_nodes = |it: &DesiredListener| {
+            let wanted = it.listener.backends.iter().map(|it| &it.address);
+            let pool = self.pool(it.listener.key());
+            pool.map_or(it.source == BackendSource::Targets, |pool| wanted.eq(pool))
+        };
+        self.differs_only_in_nodes(desired) && desired.served().all(has_same_nodes)
+    }
+
     pub fn pool(&self, listener: (u16, Protocol)) -> Option<&[IpAddr]> {
         self.pools.get(&listener).map(AsRef::as_ref)
     }

@@ -36,6 +36,8 @@ pub enum Write {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum UpdateReason {
     Follow,
+    /// Only the backends' roles change. That happens with every rollout, so users are not told.
+    Roles,
     RepairDrift,
     Park,
     /// A stopped one is started as it last ran, but for its released ports.
@@ -78,6 +80,16 @@ impl Write {
     /// Whether it closes released ports, and leaves all else as it ran.
     pub fn is_parking(&self) -> bool {
         self.is_for(UpdateReason::Park) || self.is_for(UpdateReason::Restart)
+    }
+
+    pub fn changes_only_roles(&self) -> bool {
+        matches!(
+            self,
+            Self::Configure {
+                why: UpdateReason::Roles,
+                ..
+            }
+        )
     }
 
     /// Whether it decides whose the balancer is, and so may not rest on old reads.
@@ -159,7 +171,7 @@ type Words = (&'static str, &'static str);
 impl UpdateReason {
     fn words(self) -> Words {
         match self {
-            Self::Follow => ("change", ""),
+            Self::Follow | Self::Roles => ("change", ""),
             Self::RepairDrift => ("repair", ""),
             Self::Park => ("park listeners of", ""),
             Self::Restart => ("start", ", which had stopped"),

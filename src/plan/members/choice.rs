@@ -12,6 +12,8 @@ pub struct Choice<'a> {
     /// The chosen ones come first, and the best of them first.
     candidates: Vec<&'a Member>,
     chosen: usize,
+    /// Used only where they are needed.
+    departing: Vec<&'a Member>,
     /// The chosen nodes' names if rank alone would choose others, for the next choice.
     pub incumbents: Vec<String>,
 }
@@ -76,6 +78,7 @@ impl Members {
         Choice {
             candidates,
             chosen,
+            departing: (self.departing.iter().filter(|it| matches(&it.node))).collect(),
             incumbents,
         }
     }
@@ -89,10 +92,12 @@ impl<'a> Choice<'a> {
         if !needed.is_empty() {
             nodes.extend(self.candidates.iter().filter(is_needed));
         }
+        let room = self.chosen.saturating_sub(nodes.len());
+        nodes.extend(self.departing.iter().filter(is_needed));
         let others = self.candidates[..self.chosen]
             .iter()
             .filter(|it| !is_needed(it));
-        nodes.extend(others.take(self.chosen.saturating_sub(nodes.len())));
+        nodes.extend(others.take(room));
         nodes
             .into_iter()
             .map(|it| (it.name(), it.address))

@@ -47,6 +47,7 @@ impl Members {
             *self.left_out.entry(nodes[name].cause().into()).or_default() += 1;
             self.unusable.insert(name.clone(), nodes[name]);
         }
+        (self.departing).retain(|it| !nodes.contains_key(&it.node.metadata.name));
         self.parking_address =
             (self.eligible.first().map(|it| it.address)).or(self.parking_address);
         self

@@ -8,6 +8,7 @@ use crate::{
         conditions::ACCEPTED,
         objects::{EndpointSlice, Key, L4Balancer, Node, Service},
     },
+    model::Role,
     plan::{
         members,
         service::has_our_finalizer,
@@ -191,7 +192,10 @@ impl Cached for Node {
                 )
             })
         }
-        if membership(&old) != membership(&new) {
+        let [was_cordoned, is_cordoned] =
+            [&old, &new].map(|it| it.iter().any(|it| it.spec.unschedulable));
+        let follows_cordons = cache.policy.capabilities.roles.contains(&Role::Cordoned);
+        if membership(&old) != membership(&new) || follows_cordons && was_cordoned != is_cordoned {
             cache.start_batch();
         }
         let [had, has] = [&old, &new].map(|node| node.as_ref().map(|it| &it.status.addresses));
@@ -214,7 +218,7 @@ impl Cached for Node {
 
 impl Cached for EndpointSlice {
     fn store(cache: &Cache, world: &mut World, key: &Key, object: Option<Self>) {
-        let new = object.and_then(|slice| slice.service().zip(slice.ready_nodes()));
+        let new = object.and_then(|slice| slice.summary());
         let old = match &new {
             Some(new) => world.endpoints.insert(key.clone(), new.clone()),
             None => world.endpoints.remove(key),
@@ -222,8 +226,11 @@ impl Cached for EndpointSlice {
         if old == new {
             return;
         }
-        let readiness_changed = old.as_ref().map(|it| &it.0) != new.as_ref().map(|it| &it.0);
-        for (name, _) in old.iter().chain(&new) {
+        let readiness_changed = {
+            let [was, is] = [&old, &new].map(|it| it.iter().find(|it| it.has_ready));
+            was.map(|it| &it.service) != is.map(|it| &it.service)
+        };
+        for name in old.iter().chain(&new).map(|it| &it.service) {
             let Some(service) = world.services.get(&key.sibling(name)) else {
                 continue;
             };

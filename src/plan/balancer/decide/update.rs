@@ -15,7 +15,7 @@ use crate::{
             record::{Record, update_time},
             step::{Flow, preparing, stop, write},
         },
-        diff::{self, diff, join},
+        diff::{self, diff, is_of_roles, join},
         schedule::WriteKind,
     },
 };
@@ -53,7 +53,12 @@ fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow<bool> {
         if inputs.hints.show_changes {
             return Continue(false);
         }
-        configure(inputs, balancer, config, Vec::new(), UpdateReason::Follow)?;
+        let outline = inputs.observed.outline(inputs.status);
+        let why = match outline.is_some_and(|it| it.differs_only_in_roles(inputs.desired)) {
+            true => UpdateReason::Roles,
+            false => UpdateReason::Follow,
+        };
+        configure(inputs, balancer, config, Vec::new(), why)?;
     } else {
         inputs.record(Record::Applied(Box::new(config), Vec::new()))?;
     }
@@ -86,6 +91,8 @@ fn by_comparison(inputs: &Inputs, inspection: &Inspection, balancer: &Arc<Balanc
     wait_for_cloud(inputs, balancer)?;
     let why = if inputs.desired.is_applied(inputs.status) {
         UpdateReason::RepairDrift
+    } else if changes.iter().all(is_of_roles) {
+        UpdateReason::Roles
     } else {
         UpdateReason::Follow
     };

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Serialize;
 
-use super::{addresses, is_within, restriction};
+use super::{addresses, is_within, restriction, roles};
 use crate::{
     api::{
         annotations::Table,
@@ -293,7 +293,7 @@ impl Builder<'_> {
         let key = service.metadata.key();
         desired.local = service.is_local();
         let needed = if desired.local {
-            self.world.endpoint_nodes(&key).collect()
+            self.world.nodes_with_pods(&key)
         } else {
             BTreeSet::new()
         };
@@ -317,14 +317,14 @@ impl Builder<'_> {
                 }
             })
             .collect();
-        let http_checks = self.policy.capabilities.http_health_checks;
-        // A check of a UDP port cannot tell whether a pod is behind it.
+        // A Service of type NodePort has no such port.
+        let pod_check_port = Some(service.spec.health_check_node_port)
+            .filter(|it| *it != 0 && can.http_health_checks);
+        // Unlike a TCP port, a UDP port does not tell whether a pod is behind it.
         let needed_only =
-            desired.local && !http_checks && desired.listener.protocol == Protocol::Udp;
+            desired.local && pod_check_port.is_none() && desired.listener.protocol == Protocol::Udp;
         self.fill_with_nodes(desired, port.node_port, &needed, needed_only);
-        if service.spec.health_check_node_port != 0 && http_checks {
-            desired.listener.health_check_port = Some(service.spec.health_check_node_port);
-        }
+        desired.listener.health_check_port = pod_check_port.or(desired.listener.health_check_port);
         desired.guarded = self.declared && !self.enforces_ranges_of(service);
         if desired.guarded {
             desired.note(&format!(
@@ -367,13 +367,14 @@ impl Builder<'_> {
             .filter(|(name, _)| !needed_only || needed.contains(name))
             .peekable();
         let has_nodes = nodes.peek().is_some();
+        let (members, families) = (self.members, &desired.facts.families);
+        let nodes_with_pods = desired.local.then_some(needed);
         let backend = |address| Backend {
             address,
             port,
             weight: 1,
-            role: Role::Serving,
+            role: roles::of_node(address, members, nodes_with_pods, can),
         };
-        let (members, families) = (self.members, &desired.facts.families);
         desired.listener.backends = if !can.ipv6 || families.is_empty() {
             nodes.map(|(_, address)| backend(address)).collect()
         } else {

@@ -6,6 +6,7 @@ mod drains;
 mod hold;
 mod listeners;
 mod ownership;
+mod roles;
 #[cfg(test)]
 mod tests;
 pub mod tuning;

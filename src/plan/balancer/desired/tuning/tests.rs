@@ -1,12 +1,10 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{model::Seconds, plan::balancer::example::Example, providers::DRIVERS};
-
-fn provider(name: &str) -> &'static Capabilities {
-    let mut all = DRIVERS.iter().map(|it| it.capabilities);
-    all.find(|it| it.name == name).unwrap()
-}
+use crate::{
+    model::Seconds,
+    plan::balancer::example::{Example, provider},
+};
 
 fn settings(json: Value) -> Settings {
     serde_json::from_value(json).unwrap()
@@ -83,8 +81,7 @@ fn only_a_raised_timeout_that_the_other_defeats_is_warned_of() {
 #[test]
 fn a_lowered_limit_is_sent_once_and_degrades_only_a_balancer_that_asked_for_more() {
     for asked in [None, Some("20000")] {
-        let mut example = Example::new();
-        example.policy.capabilities = provider("local");
+        let mut example = Example::on_provider("local");
         example.highest_limit = Some(9_700);
         asked.inspect(|it| example.annotate("connection-limit", it));
         example.follow_service();
@@ -99,8 +96,7 @@ fn a_lowered_limit_is_sent_once_and_degrades_only_a_balancer_that_asked_for_more
 
 #[test]
 fn a_new_default_is_an_ordinary_update() {
-    let mut example = Example::new();
-    example.policy.capabilities = provider("local");
+    let mut example = Example::on_provider("local");
     example.settle();
     example.policy.tuning = cluster(json!({"connectionLimit": 500}), None);
     example.hints.check_drift = true;
