@@ -131,13 +131,14 @@ impl Review<'_> {
                 .extend(idle.map(|key| format!("annotation {key} has no effect: {why}")));
         }
         let own = service.shared_balancer().is_none();
-        self.warn_of(|provider| service_notes(service, provider, own));
         let resolved = settings::resolve(
             &Value::Null,
             &meta.annotations,
             providers::annotations(),
             None,
         );
+        let algorithm = resolved.settings.algorithm.filter(|_| own);
+        self.warn_of(|provider| service_notes(service, provider, own, algorithm));
         (self.warnings).extend(chosen_addresses(&resolved.settings, Some(service)).err());
         if service.spec.ports.is_empty() {
             return self.errors.push("spec.ports is required".into());

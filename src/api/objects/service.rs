@@ -139,6 +139,10 @@ impl Service {
         self.spec.ip_families == ["IPv6"]
     }
 
+    pub fn has_client_affinity(&self) -> bool {
+        self.spec.session_affinity == "ClientIP"
+    }
+
     pub fn is_local(&self) -> bool {
         self.spec.external_traffic_policy == "Local"
     }

@@ -6,14 +6,14 @@ use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Serialize;
 
-use super::{addresses, is_within, restriction, roles};
+use super::{addresses, affinity, is_within, restriction, roles};
 use crate::{
     api::{
         annotations::Table,
         names,
         objects::{Key, Service},
         settings::Resolved,
-        spec::{self, Protocol, ServicePort, Settings},
+        spec::{self, Algorithm, Protocol, ServicePort, Settings},
         status::Status,
         values,
     },
@@ -299,9 +299,12 @@ impl Builder<'_> {
         };
         let facts = &mut desired.facts;
         let can = self.policy.capabilities;
-        facts
-            .notes
-            .extend(service_notes(service, can, !self.declared));
+        facts.notes.extend(service_notes(
+            service,
+            can,
+            !self.declared,
+            self.settings.algorithm,
+        ));
         facts.lacks_pods = self.world.lacks_pods(service);
         let waits = service.metadata.annotations.get(names::WAIT_ANNOTATION);
         facts.needs_no_pods = waits.is_some_and(|it| values::boolean(it.trim()) == Ok(false));
@@ -397,12 +400,20 @@ pub fn unsupported(listener: &spec::Listener, capabilities: &Capabilities) -> St
     format!("port {port}/{protocol} is not served: {provider} does not support {protocol}")
 }
 
-/// The fields of a Service that its balancer cannot honour. `own` is false for a declared balancer.
-pub fn service_notes(service: &Service, can: &Capabilities, own: bool) -> Vec<String> {
+/// The fields of a Service that its balancer cannot honour. `own` is false for a declared balancer,
+/// and `algorithm` is the one that the balancer sets.
+pub fn service_notes(
+    service: &Service,
+    can: &Capabilities,
+    own: bool,
+    algorithm: Option<Algorithm>,
+) -> Vec<String> {
     let spec = &service.spec;
     let has_ipv6 =
         service.is_ipv6_only() || service.is_load_balancer() && spec.ip_families.len() > 1;
     let is_honoured = own && can.chosen_addresses;
+    let lost_affinity =
+        affinity::obstacle(algorithm, can).map(|why| format!("sessionAffinity is not kept: {why}"));
     let unmet = [
         (!spec.load_balancer_ip.is_empty()
             && !is_honoured
@@ -414,9 +425,9 @@ pub fn service_notes(service: &Service, can: &Capabilities, own: bool) -> Vec<St
         } else {
             "loadBalancerIP is ignored: the provider cannot assign a requested address"
         }),
-        (spec.session_affinity == "ClientIP").then_some(
-            "sessionAffinity is not kept: nodes see the balancer's address, not the client's",
-        ),
+        lost_affinity
+            .as_deref()
+            .filter(|_| service.has_client_affinity()),
         (has_ipv6 && !can.ipv6).then_some("IPv6 is not served: balancers have IPv4 addresses only"),
     ];
     unmet

@@ -1,6 +1,7 @@
 //! What the cluster wants of one balancer, in the provider's terms.
 
 mod addresses;
+mod affinity;
 mod config;
 mod drains;
 mod hold;
@@ -33,7 +34,7 @@ use crate::{
         events::Event,
         objects::Key,
         settings::Resolved,
-        spec::{Listener, Protocol, Settings},
+        spec::{Algorithm, Listener, Protocol, Settings},
         status::Status,
         validate, values,
     },
@@ -137,7 +138,15 @@ impl Desired {
             .deletion_policy
             .get_or_insert(policy.deletion_policy);
 
-        let (tuning, mut notes) = tuning::fit(&mut settings, policy.capabilities, &policy.tuning);
+        let (mut tuning, mut notes) =
+            tuning::fit(&mut settings, policy.capabilities, &policy.tuning);
+        let asks_for_affinity =
+            affinity::is_asked_for(world, &subject.key, listeners.iter().flatten());
+        if asks_for_affinity
+            && affinity::obstacle(settings.algorithm, policy.capabilities).is_none()
+        {
+            tuning.algorithm = Some(Algorithm::SourceHash);
+        }
         let service = subject.service.as_ref().map(|service| ServiceFacts {
             former_name: (policy
                 .capabilities
