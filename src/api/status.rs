@@ -165,6 +165,9 @@ pub struct Progress {
     /// The drains that the cloud has finished, each as NODE/VALUE of the node's mooring.dev/drain label.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drained: Vec<String>,
+    /// A node has been seen on the subnet of the balancer's addresses, so the default ipMode is Proxy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub nodes_on_subnet: bool,
     /// How many balancers in a row failed before they had an address.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failed_starts: u16,

@@ -9,6 +9,7 @@ use std::{
     sync::Arc,
 };
 
+use ipnet::IpNet;
 use kube::core::{Selector, SelectorExt};
 
 pub use self::{choice::Choice, unusable::Unusable};
@@ -219,6 +220,17 @@ impl Members {
         }
         let mut all = self.nodes.get(&address)?.ips(kinds);
         all.find(|it| Family::of(*it) == family)
+    }
+
+    /// Nodes that take no traffic count too.
+    pub fn has_node_in(&self, subnets: &[IpNet]) -> bool {
+        let has_node = |net: &IpNet| {
+            self.nodes
+                .range(net.network()..=net.broadcast())
+                .next()
+                .is_some()
+        };
+        subnets.iter().any(has_node)
     }
 
     pub fn is_cordoned(&self, address: IpAddr) -> bool {

@@ -61,7 +61,11 @@ impl Record {
     pub fn apply(&self, status: &mut Status, desired: &Desired, observed: &Observed) {
         let progress = &mut status.progress;
         match self {
-            Self::Owned(balancer) => own(status, balancer, observed.provider_state(&balancer.id)),
+            Self::Owned(balancer) => {
+                own(status, balancer, observed.provider_state(&balancer.id));
+                // It is never unset, so that ipMode does not change as nodes come and go.
+                status.progress.nodes_on_subnet |= desired.members.has_node_in(&balancer.subnets);
+            }
             Self::OwnedElsewhere => progress.owned_elsewhere = true,
             Self::Forfeited => forget_balancer(status),
             Self::HandedOver(record) => {

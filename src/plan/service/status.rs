@@ -198,7 +198,7 @@ fn addresses_for<'a>(service: &'a Service, status: &'a Status) -> impl Iterator<
 }
 
 /// Under `VIP`, kube-proxy answers for the address itself, by the Service's own ports, and in IPVS
-/// mode every node takes the address as its own.
+/// mode every node takes the address as its own: one on the address's subnet then answers ARP for it.
 fn ip_mode(policy: &Policy, service: &Service, balancer: &L4Balancer) -> IpMode {
     let annotated = service.metadata.annotations.get(names::IP_MODE_ANNOTATION);
     let in_effect = balancer.status.settings.as_ref().and_then(|it| it.ip_mode);
@@ -212,6 +212,7 @@ fn ip_mode(policy: &Policy, service: &Service, balancer: &L4Balancer) -> IpMode 
             .is_some_and(|own| own.port == listener.port)
     };
     let bypass_is_harmless = !policy.capabilities.connects_from_its_address
+        && !balancer.status.progress.nodes_on_subnet
         && !balancer.status.listeners.iter().any(|it| it.proxy_protocol)
         && (balancer.is_mirror() || listeners.iter().all(is_own_port));
     if bypass_is_harmless {
@@ -245,5 +246,37 @@ fn port_errors(service: &Service, balancer: &L4Balancer) -> Vec<IngressPort> {
         ports
     } else {
         Vec::new()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::balancer::example::{Example, check, node};
+
+    fn add_neighbour(example: &mut Example) {
+        let mut neighbour = node(3);
+        neighbour["metadata"]["labels"][names::EXCLUDE_LABEL] = "".into();
+        neighbour["status"]["addresses"][0]["address"] = "203.0.113.77".into();
+        example.nodes.push(neighbour);
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn the_ip_mode_is_proxy_once_a_node_has_been_on_the_subnet() {
+        fn shown(example: &mut Example) -> IpMode {
+            example.settle();
+            let (world, key) = (example.world(), Example::key());
+            ip_mode(&example.policy, &world.services[&key], &world.balancers[&key])
+        }
+        let mut example = Example::serving();
+        example.balancer().subnets = ["203.0.113.0/24", "2001:db8::/64"].map(|it| it.parse().unwrap()).into();
+        check(&example, shown, &[
+            ("the nodes are elsewhere", |_| {}, IpMode::Vip),
+            ("one is there, and is no backend", add_neighbour, IpMode::Proxy),
+            ("it has left again", |it| { add_neighbour(it); it.settle(); it.nodes.pop(); }, IpMode::Proxy),
+            ("VIP is asked for", |it| { add_neighbour(it); it.annotate("ip-mode", "VIP") }, IpMode::Vip),
+            ("the provider names no subnet", |it| { add_neighbour(it); it.balancer().subnets.clear() }, IpMode::Vip),
+        ]);
     }
 }
