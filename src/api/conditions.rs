@@ -53,6 +53,7 @@ reasons! {
     Provisioning: "The balancer is being created. If the result of a create request is unknown, Mooring looks for the balancer for a minute before it retries.",
     WrongNodePort: "A listener points at a node port that its Service no longer has. Fixing it has top priority; if this persists, `Synced` says why.",
     NoBackends: "No listener has anywhere to send traffic: its Service is missing, or no node can be used. The message says which. A Service gets no balancer until a node can be used.",
+    ConnectionLimitReached: "The balancer has as many connections as its limit allows, so new clients wait. The message says what to raise.",
     BackendsDown: "Backends fail their health check. `status.listeners` names them for each port.",
     NoEndpoints: "A Service has no ready pod.",
     Throttled: "The account's API request limit is nearly or fully used. Work resumes automatically: first changes that restore traffic, then users' changes. Look for other clients of the account, and set `maxNodes`.",

@@ -46,6 +46,9 @@ pub struct Status {
     /// The backends and their health, when last seen. One that passes on any listener is healthy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backends: Option<Backends>,
+    /// Open connections, when last counted. Absent where the provider cannot count them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connections: Option<Connections>,
     /// The balancer that this object handed over, and its new owner.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub handed_over: Option<HandedOver>,
@@ -124,6 +127,25 @@ pub struct Backends {
     pub unhealthy: Vec<String>,
     /// Healthy and total backends, as kubectl shows it.
     pub summary: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Connections {
+    /// The connection limit is reached, so new clients wait.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub at_limit: bool,
+    /// Backends that were taken out of the balancer, and still have connections.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub draining: Vec<Draining>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Draining {
+    /// The node's name, or the address if no node has it.
+    pub backend: String,
+    /// How many connections to it are open.
+    pub open: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -230,6 +252,14 @@ impl Status {
 
     pub fn listener(&self, key: (u16, Protocol)) -> Option<&ListenerStatus> {
         self.listeners.iter().find(|listener| listener.key() == key)
+    }
+
+    pub fn is_at_connection_limit(&self) -> bool {
+        self.connections.iter().any(|it| it.at_limit)
+    }
+
+    pub fn draining(&self) -> &[Draining] {
+        self.connections.as_ref().map_or(&[], |it| &it.draining)
     }
 
     /// Whether this is the worst thing that is true now.

@@ -52,7 +52,7 @@ pub async fn run(flags: &Flags, request: &Drain) -> anyhow::Result<ExitCode> {
         true => node,
         false => begin(&cluster, &world, &node, request.force).await?,
     };
-    wait(&cluster, world, &node, request.timeout).await?;
+    wait(&cluster, world, &node, request).await?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -99,41 +99,42 @@ async fn check_again(cluster: &Cluster, mut world: World, node: &Node) -> anyhow
     require_other_backends(&world, node).context("another node left as this drain began")
 }
 
+/// Waits until the node is out of every balancer, and then for its connections.
 async fn wait(
     cluster: &Cluster,
     mut world: World,
     node: &Node,
-    timeout: Duration,
+    request: &Drain,
 ) -> anyhow::Result<()> {
+    let progress = wait_until_out(cluster, &mut world, node, request.timeout).await?;
+    let name = &node.metadata.name;
+    output::print(&[format!("Node {name} is out of every balancer.")])?;
+    if progress.connections.is_empty() {
+        return Ok(());
+    }
+    let last =
+        wait_for_connections(cluster, &mut world, node, progress, request.grace_period).await?;
+    output::print(&[describe_connections(&last, name)])
+}
+
+async fn wait_until_out(
+    cluster: &Cluster,
+    world: &mut World,
+    node: &Node,
+    timeout: Duration,
+) -> anyhow::Result<Progress> {
     let (name, began) = (&node.metadata.name, Instant::now());
     let (mut shown, mut waiting) = (Vec::new(), Vec::new());
     loop {
-        let lines = match try_join(cluster.node(name), cluster.all()).await {
-            Ok((live, balancers)) => {
-                world.balancers = balancers;
-                let live =
-                    live.with_context(|| format!("node {name} was deleted during the drain"))?;
-                ensure!(
-                    drain_receipt(&live) == drain_receipt(node),
-                    "the drain of node {name} was undone"
-                );
-                let progress = drain::progress(&world, node);
-                if progress.waiting.is_empty() {
-                    return output::print(&[format!("Node {name} is out of every balancer.")]);
-                }
-                waiting = progress
-                    .waiting
-                    .iter()
-                    .map(|(key, _)| key.to_string())
-                    .collect();
+        let lines = match poll(cluster, world, node).await? {
+            Ok(progress) if progress.waiting.is_empty() => return Ok(progress),
+            Ok(progress) => {
+                waiting = (progress.waiting.iter().map(|(key, _)| key.to_string())).collect();
                 describe(&progress)
             }
-            // The API server may be on a node that is being upgraded too.
-            Err(error) => vec![format!("Retrying: {error:#}")],
+            Err(retrying) => vec![retrying],
         };
-        let news: Vec<_> = lines.iter().filter(|it| !shown.contains(*it)).collect();
-        output::print(&news)?;
-        shown = lines;
+        print_news(&mut shown, lines)?;
         if began.elapsed() >= timeout {
             bail!(
                 "after {timeout:?}, node {name} may still be in {}: check that Mooring is running. The drain continues: run this again to wait, or with --undo to cancel it",
@@ -141,6 +142,75 @@ async fn wait(
             );
         }
         sleep(POLL).await;
+    }
+}
+
+/// Gives the last count that it read.
+async fn wait_for_connections(
+    cluster: &Cluster,
+    world: &mut World,
+    node: &Node,
+    mut progress: Progress,
+    grace_period: Duration,
+) -> anyhow::Result<Progress> {
+    let (began, mut shown) = (Instant::now(), Vec::new());
+    let open = progress.open_connections();
+    if open > 0 && !grace_period.is_zero() {
+        let open = count(open, "open connection");
+        output::print(&[format!("Waiting up to {grace_period:?} for {open}.")])?;
+    }
+    while progress.open_connections() > 0 && began.elapsed() < grace_period {
+        sleep(POLL).await;
+        match poll(cluster, world, node).await? {
+            Ok(latest) if latest.waiting.is_empty() => progress = latest,
+            // A balancer that has yet to report on this drain has no count in it.
+            Ok(_) => {}
+            Err(retrying) => print_news(&mut shown, vec![retrying])?,
+        }
+    }
+    Ok(progress)
+}
+
+/// The inner error is a line to show before the next try: the API server may be on a node that is
+/// being upgraded too.
+async fn poll(
+    cluster: &Cluster,
+    world: &mut World,
+    node: &Node,
+) -> anyhow::Result<Result<Progress, String>> {
+    let name = &node.metadata.name;
+    let (live, balancers) = match try_join(cluster.node(name), cluster.all()).await {
+        Ok(read) => read,
+        Err(error) => return Ok(Err(format!("Retrying: {error:#}"))),
+    };
+    world.balancers = balancers;
+    let live = live.with_context(|| format!("node {name} was deleted during the drain"))?;
+    ensure!(
+        drain_receipt(&live) == drain_receipt(node),
+        "the drain of node {name} was undone"
+    );
+    Ok(Ok(drain::progress(world, node)))
+}
+
+fn print_news(shown: &mut Vec<String>, lines: Vec<String>) -> anyhow::Result<()> {
+    let news: Vec<_> = lines.iter().filter(|it| !shown.contains(*it)).collect();
+    output::print(&news)?;
+    *shown = lines;
+    Ok(())
+}
+
+fn describe_connections(progress: &Progress, node: &str) -> String {
+    let holders = progress.connections.iter().filter(|(_, open)| *open > 0);
+    let holders: Vec<_> = holders
+        .map(|(key, open)| format!("{open} through {key}"))
+        .collect();
+    match progress.open_connections() {
+        0 => format!("Node {node} has no open connection left."),
+        open => format!(
+            "Node {node} has {} left: {}.",
+            count(open, "open connection"),
+            abridged(&holders)
+        ),
     }
 }
 

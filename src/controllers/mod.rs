@@ -146,6 +146,10 @@ impl Manager {
             sweeps::list_balancers(context, &balancer).boxed_local(),
         );
         start(
+            runs.service && !context.cloud.is_metered(),
+            sweeps::count_draining_connections(context, &balancer).boxed_local(),
+        );
+        start(
             runs.node,
             nodes.run(|key| node.reconcile(key)).boxed_local(),
         );

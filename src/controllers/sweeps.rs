@@ -17,6 +17,7 @@ const ADDRESSES_PERCENT: u32 = 15;
 const LIST_PERCENT: u32 = 6;
 /// Where requests are free, the time between two looks for balancers that need one.
 const SHORTEST_TURN: Duration = Duration::from_secs(2);
+const RECOUNT_PERIOD: Duration = Duration::from_secs(1);
 const LONGEST_BATCH: Duration = Duration::from_secs(8);
 
 fn stretched(context: &Context, requests: u32, percent: u32) -> Duration {
@@ -71,6 +72,17 @@ pub async fn check_drift(context: &Context, controller: &balancer::Controller<'_
         if let Some(key) = next {
             controller.check_drift(key);
         }
+    }
+}
+
+/// Keeps the count of connections to removed backends fresh, since `mooring drain` waits on it.
+pub async fn count_draining_connections(context: &Context, controller: &balancer::Controller<'_>) {
+    loop {
+        sleep(RECOUNT_PERIOD).await;
+        let world = context.cluster.cache.world();
+        (world.balancers.iter())
+            .filter(|(_, it)| !it.status.draining().is_empty())
+            .for_each(|(key, _)| controller.check_drift(key.clone()));
     }
 }
 

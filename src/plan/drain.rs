@@ -60,6 +60,17 @@ pub struct Progress {
     pub finished: usize,
     /// Each balancer that may still use the node, with what holds it up if that is more than time.
     pub waiting: Vec<(Key, Option<String>)>,
+    /// Each finished balancer whose provider counts connections, with those still open to the node.
+    pub connections: Vec<(Key, u32)>,
+}
+
+impl Progress {
+    pub fn open_connections(&self) -> usize {
+        self.connections
+            .iter()
+            .map(|(_, open)| *open as usize)
+            .sum()
+    }
 }
 
 pub fn progress(world: &World, node: &Node) -> Progress {
@@ -76,6 +87,13 @@ pub fn progress(world: &World, node: &Node) -> Progress {
         let exists = status.has_record() || balancer.is_mirror() && shown.next().is_some();
         if status.progress.drained.contains(&receipt) {
             progress.finished += 1;
+            let mut draining = status.draining().iter();
+            let open = draining.find(|it| it.backend == node.metadata.name);
+            if status.connections.is_some() {
+                progress
+                    .connections
+                    .push((key.clone(), open.map_or(0, |it| it.open)));
+            }
         } else if exists && !not_ours {
             progress.waiting.push((key.clone(), hindrance(balancer)));
         }

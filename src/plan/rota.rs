@@ -16,6 +16,7 @@ pub enum Attention {
     Routine,
     /// Its health is unknown, or the last look failed.
     Unknown,
+    /// Backends are down, or its connection limit is reached.
     Down,
     /// It has not been looked at since it was changed.
     Changed,
@@ -26,9 +27,10 @@ impl Attention {
         let (down, mut listeners) = (Reason::BackendsDown.to_string(), status.listeners.iter());
         if changed {
             Self::Changed
-        } else if listeners
-            .clone()
-            .any(|it| it.reason.as_ref() == Some(&down))
+        } else if status.is_at_connection_limit()
+            || listeners
+                .clone()
+                .any(|it| it.reason.as_ref() == Some(&down))
         {
             Self::Down
         } else if listeners.any(|it| it.backends.as_ref().is_none_or(|it| it.healthy.is_none())) {

@@ -28,7 +28,7 @@ use crate::{
 pub enum Command {
     /// Show what the controllers would change, and change nothing. Exits with 2 if there are changes
     Plan(Plan),
-    /// Take a node out of every balancer, and wait until the cloud has finished
+    /// Take a node out of every balancer, and wait until that is done and its connections have ended
     Drain(Drain),
     /// Delete a retained or orphaned balancer of this cluster
     Prune {
@@ -102,6 +102,9 @@ pub struct Drain {
     /// How long to wait for the cloud
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = values::period)]
     pub timeout: Duration,
+    /// How long to wait after that for the node's open connections to end, where the provider counts them
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::grace_period)]
+    pub grace_period: Duration,
     /// Put the node back into the balancers
     #[arg(long, conflicts_with = "force")]
     pub undo: bool,

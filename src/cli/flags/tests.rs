@@ -296,3 +296,11 @@ fn balancer_defaults_that_cannot_be_had_are_refused_with_the_cause() {
         assert!(fault.contains("--balancer-defaults") && fault.contains(cause), "{fault}");
     }
 }
+
+#[test]
+fn a_grace_period_takes_bare_seconds_and_zero() {
+    for (text, seconds) in [("0", 0), ("0s", 0), ("30", 30), ("30s", 30), ("1m30s", 90)] {
+        assert_eq!(values::grace_period(text), Ok(Duration::from_secs(seconds)));
+    }
+    assert!(fault("drain a --grace-period=-1", &[]).contains("such as 0, 60 or 5m"));
+}

@@ -104,6 +104,14 @@ pub fn period(text: &str) -> Parsed<Duration> {
         })
 }
 
+/// It may be zero, and a bare number is seconds, as for `kubectl drain`.
+pub fn grace_period(text: &str) -> Parsed<Duration> {
+    match text.trim().trim_end_matches('s').parse::<u32>() {
+        Ok(seconds) => Ok(Duration::from_secs(seconds.into())),
+        Err(_) => period(text).map_err(|_| "use a duration such as 0, 60 or 5m".into()),
+    }
+}
+
 pub fn connection_limit(text: &str) -> Parsed<u32> {
     number(text.trim(), MAX_CONNECTIONS).map_err(|allowed| format!("use {allowed}"))
 }

@@ -17,8 +17,8 @@ use crate::{
         status::Status,
     },
     model::{
-        AddressKind, Balancer, Capabilities, Identity, Inspection, Mark, Owner, Protocol, State,
-        Tuning,
+        AddressKind, Balancer, Capabilities, Connections, Identity, Inspection, Mark, Owner,
+        Protocol, State, Tuning,
     },
     plan::{
         account::Account,
@@ -92,6 +92,8 @@ pub struct Example {
     pub slowed: bool,
     /// The cloud lowers a connection limit to this.
     pub highest_limit: Option<u32>,
+    /// What the cloud counts after a write.
+    pub connections: Option<Connections>,
 }
 
 /// A name, what to change in an example, and the result that this must have.
@@ -175,6 +177,7 @@ impl Example {
             hints: Hints::default(),
             slowed: false,
             highest_limit: None,
+            connections: None,
         }
     }
 
@@ -384,6 +387,7 @@ impl Example {
                     config.tuning.connection_limit =
                         config.tuning.connection_limit.min(Some(highest));
                 }
+                inspection.connections.clone_from(&self.connections);
                 let listeners = inspection.config.iter().flat_map(|it| &it.listeners);
                 let backends = listeners.flat_map(|it| &it.backends);
                 inspection.health = BTreeMap::from_iter(backends.map(|it| (it.socket(), true)));

@@ -106,7 +106,7 @@ fn shape(desired: &Desired) -> String {
         &desired.edition,
         &desired.name,
         &desired.hold,
-        desired.tuning,
+        (desired.tuning, &desired.addresses.families),
         listeners,
     ))
 }

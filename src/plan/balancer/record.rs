@@ -1,5 +1,6 @@
 //! What must survive a crash. Nothing else changes the status, but for the report of `conditions`.
 
+mod connections;
 mod health;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -47,7 +48,8 @@ pub enum Record {
     AllPortsParked,
     /// The backends' health, if the balancer was inspected in this round.
     Health,
-    /// The drains that the cloud has finished.
+    /// The drains that the cloud has finished, and the open connections. They are recorded together,
+    /// so that a finished drain never stands beside an older count.
     Drained,
     /// The status describes the balancer as it is listed now.
     Current(Arc<Balancer>),
@@ -204,6 +206,11 @@ fn refresh_health(status: &mut Status, desired: &Desired, observed: &Observed) {
 }
 
 fn drained(status: &mut Status, desired: &Desired, observed: &Observed) {
+    let inspection = status.id.as_ref().and_then(|id| observed.inspection(id));
+    // An inspection with no count does not show that the connections have ended.
+    if let Some(counted) = inspection.and_then(|it| it.connections.as_ref()) {
+        status.connections = Some(connections::by_node(counted, &desired.members));
+    }
     if desired.members.drains().is_empty() {
         return status.progress.drained.clear();
     }
@@ -215,9 +222,7 @@ fn drained(status: &mut Status, desired: &Desired, observed: &Observed) {
         State::Failed(_) => status.addresses.is_empty(),
     });
     // Whatever else runs there may still use the node.
-    let inspection = observed
-        .inspection(id)
-        .filter(|it| it.unmanaged.is_empty() && !it.stopped);
+    let inspection = inspection.filter(|it| it.unmanaged.is_empty() && !it.stopped);
     let running = inspection.and_then(|it| it.config.as_ref());
     let unfinished = (running.map(|running| desired.unfinished_drains(running)))
         .or_else(|| observed.outline(status)?.unfinished_drains(desired));
@@ -252,6 +257,7 @@ fn forget_balancer(status: &mut Status) {
     status.location = None;
     status.provider_state = None;
     status.backends = None;
+    status.connections = None;
     status.listeners.clear();
     status.addresses.clear();
     let old = std::mem::take(&mut status.progress);

@@ -7,7 +7,7 @@ use crate::{
         conditions::{Reason, Why},
         status::Backends,
     },
-    model::{Balancer, Owner},
+    model::{Balancer, Owner, Protocol},
     plan::{
         balancer::{desired::DesiredListener, inputs::Inputs},
         diff,
@@ -39,7 +39,24 @@ pub fn of_listener(inputs: &Inputs, wanted: &DesiredListener) -> Vec<Why> {
         .notes
         .iter()
         .map(|note| (Reason::NotApplied, note.clone()));
-    health.into_iter().chain(notes).collect()
+    let full = limit_reached(inputs).filter(|_| protocol == Protocol::Tcp);
+    health.into_iter().chain(full).chain(notes).collect()
+}
+
+fn limit_reached(inputs: &Inputs) -> Option<Why> {
+    let (status, desired) = (inputs.status, inputs.desired);
+    let in_effect = status.settings.as_ref()?.connection_limit;
+    let limit = in_effect.filter(|_| status.is_at_connection_limit())?;
+    let mut shortfalls = status.progress.shortfalls.iter();
+    let remedy = if shortfalls.any(|it| it.field == diff::CONNECTION_LIMIT) {
+        "the balancer's machine allows no more, so raise its limit on open files or its size"
+    } else if desired.max_connection_limit == Some(limit) {
+        "raise --max-connection-limit, and then connectionLimit"
+    } else {
+        "raise connectionLimit, or the annotation mooring.dev/connection-limit"
+    };
+    let message = format!("all {limit} connections are in use, and new clients wait: {remedy}");
+    Some((Reason::ConnectionLimitReached, message))
 }
 
 fn down(backends: &Backends) -> Option<String> {

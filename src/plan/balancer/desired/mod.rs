@@ -73,6 +73,8 @@ pub struct Desired {
     pub has_settings: bool,
     pub name: String,
     pub tuning: Tuning,
+    /// The highest connection limit that the operator allows.
+    pub max_connection_limit: Option<u32>,
     pub source_ranges: Vec<IpNet>,
     pub addresses: Addresses,
     /// Source ranges were asked for, readably or not.
@@ -286,6 +288,7 @@ impl Desired {
             trusted,
             inherit_from: policy.inherit_from.clone(),
             max_retained: policy.max_retained,
+            max_connection_limit: policy.tuning.ceiling(policy.capabilities),
             digest: String::new(),
             hold: None,
         }
