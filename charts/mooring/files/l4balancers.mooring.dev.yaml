@@ -444,6 +444,32 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              connections:
+                description: >-
+                  Open connections, when last counted. Absent where the provider cannot count
+                  them.
+                properties:
+                  atLimit:
+                    description: The connection limit is reached, so new clients wait.
+                    type: boolean
+                  draining:
+                    description: Backends that were taken out of the balancer, and still have connections.
+                    items:
+                      properties:
+                        backend:
+                          description: The node's name, or the address if no node has it.
+                          type: string
+                        open:
+                          description: How many connections to it are open.
+                          format: int32
+                          minimum: 0
+                          type: integer
+                      required:
+                      - backend
+                      - open
+                      type: object
+                    type: array
+                type: object
               handedOver:
                 description: The balancer that this object handed over, and its new owner.
                 properties:
@@ -609,6 +635,11 @@ spec:
                       minimum: 0
                       type: integer
                     type: array
+                  nodesOnSubnet:
+                    description: >-
+                      A node has been seen on the subnet of the balancer's addresses, so the default
+                      ipMode is Proxy.
+                    type: boolean
                   ownedElsewhere:
                     description: >-
                       The balancer was last seen with another owner's mark, so it is not replaced if
