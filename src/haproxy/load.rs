@@ -11,7 +11,7 @@ use super::{
     stats::{self, Worker},
 };
 use crate::model::{
-    Balancer, Config, Inspection,
+    Balancer, Config, Inspection, Process,
     error::{Error, Result},
 };
 
@@ -26,7 +26,7 @@ const NO_HEALTH: &str = "1\n";
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Running {
     pub config: Option<Config>,
-    pub stopped: bool,
+    pub process: Process,
     pub unmanaged: Vec<String>,
     pub health: BTreeMap<SocketAddr, bool>,
     /// It has as many connections as its limit allows.
@@ -38,7 +38,7 @@ impl Running {
         Inspection {
             balancer,
             config: self.config,
-            stopped: self.stopped,
+            process: self.process,
             unmanaged: self.unmanaged,
             health: self.health,
             connections: None,
@@ -232,7 +232,7 @@ impl Survey {
                 file => file,
             };
             return Ok(Running {
-                stopped: file.is_some(),
+                process: file.as_ref().map_or(Process::Current, |_| Process::Stopped),
                 unmanaged: Vec::new(),
                 config: file.map(|file| file.config),
                 ..Running::default()
@@ -243,15 +243,16 @@ impl Survey {
             Some(_) if !self.disk_is_running() => {
                 Some("an HAProxy file that was changed after it was loaded")
             }
-            Some(file) if File::render(&file.config, site) != *file => {
-                Some("an HAProxy file from another version of Mooring")
-            }
             Some(_) => None,
+        };
+        let process = match &self.running {
+            Some(file) if File::render(&file.config, site) != *file => Process::Outdated,
+            _ => Process::Current,
         };
         let table = host.query("show stat").await?.unwrap_or_default();
         Ok(Running {
             config: self.running.map(|file| file.config),
-            stopped: false,
+            process,
             unmanaged: unmanaged.into_iter().map(String::from).collect(),
             health: stats::health(&table),
             at_limit: self.worker.is_some_and(|it| it.at_limit),

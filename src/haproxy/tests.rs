@@ -10,7 +10,7 @@ use ipnet::IpNet;
 
 use super::{file::File, *};
 use crate::{
-    model::{Backend, Config, Listener, Protocol, Role},
+    model::{Backend, Config, Listener, Process, Protocol, Role},
     providers::Error,
     runtime::lock,
 };
@@ -388,9 +388,9 @@ async fn a_stopped_haproxy_shows_what_its_next_start_would_serve() {
     lock(&host).running = None;
     let stopped = inspect(&host, &SITE).await.unwrap();
     assert_eq!(stopped.config, Some(config(80)));
-    assert!(stopped.stopped);
+    assert_eq!(stopped.process, Process::Stopped);
     let started = load(&host, &SITE, &config(80)).await.unwrap();
-    assert!(!started.stopped && started.unmanaged.is_empty());
+    assert!(started.process == Process::Current && started.unmanaged.is_empty());
     assert!(lock(&host).running.is_some());
 }
 
@@ -404,8 +404,8 @@ async fn a_file_that_another_version_rendered_is_read_and_then_replaced() {
     host.reload().await.unwrap();
     let running = inspect(&host, &SITE).await.unwrap();
     assert_eq!(
-        (running.config, running.unmanaged.len()),
-        (Some(config(80)), 1)
+        (running.config, running.process),
+        (Some(config(80)), Process::Outdated)
     );
     load(&host, &SITE, &config(80)).await.unwrap();
     assert_eq!(lock(&host).running, Some(ours.text));

@@ -102,14 +102,24 @@ pub struct Inspection {
     pub balancer: Balancer,
     /// What is running. `None` if nothing is, yet or any more.
     pub config: Option<Config>,
-    /// Its process is down, and `config` is what the next start would serve. Configuring starts it.
-    pub stopped: bool,
+    pub process: Process,
     /// What is there that a `Config` cannot express, as short phrases. Configuring removes it.
     pub unmanaged: Vec<String>,
     /// Whether each backend is up. One that has not been checked yet is left out.
     pub health: BTreeMap<SocketAddr, bool>,
     /// `None` if the provider cannot count them.
     pub connections: Option<Connections>,
+}
+
+/// The state of the program that serves a balancer. Configuring makes it current.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Process {
+    #[default]
+    Current,
+    /// It is down, and the inspection's `config` is what the next start would serve.
+    Stopped,
+    /// It runs the configuration as another version of Mooring wrote it.
+    Outdated,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

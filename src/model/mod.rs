@@ -10,8 +10,8 @@ mod priority;
 mod server;
 
 pub use balancer::{
-    AddressRequest, Balancer, Connections, Identity, Inspection, Mark, Order, Owner, ProviderData,
-    State,
+    AddressRequest, Balancer, Connections, Identity, Inspection, Mark, Order, Owner, Process,
+    ProviderData, State,
 };
 pub use capabilities::Capabilities;
 pub use config::{Backend, Config, Family, Listener, Role, Tuning};

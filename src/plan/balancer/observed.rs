@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::status::{Change, Status},
-    model::{Balancer, Config, Inspection, Inventory},
+    model::{Balancer, Config, Inspection, Inventory, Process},
     plan::{
         account::Account,
         diff::Readback,
@@ -127,7 +127,8 @@ impl Observed {
     }
 
     pub fn is_stopped(&self, id: &str) -> bool {
-        self.inspection(id).is_some_and(|it| it.stopped)
+        self.inspection(id)
+            .is_some_and(|it| it.process == Process::Stopped)
     }
 
     pub fn provider_state(&self, id: &str) -> Option<String> {
@@ -178,9 +179,13 @@ fn require(known: bool, needed: impl FnOnce() -> Read) -> Flow {
 
 /// What configuring changes besides the configuration.
 pub fn side_effects(inspection: &Inspection) -> impl Iterator<Item = Change> {
-    let stopped = inspection.stopped.then_some("a stopped HAProxy");
+    let process = match inspection.process {
+        Process::Current => None,
+        Process::Stopped => Some("a stopped HAProxy"),
+        Process::Outdated => Some("an HAProxy file from another version of Mooring"),
+    };
     let unmanaged = inspection.unmanaged.iter().map(String::as_str);
-    stopped.into_iter().chain(unmanaged).map(Change::removal_of)
+    process.into_iter().chain(unmanaged).map(Change::removal_of)
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ use crate::{
         status::{Applied, Change, HandedOver, ListenerStatus, Progress, Status},
     },
     digest,
-    model::{Balancer, Config, State},
+    model::{Balancer, Config, Process, State},
     plan::diff::Readback,
 };
 
@@ -222,7 +222,8 @@ fn drained(status: &mut Status, desired: &Desired, observed: &Observed) {
         State::Failed(_) => status.addresses.is_empty(),
     });
     // Whatever else runs there may still use the node.
-    let inspection = inspection.filter(|it| it.unmanaged.is_empty() && !it.stopped);
+    let inspection =
+        inspection.filter(|it| it.unmanaged.is_empty() && it.process == Process::Current);
     let running = inspection.and_then(|it| it.config.as_ref());
     let unfinished = (running.map(|running| desired.unfinished_drains(running)))
         .or_else(|| observed.outline(status)?.unfinished_drains(desired));

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, net::Ipv4Addr, sync::Arc};
 use super::Fact;
 use crate::{
     api::status::Change,
-    model::{Balancer, Inspection, Mark, Order, Owner, ProviderData, State},
+    model::{Balancer, Inspection, Mark, Order, Owner, Process, ProviderData, State},
     plan::diff::diff,
 };
 
@@ -112,7 +112,7 @@ impl Write {
             Fact::Inspection(Inspection {
                 balancer,
                 config,
-                stopped: false,
+                process: Process::Current,
                 unmanaged: Vec::new(),
                 health: BTreeMap::new(),
                 connections: None,

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::Account;
 use crate::{
-    model::{Backend, Mark, Order, Owner, ProviderData},
+    model::{Backend, Mark, Order, Owner, Process, ProviderData},
     providers::{
         Error,
         Priority::Change,
@@ -33,7 +33,7 @@ async fn assert_read_back(steps: &Steps, it: &mut Tracked, order: &Order) -> Res
     for inspection in [steps.configure(it, order).await?, steps.inspect(it).await?] {
         assert_eq!(inspection.config.as_ref(), Some(&order.config));
         assert_eq!(inspection.unmanaged, [""; 0]);
-        assert!(!inspection.stopped);
+        assert_eq!(inspection.process, Process::Current);
     }
     Ok(())
 }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     haproxy,
-    model::{Balancer, Family, Inspection, Listener, Owner, Protocol, State},
+    model::{Balancer, Family, Inspection, Listener, Owner, Process, Protocol, State},
     providers::{Error, Result},
 };
 
@@ -126,7 +126,7 @@ impl View {
         Ok(Inspection {
             balancer: self.balancer(id, record),
             config: Some(haproxy::within_file_limit(&record.config, file_limit.min())),
-            stopped: false,
+            process: Process::Current,
             unmanaged: lag.into_iter().collect(),
             health: reading.backends,
             connections: reading.connections,

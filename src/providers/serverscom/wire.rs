@@ -12,8 +12,8 @@ use super::{
 use crate::{
     api::values::source_range,
     model::{
-        Algorithm, Backend, Balancer, Config, Inspection, Listener, Order, Protocol, Role, Seconds,
-        State, Tuning,
+        Algorithm, Backend, Balancer, Config, Inspection, Listener, Order, Process, Protocol, Role,
+        Seconds, State, Tuning,
     },
 };
 
@@ -154,7 +154,7 @@ impl Reply {
         Inspection {
             balancer: self.balancer(),
             config: Some(config),
-            stopped: false,
+            process: Process::Current,
             unmanaged,
             health,
             connections: None,

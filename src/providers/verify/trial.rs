@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     model::{
-        Backend, Balancer, Capabilities, Config, Inspection, Listener, Mark, Order, Protocol,
-        ProviderData, Role, Tuning,
+        Backend, Balancer, Capabilities, Config, Inspection, Listener, Mark, Order, Process,
+        Protocol, ProviderData, Role, Tuning,
     },
     providers::{
         Error,
@@ -318,7 +318,10 @@ fn differences(sent: &Config, running: &Inspection) -> Vec<&'static str> {
             "dedicated cluster",
             sent.dedicated_cluster != got.dedicated_cluster,
         ),
-        ("a stopped process", running.stopped),
+        (
+            "a stopped or outdated process",
+            running.process != Process::Current,
+        ),
         (
             "things that Mooring does not manage",
             !running.unmanaged.is_empty(),

@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
 use crate::{
-    model::{Owner, State},
+    model::{Owner, Process, State},
     plan::{
         account::Account,
         balancer::{
@@ -129,7 +129,7 @@ fn a_stopped_balancer_is_started_whatever_is_blocked() {
         format!("{steps} {ports:?}")
     }
     let mut base = Example::serving();
-    base.cloud[0].stopped = true;
+    base.cloud[0].process = Process::Stopped;
     base.hints.check_running = true;
     check(&base, restart, &[
         ("nothing is", |_| {}, "RepairDrift, UpToDate [30080]"),

@@ -6,7 +6,7 @@ use super::{parking, wait};
 use crate::{
     api::{conditions::Reason, status::Change},
     digest,
-    model::{Balancer, Config, Inspection, State},
+    model::{Balancer, Config, Inspection, Process, State},
     plan::{
         balancer::{
             Outcome, Requeue, UpdateReason, Write,
@@ -89,7 +89,9 @@ fn by_comparison(inputs: &Inputs, inspection: &Inspection, balancer: &Arc<Balanc
         return stop(Outcome::rest(Reason::Paused, message));
     }
     wait_for_cloud(inputs, balancer)?;
-    let why = if inputs.desired.is_applied(inputs.status) {
+    // A file that an upgrade has outdated is nobody's edit.
+    let is_upgrade = inspection.process == Process::Outdated && changes.len() == 1;
+    let why = if inputs.desired.is_applied(inputs.status) && !is_upgrade {
         UpdateReason::RepairDrift
     } else if changes.iter().all(is_of_roles) {
         UpdateReason::Roles

@@ -11,7 +11,8 @@ use super::{keys, label::Label, machine::SITE};
 use crate::{
     haproxy::{self, Host},
     model::{
-        Algorithm, Backend, Config, Identity, Listener, Mark, Protocol, Role, Seconds, Tuning,
+        Algorithm, Backend, Config, Identity, Listener, Mark, Process, Protocol, Role, Seconds,
+        Tuning,
     },
     providers::{Result, credential::Environment},
 };
@@ -183,10 +184,7 @@ async fn the_haproxy_file_of_an_earlier_release_is_known_as_one_to_replace() {
     let running = haproxy::inspect(&Machine(EARLIER_FILE), &SITE)
         .await
         .unwrap();
-    assert_eq!(
-        running.unmanaged,
-        ["an HAProxy file from another version of Mooring"]
-    );
+    assert_eq!(running.process, Process::Outdated);
 }
 
 #[tokio::test]
@@ -194,5 +192,6 @@ async fn the_haproxy_file_is_not_rewritten_for_the_same_configuration() {
     let running = haproxy::load(&Machine(FILE), &SITE, &config())
         .await
         .unwrap();
+    assert_eq!(running.process, Process::Current);
     assert_eq!(running.unmanaged, [""; 0]);
 }
