@@ -130,7 +130,7 @@ pub const SETTINGS: &[Annotation] = &[
         key: Some("mooring.dev/health-check-timeout"),
         parse: seconds,
         syntax: Syntax::Seconds,
-        meaning: "The timeout of a health check.",
+        meaning: "The timeout of a health check. Where HAProxy runs, it covers the reply, and connecting always gets 1 s.",
     },
     Annotation {
         field: "healthCheck.healthyThreshold",

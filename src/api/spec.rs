@@ -188,7 +188,7 @@ pub struct HealthCheck {
     /// The interval between health checks of a backend.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval: Option<Seconds>,
-    /// The timeout of a health check.
+    /// The timeout of a health check. Where HAProxy runs, it covers the reply, and connecting always gets 1 s.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Seconds>,
     /// Consecutive successful checks that mark a backend healthy.
