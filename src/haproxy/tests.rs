@@ -358,7 +358,7 @@ async fn a_file_that_matches_but_was_never_loaded_is_loaded() {
 async fn an_edit_that_kept_the_digest_is_unmanaged_until_a_reload_has_undone_it() {
     let host = serving(&config(80)).await;
     let good = File::render(&config(80), &SITE).text;
-    host.write(SITE.config_file, &good.replace("30s", "31s"))
+    host.write(SITE.config_file, &good.replace("86400s", "86399s"))
         .await
         .unwrap();
     host.reload().await.unwrap();

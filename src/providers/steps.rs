@@ -233,12 +233,20 @@ pub fn longest_mark(like: &Mark) -> Mark {
     }
 }
 
+/// The provider's defaults, but for a connection limit that a machine's limit on open files may lower.
+pub fn plain_tuning(can: &Capabilities) -> Tuning {
+    Tuning {
+        connection_limit: can.defaults.connection_limit.min(Some(1_000)),
+        ..can.defaults
+    }
+}
+
 /// Every setting that the provider has, and none at its default.
 pub fn unusual_tuning(can: &Capabilities, algorithm: Algorithm) -> Tuning {
     let other = |time: Option<Seconds>| time.map(|time| Seconds(time.0 % Seconds::MAX.0 + 7));
     Tuning {
         algorithm: Some(algorithm),
-        connection_limit: can.defaults.connection_limit.map(|limit| limit / 2),
+        connection_limit: plain_tuning(can).connection_limit.map(|limit| limit / 2),
         client_timeout: other(can.defaults.client_timeout),
         server_timeout: other(can.defaults.server_timeout),
         check_interval: other(can.defaults.check_interval),

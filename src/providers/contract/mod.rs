@@ -9,7 +9,11 @@ use std::{any::Any, net::IpAddr, sync::Arc};
 
 use mooring_e2e::{net::free_port, wait::DEADLINE};
 
-use super::{Driver, Options, Setup, http::Network, steps::Steps};
+use super::{
+    Driver, Options, Setup,
+    http::Network,
+    steps::{self, Steps},
+};
 use crate::model::{Backend, Config, Identity, Listener, Mark, Order, Protocol, Role};
 
 /// An account with no balancer yet. It holds something else, if the cloud sells anything else.
@@ -58,7 +62,7 @@ impl Account {
             config: Config {
                 name: name.into(),
                 listeners: vec![self.listener(Protocol::Tcp)],
-                tuning: self.driver.capabilities.defaults,
+                tuning: steps::plain_tuning(self.driver.capabilities),
                 ..Config::default()
             },
             location: None,

@@ -80,7 +80,7 @@ fn order(ports: &[u16]) -> Order {
         config: Config {
             name: "edge".into(),
             listeners: ports.iter().map(listener).collect(),
-            tuning: haproxy::DEFAULTS,
+            tuning: crate::providers::steps::plain_tuning(DRIVER.capabilities),
             ..Config::default()
         },
         location: None,

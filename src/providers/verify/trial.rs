@@ -37,7 +37,7 @@ pub fn order(can: &Capabilities, target: IpAddr) -> Order {
         config: Config {
             name,
             listeners: vec![listener(FIRST_PORT, Protocol::Tcp, target)],
-            tuning: can.defaults,
+            tuning: steps::plain_tuning(can),
             ..Config::default()
         },
         location: None,

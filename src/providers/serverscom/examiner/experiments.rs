@@ -13,6 +13,7 @@ use crate::{
         self, Error,
         Priority::Change,
         serverscom::{
+            DEFAULTS,
             assumptions::{
                 BUSY_WRITES, EMPTY_POOL, FOREIGN_BACKEND, SOURCE_RANGES, THRESHOLDS, UPDATED_AT,
                 ZONE_ORDER,
@@ -48,6 +49,8 @@ impl Subject<'_> {
         })
         .await?;
         self.offer(&EMPTY_POOL, |config| {
+            // The API keeps these on each backend, so an empty pool shows the defaults.
+            config.tuning = DEFAULTS;
             config
                 .listeners
                 .iter_mut()
