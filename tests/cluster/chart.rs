@@ -81,14 +81,14 @@ async fn bad_values_are_refused_by_name() {
 async fn the_program_accepts_every_argument_that_the_chart_can_give() {
     let values = "clusterName=a: #b,inheritFrom=0f5c-77,trustedNamespaces={*,a},controllers={*,-route},\
         defaultDeletionPolicy=retain,maxNodeDeletions=1000000,maxRetained=0,listen.address=::,logging.format=json,\
-        maxConnectionLimit=1000000,balancerDefaults.connectionLimit=1000000,balancerDefaults.timeouts.client=1h30m,\
+        provider=clouddk,maxConnectionLimit=1000000,balancerDefaults.connectionLimit=20000,balancerDefaults.timeouts.client=1h30m,\
         balancerDefaults.healthCheck.interval=2";
     let objects = render(values).await;
     let arguments = arguments(container(&objects, "DaemonSet"));
     assert!(arguments.contains(&"--cluster-name=a: #b"), "{arguments:?}");
     assert!(arguments.contains(&"--max-retained=0"), "{arguments:?}");
     for expected in [
-        "--balancer-defaults=connectionLimit=1000000,healthCheck.interval=2,timeouts.client=1h30m",
+        "--balancer-defaults=connectionLimit=20000,healthCheck.interval=2,timeouts.client=1h30m",
         "--max-connection-limit=1000000",
     ] {
         assert!(arguments.contains(&expected), "{arguments:?}");

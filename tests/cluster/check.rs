@@ -341,3 +341,15 @@ async fn a_reference_that_nothing_can_match_is_an_error() {
         assert_says(&check(object.to_string(), &[]).await, 1, words);
     }
 }
+
+#[tokio::test]
+async fn a_timeout_that_the_other_defeats_is_warned_of_unless_the_cluster_raises_that_too() {
+    let input = balancer(json!({"timeouts": {"client": "1h"}})).to_string();
+    let alone = check(&input, &["--cloud-provider=clouddk"]).await;
+    assert_says(&alone, 0, "raise mooring.dev/server-timeout too");
+    let flags = [
+        "--cloud-provider=clouddk",
+        "--balancer-defaults=timeouts.server=1h",
+    ];
+    assert!(!check(&input, &flags).await.success().contains("timeout"));
+}

@@ -35,8 +35,9 @@ impl Check {
     }
 }
 
-/// Switches to `externalTrafficPolicy: Local`, where only node `a` has a health check port open.
+/// Switches to `externalTrafficPolicy: Local`, where only node `a` has a pod and a health check port.
 async fn check_over_http(bed: &Bed<Local>, served: &Served) -> Checks {
+    served.run_pods_on(&["a"]).await;
     let local = json!({"spec": {"externalTrafficPolicy": "Local"}});
     let service = served.admin.patch("svc", &served.name, &local).await;
     let port = number(&service["spec"]["healthCheckNodePort"]);

@@ -2,9 +2,12 @@
 
 mod addresses;
 mod connections;
+mod defaults;
+mod drain;
 mod health;
 mod lifecycle;
 mod moves;
+mod roles;
 mod served;
 mod steady;
 mod traffic;

@@ -115,6 +115,14 @@ impl Served {
             .await;
     }
 
+    /// Replaces the Service's pods by a ready one on each of these nodes.
+    pub async fn run_pods_on(&self, nodes: &[&str]) {
+        let mut slice = fixtures::ready_pod("default", &self.name);
+        let pod = |node| json!({"addresses": ["10.244.0.1"], "nodeName": node});
+        slice["endpoints"] = nodes.iter().map(pod).collect();
+        self.admin.apply(&slice).await;
+    }
+
     /// Changes a setting that affects nothing here, and waits until it is in effect.
     pub async fn reload(&self, connection_limit: u32) {
         self.annotate("connection-limit", &connection_limit.to_string())
