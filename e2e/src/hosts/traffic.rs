@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -21,7 +21,7 @@ pub struct Backends(JoinSet<()>);
 impl Backends {
     /// Answers each line with `name`, followed by the connection's PROXY header if it had one.
     pub async fn tcp(&mut self, address: SocketAddr, name: &str) {
-        let listener = TcpListener::bind(address).await.expect("listen");
+        let listener = listen(address).expect("listen");
         let name = name.to_owned();
         self.0.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
@@ -57,6 +57,17 @@ impl Backends {
     pub async fn stop(&mut self) {
         self.0.shutdown().await;
     }
+}
+
+/// With a backlog that takes thousands of clients at once, as a server's does.
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = match address {
+        SocketAddr::V4(_) => TcpSocket::new_v4()?,
+        SocketAddr::V6(_) => TcpSocket::new_v6()?,
+    };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(4096)
 }
 
 async fn answer(stream: TcpStream, mut name: String) -> std::io::Result<()> {

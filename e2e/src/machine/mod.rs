@@ -101,15 +101,35 @@ impl Machine {
         self.host.ip("link set eth0 down");
     }
 
+    fn init_pid(&self) -> std::io::Result<String> {
+        let pids = std::fs::read_to_string(self.cgroup.join("payload/init.scope/cgroup.procs"))?;
+        Ok(pids.lines().next().unwrap_or_default().to_owned())
+    }
+
+    /// Where this process finds a file of the running machine. `path` has no leading slash.
+    pub fn file(&self, path: &str) -> std::io::Result<PathBuf> {
+        Ok(format!("/proc/{}/root/{path}", self.init_pid()?).into())
+    }
+
+    /// Its processes, by the IDs that they have outside it.
+    pub fn pids(&self) -> Vec<String> {
+        let (mut pids, mut cgroups) = (Vec::new(), vec![self.cgroup.join("payload")]);
+        // A cgroup can go at any moment.
+        while let Some(cgroup) = cgroups.pop() {
+            let listed = std::fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+            pids.extend(listed.lines().map(String::from));
+            let entries = std::fs::read_dir(cgroup).into_iter().flatten().flatten();
+            cgroups.extend(entries.map(|it| it.path()).filter(|it| it.is_dir()));
+        }
+        pids
+    }
+
     /// Runs a shell script as root, as from the machine's console, once it has booted.
     pub async fn run(&self, script: &str) -> Output {
         let init = eventually("the machine to boot", async || {
-            let init =
-                std::fs::read_to_string(self.cgroup.join("payload/init.scope/cgroup.procs"))?;
-            let init = init.lines().next().unwrap_or_default().to_owned();
-            let bus = format!("/proc/{init}/root/run/dbus/system_bus_socket");
+            let bus = self.file("run/dbus/system_bus_socket")?;
             ensure!(std::fs::exists(bus)?, "systemd is starting");
-            Ok(init)
+            Ok(self.init_pid()?)
         })
         .await;
         let mut command = Command::new("nsenter");

@@ -1,33 +1,34 @@
 //! The `hosts` provider on real machines. These rows need root.
 
+mod churn;
+mod inspect;
+mod load;
+mod scale;
+mod site;
 mod speed;
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
-use futures::{StreamExt, stream};
-use mooring_e2e::bed::Bed;
-use mooring_e2e::control_plane::{condition, fixtures};
-use mooring_e2e::hosts::traffic::{Backends, Client, ask_tcp};
-use mooring_e2e::hosts::{Hosts, Image};
-use mooring_e2e::network;
-use mooring_e2e::wait::{eventually, eventually_within};
-use serde_json::{Value, json};
+use mooring_e2e::hosts::traffic::{Client, ask_tcp};
+use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use crate::report::{Figure, Row, load};
+use site::{FIRST_NODE_PORT, NODES, PORT, Site};
 
-pub const ROWS: [&str; 4] = [
+pub const ROWS: [&str; 9] = [
     "hosts-failover",
     "hosts-create",
     "hosts-change",
     "hosts-speed",
+    "hosts-churn",
+    "hosts-rate",
+    "hosts-connections",
+    "hosts-dark-node",
+    "hosts-scale",
 ];
-const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
-const PORT: u16 = 80;
 const RUNS: u16 = 5;
-const BALANCERS: u16 = 500;
 
 pub fn can_run() -> bool {
     rustix::process::geteuid().is_root()
@@ -39,68 +40,12 @@ pub async fn run(name: &str, binary: &str) -> Row {
         "hosts-create" => create(binary).await,
         "hosts-change" => change(binary).await,
         "hosts-speed" => speed::beside_a_file_by_hand(binary).await,
+        "hosts-churn" => churn::long_connections(binary).await,
+        "hosts-rate" => load::sustained_rate(binary).await,
+        "hosts-connections" => load::many_at_once(binary).await,
+        "hosts-dark-node" => load::dark_node(binary).await,
+        "hosts-scale" => scale::node_joins(binary).await,
         _ => unreachable!("{name} is not a row"),
-    }
-}
-
-/// Two hosts and three nodes, with a pool that has room for every row.
-struct Site {
-    bed: Bed<Hosts>,
-    backends: Backends,
-    pool: Ipv4Addr,
-}
-
-impl Site {
-    async fn start(binary: &str) -> Self {
-        let hosts = Hosts::boot(&[Image::Installed; 2]).await;
-        let pool = Ipv4Addr::new(198, 19, hosts.network.gateway().octets()[2] * 4, 0);
-        network::ip(&format!(
-            "route add {pool}/22 dev {}",
-            hosts.network.bridge()
-        ));
-        let builder = Bed::hosts(binary, hosts).nodes(&NODES);
-        Self {
-            bed: builder
-                .flag("hosts-pools", format!("{pool}/22"))
-                .start()
-                .await,
-            backends: Backends::default(),
-            pool,
-        }
-    }
-
-    fn service(number: u16) -> Value {
-        let mut service = fixtures::service(&format!("web-{number}"), &[PORT]);
-        service["spec"]["ports"][0]["nodePort"] = json!(30_000 + number);
-        service
-    }
-
-    /// Listens on its node port, and gives the Service.
-    async fn prepare(&mut self, number: u16) -> Value {
-        for node in NODES {
-            let address = (self.bed.node(node), 30_000 + number).into();
-            self.backends.tcp(address, &format!("web-{number}")).await;
-        }
-        Self::service(number)
-    }
-
-    /// Returns once both hosts serve it.
-    async fn serve(&self, service: &Value) -> IpAddr {
-        let address = self
-            .bed
-            .provision(service)
-            .await
-            .address
-            .parse()
-            .expect("an address");
-        let name = service["metadata"]["name"].as_str().expect("a name");
-        let is_whole = |it: &Value| condition(it, "Degraded")["status"] == "False";
-        self.bed
-            .admin
-            .wait_for("l4b", name, "both hosts", is_whole)
-            .await;
-        self.bed.cloud.holder(address).await;
-        address
     }
 }
 
@@ -155,7 +100,7 @@ async fn failover(binary: &str) -> Row {
         };
         exits.push(
             tokio::join!(
-                machine.run("systemctl kill --signal=KILL mooring-haproxy"),
+                machine.run("systemctl kill --signal=KILL 'mooring-haproxy@*'"),
                 gap
             )
             .1,
@@ -183,12 +128,8 @@ async fn create(binary: &str) -> Row {
         let service = site.prepare(number).await;
         let began = Instant::now();
         site.bed.apply(&service).await;
-        let address = site
-            .bed
-            .admin
-            .wait_for_address(&format!("web-{number}"))
-            .await;
-        first_answer(address.parse().expect("an address"), |_| true).await;
+        let address = site.address_of(&format!("web-{number}")).await;
+        first_answer(address, |_| true).await;
         times.push(began.elapsed().as_secs_f64());
     }
     Row {
@@ -200,39 +141,11 @@ async fn create(binary: &str) -> Row {
 
 async fn change(binary: &str) -> Row {
     let mut site = Site::start(binary).await;
-    let mut services = Vec::new();
-    for number in 0..BALANCERS {
-        services.push(site.prepare(number).await);
-    }
-    let (bed, began) = (&site.bed, Instant::now());
-    let applying = stream::iter(&services).map(|it| bed.admin.apply(it));
-    applying.buffer_unordered(8).count().await;
-    eventually_within(Duration::from_secs(600), "every balancer", async || {
-        sleep(Duration::from_secs(1)).await;
-        let all = bed.admin.try_list("l4b", "default").await?;
-        let ready = all
-            .iter()
-            .filter(|it| condition(it, "Ready")["status"] == "True");
-        ensure!(ready.count() == services.len());
-        Ok(())
-    })
-    .await;
-    let set_up = began.elapsed().as_secs_f64();
-    let every =
-        (1..=BALANCERS).map(|it| Ipv4Addr::from_bits(site.pool.to_bits() + u32::from(it)).into());
-    let every: Vec<IpAddr> = every.collect();
-    for address in &every {
-        eventually("each to answer", async || ask_tcp(*address, PORT).await).await;
-    }
-
+    let (every, set_up) = site.serve_many().await;
+    let bed = &site.bed;
     let (mut times, mut asked, mut failed) = (Vec::new(), 0, 0);
     for name in (0..RUNS).map(|number| format!("web-{number}")) {
-        let changed: IpAddr = bed
-            .admin
-            .wait_for_address(&name)
-            .await
-            .parse()
-            .expect("an address");
+        let changed = site.address_of(&name).await;
         let others = || every.iter().copied().filter(|it| *it != changed);
         let mut open = Client::tcp(others().next().expect("another"), PORT)
             .await

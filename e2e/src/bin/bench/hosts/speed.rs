@@ -8,7 +8,7 @@ use mooring_e2e::wait::eventually;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::{NODES, PORT, Site};
+use super::{FIRST_NODE_PORT, PORT, Site};
 use crate::report::{Figure, Row, load};
 
 const TURNS: usize = 15;
@@ -19,8 +19,11 @@ const ENDLESS: u8 = b'e';
 
 pub async fn beside_a_file_by_hand(binary: &str) -> Row {
     let site = Site::start(binary).await;
-    let backends = NODES.map(|node| SocketAddr::from((site.bed.node(node), 30_000)));
-    for address in backends {
+    let nodes = site.nodes.values();
+    let backends: Vec<_> = nodes
+        .map(|it| SocketAddr::from((*it, FIRST_NODE_PORT)))
+        .collect();
+    for address in &backends {
         let listener = TcpListener::bind(address).await.expect("listen");
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
