@@ -21,6 +21,7 @@ test: tools-test
 # The tests that need root: tests/root, and those in src that `make test` shows as ignored.
 # ONLY=name picks some of them.
 e2e: images
+	scripts/released-binary.sh b4578aa
 	cargo test --workspace --locked --test root $(ISOLATED) -- --test-threads=4 $(ONLY)
 	cargo test --workspace --locked --lib $(ISOLATED) -- --ignored --skip simulation:: --test-threads=4 $(ONLY)
 

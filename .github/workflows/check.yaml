@@ -21,6 +21,8 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          # The upgrade tests build the last release from its commit.
+          fetch-depth: 0
       - uses: ./.github/actions/setup
       - run: .ci/run
 

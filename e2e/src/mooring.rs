@@ -59,6 +59,11 @@ impl Mooring {
         }
     }
 
+    /// Takes effect at the next start, as in an upgrade.
+    pub fn set_binary(&mut self, binary: impl Into<PathBuf>) {
+        self.binary = binary.into();
+    }
+
     /// Sets `--NAME=VALUE`, in place of any earlier value.
     pub fn flag(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.flags

@@ -11,3 +11,4 @@ mod outage;
 mod setup;
 mod support;
 mod traffic;
+mod upgrade;
