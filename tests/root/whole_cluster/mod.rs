@@ -6,6 +6,7 @@ mod image;
 mod release;
 mod shared_address;
 mod shop;
+mod traffic;
 
 use std::collections::BTreeSet;
 
@@ -20,7 +21,8 @@ use mooring_e2e::serverscom::{DataPlane, HostType, Simulator, TOKEN};
 use mooring_e2e::wait::eventually;
 use serde_json::{Value, json};
 
-use shop::{Client, PROXY_PORT, Traffic};
+use shop::{Client, PROXY_PORT};
+use traffic::Traffic;
 
 const NODES: [&str; 2] = ["node-a", "node-b"];
 const LEASE: &str = "kube-system/cloud-controller-manager";
@@ -33,7 +35,7 @@ async fn one_helm_install_serves_a_new_cluster_and_no_request_fails_during_maint
     story.installing_initialises_the_nodes().await;
     let client = story.a_service_is_reached_from_outside().await;
 
-    let traffic = Traffic::start(client);
+    let traffic = Traffic::start(move || client.ask_for_a_pod());
     story.kill_the_leader().await;
     traffic.assert_unbroken("leader killed").await;
     story.upgrade_the_chart().await;

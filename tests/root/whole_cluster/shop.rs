@@ -1,16 +1,13 @@
 //! An application behind a balancer, and its clients outside the cluster.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::ensure;
 use mooring_e2e::cluster::WORKLOAD_IMAGE;
-use mooring_e2e::wait::eventually;
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpSocket, UdpSocket};
-use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 pub const NAME_PORT: u16 = 80;
@@ -110,54 +107,5 @@ impl Client {
         let mut answer = Vec::with_capacity(512);
         timeout(Duration::from_secs(2), socket.recv_buf(&mut answer)).await??;
         Ok(String::from_utf8(answer)?)
-    }
-}
-
-/// One new connection after another, none of them retried.
-pub struct Traffic {
-    outcomes: Arc<Mutex<Vec<anyhow::Result<String>>>>,
-    task: JoinHandle<()>,
-}
-
-impl Traffic {
-    pub fn start(client: Client) -> Self {
-        let outcomes = Arc::new(Mutex::new(Vec::new()));
-        let record = outcomes.clone();
-        let task = tokio::spawn(async move {
-            loop {
-                let outcome = client.ask_for_a_pod().await;
-                record.lock().unwrap().push(outcome);
-                tokio::time::sleep(Duration::from_millis(20)).await;
-            }
-        });
-        Self { outcomes, task }
-    }
-
-    /// Lets some more requests through, then checks all of them since the start.
-    pub async fn assert_unbroken(&self, step: &str) {
-        let enough = self.outcomes.lock().unwrap().len() + 30;
-        eventually("more requests", async || {
-            let outcomes = self.outcomes.lock().unwrap();
-            let failed: Vec<_> = outcomes.iter().filter_map(|it| it.as_ref().err()).collect();
-            if let Some(first) = failed.first() {
-                panic!(
-                    "{step}: {} requests failed, first with {first}",
-                    failed.len()
-                );
-            }
-            ensure!(outcomes.len() >= enough, "{} requests", outcomes.len());
-            println!(
-                "{step}: {} requests so far, and none failed",
-                outcomes.len()
-            );
-            Ok(())
-        })
-        .await;
-    }
-}
-
-impl Drop for Traffic {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }
