@@ -7,6 +7,7 @@ mod release;
 mod shared_address;
 mod shop;
 mod traffic;
+mod workloads;
 
 use std::collections::BTreeSet;
 
