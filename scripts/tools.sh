@@ -65,6 +65,7 @@ need_e2e() {
     ip:iproute2
     ping:iputils-ping
     systemd-nspawn:systemd-container
+    pg_ctlcluster:postgresql
     nginx:nginx
     /usr/lib/nginx/modules/ngx_stream_module.so:libnginx-mod-stream
   )

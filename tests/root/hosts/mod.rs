@@ -2,12 +2,14 @@
 
 mod addresses;
 mod changes;
+mod drain;
 mod failover;
 mod faults;
 mod gitops;
 mod isolation;
 mod load;
 mod outage;
+mod postgres;
 mod setup;
 mod support;
 mod traffic;
