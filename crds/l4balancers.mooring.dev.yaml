@@ -134,7 +134,9 @@ spec:
                         self.matches('^([0-9]{1,2}h)?([0-9]{1,4}m)?([0-9]{1,5}s)?$') && self != '' &&
                         duration(self) >= duration('1s') && duration(self) <= duration('24h')
                   timeout:
-                    description: The timeout of a health check.
+                    description: >-
+                      The timeout of a health check. Where HAProxy runs, it covers the reply, and
+                      connecting always gets 1 s.
                     maxLength: 16
                     type: string
                     x-kubernetes-validations:
@@ -740,7 +742,9 @@ spec:
                         description: The interval between health checks of a backend.
                         type: string
                       timeout:
-                        description: The timeout of a health check.
+                        description: >-
+                          The timeout of a health check. Where HAProxy runs, it covers the reply, and
+                          connecting always gets 1 s.
                         type: string
                       unhealthyThreshold:
                         description: Consecutive failed checks that mark a backend unhealthy.
