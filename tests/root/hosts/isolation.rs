@@ -74,10 +74,13 @@ async fn balancers_with_more_backends_than_the_hosts_can_check_are_refused_alone
     let (bed, web) =
         with_neighbour("printf '#!/bin/sh\\necho 2\\n' >/usr/sbin/nproc; chmod +x /usr/sbin/nproc")
             .await;
-    let targets: Vec<_> = (1..=90)
-        .map(|it| json!({"address": bed.cloud.network.address(it), "port": 9}))
-        .collect();
-    let listeners = (1..=250).map(|port| json!({"port": port, "targets": targets}));
+    bed.set("web", "node-selector", "kubernetes.io/hostname in (a,b)")
+        .await;
+    for number in 1..=88 {
+        let node = fixtures::node(&format!("node-{number}"), format!("192.0.2.{number}"));
+        bed.apply(&node).await;
+    }
+    let listeners = (1..=250).map(|port| json!({"port": port, "nodePort": 20_000 + port}));
     let spec = json!({"listeners": listeners.collect::<Vec<_>>()});
     for key in ["greedy/one", "greedy/two"] {
         bed.apply(&fixtures::l4balancer(key, spec.clone())).await;
