@@ -17,7 +17,7 @@ use crate::model::{
 
 const RELOAD_DEADLINE: Duration = Duration::from_secs(15);
 const RELOAD_POLL: Duration = Duration::from_millis(200);
-/// So many fit in the stats socket's buffer.
+/// The most commands that fit in one request to the stats socket.
 const COMMANDS_PER_LINE: usize = 50;
 /// The format's version, and no servers.
 const NO_HEALTH: &str = "1\n";

@@ -86,6 +86,33 @@ async fn changes_of_nodes_and_of_other_balancers_leave_no_process_and_end_no_con
     assert_eq!(haproxy_pids(&bed.cloud, 0).await, before);
 }
 
+/// Deleting it at once could crash HAProxy, if a connection were about to retry it.
+#[tokio::test]
+async fn a_node_that_left_is_disabled_at_once_and_deleted_by_a_later_change() {
+    let bed = single().await;
+    let _web = App::serve(&bed, &service("web")).await;
+    let (id, b) = (bed.serving("web").await.id, bed.node("b"));
+    let seconds_unchanged = format!(
+        "perl /var/lib/mooring/current/proxies.pl ask {id} 'show servers state tcp-{PORT}' |
+            awk '$5 == \"{b}\" {{ print $10 }}'"
+    );
+    let host = bed.cloud.machine(0);
+    bed.remove("node", "b").await;
+    has_server(&bed, "web", b.into(), None).await;
+    eventually("the server to have been disabled for 30 s", async || {
+        ensure!(host.sh(&seconds_unchanged).await.parse::<u32>()? >= 30);
+        Ok(())
+    })
+    .await;
+    cordon(&bed, "a", true).await;
+    has_server(&bed, "web", bed.node("a").into(), Some(0)).await;
+    eventually("the server to be deleted", async || {
+        ensure!(host.sh(&seconds_unchanged).await.is_empty());
+        Ok(())
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn a_node_that_joins_is_checked_as_the_others_are() {
     let bed = single().await;

@@ -4,8 +4,11 @@ use strict;
 use warnings;
 use Host;
 
-# So many fit in the stats socket's buffer.
+# The most commands that fit in one request to the stats socket.
 my $COMMANDS_PER_LINE = 40;
+# HAProxy before 2.9 can crash if a server is deleted while a connection waits to retry it. This
+# is longer than all retries together.
+my $SECONDS_BEFORE_DELETION = 30;
 
 # By "BACKEND/SERVER".
 sub in_file {
@@ -25,10 +28,15 @@ sub in_file {
 sub in_process {
     my %servers;
     for (split /\n/, ask($_[0], 'show servers state') // '') {
-        my ($backend, $name, $state, $admin, $weight) = (split)[1, 3, 5, 6, 7];
-        next if /^#/ || !defined $weight;
+        my ($backend, $name, $state, $admin, $weight, $age) = (split)[1, 3, 5, 6, 7, 9];
+        next if /^#/ || !defined $age;
         my $is_disabled = $admin & 1;
-        $servers{"$backend/$name"} = {is_disabled => $is_disabled, is_down => !$is_disabled && !$state, weight => $weight};
+        $servers{"$backend/$name"} = {
+            is_disabled  => $is_disabled,
+            is_deletable => $is_disabled && $age >= $SECONDS_BEFORE_DELETION,
+            is_down      => !$is_disabled && !$state,
+            weight       => $weight,
+        };
     }
     return \%servers;
 }
@@ -43,7 +51,7 @@ sub commands {
         push @first, "add server $name $server->{settings}", "enable health $name" if !$now;
         push @{$server->{weight} ? \@first : \@last}, "set server $name weight $server->{weight}"
             if $now && $now->{weight} != $server->{weight};
-        # Health is set only when something is news. The checks go on from there.
+        # Health is forced only when a server is added, or gains or loses its pod. Checks decide after that.
         if (!$now || $now->{is_disabled}) {
             my $same_node = $running->{$name =~ s{-all/}{/}r};
             push @first, "enable server $name";
@@ -54,8 +62,10 @@ sub commands {
             push @first, "set server $name health up";
         }
     }
-    # HAProxy keeps a disabled server while it has connections. A later change removes it.
-    push @last, "disable server $_", "del server $_" for grep { !$wanted->{$_} } sort keys %$running;
+    # A later change deletes a disabled server, unless HAProxy refuses because it has connections.
+    for my $name (grep { !$wanted->{$_} } sort keys %$running) {
+        push @last, $running->{$name}{is_deletable} ? "del server $name" : "disable server $name";
+    }
     return @first, @last;
 }
 
