@@ -134,6 +134,21 @@ async fn a_node_that_joins_is_checked_as_the_others_are() {
 }
 
 #[tokio::test]
+async fn a_change_of_the_traffic_policy_leaves_the_port_served_until_the_reload() {
+    let bed = single().await;
+    let web = App::serve(&bed, &service("web")).await;
+    let no_reload = "mkdir /etc/systemd/system/mooring-haproxy@.service.d
+        printf '[Service]\\nExecReload=\\nExecReload=/bin/false\\n' >/etc/systemd/system/mooring-haproxy@.service.d/test.conf
+        systemctl daemon-reload";
+    bed.cloud.machine(0).sh(no_reload).await;
+    let local = json!({"spec": {"externalTrafficPolicy": "Local"}});
+    bed.admin.patch("svc", "web", &local).await;
+    bed.says("web", "Degraded", "keeps its previous settings")
+        .await;
+    ask_tcp(web.address(), PORT).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_balancers_own_edits_leave_at_most_fifty_old_processes() {
     let bed = single().await;
     let web = App::serve(&bed, &service("web")).await;

@@ -41,6 +41,9 @@ sub in_process {
     return \%servers;
 }
 
+# The same for a listener's server whichever port it is checked on, which is part of the backend's name.
+sub without_check_port { $_[0] =~ s/-http-\d+//r }
+
 # Servers start to take connections before others stop, so that some server always does.
 sub commands {
     my ($wanted, $before, $running) = @_;
@@ -62,8 +65,10 @@ sub commands {
             push @first, "set server $name health up";
         }
     }
-    # A later change deletes a disabled server, unless HAProxy refuses because it has connections.
-    for my $name (grep { !$wanted->{$_} } sort keys %$running) {
+    # A backend that is renamed keeps its servers, since only the reload brings the new one.
+    my %is_kept = map { without_check_port($_) => 1 } keys %$wanted;
+    for my $name (grep { !$is_kept{without_check_port($_)} } sort keys %$running) {
+        # A later change deletes a disabled server, unless HAProxy refuses because it has connections.
         push @last, $running->{$name}{is_deletable} ? "del server $name" : "disable server $name";
     }
     return @first, @last;
