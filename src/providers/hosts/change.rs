@@ -39,7 +39,7 @@ pub struct Context<'a> {
 }
 
 impl Change {
-    /// An error leaves the ledger as it was.
+    /// An error leaves the ledger as it was, unless it is `Unknown`.
     pub fn apply(&self, ledger: &mut Ledger, context: &Context) -> Result<()> {
         let claim = |owner: &Owner| {
             let record = context.find(ledger, &self.id)?;
@@ -80,11 +80,37 @@ impl Change {
                 Entry::Deleted(record.addresses)
             }
         };
-        if let Entry::Live(record) = &entry {
-            shares::check(ledger, &self.id, record, context.capacity)?;
+        if let Entry::Live(record) = &entry
+            && let Err(refusal) = shares::check(ledger, &self.id, record, context.capacity)
+        {
+            return Err(self.apply_without_more_backends(ledger, record, context, refusal));
         }
         ledger.set(&self.id, entry, context.now);
         Ok(())
+    }
+
+    /// Once a node has joined, every later change has it too. A balancer with no room for that node
+    /// must still follow pods, cordons and source ranges. Gives the error to report.
+    fn apply_without_more_backends(
+        &self,
+        ledger: &mut Ledger,
+        wanted: &Record,
+        context: &Context,
+        refusal: Error,
+    ) -> Error {
+        let Some(before) = ledger.record(&self.id) else {
+            return refusal;
+        };
+        let mut record = wanted.clone();
+        shares::keep_pool_sizes(&mut record.config, &before.config);
+        if record == *before || shares::check(ledger, &self.id, &record, context.capacity).is_err()
+        {
+            return refusal;
+        }
+        ledger.set(&self.id, Entry::Live(Box::new(record)), context.now);
+        Error::Unknown(format!(
+            "it was changed, but got no more backends: {refusal}"
+        ))
     }
 }
 

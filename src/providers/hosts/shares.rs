@@ -3,11 +3,13 @@
 //! A namespace may use three quarters of what the others leave. So one alone has most of a host,
 //! and there is always room for a newcomer. Only growth is refused.
 
+use std::collections::BTreeSet;
+
 use super::ledger::{Ledger, Record};
 use crate::{
     api::conditions::Reason,
     digest,
-    model::{Config, Mark},
+    model::{Backend, Config, Mark, Role},
     providers::{Error, Result},
 };
 
@@ -131,4 +133,19 @@ pub fn check(ledger: &Ledger, id: &str, record: &Record, capacity: Capacity) -> 
         }
     }
     Ok(())
+}
+
+/// Cuts each pool to its size in `before`. Backends that should get connections are kept first,
+/// and then those that it had.
+pub fn keep_pool_sizes(config: &mut Config, before: &Config) {
+    for listener in &mut config.listeners {
+        let Some(old) = (before.listeners.iter()).find(|it| it.key() == listener.key()) else {
+            continue;
+        };
+        let had: BTreeSet<_> = old.backends.iter().map(|it| it.address).collect();
+        let order = |it: &Backend| (it.role != Role::Serving, !had.contains(&it.address));
+        listener.backends.sort_by_key(order);
+        listener.backends.truncate(old.backends.len());
+        listener.backends.sort();
+    }
 }

@@ -503,3 +503,41 @@ fn health_has_the_limit_and_the_connections_of_nodes_that_have_left() {
     assert_eq!((a.at_limit, b.at_limit), (false, true));
     assert_eq!(a.draining, [(ip("10.0.0.2"), 7)].into());
 }
+
+#[test]
+fn a_balancer_with_no_room_for_a_new_node_still_follows_its_pod() {
+    let with_pod_on = |node: u8, nodes: u8| {
+        let mut order = wide("shop", nodes.into());
+        for (backend, number) in order.config.listeners[0].backends.iter_mut().zip(1..) {
+            backend.address = [10, 0, 0, number].into();
+            backend.role = if number == node {
+                Role::Serving
+            } else {
+                Role::WithoutPod
+            };
+        }
+        order
+    };
+    let mut writer = Writer::new("192.0.2.16/28");
+    writer.apply(1, Action::Create(with_pod_on(1, 2))).unwrap();
+    writer.capacity.memory_kib = 0;
+    for (node, is_written, expected) in [
+        (1, false, "10.0.0.1 Serving, 10.0.0.2 WithoutPod"),
+        (2, true, "10.0.0.1 WithoutPod, 10.0.0.2 Serving"),
+        (3, true, "10.0.0.1 WithoutPod, 10.0.0.3 Serving"),
+    ] {
+        let error =
+            (writer.apply(1, Action::Configure(owner(), with_pod_on(node, 3)))).unwrap_err();
+        assert!(
+            error.to_string().contains("share of the hosts' memory"),
+            "{error}"
+        );
+        assert_eq!(matches!(error, Error::Unknown(_)), is_written);
+        let (_, record) = writer.ledger.live().next().unwrap();
+        let backends = record.config.listeners[0].backends.iter();
+        let pool: Vec<_> = backends
+            .map(|it| format!("{} {:?}", it.address, it.role))
+            .collect();
+        assert_eq!(pool.join(", "), expected);
+    }
+}

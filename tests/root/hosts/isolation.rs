@@ -135,6 +135,20 @@ async fn a_host_that_lacks_the_memory_refuses_a_new_balancer_and_keeps_serving()
     bed.apply(&service(HOG)).await;
     bed.says(HOG, "Synced", "share of the hosts' memory").await;
     is_unharmed(&bed, &web).await;
+
+    let third = bed.cloud.network.add_local_address();
+    bed.apply(&fixtures::node("c", third)).await;
+    bed.says("web", "Synced", "share of the hosts' memory")
+        .await;
+    bed.remove("node", "b").await;
+    has_server(&bed, "web", third.into(), Some(1)).await;
+    bed.apply(&fixtures::node("b", bed.node("b"))).await;
+    bed.says("web", "Synced", "share of the hosts' memory")
+        .await;
+    let cordon = json!({"spec": {"unschedulable": true}});
+    bed.admin.patch("node", "c", &cordon).await;
+    has_server(&bed, "web", bed.node("b").into(), Some(1)).await;
+    bed.serving("web").await;
 }
 
 #[tokio::test]
