@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::support::*;
 
 const HOG: &str = "greedy/hog";
+const CONNTRACK_MAX: &str = "/proc/sys/net/netfilter/nf_conntrack_max";
 
 /// With a neighbour in the default namespace. `prepare` runs on the host first.
 async fn with_neighbour(prepare: &str) -> (Bed<Hosts>, App) {
@@ -185,7 +186,7 @@ async fn a_namespace_that_fills_its_share_of_tracked_connections_gets_no_new_one
     for _ in 0..200 {
         clients.push(connection(hog.address()).await);
     }
-    let small_table = fake("/proc/sys/net/netfilter/nf_conntrack_max", "500");
+    let small_table = format!("echo 500 >/run/fake; mount --bind -o ro /run/fake {CONNTRACK_MAX}");
     bed.cloud.machine(0).sh(&small_table).await;
     bed.says(HOG, "Degraded", "connections that the host can track")
         .await;
@@ -198,6 +199,18 @@ async fn a_namespace_that_fills_its_share_of_tracked_connections_gets_no_new_one
     is_unharmed(&bed, &web).await;
     drop(clients);
     hog.answers().await;
+}
+
+#[tokio::test]
+async fn a_small_host_gets_room_to_track_a_balancer_at_its_default_limit() {
+    let (bed, _web) = with_neighbour("").await;
+    let host = bed.cloud.machine(0);
+    host.sh(&fake(CONNTRACK_MAX, "8192")).await;
+    for (before, after) in [("8192", "65536"), ("100000", "100000")] {
+        let tune = format!("echo {before} >/run/fake; perl /var/lib/mooring/current/watch.pl once");
+        host.sh(&tune).await;
+        assert_eq!(host.sh(&format!("cat {CONNTRACK_MAX}")).await, after);
+    }
 }
 
 #[tokio::test]

@@ -20,6 +20,8 @@ my %kernel_settings = (
     'netfilter/nf_conntrack_tcp_timeout_time_wait' => 5,
     'netfilter/nf_conntrack_tcp_timeout_close'     => 2,
 );
+# The kernel's default on a host with 1 GiB is 8,192, and each proxied connection takes two entries.
+my $LEAST_CONNTRACK_MAX = 65536;
 
 # For each "PROXY,SERVER": up, down, or refused if the machine answers and the checked port is
 # closed. One that has not been checked is left out.
@@ -121,6 +123,17 @@ sub forward {
     put($path, "1\n");
 }
 
+sub tune_kernel {
+    my %wanted = %kernel_settings;
+    my $max = 'netfilter/nf_conntrack_max';
+    $wanted{$max} = $LEAST_CONNTRACK_MAX if (slurp("/proc/sys/net/$max") || 0) < $LEAST_CONNTRACK_MAX;
+    for (keys %wanted) {
+        my ($path, $text) = ("/proc/sys/net/$_", "$wanted{$_}\n");
+        # A container may not change all of them.
+        eval { put($path, $text) } if slurp($path) ne $text;
+    }
+}
+
 # Writes a line for Mooring's survey, with the address, for each balancer that is to get no new flow.
 sub note_crowding {
     my @balancers = map { [split] } split /\n/, slurp(release() . '/namespaces');
@@ -182,10 +195,7 @@ sub once {
     save("$RUN/udp-health", $health);
     forward($_) for sort keys %families;
     # Those of conntrack exist only once rules are loaded.
-    for (keys %kernel_settings) {
-        my ($path, $text) = ("/proc/sys/net/$_", "$kernel_settings{$_}\n");
-        put($path, $text) if -w $path && slurp($path) ne $text;
-    }
+    tune_kernel();
 
     my @ended = grep { !$flows{$_} } split /\n/, slurp("$RUN/flows");
     # Flows that began while the table was away lead to the host itself.
