@@ -213,6 +213,52 @@ async fn an_upgrade_keeps_every_id_and_address_and_fails_no_connection() {
     fails_over(&mut bed, &[&web, &guarded, &regained]).await;
 }
 
+#[tokio::test]
+async fn hosts_that_cannot_be_upgraded_keep_serving_and_say_why() {
+    /// How to cause it, what the status then says, and how to end it.
+    const OBSTACLES: [[&str; 3]; 2] = [
+        [
+            "echo 'MemAvailable: 136000 kB' >/run/fake; mount --bind /run/fake /proc/meminfo",
+            "MiB must be free",
+            "umount /proc/meminfo",
+        ],
+        [
+            "mkdir /etc/systemd/system/mooring-haproxy@.service.d
+            printf '[Service]\\nExecStartPre=/bin/false\\n' >/etc/systemd/system/mooring-haproxy@.service.d/test.conf",
+            "HAProxy does not load its file",
+            "rm -r /etc/systemd/system/mooring-haproxy@.service.d",
+        ],
+    ];
+    let mut bed = pair_under(Build::Released).await;
+    let web = App::serve(&bed, &service("web")).await;
+    runs(&bed.cloud, 1, &["web"]).await;
+    let active = bed.cloud.holder(web.address()).await;
+    let mut open = connection(web.address()).await;
+    bed.mooring.stop().await;
+    let upgrade = async {
+        for [obstruct, words, clear] in OBSTACLES {
+            join_all([0, 1].map(|index| bed.cloud.machine(index).sh(obstruct))).await;
+            run(&mut bed, Build::Current).await;
+            bed.says("web", "Synced", words).await;
+            bed.mooring.stop().await;
+            for index in 0..2 {
+                assert_eq!(ledger(&bed.cloud, index).await["version"], 1);
+                bed.cloud.machine(index).sh(clear).await;
+            }
+        }
+        run(&mut bed, Build::Current).await;
+        is_upgraded(&bed, &["web"]).await;
+    };
+    throughout(upgrade, async || {
+        open.ask().await.expect("the open connection");
+        ask_tcp(web.address(), PORT)
+            .await
+            .expect("a new connection");
+    })
+    .await;
+    assert_eq!(bed.cloud.holders(web.address()), [active]);
+}
+
 /// The commands that the changelog gives for each host.
 fn rollback_commands() -> String {
     let changelog = std::fs::read_to_string(repository_path("CHANGELOG.md")).unwrap();

@@ -3,7 +3,7 @@
 #
 #   apply           puts into effect what has changed
 #   always          restarts what hangs, undoes edits, and retries what has failed
-#   fits            fails unless there is memory to start them all
+#   check           fails unless all of them could start, and starts none
 #   ask ID COMMAND  prints a balancer's reply on its stats socket
 #
 # Beside each ID.cfg, ID.loaded is the file that was last in effect, and ID.failed says why that is
@@ -17,6 +17,8 @@ use Servers;
 # Mooring has the same two numbers.
 my $MOST_OLD_PROCESSES = 50;
 my $RESERVED_KIB = 128 * 1024;
+# What the default limit of 10,000 connections adds to a process that had 1,000.
+my $DEFAULT_LIMIT_KIB = 1500;
 my $STARTS_AT_ONCE = 16;
 my $RETRY_SECONDS = 15;
 my $UNITS = '/run/systemd/system';
@@ -52,6 +54,8 @@ sub without_servers { $_[0] =~ s/^    server .*\n//gmr }
 
 sub sockets { $_[0] =~ /^    bind \w+@(\S+)/gm }
 
+sub alert { $_[0] =~ /^\[ALERT\].*? : (.*)/m ? $1 : 'HAProxy does not load its file' }
+
 sub fail {
     my ($balancer, $why) = @_;
     my $state = ask($balancer->{id}, 'show info') ? 'outdated' : 'stopped';
@@ -70,9 +74,13 @@ sub update_servers {
     return Servers::update($balancer->{id}, $balancer->{file}, slurp("$balancer->{path}.loaded"));
 }
 
-# HAProxy would share such a socket's traffic, or pause its other listeners while it waits for it.
+# During `upgrade.sh`, the earlier HAProxy still serves every balancer, on the same sockets.
+sub is_taking_over { -e "$PROXIES/options" }
+
+# Fails and leaves out those whose address and port another program has bound. HAProxy would share
+# that port with it, or stall its other listeners.
 sub without_conflicts {
-    return @_ if !@_ || -e "$PROXIES/options";
+    return @_ if !@_ || is_taking_over();
     my %taken = map { (split)[3] =~ tr/[]//dr => 1 } `ss --no-header --listening --tcp --numeric`;
     return grep {
         my %own = map { $_ => 1 } sockets(slurp("$_->{path}.loaded"));
@@ -120,7 +128,7 @@ sub load {
     systemctl('reload', map { $_->{id} } @reloading);
     for my $balancer (@starting, @reloading) {
         my ($id, $path) = @$balancer{qw(id path)};
-        # A restart after a crash must not find the health of today.
+        # Emptied, so that a restart after a crash does not load stale health.
         put("$path.health", "1\n");
         my $info = ask($id, 'show info') // '';
         my ($old_pid, $pid) = map { /^Pid: (\d+)/m ? $1 : 0 } $balancer->{info}, $info;
@@ -129,8 +137,7 @@ sub load {
             next;
         }
         systemctl($_, $id) for $pid ? () : qw(stop reset-failed);
-        my ($alert) = slurp("$path.log") =~ /^\[ALERT\].*? : (.*)/m;
-        fail($balancer, $alert // 'HAProxy does not load its file');
+        fail($balancer, alert(slurp("$path.log")));
     }
 }
 
@@ -173,7 +180,7 @@ sub converge {
     put_into_effect(grep { $is_due->($_) } @$balancers{sort keys %$balancers});
     # keepalived gives the addresses up only if this host can run no balancer at all.
     my @running = grep { slurp("$_->{path}.failed") !~ /^stopped/ } values %$balancers;
-    save("$RUN/haproxy-down", %$balancers && !@running ? "1\n" : "0\n");
+    save("$RUN/haproxy-down", %$balancers && !@running && !is_taking_over() ? "1\n" : "0\n");
 }
 
 sub has_changed {
@@ -196,6 +203,21 @@ sub inspect {
     return \%due;
 }
 
+sub check {
+    my @balancers = values %{balancers()};
+    # Each is about to get the higher default limit, and must then be within its namespace's share.
+    my $kib = 0;
+    $kib += ($_->{kib} + $DEFAULT_LIMIT_KIB) * 4 / 3 for @balancers;
+    my $mib = int(($kib + $RESERVED_KIB) / 1024) + 1;
+    $kib <= spare_kib() or die "it lacks the memory to give each balancer an HAProxy of its own: $mib MiB must be free\n";
+    for my $balancer (@balancers) {
+        put("$PROXIES/draft", $balancer->{file});
+        my $output = `haproxy -c -f $PROXIES/draft 2>&1`;
+        die "balancer $balancer->{id}: ", alert($output), "\n" if $?;
+    }
+    unlink "$PROXIES/draft";
+}
+
 my ($mode, @arguments) = @ARGV;
 if ($mode eq 'apply') {
     converge(\&has_changed);
@@ -203,11 +225,8 @@ if ($mode eq 'apply') {
     for (;; sleep 3) {
         eval { my $due = inspect(); converge(sub { $due->{$_[0]{id}} }); 1 } or warn $@;
     }
-} elsif ($mode eq 'fits') {
-    my $kib = 0;
-    $kib += $_->{kib} for values %{balancers()};
-    my $mib = int(($kib + $RESERVED_KIB) / 1024) + 1;
-    $kib <= spare_kib() or die "it lacks the memory to give each balancer an HAProxy of its own: $mib MiB must be free\n";
+} elsif ($mode eq 'check') {
+    check();
 } elsif ($mode eq 'ask') {
     print ask(@arguments[0, 1], 5) // '';
 } else {

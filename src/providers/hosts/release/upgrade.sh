@@ -12,7 +12,8 @@ undo() {
   rm -rf $run/haproxy $run/programs
 }
 
-perl proxies.pl fits
+# Undoing ends the connections that the new processes have accepted, so all that can be is checked first.
+perl proxies.pl check
 trap undo EXIT
 # With no unit file, systemd neither restarts the old process nor tells keepalived that it has ended.
 rm -f $units/mooring-haproxy.service $units/multi-user.target.wants/mooring-haproxy.service
