@@ -81,8 +81,11 @@ pub async fn count_draining_connections(context: &Context, controller: &balancer
         sleep(RECOUNT_PERIOD).await;
         let world = context.cluster.cache.world();
         (world.balancers.iter())
-            .filter(|(_, it)| !it.status.draining().is_empty())
-            .for_each(|(key, _)| controller.check_drift(key.clone()));
+            .filter(|(_, it)| it.status.connections.is_some())
+            .filter(|(_, it)| {
+                world.members.awaits_drain(&it.status) || !it.status.draining().is_empty()
+            })
+            .for_each(|(key, _)| controller.inspect_when_idle(key.clone()));
     }
 }
 

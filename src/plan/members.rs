@@ -18,6 +18,7 @@ use crate::{
         names,
         objects::{Key, Node},
         spec::Settings,
+        status::Status,
     },
     digest,
     model::{AddressKind, Capabilities, Family},
@@ -199,6 +200,11 @@ impl Members {
     /// A receipt for each node that is being drained.
     pub fn drains(&self) -> Vec<&String> {
         self.draining.iter().collect()
+    }
+
+    /// Whether the balancer with this status has yet to finish a drain.
+    pub fn awaits_drain(&self, status: &Status) -> bool {
+        (self.draining.iter()).any(|it| !status.progress.drained.contains(it))
     }
 
     /// The receipt for the node at this address, if it is being drained.

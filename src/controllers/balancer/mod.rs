@@ -73,12 +73,15 @@ impl<'a> Controller<'a> {
     }
 
     pub fn check_drift(&self, key: Key) {
-        lock(&self.due_for_check).insert(key.clone());
+        self.inspect_when_idle(key.clone());
         if self.context.cloud.provider.balancers.needs_supervision() {
             self.context.cluster.cache.triggers.balancers.now(key);
-        } else {
-            self.revisit(key);
         }
+    }
+
+    pub fn inspect_when_idle(&self, key: Key) {
+        lock(&self.due_for_check).insert(key.clone());
+        self.revisit(key);
     }
 
     /// Leaves a back-off or a poll to take its time.

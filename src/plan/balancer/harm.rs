@@ -22,7 +22,7 @@ pub fn of_update(inputs: &Inputs) -> (Harm, Cause) {
     if is_half_moved || desired.wrong_node_port(status).is_some() {
         return (Harm::Outage, Cause::Namespace);
     }
-    if desired.owes_a_drain(status) {
+    if desired.members.awaits_drain(status) {
         return (Harm::Outage, Cause::Nodes);
     }
     let edit = (Harm::Delay, Cause::Namespace);

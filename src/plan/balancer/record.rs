@@ -68,7 +68,10 @@ impl Record {
                 // It is never unset, so that ipMode does not change as nodes come and go.
                 status.progress.nodes_on_subnet |= desired.members.has_node_in(&balancer.subnets);
             }
-            Self::OwnedElsewhere => progress.owned_elsewhere = true,
+            Self::OwnedElsewhere => {
+                progress.owned_elsewhere = true;
+                status.connections = None;
+            }
             Self::Forfeited => forget_balancer(status),
             Self::HandedOver(record) => {
                 forget_balancer(status);
@@ -208,9 +211,11 @@ fn refresh_health(status: &mut Status, desired: &Desired, observed: &Observed) {
 fn drained(status: &mut Status, desired: &Desired, observed: &Observed) {
     let inspection = status.id.as_ref().and_then(|id| observed.inspection(id));
     // An inspection with no count does not show that the connections have ended.
-    if let Some(counted) = inspection.and_then(|it| it.connections.as_ref()) {
+    let counted = inspection.and_then(|it| it.connections.as_ref());
+    if let Some(counted) = counted {
         status.connections = Some(connections::by_node(counted, &desired.members));
     }
+    let has_old_count = status.connections.is_some() && counted.is_none();
     if desired.members.drains().is_empty() {
         return status.progress.drained.clear();
     }
@@ -223,14 +228,14 @@ fn drained(status: &mut Status, desired: &Desired, observed: &Observed) {
     });
     // Whatever else runs there may still use the node.
     let inspection =
-        inspection.filter(|it| it.unmanaged.is_empty() && it.process == Process::Current);
+        inspection.filter(|it| it.unmanaged.is_empty() && it.process != Process::Stopped);
     let running = inspection.and_then(|it| it.config.as_ref());
     let unfinished = (running.map(|running| desired.unfinished_drains(running)))
         .or_else(|| observed.outline(status)?.unfinished_drains(desired));
     let is_finished = |drain: &&String| {
         let is_out = (unfinished.as_ref())
             .map_or_else(|| desired.is_applied(status), |all| !all.contains(drain));
-        idle && is_out || status.progress.drained.contains(drain)
+        idle && is_out && !has_old_count || status.progress.drained.contains(drain)
     };
     let drains = desired.members.drains().into_iter();
     status.progress.drained = drains.filter(is_finished).cloned().collect();

@@ -26,7 +26,8 @@ pub fn end(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
         parking::restart_if_stopped(inputs, balancer)?;
         parking::close_released_ports(inputs, balancer)?;
         if let Goal::Blocked(why) = &inputs.desired.goal {
-            if inputs.desired.owes_a_drain(inputs.status) {
+            let status = inputs.status;
+            if inputs.desired.members.awaits_drain(status) || !status.draining().is_empty() {
                 inputs.inspection(balancer)?;
                 inputs.record(Record::Drained)?;
             }

@@ -90,7 +90,7 @@ impl Desired {
         let applied = status.progress.applied.as_ref();
         applied.is_some_and(|applied| applied.desired == self.digest)
             && self.released_port(status).is_none()
-            && (self.fixes_all_backends() || !self.owes_a_drain(status))
+            && (self.fixes_all_backends() || !self.members.awaits_drain(status))
     }
 
     /// Whether clients are, or would be, admitted more widely than was asked for.

@@ -1,10 +1,7 @@
 //! Nodes that `mooring drain` takes out leave even a listener that would keep its backends.
 
 use super::{BackendSource, Desired};
-use crate::{
-    api::status::Status,
-    model::{Config, Listener},
-};
+use crate::model::{Config, Listener};
 
 impl Desired {
     pub(super) fn drop_drained_nodes(&self, config: &mut Config) {
@@ -24,10 +21,6 @@ impl Desired {
         backends
             .filter_map(|it| self.members.drain_at(it.address))
             .collect()
-    }
-
-    pub fn owes_a_drain(&self, status: &Status) -> bool {
-        (self.members.drains().into_iter()).any(|it| !status.progress.drained.contains(it))
     }
 
     pub(super) fn follows_nodes(&self, listener: &Listener) -> bool {

@@ -29,16 +29,13 @@ mod tests {
 
     use crate::{
         api::names,
-        model::Connections,
+        model::{Connections, Process},
         plan::balancer::example::{Example, check},
     };
 
     #[test]
     fn a_finished_drain_is_stored_with_the_count_that_followed_it() {
-        let mut example = Example::on_provider("hosts");
-        example.connections = Some(Connections::default());
-        example.settle();
-        example.nodes[0]["metadata"]["labels"][names::DRAIN_LABEL] = "a".into();
+        let mut example = draining();
         example.nodes[0]["status"]["addresses"] = json!([
             {"type": "InternalIP", "address": "10.0.0.1"},
             {"type": "InternalIP", "address": "fd00::1"},
@@ -54,6 +51,42 @@ mod tests {
             json!(example.status.draining()),
             json!([{"backend": "10.0.0.9", "open": 1}, {"backend": "node-1", "open": 7}])
         );
+    }
+
+    /// `node-1` is being drained, and the last count of connections is from before that.
+    fn draining() -> Example {
+        let mut example = Example::on_provider("hosts");
+        example.connections = Some(Connections::default());
+        example.settle();
+        example.nodes[0]["metadata"]["labels"][names::DRAIN_LABEL] = "a".into();
+        example
+    }
+
+    #[test]
+    fn a_drain_is_not_finished_until_its_connections_have_been_counted() {
+        let mut example = draining();
+        example.connections = None;
+        for _ in 0..2 {
+            example.settle();
+            assert_eq!(example.status.progress.drained, [""; 0]);
+        }
+        example.cloud[0].connections = Some(Connections::default());
+        example.hints.check_drift = true;
+        example.settle();
+        assert_eq!(example.status.progress.drained, ["node-1/a"]);
+    }
+
+    #[test]
+    fn a_paused_balancer_with_an_outdated_file_finishes_a_drain_of_a_node_that_it_lacks() {
+        let mut example = draining();
+        example.settle();
+        example.nodes[0]["metadata"]["labels"][names::DRAIN_LABEL] = "b".into();
+        example.cloud[0].process = Process::Outdated;
+        example.status.progress.applied = None;
+        example.annotate("paused", "true");
+        example.follow_service();
+        assert!(example.settle().0.is_empty());
+        assert_eq!(example.status.progress.drained, ["node-1/b"]);
     }
 
     #[test]
