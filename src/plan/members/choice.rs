@@ -19,7 +19,7 @@ pub struct Choice<'a> {
 }
 
 impl Member {
-    fn name(&self) -> &str {
+    pub(super) fn name(&self) -> &str {
         &self.node.metadata.name
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Members;
+use super::{Member, Members};
 use crate::{
     api::events::Event,
     model::{NodeAddress, Order},
@@ -47,7 +47,10 @@ impl Members {
             *self.left_out.entry(nodes[name].cause().into()).or_default() += 1;
             self.unusable.insert(name.clone(), nodes[name]);
         }
-        (self.departing).retain(|it| !nodes.contains_key(&it.node.metadata.name));
+        for member in (self.departing).extract_if(.., |it| nodes.contains_key(it.name())) {
+            self.unusable
+                .insert(member.name().into(), nodes[member.name()]);
+        }
         self.parking_address =
             (self.eligible.first().map(|it| it.address)).or(self.parking_address);
         self
@@ -67,12 +70,10 @@ impl Members {
             .map(|it| it.address)
             .chain(order.parking_address)
             .collect();
-        let strangers: Vec<_> = self
-            .eligible
-            .iter()
-            .filter(|it| !known.contains(&it.address))
-            .collect();
-        if strangers.len() == self.eligible.len()
+        let is_stranger = |it: &&Member| !known.contains(&it.address);
+        let all = self.eligible.iter().chain(&self.departing);
+        let strangers: Vec<_> = all.filter(is_stranger).collect();
+        if self.eligible.iter().all(|it| is_stranger(&it))
             || !strangers.iter().any(|it| named.contains(&it.address))
         {
             return BTreeMap::new();
@@ -81,5 +82,42 @@ impl Members {
             .iter()
             .map(|it| (it.node.metadata.name.clone(), Unusable::Suspected))
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        model::{AddressKind, Server},
+        plan::balancer::{Write, example::Example},
+    };
+
+    #[test]
+    fn a_node_that_stays_only_for_its_local_pod_can_be_a_suspect() {
+        let mut example = Example::new();
+        example.service["spec"]["externalTrafficPolicy"] = "Local".into();
+        example.run_pods("web", &["node-1"]);
+        example.nodes[0]["spec"]["taints"] = json!([{"key": "karpenter.sh/disrupted"}]);
+        let Write::Create { order } = example.settle().0.remove(0) else {
+            panic!("the first write is no create");
+        };
+        let server = Server {
+            provider_id: "x://2".into(),
+            name: "node-2".into(),
+            addresses: vec![NodeAddress {
+                kind: AddressKind::InternalIP,
+                address: "10.0.0.2".into(),
+            }],
+            instance_type: None,
+            region: None,
+            zone: None,
+            powered_off: false,
+        };
+        let servers = ServerIndex::from([("x://2".into(), server)]);
+        let suspects = example.world().members.suspects(&order, &servers);
+        assert_eq!(Vec::from_iter(suspects.keys()), ["node-1"]);
     }
 }
