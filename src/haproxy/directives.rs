@@ -85,7 +85,7 @@ fn is_cordoned(backend: &Backend) -> bool {
     backend.role == Role::Cordoned
 }
 
-/// A running HAProxy can be given servers and not backends, so a shared machine has it in advance.
+/// HAProxy cannot add a backend while it runs, so on a shared machine this one is declared even when empty.
 fn can_have_cordoned(listener: &Listener, process: &Process) -> bool {
     listener.protocol == Protocol::Tcp
         && (process.shared_machine.is_some() || listener.backends.iter().any(is_cordoned))
@@ -158,10 +158,11 @@ fn defaults(tuning: &Tuning, process: &Process) -> Vec<String> {
 
 fn frontend(config: &Config, process: &Process, listeners: &[&Listener]) -> Vec<String> {
     let mut lines = vec!["\nfrontend balancer".to_owned()];
-    let absent_too = process.shared_machine.map_or("", |_| " transparent");
+    // It lets a standby bind an address that it does not hold.
+    let transparent = process.shared_machine.map_or("", |_| " transparent");
     for address in process.addresses {
         let family = family(*address);
-        let bind = |it: &&Listener| format!("    bind {family}@{address}:{}{absent_too}", it.port);
+        let bind = |it: &&Listener| format!("    bind {family}@{address}:{}{transparent}", it.port);
         lines.extend(listeners.iter().map(bind));
     }
     lines.extend(admission(config, process.addresses));

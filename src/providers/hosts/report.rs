@@ -29,7 +29,7 @@ pub struct Report {
     /// The balancers whose HAProxy did not load its file, by ID.
     pub failures: BTreeMap<String, Failure>,
     /// The balancers that get no new flow, since their namespace has its share of them.
-    pub crowded: BTreeSet<String>,
+    pub over_share: BTreeSet<String>,
     /// The digest of the release that it has.
     pub release: String,
     /// What keeps it from serving that release as it was sent.
@@ -81,7 +81,7 @@ impl Report {
                     let (is_stopped, why) = (key == "stopped", one_line(detail));
                     (report.failures).insert(subject.into(), Failure { is_stopped, why });
                 }
-                "crowded" => drop(report.crowded.insert(subject.into())),
+                "over_share" => drop(report.over_share.insert(subject.into())),
                 "release" => report.release = value.into(),
                 "fault" => report.faults.push(one_line(value)),
                 "digest" => report.ledger_digest = value.into(),

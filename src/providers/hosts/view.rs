@@ -236,7 +236,7 @@ impl View {
                         ),
                     }),
             );
-            if report.crowded.contains(id) {
+            if report.over_share.contains(id) {
                 notes.push(format!(
                     "host {address} admits no new connection to it: its namespace has its share of the connections that the host can track (net.netfilter.nf_conntrack_max)"
                 ));

@@ -50,7 +50,7 @@ sub end_flows {
 
 # Those with more than three quarters of the entries that the others leave. %$namespaces has the
 # namespace of each balancer's address. Entries that the kernel evicts from a full table do not count.
-sub crowding_namespaces {
+sub namespaces_over_share {
     my ($namespaces) = @_;
     my ($count, $most) = map { slurp("${SETTINGS}_$_") || 0 } qw(count max);
     return if $most == 0 || $count <= $most * 3 / 4;

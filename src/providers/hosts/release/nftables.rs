@@ -150,7 +150,8 @@ fn of_family(family: Family, ledger: &Ledger, routes: &[Route], place: &Place) -
             it.chain()
         )
     });
-    // For the UDP flows past a listener's usual rate. One that goes on for 2 s counts as replied.
+    // Short timeouts for new UDP flows past a listener's usual rate. The kernel gives a flow the long
+    // one once it has had a reply and is still active after 2 s.
     let brief = [
         "protocol udp".into(),
         format!("l3proto {ip}"),
@@ -206,7 +207,7 @@ fn fixed_chains(settings: &Settings) -> Vec<String> {
         ("others", vec![]),
         // Filled by `watch.pl` while a namespace has its share of the tracked connections.
         (
-            "crowded",
+            "over_share",
             vec![hook("filter hook prerouting priority -150")],
         ),
         (

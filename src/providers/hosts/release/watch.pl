@@ -135,19 +135,19 @@ sub tune_kernel {
 }
 
 # Writes a line for Mooring's survey, with the address, for each balancer that is to get no new flow.
-sub note_crowding {
+sub record_over_share {
     my @balancers = map { [split] } split /\n/, slurp(release() . '/namespaces');
-    my %is_crowding = map { $_ => 1 } Conntrack::crowding_namespaces({map { @$_[0, 2] } @balancers});
-    save("$RUN/crowded", join '', map {"crowded $_->[1] $_->[0]\n"} grep { $is_crowding{$_->[2]} } @balancers);
+    my %is_over_share = map { $_ => 1 } Conntrack::namespaces_over_share({map { @$_[0, 2] } @balancers});
+    save("$RUN/over_share", join '', map {"over_share $_->[1] $_->[0]\n"} grep { $is_over_share{$_->[2]} } @balancers);
 }
 
-sub crowded_chain {
+sub over_share_chain {
     my %addresses;
-    push @{$addresses{/:/ ? 'ip6' : 'ip'}}, $_ for slurp("$RUN/crowded") =~ /(\S+)$/gm;
-    my $rules = "flush chain inet mooring crowded\n";
+    push @{$addresses{/:/ ? 'ip6' : 'ip'}}, $_ for slurp("$RUN/over_share") =~ /(\S+)$/gm;
+    my $rules = "flush chain inet mooring over_share\n";
     for my $family (sort keys %addresses) {
         my $set = join ', ', @{$addresses{$family}};
-        $rules .= "add rule inet mooring crowded ct status & confirmed == 0 $family daddr { $set } drop\n";
+        $rules .= "add rule inet mooring over_share ct status & confirmed == 0 $family daddr { $set } drop\n";
     }
     return $rules;
 }
@@ -161,7 +161,7 @@ sub once {
     my %ids = map { $_->{proxy} =~ /^(\w+)/ => 1 } @listeners;
     my $classes = classes(keys %ids);
 
-    my ($chains, $health, %flows, %families) = (crowded_chain(), '');
+    my ($chains, $health, %flows, %families) = (over_share_chain(), '');
     for my $listener (@listeners) {
         my @backends = @{$listener->{backends}};
         $_->{key} = "$listener->{proxy},$_->{address}:$_->{port}" for @backends;
@@ -209,7 +209,7 @@ if ($ARGV[0] eq 'once') {
 } else {
     for (my $turn = 0;; $turn++) {
         my $is_thorough = $turn % 3 == 0;
-        eval { note_crowding() if $is_thorough; once($is_thorough); 1 } or warn $@;
+        eval { record_over_share() if $is_thorough; once($is_thorough); 1 } or warn $@;
         sleep 1;
     }
 }

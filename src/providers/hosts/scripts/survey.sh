@@ -40,7 +40,7 @@ systemctl is-active $units | awk -v units="$units" '
 for file in keepalived.conf rules.nft; do
   cmp -s $file /run/mooring/$file || echo "fault its $file is not loaded"
 done
-cat /run/mooring/haproxy/*.failed /run/mooring/crowded 2>/dev/null
+cat /run/mooring/haproxy/*.failed /run/mooring/over_share 2>/dev/null
 
 digest=$(sha256sum <ledger.json | cut -c -16)
 echo "digest $digest"
