@@ -206,10 +206,12 @@ sub once {
 
 if ($ARGV[0] eq 'once') {
     once(1);
-} else {
+} elsif ($ARGV[0] eq 'always') {
     for (my $turn = 0;; $turn++) {
         my $is_thorough = $turn % 3 == 0;
         eval { record_over_share() if $is_thorough; once($is_thorough); 1 } or warn $@;
         sleep 1;
     }
+} else {
+    die "there is no mode $ARGV[0]\n";
 }
