@@ -127,7 +127,9 @@ impl Churn<'_> {
         let bed = &self.site.bed;
         let name = service["metadata"]["name"].as_str().expect("a name");
         while self.begin_cycle() {
-            bed.apply(service).await;
+            // The API server frees a node port a moment after its Service has gone.
+            let create = async || Ok(bed.admin.try_apply(service).await?);
+            eventually("the node port to be free", create).await;
             let address = self.site.address_of(name).await;
             first_answer(address, |_| true).await;
             self.open_connection().await;
