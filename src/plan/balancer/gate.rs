@@ -66,6 +66,8 @@ fn admit_write(inputs: &Inputs, write: &Write) -> Flow {
             stop(Outcome::new(Requeue::Reread, working, message))?
         }
         Write::Create { .. } if inputs.hints.nodes_settling => {
+            // A rejection or a lack of requests lasts longer, so the status says that first.
+            require_schedule(inputs, ticket(inputs, write))?;
             let message = "waiting for node changes to settle";
             stop(Outcome::new(Requeue::OnNodeBatch, working, message))?
         }

@@ -56,3 +56,16 @@ fn which_writes_go_out() {
         ("while nodes change", |it| it.hints.nodes_settling = true, "update park mark delete"),
     ]);
 }
+
+#[test]
+fn a_create_that_the_schedule_withholds_says_so_while_nodes_change() {
+    let mut example = Example::new();
+    (example.slowed, example.hints.nodes_settling) = (true, true);
+    let desired = example.desired();
+    let order = desired.order(desired.mark(), desired.config(None).unwrap());
+    let create = Write::Create { order };
+    match example.ask(|inputs| admit_write(inputs, &create)) {
+        Err(Decision::Step(Step::Stop(outcome))) => assert_eq!(outcome.reason, Reason::Slowed),
+        other => panic!("{other:?}"),
+    }
+}
