@@ -130,6 +130,8 @@ fn defaults(tuning: &Tuning, process: &Process) -> Vec<String> {
         "    retries 5".into(),
         "    option redispatch 1".into(),
         "    option tcpka".into(),
+        // If the client has already sent data, it goes with the handshake's last packet.
+        "    option tcp-smart-connect".into(),
     ];
     // Older versions leave the timing to the kernel, which begins after two hours by default.
     if process.version >= Version(2, 3) {
