@@ -145,6 +145,17 @@ async fn open_clients(addresses: &[IpAddr]) -> Vec<(String, Client)> {
     clients
 }
 
+/// Waits for the state that the changelog tells operators to wait for.
+async fn old_haproxy_ends(hosts: &Hosts, index: usize) {
+    eventually("the release's HAProxy to end", async || {
+        let state = "systemctl is-active mooring-haproxy";
+        let state = hosts.machine(index).run(state).await.stdout;
+        ensure!(state.trim() == "inactive", "{state}");
+        Ok(())
+    })
+    .await;
+}
+
 async fn fails_over(bed: &mut Bed<Hosts>, apps: &[&App]) {
     bed.mooring.stop().await;
     let active = bed.cloud.holder(apps[0].address()).await;
@@ -199,18 +210,30 @@ async fn an_upgrade_keeps_every_id_and_address_and_fails_no_connection() {
     assert_eq!(identities(&bed).await, before);
 
     drop(clients);
-    eventually("the release's HAProxy to end", async || {
-        let state = "systemctl is-active mooring-haproxy";
-        let state = bed.cloud.machine(active).run(state).await.stdout;
-        ensure!(state.trim() == "inactive", "{state}");
-        Ok(())
-    })
-    .await;
+    old_haproxy_ends(&bed.cloud, active).await;
     let regained = App::serve(&bed, &retained).await;
     assert_eq!(bed.serving("kept").await, kept);
     assert_eq!(bed.cloud.holders(web.address()), [active]);
     whole(&bed, "kept").await;
     fails_over(&mut bed, &[&web, &guarded, &regained]).await;
+}
+
+#[tokio::test]
+async fn an_old_haproxy_that_crashes_after_the_upgrade_leaves_no_failed_unit() {
+    let mut bed = on(installed(1).await).fresh_plane().build().await;
+    run(&mut bed, Build::Released).await;
+    let web = App::serve(&bed, &service("web")).await;
+    let _keeps_it_running = connection(web.address()).await;
+    switch_to(&mut bed, Build::Current).await;
+    eventually("the host to be upgraded", async || {
+        ensure!(ledger(&bed.cloud, 0).await["version"] == 2);
+        Ok(())
+    })
+    .await;
+    let crash = "systemctl kill --kill-who=main --signal=SEGV mooring-haproxy";
+    bed.cloud.machine(0).sh(crash).await;
+    old_haproxy_ends(&bed.cloud, 0).await;
+    web.answers().await;
 }
 
 #[tokio::test]

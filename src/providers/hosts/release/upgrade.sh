@@ -15,7 +15,17 @@ undo() {
 # Undoing ends the connections that the new processes have accepted, so all that can be is checked first.
 perl proxies.pl check
 trap undo EXIT
-# With no unit file, systemd neither restarts the old process nor tells keepalived that it has ended.
+# Under this unit, systemd neither restarts the old process nor tells keepalived that it has ended.
+# HAProxy 2.6 can crash as it exits after its last connection, so a failure is forgotten too.
+cat >/run/systemd/system/mooring-haproxy.service <<'END'
+[Unit]
+Description=HAProxy for connections from before Mooring's upgrade
+CollectMode=inactive-or-failed
+
+[Service]
+Type=notify
+ExecStart=/bin/false
+END
 rm -f $units/mooring-haproxy.service $units/multi-user.target.wants/mooring-haproxy.service
 install -m 644 mooring-haproxy@.service $units
 systemctl daemon-reload
