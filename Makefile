@@ -4,6 +4,8 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 BIN := $(TARGET)/debug
 GENERATED := crds charts/mooring/files docs/reference
 ISOLATED := --config 'target."cfg(unix)".runner="scripts/isolated.sh"'
+# Its pods have 5 s to leave the balancer, so its machines share the cores with no other test's.
+ALONE := whole_cluster::workloads::
 ARCHES := amd64 arm64
 OWN_ARCH := $(if $(filter aarch64,$(shell uname -m)),arm64,amd64)
 ROOT := $(filter 0,$(shell id -u))
@@ -22,7 +24,8 @@ test: tools-test
 # ONLY=name picks some of them.
 e2e: images
 	scripts/released-binary.sh b4578aa
-	cargo test --workspace --locked --test root $(ISOLATED) -- --test-threads=4 $(ONLY)
+	cargo test --workspace --locked --test root $(ISOLATED) -- --test-threads=4 $(or $(ONLY),--skip $(ALONE))
+	$(if $(ONLY),,cargo test --workspace --locked --test root $(ISOLATED) -- $(ALONE))
 	cargo test --workspace --locked --lib $(ISOLATED) -- --ignored --skip simulation:: --test-threads=4 $(ONLY)
 
 # The disks of the machines, and the containers for the whole-cluster tests.
