@@ -13,6 +13,7 @@ use super::{
     change::{Change, Context},
     health::{self, Health},
     host::{Host, Written},
+    layout::Layout,
     ledger::{self, Ledger},
     rank,
     session::Access,
@@ -259,9 +260,13 @@ impl Fleet {
                 is_news = !ledger.has_same_balancers(&before);
             }
             self.outrank_the_absent(&mut ledger, &order, is_news);
+            let layout = Layout::new(&self.settings, &ledger, |address| {
+                let host = self.hosts.iter().find(|it| it.address() == address);
+                host.and_then(Host::report)
+            });
             let mut is_complete = true;
             for index in order {
-                let written = self.hosts[index].write(&ledger, &self.settings).await;
+                let written = self.hosts[index].write(&ledger, &layout).await;
                 sent |= matches!(written, Written::Yes | Written::Perhaps);
                 is_complete &= matches!(written, Written::Yes);
                 if matches!(written, Written::Overtaken) {

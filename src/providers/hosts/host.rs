@@ -8,11 +8,12 @@ use tokio::{
 };
 
 use super::{
+    layout::Layout,
     ledger::Ledger,
     release::Release,
     report::Report,
     session::{self, Access, Session},
-    settings::{Machine, Settings},
+    settings::Machine,
     shares::Capacity,
 };
 use crate::providers::{Error, Result, one_line};
@@ -158,7 +159,7 @@ impl Host {
             Ok(output) => output,
             Err(error) => return self.lose(Error::Busy(error.to_string())),
         };
-        let (new, text) = Report::parse(&output, &self.machine);
+        let (new, text) = Report::parse(&output, self.machine.address);
         if self.stored.is_none() || new.ledger_digest != self.digest {
             match text.map_or_else(|| Ok(Ledger::default()), Ledger::parse) {
                 Ok(ledger) => self.stored = Some(ledger),
@@ -238,11 +239,11 @@ impl Host {
     }
 
     /// Makes the host run this ledger. If it does already, nothing is sent.
-    pub async fn write(&mut self, ledger: &Ledger, settings: &Settings) -> Written {
+    pub async fn write(&mut self, ledger: &Ledger, layout: &Layout) -> Written {
         let Ok((session, report)) = &mut self.link else {
             return Written::No;
         };
-        let release = Release::new(ledger, settings, self.machine.address, report);
+        let release = Release::new(ledger, layout, self.machine.address, report);
         if report.release == release.digest && report.faults.is_empty() {
             self.refusal = None;
             return Written::Yes;

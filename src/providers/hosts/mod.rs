@@ -15,6 +15,7 @@ mod golden;
 mod health;
 mod host;
 mod known_hosts;
+mod layout;
 mod ledger;
 mod pools;
 mod rank;

@@ -2,23 +2,35 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
 };
 
 use ipnet::IpNet;
 
-use super::settings::{Machine, is_interface_name};
+use super::settings::is_interface_name;
 use crate::{haproxy::Version, model::error::one_line};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
     pub lacks_programs: bool,
+    /// A sentence on what is too old, and on the oldest that works.
+    pub unsupported: Option<String>,
     /// The one that has the machine's address.
     pub interface: Option<String>,
     /// It has the balancers' addresses.
     pub active: bool,
+    /// Its keepalived runs, and is not in the state FAULT.
+    pub can_take_over: bool,
+    /// Why it could not take over, or serves badly. Each completes "host X ...".
+    pub impairments: Vec<String>,
+    /// What an installed update waits for.
+    pub pending: BTreeSet<Pending>,
     /// TCP ports that another program holds on every address.
-    pub held_ports: BTreeSet<u16>,
+    pub wildcard_ports: BTreeSet<u16>,
+    /// TCP ports that a program holds on the machine's listed address.
+    pub own_ports: BTreeSet<u16>,
+    /// Its own, each with its interface. None is a balancer's, or an anchor.
+    pub addresses: Vec<(String, IpAddr)>,
     /// Each with its interface.
     pub subnets: Vec<(String, IpNet)>,
     pub free_memory_kib: u64,
@@ -45,30 +57,58 @@ pub struct Failure {
     pub why: String,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pending {
+    FailOver,
+    Reboot,
+}
+
 impl Report {
+    /// The TCP ports that no balancer can have. An SSH port is one of them until sshd is seen on the
+    /// listed address: were it taken while sshd restarts, nobody could log in again.
+    pub fn held_ports(&self, ssh_ports: impl IntoIterator<Item = u16>) -> BTreeSet<u16> {
+        let unseen = (ssh_ports.into_iter()).filter(|it| !self.own_ports.contains(it));
+        unseen.chain(self.wildcard_ports.iter().copied()).collect()
+    }
+
+    /// Those that adverts can use on this interface, unless it has the listed address.
+    pub fn second_addresses(&self, interface: &str) -> Vec<IpAddr> {
+        let is_second = self.interface.as_deref() != Some(interface);
+        let carries_adverts = |address: &IpAddr| match address {
+            IpAddr::V4(address) => !address.is_link_local(),
+            IpAddr::V6(address) => address.is_unicast_link_local(),
+        };
+        let on_it = (self.addresses.iter()).filter(|(name, _)| is_second && name == interface);
+        on_it.map(|(_, it)| *it).filter(carries_adverts).collect()
+    }
+
     pub fn has_stopped(&self, id: &str) -> bool {
         self.failures.get(id).is_some_and(|it| it.is_stopped)
     }
 
     /// With the text of the ledger, which is sent only if its digest is news.
-    pub fn parse<'a>(output: &'a str, machine: &Machine) -> (Self, Option<&'a str>) {
+    pub fn parse(output: &str, address: IpAddr) -> (Self, Option<&str>) {
         let (mut report, mut ledger) = (Self::default(), None);
-        // Were it taken while sshd restarts, nobody could log in again.
-        report.held_ports.insert(machine.port);
-        let mut wildcards = BTreeSet::new();
         for line in output.lines() {
             let (key, value) = line.split_once(' ').unwrap_or((line, ""));
             let (subject, detail) = value.split_once(' ').unwrap_or_default();
             match key {
                 "lacks" => report.lacks_programs = true,
                 "interface" if is_interface_name(value) => report.interface = Some(value.into()),
+                "unsupported" => report.unsupported = Some(one_line(value)),
                 "active" => report.active = true,
-                "listens"
-                    if value.parse() == Ok(SocketAddr::new(machine.address, machine.port)) =>
-                {
-                    report.held_ports.remove(&machine.port);
+                "eligible" => report.can_take_over = true,
+                "impaired" => report.impairments.push(one_line(value)),
+                "pending" if value == "fail-over" => drop(report.pending.insert(Pending::FailOver)),
+                "pending" if value == "reboot" => drop(report.pending.insert(Pending::Reboot)),
+                "address" => {
+                    let own = detail.parse().map(|it| (subject.into(), it));
+                    report.addresses.extend(own);
                 }
-                "listens" => wildcards.extend(wildcard_port(value)),
+                "listens" => match value.parse::<SocketAddr>() {
+                    Ok(it) if it.ip() == address => drop(report.own_ports.insert(it.port())),
+                    _ => report.wildcard_ports.extend(wildcard_port(value)),
+                },
                 "subnet" => {
                     let subnet = detail.parse().map(|it: IpNet| (subject.into(), it.trunc()));
                     report.subnets.extend(subnet);
@@ -89,7 +129,6 @@ impl Report {
                 _ => {}
             }
         }
-        report.held_ports.extend(wildcards);
         (report, ledger)
     }
 }

@@ -40,14 +40,12 @@ const INSTALL: Step = Step::installing("install its packages", Duration::from_se
 pub struct Access {
     key: Credential,
     environment: Environment,
-    anchor: IpAddr,
     pub fence: Fence,
 }
 
 pub struct Session {
     shell: Shell,
-    /// The machine's address and the anchor, as the survey takes them.
-    addresses: [String; 2],
+    address: IpAddr,
     fence: Fence,
     pub host_key: String,
     /// The user gave the host key.
@@ -59,7 +57,6 @@ impl Access {
         let access = Self {
             key: setup.environment.credential(PRIVATE_KEY)?,
             environment: setup.environment.clone(),
-            anchor: settings.anchor(),
             fence: setup.fence.clone(),
         };
         ssh::private_key(PRIVATE_KEY, &access.key.read()?)?;
@@ -115,7 +112,7 @@ impl Access {
         let mut session = Session {
             host_key: connection.host_key.clone(),
             shell: connection.into_root_shell().await?,
-            addresses: [address, self.anchor].map(|it| it.to_string()),
+            address,
             fence: self.fence,
             is_vouched_for,
         };
@@ -138,8 +135,8 @@ pub fn unpinned(host: IpAddr, key: &str) -> Error {
 impl Session {
     /// `known` is the digest of the ledger that need not be sent again.
     pub async fn survey(&mut self, known: &str) -> Result<String> {
-        let [address, anchor] = self.addresses.clone();
-        self.take(&SURVEY, &[&address, &anchor, known], "").await
+        let address = self.address.to_string();
+        self.take(&SURVEY, &[&address, known], "").await
     }
 
     /// Of the balancers with these IDs, or with none of all.

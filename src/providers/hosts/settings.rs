@@ -1,6 +1,6 @@
 //! The flags: which machines there are, and which addresses they may have.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result, ensure};
 
@@ -68,17 +68,6 @@ impl Settings {
             interface,
             router_id: flags.hosts_router_id,
         })
-    }
-
-    /// The address that adverts name. It marks the active host, and must never change: hosts that
-    /// differ in it ignore each other.
-    pub fn anchor(&self) -> IpAddr {
-        let id = self.router_id;
-        if self.machines.iter().all(|it| it.address.is_ipv4()) {
-            Ipv4Addr::new(169, 254, 77, id).into()
-        } else {
-            Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0x77, id.into()).into()
-        }
     }
 }
 

@@ -229,7 +229,7 @@ async fn known_hosts_are_read_as_openssh_writes_them() {
 #[test]
 fn the_port_of_sshd_is_free_only_while_sshd_is_seen_on_the_machines_own_address() {
     let machine = &settings("10.0.0.1").machines[0];
-    let held = |output| Vec::from_iter(Report::parse(output, machine).0.held_ports);
+    let held = |output| Vec::from_iter(Report::parse(output, machine.address).0.held_ports([22]));
     assert_eq!(held("listens 10.0.0.1:22"), [22]);
     assert_eq!(held("listens 192.0.2.2:22\nlistens [::]:22"), [22]);
     let others =

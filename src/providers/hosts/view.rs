@@ -41,6 +41,7 @@ pub struct HostView {
     pub is_vouched_for: bool,
     /// Empty if it cannot be read.
     pub report: Report,
+    pub held_ports: BTreeSet<u16>,
     /// Why it does not serve the balancers as they are.
     pub lag: Option<Error>,
 }
@@ -88,6 +89,8 @@ impl View {
             silence: host.obstacle().filter(|_| host.report().is_none()),
             is_vouched_for: host.session().is_some_and(|it| it.is_vouched_for),
             report: host.report().cloned().unwrap_or_default(),
+            held_ports: (host.report().map(|it| it.held_ports([host.machine.port])))
+                .unwrap_or_default(),
             lag: host.lag(&ledger),
         };
         let not_running = ledger.live().filter(|(id, record)| {
@@ -278,6 +281,6 @@ impl View {
 
 impl HostView {
     fn lacks_port_for(&self, listener: &Listener) -> bool {
-        listener.protocol == Protocol::Tcp && self.report.held_ports.contains(&listener.port)
+        listener.protocol == Protocol::Tcp && self.held_ports.contains(&listener.port)
     }
 }

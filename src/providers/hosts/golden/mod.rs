@@ -3,7 +3,7 @@
 
 mod recorded;
 
-use super::{ledger::Ledger, release, report::Report, tests::settings};
+use super::{layout::Layout, ledger::Ledger, release, report::Report, tests::settings};
 
 const LEDGER: &str = include_str!("ledger.json");
 
@@ -42,13 +42,13 @@ fn a_ledger_of_a_later_version_or_with_damage_is_refused() {
 fn the_files_of_a_release_stay_as_they_are() {
     let report = Report {
         interface: Some("eth0".into()),
-        held_ports: [22].into(),
         cores: 8,
         haproxy: crate::haproxy::Version(2, 6),
         ..Report::default()
     };
     let (ledger, settings) = (Ledger::parse(LEDGER).unwrap(), settings("192.0.2.16/28"));
-    let files = release::files(&ledger, &settings, [192, 0, 2, 2].into(), &report);
+    let layout = Layout::new(&settings, &ledger, |_| None);
+    let files = release::files(&ledger, &layout, [192, 0, 2, 2].into(), &report);
     let text = files[1..]
         .iter()
         .map(|(name, text)| format!("=== {name}\n{text}"));

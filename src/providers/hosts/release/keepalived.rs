@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::{Place, text};
-use crate::providers::hosts::{ledger::Ledger, rank, settings::Settings};
+use crate::providers::hosts::{layout::Layout, ledger::Ledger, rank};
 
 /// In `/run/mooring`. While one holds anything but 0, the host gives the addresses up.
 const TRACKED: [&str; 2] = ["haproxy-down", "standby"];
@@ -22,29 +22,29 @@ fn on(address: IpAddr, interface: &str) -> String {
 }
 
 /// As `ip address del` takes them, the anchor first.
-pub fn addresses(ledger: &Ledger, settings: &Settings, place: &Place) -> String {
-    let interface = settings.interface.as_deref().unwrap_or(place.interface);
+pub fn addresses(ledger: &Ledger, layout: &Layout, place: &Place) -> String {
+    let interface = layout.interface.as_deref().unwrap_or(place.interface);
     let floating = floating(ledger).into_iter().map(|it| on(it, interface));
     text(
-        [on(settings.anchor(), place.interface)]
+        [on(layout.anchor(), place.interface)]
             .into_iter()
             .chain(floating),
     )
 }
 
-pub fn config(ledger: &Ledger, settings: &Settings, place: &Place) -> String {
+pub fn config(ledger: &Ledger, layout: &Layout, place: &Place) -> String {
     let tracked = TRACKED.map(|name| {
         format!("track_file {name} {{\n    file /run/mooring/{name}\n    weight 0\n}}")
     });
-    let peers = (settings.machines.iter().map(|it| it.address)).filter(|it| *it != place.address);
+    let peers = layout.hosts.keys().filter(|it| **it != place.address);
     let peers: Vec<_> = peers.map(|it| it.to_string()).collect();
-    let interface = settings.interface.as_deref().unwrap_or(place.interface);
+    let interface = layout.interface.as_deref().unwrap_or(place.interface);
     // A deprecated address is never the source of a connection to a backend.
     let floating = floating(ledger).into_iter().map(|address| match address {
         IpAddr::V4(_) => on(address, interface),
         IpAddr::V6(_) => on(address, interface) + " preferred_lft 0",
     });
-    let anchor = match settings.anchor() {
+    let anchor = match layout.anchor() {
         anchor @ IpAddr::V4(_) => on(anchor, place.interface) + " scope link",
         anchor @ IpAddr::V6(_) => on(anchor, place.interface),
     };
@@ -62,7 +62,7 @@ pub fn config(ledger: &Ledger, settings: &Settings, place: &Place) -> String {
         "vrrp_instance mooring {".into(),
         "    state BACKUP".into(),
         format!("    interface {}", place.interface),
-        format!("    virtual_router_id {}", settings.router_id),
+        format!("    virtual_router_id {}", layout.router_id),
         format!("    priority {}", rank::priority(ledger.rank.value)),
         "    advert_int 0.2".into(),
         // Ranks differ for a moment while the hosts are written one after another.

@@ -8,7 +8,7 @@ mod proxies;
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use super::{ledger::Ledger, report::Report, settings::Settings};
+use super::{layout::Layout, ledger::Ledger, report::Report};
 use crate::digest;
 
 macro_rules! programs {
@@ -48,8 +48,8 @@ pub struct Release {
 }
 
 impl Release {
-    pub fn new(ledger: &Ledger, settings: &Settings, address: IpAddr, report: &Report) -> Self {
-        let rendered = files(ledger, settings, address, report);
+    pub fn new(ledger: &Ledger, layout: &Layout, address: IpAddr, report: &Report) -> Self {
+        let rendered = files(ledger, layout, address, report);
         let all = (rendered.iter().map(|(name, text)| (*name, text.as_str())))
             .chain(PROGRAMS.iter().copied());
         let bundle: String = (all.clone())
@@ -67,25 +67,22 @@ impl Release {
 /// The ledger comes first.
 pub fn files(
     ledger: &Ledger,
-    settings: &Settings,
+    layout: &Layout,
     address: IpAddr,
     report: &Report,
 ) -> [(&'static str, String); 7] {
     let place = &Place {
         address,
         interface: report.interface.as_deref().unwrap_or_default(),
-        held_ports: &report.held_ports,
+        held_ports: &layout.held_ports(address, report),
     };
     [
         ("ledger.json", ledger.text()),
-        ("balancers", proxies::files(ledger, report)),
+        ("balancers", proxies::files(ledger, report, place)),
         ("namespaces", nftables::namespaces(ledger)),
-        (
-            "keepalived.conf",
-            keepalived::config(ledger, settings, place),
-        ),
-        ("addresses", keepalived::addresses(ledger, settings, place)),
-        ("rules.nft", nftables::rules(ledger, settings, place)),
+        ("keepalived.conf", keepalived::config(ledger, layout, place)),
+        ("addresses", keepalived::addresses(ledger, layout, place)),
+        ("rules.nft", nftables::rules(ledger, layout, place)),
         ("udp", nftables::udp_table(ledger)),
     ]
 }

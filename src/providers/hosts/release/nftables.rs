@@ -10,8 +10,8 @@ use crate::{
     haproxy,
     model::{Algorithm, Backend, Family, Listener, Protocol, Role},
     providers::hosts::{
+        layout::Layout,
         ledger::{Ledger, Record},
-        settings::Settings,
         shares,
     },
 };
@@ -97,7 +97,7 @@ pub fn namespaces(ledger: &Ledger) -> String {
     }))
 }
 
-pub fn rules(ledger: &Ledger, settings: &Settings, place: &Place) -> String {
+pub fn rules(ledger: &Ledger, layout: &Layout, place: &Place) -> String {
     let routes = routes(ledger);
     let mut lines = vec![
         "# Written by Mooring, which undoes any edit.".to_owned(),
@@ -111,7 +111,7 @@ pub fn rules(ledger: &Ledger, settings: &Settings, place: &Place) -> String {
     for family in FAMILIES {
         lines.extend(of_family(family, ledger, &routes, place));
     }
-    lines.extend(fixed_chains(settings));
+    lines.extend(fixed_chains(layout));
     lines.push("}".into());
     text(lines)
 }
@@ -190,16 +190,16 @@ fn guard(family: Family, ranges: &[IpNet]) -> Vec<String> {
     admitted.into_iter().chain(["drop".into()]).collect()
 }
 
-fn fixed_chains(settings: &Settings) -> Vec<String> {
+fn fixed_chains(layout: &Layout) -> Vec<String> {
     let both = |rule: &str| FAMILIES.map(|it| rule.replace("IP", keyword(it))).to_vec();
     let plain = |rules: &[&str]| rules.iter().copied().map(String::from).collect::<Vec<_>>();
     let hook = |place: &str| vec![format!("type {place}; policy accept;")];
-    let hosts: Vec<_> = (settings.machines.iter().map(|it| it.address.to_string())).collect();
+    let hosts: Vec<_> = layout.hosts.keys().map(ToString::to_string).collect();
     // VRRP has no authentication, and an advert from a stranger would take the addresses down.
     let strangers = format!(
         "meta l4proto 112 @th,8,8 {} {} saddr != {{ {} }} drop",
-        settings.router_id,
-        keyword(Family::of(settings.anchor())),
+        layout.router_id,
+        keyword(Family::of(layout.anchor())),
         hosts.join(", ")
     );
     let chains = [

@@ -1,5 +1,6 @@
 //! The file of each balancer's HAProxy. They travel as one, which `proxies.pl` splits.
 
+use super::Place;
 use crate::{
     haproxy::{self, Jail, Process, SharedMachine},
     providers::hosts::{ledger::Ledger, report::Report, shares},
@@ -13,7 +14,7 @@ const JAIL: Jail = Jail {
 const MOST_THREADS: u32 = 4;
 
 /// Each after a line `#: ID NAMESPACE KIB`, where the last is the memory that it needs to start.
-pub fn files(ledger: &Ledger, report: &Report) -> String {
+pub fn files(ledger: &Ledger, report: &Report, place: &Place) -> String {
     let mut text = String::new();
     for (id, record) in ledger.live() {
         let process = Process {
@@ -23,7 +24,7 @@ pub fn files(ledger: &Ledger, report: &Report) -> String {
             jail: Some(JAIL),
             version: report.haproxy,
             shared_machine: Some(SharedMachine {
-                held_ports: &report.held_ports,
+                held_ports: place.held_ports,
                 threads: report.cores.clamp(1, MOST_THREADS),
             }),
         };

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Tells of the host, whose address is $1, and changes nothing. $2 is the anchor.
-# The ledger is sent unless its digest is $3.
+# Tells of the host, whose address is $1, and changes nothing.
+# The ledger is sent unless its digest is $2.
 export LC_ALL=C PATH=/usr/sbin:/usr/bin:/sbin:/bin
 state=/var/lib/mooring
 
@@ -15,7 +15,9 @@ if [ -d $state ]; then
   flock --shared 9
 fi
 
-ip -oneline address show 2>/dev/null | awk -v own="$1" -v anchor="$2" '
+anchor=
+read -r anchor _ 2>/dev/null <$state/current/addresses
+ip -oneline address show 2>/dev/null | awk -v own="$1" -v anchor="${anchor%/*}" '
   / scope global / && $4 !~ ($3 == "inet" ? "/32$" : "/128$") { print "subnet", $2, $4 }
   { sub("/.*", "", $4) }
   $4 == own { print "interface", $2 }
@@ -44,7 +46,7 @@ cat /run/mooring/haproxy/*.failed /run/mooring/over_share 2>/dev/null
 
 digest=$(sha256sum <ledger.json | cut -c -16)
 echo "digest $digest"
-if [ "$digest" != "$3" ]; then
+if [ "$digest" != "$2" ]; then
   printf 'ledger '
   tr -d '\n' <ledger.json
 fi
