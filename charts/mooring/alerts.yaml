@@ -7,6 +7,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No Mooring replica is the leader, so balancers do not follow nodes and new nodes stay tainted.
+      - alert: MooringHostsUnreachable
+        expr: max(mooring_balancers{condition="Ready", status="unknown"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No host that answers has the addresses, so balancers may be down: {{ $value }}. See kubectl get l4balancers -A -o wide."
       - alert: MooringBalancerHasNoHealthyBackend
         expr: max by (namespace, name) (mooring_balancer_healthy_backends) == 0
         for: 15m

@@ -12,6 +12,9 @@ pub const DEGRADED: &str = "Degraded";
 pub const STALLED: &str = "Stalled";
 pub const ALL: [&str; 5] = [ACCEPTED, READY, SYNCED, DEGRADED, STALLED];
 
+/// The third status of a condition. Only `Ready` can have it.
+pub const UNKNOWN: &str = "Unknown";
+
 const MAX_MESSAGE: usize = 2_000;
 
 macro_rules! reasons {
@@ -32,6 +35,8 @@ reasons! {
     OwnedElsewhere: "The balancer now carries another owner's mark, usually after `--inherit-from` in another cluster. Mooring neither changes nor replaces it. Deleting the object leaves it alone.",
     Unauthorized: "The cloud rejects the credentials. Replace them in the Secret.",
     HostKeyChanged: "The machine's SSH host key has changed, and Mooring does not log in until the new key is accepted. Check the fingerprint on the machine's console, then set the annotation `mooring.dev/accept-host-key` to it.",
+    Unreachable: "On `hosts`: no host that answers has the balancer's address, so `Ready` is `Unknown`. The Service keeps its address, and a host that only Mooring cannot reach may still serve it. The message says why each host does not answer.",
+    WaitingForHost: "On `hosts`: the hosts that answer may have missed a change, so no balancer is created, moved or deleted. Bring back the host that the message names. If it is gone for good, give it up as the message says.",
     AccountUnproven: "The account holds none of this cluster's servers, so the credentials may be for another account. No balancer is created, replaced or treated as gone, and finalizers stay. Check the credentials. If they are right and the balancer is gone, delete the L4Balancer and remove its finalizer. If its Service is being deleted, remove that finalizer too.",
     Missing: "The balancer is not in the cloud's list. If it is still missing after a minute, and the account is the right one, it is replaced.",
     CloudFailed: "The cloud reports the balancer as failed, or its HAProxy is not running. A balancer that never had an address is recreated up to three times; one that had an address is never deleted for failing. Contact the provider.",

@@ -54,7 +54,8 @@ async fn list(context: &Context) -> anyhow::Result<Inventory> {
         max_age: Duration::ZERO,
     };
     let list = context.cloud.balancers(need).await;
-    Ok(list.context("cannot list the balancers")?.value)
+    let whole = list.and_then(|it| it.value.doubt.clone().map_or(Ok(it.value), Err));
+    whole.context("cannot list the balancers")
 }
 
 async fn prunable(survey: &Survey, key: &Key) -> anyhow::Result<Vec<Arc<Balancer>>> {

@@ -8,15 +8,17 @@ use crate::{
 
 pub fn take(context: &Context) -> Census {
     let world = context.cluster.cache.world();
-    let unattached = context.cloud.known_balancers().map(|list| {
-        let unattached = unattached::find(&context.policy, &world, &list.value);
-        let count = |cause| unattached.iter().filter(|it| it.cause == cause).count();
-        [
-            ("retained", count(Cause::Retained)),
-            ("orphaned", count(Cause::Orphaned)),
-            ("waiting", count(Cause::Waiting)),
-        ]
-    });
+    let unattached = (context.cloud.known_balancers())
+        .filter(|it| it.value.doubt.is_none())
+        .map(|list| {
+            let unattached = unattached::find(&context.policy, &world, &list.value);
+            let count = |cause| unattached.iter().filter(|it| it.cause == cause).count();
+            [
+                ("retained", count(Cause::Retained)),
+                ("orphaned", count(Cause::Orphaned)),
+                ("waiting", count(Cause::Waiting)),
+            ]
+        });
     Census {
         balancers: world.balancers.values().cloned().collect(),
         unattached,

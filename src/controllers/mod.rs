@@ -24,8 +24,9 @@ use self::{
 };
 use crate::{
     api::objects::Key,
-    plan::world::Policy,
-    providers::Provider,
+    model::Claims,
+    plan::{claims, world::Policy},
+    providers::{Leader, Provider},
     runtime::{clock::Clock, fence::Fence, queue::Queue},
 };
 
@@ -54,6 +55,20 @@ pub struct Context {
     pub cluster: Cluster,
     pub cloud: Cloud,
     pub clock: Clock,
+}
+
+impl Leader for Context {
+    fn cluster(&self) -> &str {
+        &self.policy.cluster
+    }
+
+    fn claims(&self) -> Claims {
+        claims::of(&self.policy, &self.cluster.cache.world())
+    }
+
+    fn recheck(&self) {
+        self.cloud.recheck.notify_one();
+    }
 }
 
 pub struct Manager {
@@ -116,6 +131,7 @@ impl Manager {
             lifecycle,
             routes,
         } = self;
+        (context.cloud.provider.balancers).follow(context.clone());
         let context = &*context;
         context.cluster.cache.publish_members();
         let balancer = balancer::Controller::new(context);
@@ -144,6 +160,10 @@ impl Manager {
         start(
             runs.service,
             sweeps::list_balancers(context, &balancer).boxed_local(),
+        );
+        start(
+            runs.service,
+            sweeps::recheck(context, &balancer).boxed_local(),
         );
         start(
             runs.service && !context.cloud.is_metered(),

@@ -118,6 +118,21 @@ pub async fn list_balancers(context: &Context, controller: &balancer::Controller
     }
 }
 
+/// Tells every balancer at once of the provider's news, such as a host that has come or gone.
+pub async fn recheck(context: &Context, controller: &balancer::Controller<'_>) {
+    let cache = &context.cluster.cache;
+    loop {
+        context.cloud.recheck.notified().await;
+        let (priority, max_age) = (Priority::Change, Duration::ZERO);
+        // Each balancer reports a failure by itself.
+        let _ = context.cloud.balancers(Need { priority, max_age }).await;
+        for key in cache.world().balancers.keys() {
+            controller.inspect_when_idle(key.clone());
+            cache.triggers.balancers.now(key.clone());
+        }
+    }
+}
+
 pub async fn refresh_addresses(context: &Context, shortest: Duration) {
     let Some(servers) = context.cloud.provider.servers.as_deref() else {
         return;

@@ -1,7 +1,7 @@
 //! A balancer as the cloud has it, and whose it is.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     net::{IpAddr, SocketAddr},
 };
 
@@ -50,10 +50,18 @@ pub enum Owner {
 pub enum State {
     /// It can be inspected and configured.
     Active,
+    /// As `Active`, but the provider cannot tell whether it serves. The text says why.
+    Unconfirmed(String),
     /// The cloud is working on it; the text is the cloud's word for that.
     Busy(String),
     /// The cloud has given up on it.
     Failed(String),
+}
+
+impl State {
+    pub fn is_active(&self) -> bool {
+        matches!(self, Self::Active | Self::Unconfirmed(_))
+    }
 }
 
 /// What a list tells of a balancer.
@@ -150,14 +158,7 @@ pub struct Order {
     pub node_region: Option<String>,
     /// A node of the cluster, for a cloud that can park a listener only by aiming it somewhere.
     pub parking_address: Option<IpAddr>,
-    pub addresses: AddressRequest,
-}
-
-/// It counts only for a family of which the balancer has no address yet.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct AddressRequest {
-    /// The user's choice: one of each family at most.
-    pub chosen: Vec<IpAddr>,
-    /// Those that other objects of the cluster show, for a provider whose own records may be behind.
-    pub published: BTreeSet<IpAddr>,
+    /// The user's choice, with one of each family at most. It counts only for a family of which the
+    /// balancer has no address yet.
+    pub addresses: Vec<IpAddr>,
 }

@@ -5,13 +5,15 @@ use std::{
     sync::Arc,
 };
 
-use super::Balancer;
+use super::{Balancer, error::Error};
 
 /// Cheap to clone: every reconcile holds one.
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
     entries: Arc<BTreeMap<String, Arc<Balancer>>>,
     listed_clusters: Arc<BTreeSet<String>>,
+    /// As in `Listing`.
+    pub doubt: Option<Error>,
 }
 
 impl FromIterator<Balancer> for Inventory {
@@ -24,6 +26,7 @@ impl FromIterator<Balancer> for Inventory {
         Self {
             listed_clusters: Arc::new(marks.map(|mark| mark.identity.cluster.clone()).collect()),
             entries: Arc::new(entries),
+            doubt: None,
         }
     }
 }

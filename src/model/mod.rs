@@ -3,6 +3,7 @@
 
 mod balancer;
 mod capabilities;
+mod claims;
 mod config;
 pub mod error;
 mod inventory;
@@ -10,10 +11,10 @@ mod priority;
 mod server;
 
 pub use balancer::{
-    AddressRequest, Balancer, Connections, Identity, Inspection, Mark, Order, Owner, Process,
-    ProviderData, State,
+    Balancer, Connections, Identity, Inspection, Mark, Order, Owner, Process, ProviderData, State,
 };
 pub use capabilities::Capabilities;
+pub use claims::{Claim, Claims};
 pub use config::{Backend, Config, Family, Listener, Role, Tuning};
 pub use inventory::Inventory;
 pub use priority::{Allowance, Priority};

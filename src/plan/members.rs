@@ -197,6 +197,13 @@ impl Members {
         }
     }
 
+    /// Of the eligible nodes, the ready ones first. The order spreads over racks and pools.
+    pub fn addresses_by_readiness(&self) -> Vec<IpAddr> {
+        let mut members: Vec<_> = self.eligible.iter().collect();
+        members.sort_by_key(|it| (!it.ready, it.hash));
+        members.iter().map(|it| it.address).collect()
+    }
+
     /// A receipt for each node that is being drained.
     pub fn drains(&self) -> Vec<&String> {
         self.draining.iter().collect()

@@ -3,6 +3,7 @@
 
 pub mod account;
 pub mod balancer;
+pub mod claims;
 mod diff;
 pub mod drain;
 pub mod handover;

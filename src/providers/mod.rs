@@ -25,7 +25,7 @@ pub use crate::model::{
     error::{Error, Result, one_line},
 };
 pub use options::Options;
-pub use traits::{Balancers, Listing, Routes, Servers};
+pub use traits::{Balancers, Leader, Listing, Routes, Servers};
 
 use crate::{
     api::annotations::{Extension, Table},

@@ -131,7 +131,9 @@ impl Steps {
                     bail!("the balancer has failed: {why}")
                 }
                 State::Failed(_) => {}
-                State::Active | State::Busy(_) => last_sound = Instant::now(),
+                State::Active | State::Unconfirmed(_) | State::Busy(_) => {
+                    last_sound = Instant::now()
+                }
             }
             Ok(Some(balancer).filter(|it| it.state == State::Active && !it.addresses.is_empty()))
         })

@@ -16,6 +16,10 @@ pub struct StoredMark {
 }
 
 impl StoredMark {
+    pub fn cluster(&self) -> &str {
+        &self.cluster
+    }
+
     pub fn has_namespace_of(&self, other: &Self) -> bool {
         self.namespace == other.namespace && self.cluster == other.cluster
     }

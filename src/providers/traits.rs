@@ -1,21 +1,41 @@
 //! What a provider implements. It caches no list of balancers or servers, and never repeats a
 //! write whose outcome is unknown: controllers see to both.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
-use super::Result;
+use super::{Error, Result};
 use crate::model::{
-    Allowance, Balancer, Inspection, Mark, Order, Priority, ProviderData, Route, Server,
+    Allowance, Balancer, Claims, Inspection, Mark, Order, Priority, ProviderData, Route, Server,
 };
 
-/// A whole list. One that may lack an entry is an error instead.
 #[derive(Debug)]
 pub struct Listing<T> {
     pub items: Vec<T>,
     /// How many requests it took.
     pub cost: u32,
+    /// Why a list of balancers is not whole. It then has only those of the [`Leader`]'s claims. Any
+    /// other list that may lack an entry is an error instead.
+    pub doubt: Option<Error>,
+}
+
+impl<T> Listing<T> {
+    pub fn whole(items: Vec<T>, cost: u32) -> Self {
+        let doubt = None;
+        Self { items, cost, doubt }
+    }
+}
+
+/// The running balancer controller, for a provider that works between requests too.
+pub trait Leader: Send + Sync {
+    /// As in the marks of its balancers.
+    fn cluster(&self) -> &str;
+
+    fn claims(&self) -> Claims;
+
+    /// Has every balancer listed and inspected now, even those that are backing off.
+    fn recheck(&self);
 }
 
 /// `contract/promises.rs` states what each call promises, as tests that every provider runs.
@@ -56,6 +76,9 @@ pub trait Balancers: Send + Sync {
     /// gone already, `NotFound` will do too.
     async fn delete(&self, balancer: &Balancer) -> Result<()>;
 
+    /// Called before any request, and only in a process that leads. Commands never call it.
+    fn follow(&self, _: Arc<dyn Leader>) {}
+
     /// The time that background work must leave between its requests. Zero if they are free.
     fn pace(&self) -> Duration {
         Duration::ZERO
@@ -80,10 +103,7 @@ pub trait Servers: Send + Sync {
     /// Servers that `list` leaves out, because only a node's provider ID leads to them. It gets
     /// the canonical IDs that the list lacked, and sends nothing unless one is of such a kind.
     async fn find_unlisted(&self, _: &BTreeSet<String>, _: Priority) -> Result<Listing<Server>> {
-        Ok(Listing {
-            items: Vec::new(),
-            cost: 0,
-        })
+        Ok(Listing::whole(Vec::new(), 0))
     }
 
     /// The spelling that `list` uses, or `None` if the ID is not this provider's.

@@ -4,6 +4,7 @@ mod census;
 
 use std::{
     fmt,
+    net::IpAddr,
     sync::{LazyLock, Mutex, OnceLock},
     time::Duration,
 };
@@ -43,6 +44,7 @@ pub struct Metrics {
     cloud_requests: Family<Labels, Counter>,
     budget: Family<Labels, Gauge>,
     time_to_address: Histogram,
+    pending_updates: Family<Labels, Gauge>,
     counted: CensusGauges,
 }
 
@@ -91,10 +93,14 @@ impl Metrics {
                 "From the creation of a balancer to the publication of its address",
                 Histogram::new(exponential_buckets(1.0, 2.0, 11))
             ),
+            pending_updates: metric!(
+                "host_update_pending",
+                "On `hosts`: 1 while an installed update is not in effect, by `host` and what it `waits_for` (failover or reboot)"
+            ),
             counted: CensusGauges {
                 balancers: metric!(
                     "balancers",
-                    "L4Balancers, by `condition` and `status` (true or false)"
+                    "L4Balancers, by `condition` and `status` (true, false or unknown)"
                 ),
                 info: metric!(
                     "balancer_info",
@@ -165,6 +171,14 @@ impl Metrics {
 
     pub fn observe_time_to_address(&self, took: Duration) {
         self.time_to_address.observe(took.as_secs_f64());
+    }
+
+    pub fn set_pending_updates(&self, pending: impl Iterator<Item = (IpAddr, &'static str)>) {
+        self.pending_updates.clear();
+        for (host, event) in pending {
+            let labels = vec![("host", host.to_string()), ("waits_for", event.into())];
+            self.pending_updates.get_or_create(&labels).set(1);
+        }
     }
 
     pub fn take_census_with(&self, take: impl Fn() -> Census + Send + Sync + 'static) {

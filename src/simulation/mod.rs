@@ -9,7 +9,7 @@ mod moves;
 mod referee;
 mod scenarios;
 mod site;
-mod soak;
+pub mod soak;
 mod trouble;
 mod verdict;
 
@@ -18,14 +18,14 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 /// Runs `work` and whatever it spawns on a clock that jumps to the next timer.
-fn in_virtual_time<T>(seed: u64, work: impl Future<Output = T>) -> T {
+pub fn in_virtual_time<T>(seed: u64, work: impl Future<Output = T>) -> T {
     fastrand::seed(seed);
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
     tokio::task::LocalSet::new().block_on(&runtime, work)
 }
 
-fn seconds(count: u64) -> Duration {
+pub fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 

@@ -98,7 +98,7 @@ fn no_move_drops_traffic() {
     soak("move", |seed| in_virtual_time(seed, moves::run()));
 }
 
-fn soak(name: &str, run: fn(u64) -> Result<Vec<String>, String>) {
+pub fn soak(name: &str, run: fn(u64) -> Result<Vec<String>, String>) {
     let seeds = seeds();
     let (next, failures) = (AtomicU64::new(seeds.start), Mutex::new(BTreeSet::new()));
     let record = std::env::var_os("RECORD").map(PathBuf::from);

@@ -51,6 +51,8 @@ pub struct Cloud {
     credentials_refused: AtomicBool,
     /// A reply suggests that the credentials are refused, or accepted again.
     pub doubt_of_credentials: Notify,
+    /// The provider has news for every balancer.
+    pub recheck: Notify,
 }
 
 impl Cloud {
@@ -68,6 +70,7 @@ impl Cloud {
             failed_marks: Mutex::default(),
             credentials_refused: AtomicBool::new(false),
             doubt_of_credentials: Notify::new(),
+            recheck: Notify::new(),
         }
     }
 
@@ -134,6 +137,7 @@ impl Cloud {
             }
             let listing = listing?;
             let mut inventory: Inventory = listing.items.into_iter().collect();
+            inventory.doubt = listing.doubt;
             let mut news = lock(&self.news);
             news.retain(|_, (at, _)| *at > begun);
             lock(&self.failed_marks).retain(|_, at| *at >= begun);

@@ -52,7 +52,9 @@ pub fn report(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestam
     let dead_end = published.then(|| dead_end(inputs)).flatten();
     let in_effect = published && status.progress.in_effect.as_ref() == Some(&desired.edition);
     let pending = (!in_effect).then(|| (outcome.reason, outcome.message.clone()));
+    let unconfirmed = published.then(|| unconfirmed(inputs)).flatten();
     let unready = (blocker.or(failure.clone()).or(pending)).or(dead_end.clone());
+    let unready = unready.or(unconfirmed.clone());
     // With no list, the last notes on the balancer's placement stand.
     let judges_lacks = serving && (inputs.observed.has_list() || status.id.is_none());
     let lack = if judges_lacks {
@@ -63,7 +65,14 @@ pub fn report(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestam
     let paused = (serving && desired.is_paused()).then(|| (Reason::Paused, String::new()));
 
     let troubles = [
-        &stall, &unready, &failure, &dead_end, &unsynced, &lack, &paused,
+        &stall,
+        &unready,
+        &failure,
+        &unconfirmed,
+        &dead_end,
+        &unsynced,
+        &lack,
+        &paused,
     ];
     let troubles = troubles.into_iter().flatten().cloned().collect();
     let (reason, message) = worst(troubles).unwrap_or((Reason::Serving, String::new()));
@@ -71,7 +80,11 @@ pub fn report(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestam
     status.message = Some(message).filter(|message| !message.is_empty());
 
     let mut set = |kind, holds, why: Option<Why>, otherwise| {
+        let is_unknown = kind == READY && why.is_some() && why == unconfirmed;
         let mut new = conditions::new(kind, holds, why.unwrap_or((otherwise, String::new())), now);
+        if is_unknown {
+            new.status = conditions::UNKNOWN.into();
+        }
         new.observed_generation = Some(generation);
         conditions::set(&mut status.conditions, new);
     };
@@ -178,6 +191,19 @@ fn failure(inputs: &Inputs, outcome: &Outcome, balancer: &Balancer) -> Option<Wh
     let is_unconfirmed = outcome.requeue.is_failure() && !is_fresh && inputs.status.is(READY);
     let message = format!("the cloud reports balancer {} as {state}", balancer.id);
     (!is_unconfirmed).then_some((Reason::CloudFailed, message))
+}
+
+/// Why nobody can tell whether the balancer serves.
+fn unconfirmed(inputs: &Inputs) -> Option<Why> {
+    let why = match inputs.recorded_balancer().as_deref() {
+        Some(Balancer {
+            state: State::Unconfirmed(why),
+            ..
+        }) => why.clone(),
+        Some(_) => return None,
+        None => inputs.observed.doubt()?.to_string(),
+    };
+    Some((Reason::Unreachable, why))
 }
 
 /// Whether traffic has somewhere to go, by what the cloud was last seen to run.

@@ -150,6 +150,10 @@ impl Planner {
         match (read, reply) {
             (_, Ok(fact)) => self.learn(fact),
             (Read::Inspect { balancer, .. }, Err(error)) => {
+                let is_postponed = matches!(error, Error::Throttled { .. } | Error::NewState(_));
+                if !is_postponed && self.status.id.as_ref() == Some(&balancer.id) {
+                    self.record(&Record::HealthUnknown);
+                }
                 return self.failed(Some(balancer), error);
             }
             (_, Err(error)) => return self.failed(None, error),

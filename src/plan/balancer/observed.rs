@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::status::{Change, Status},
-    model::{Balancer, Config, Inspection, Inventory, Process},
+    model::{Balancer, Config, Inspection, Inventory, Process, error::Error},
     plan::{
         account::Account,
         diff::Readback,
@@ -104,6 +104,11 @@ impl Observed {
 
     pub fn has_list(&self) -> bool {
         self.list.is_some()
+    }
+
+    /// Why the list may lack entries.
+    pub fn doubt(&self) -> Option<&Error> {
+        self.list.as_ref()?.doubt.as_ref()
     }
 
     pub fn lists_cluster(&self, cluster: &str) -> bool {

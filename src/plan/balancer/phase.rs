@@ -4,7 +4,11 @@ mod former_ccm;
 
 use std::{ops::ControlFlow::Continue, sync::Arc};
 
-use super::{Goal, MarkReason, inputs::Inputs, step::Flow};
+use super::{
+    Goal, MarkReason, Outcome,
+    inputs::Inputs,
+    step::{Flow, stop},
+};
 use crate::{
     api::{objects::Key, status::HandedOver},
     model::{Balancer, Identity, Owner},
@@ -37,6 +41,15 @@ pub enum Phase {
 pub fn of(inputs: &Inputs) -> Flow<Phase> {
     let (observed, progress) = (inputs.observed, &inputs.status.progress);
     observed.require_list()?;
+    // Such a list proves no absence and no change of owner.
+    if let Some(doubt) = observed.doubt() {
+        let own = (inputs.recorded_balancer()).filter(|it| inputs.desired.owns(it));
+        if let Some(own) = own.filter(|it| !inputs.is_deleting(it)) {
+            return Continue(Phase::Owned(own));
+        }
+        observed.require_fresh_list()?;
+        return stop(Outcome::of_error(doubt, inputs.working_reason()));
+    }
     let mut deleting = progress.deleting.iter();
     if let Some(id) = deleting.clone().find(|id| observed.entry(id).is_none()) {
         return Continue(Phase::Deleted(id.clone()));

@@ -48,6 +48,8 @@ pub enum Record {
     AllPortsParked,
     /// The backends' health, if the balancer was inspected in this round.
     Health,
+    /// The balancer could not be inspected.
+    HealthUnknown,
     /// The drains that the cloud has finished, and the open connections. They are recorded together,
     /// so that a finished drain never stands beside an older count.
     Drained,
@@ -102,6 +104,7 @@ impl Record {
             Self::ReleasedPortsParked => progress.node_ports.retain(|it| !desired.is_released(*it)),
             Self::AllPortsParked => progress.node_ports.clear(),
             Self::Health => refresh_health(status, desired, observed),
+            Self::HealthUnknown => health::forget(status),
             Self::Drained => drained(status, desired, observed),
             Self::Current(balancer) => progress.updated_in_cloud = update_time(balancer),
             Self::Published(balancer) if balancer.addresses.is_empty() => {}
@@ -222,7 +225,7 @@ fn drained(status: &mut Status, desired: &Desired, observed: &Observed) {
     let id = status.id.as_deref().unwrap_or_default();
     let idle = observed.entry(id).is_some_and(|it| match it.state {
         State::Active => true,
-        State::Busy(_) => false,
+        State::Busy(_) | State::Unconfirmed(_) => false,
         // One that was never published has no client to lose.
         State::Failed(_) => status.addresses.is_empty(),
     });

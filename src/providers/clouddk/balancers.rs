@@ -53,13 +53,10 @@ pub struct Machines {
 #[async_trait]
 impl Balancers for Machines {
     async fn list(&self, _: Priority) -> Result<Listing<Balancer>> {
-        let Listing { items, cost } = self.client.servers().await?;
+        let Listing { items, cost, .. } = self.client.servers().await?;
         let looks = stream::iter(items).map(|record| self.look_at(record));
         let found: Vec<_> = looks.buffered(CONCURRENT_LOOKS).collect().await;
-        Ok(Listing {
-            items: found.into_iter().flatten().collect(),
-            cost,
-        })
+        Ok(Listing::whole(found.into_iter().flatten().collect(), cost))
     }
 
     async fn get(&self, id: &str, _: Priority) -> Result<Option<Balancer>> {

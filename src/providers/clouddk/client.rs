@@ -68,9 +68,9 @@ impl Client {
     }
 
     pub async fn servers(&self) -> Result<Listing<Record>> {
-        let Listing { items, cost } = self.list(&[SERVERS]).await?;
+        let Listing { items, cost, .. } = self.list(&[SERVERS]).await?;
         let items = items.iter().map(server).collect::<Result<_>>()?;
-        Ok(Listing { items, cost })
+        Ok(Listing::whole(items, cost))
     }
 
     pub async fn server(&self, id: &str) -> Result<Option<Record>> {
@@ -144,7 +144,7 @@ impl Client {
             if let Err(error) = check_entries(&items, pass.total) {
                 (failure, last) = (error, None);
             } else if pass.pages <= 1 || last.is_some_and(|last| same_entries(&last, &items)) {
-                return Ok(Listing { items, cost });
+                return Ok(Listing::whole(items, cost));
             } else {
                 (failure, last) = (changed(), Some(items));
             }

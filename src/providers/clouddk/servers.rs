@@ -17,12 +17,14 @@ pub struct CloudServers(pub Arc<Client>);
 #[async_trait]
 impl Servers for CloudServers {
     async fn list(&self, _: Priority) -> Result<Listing<Server>> {
-        let Listing { mut items, cost } = self.0.servers().await?;
+        let Listing {
+            mut items, cost, ..
+        } = self.0.servers().await?;
         items.retain(|record| label::owner(record).is_none());
-        Ok(Listing {
-            items: items.into_iter().map(server).collect(),
+        Ok(Listing::whole(
+            items.into_iter().map(server).collect(),
             cost,
-        })
+        ))
     }
 
     fn canonical_id(&self, provider_id: &str) -> Option<String> {

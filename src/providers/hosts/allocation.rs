@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{
     ledger::{Ledger, Record},
-    pools::{Pools, Start},
+    pools::Pools,
 };
 use crate::{
     api::conditions::Reason,
@@ -15,21 +15,6 @@ use crate::{
 pub struct Allocator<'a> {
     pub ledger: &'a Ledger,
     pub pools: &'a Pools,
-    /// Addresses that are in use, whatever the ledger says.
-    pub published: &'a BTreeSet<IpAddr>,
-    pub start: Start,
-}
-
-/// A host that has never answered may hold balancers that nobody else knows of. Writers that lack
-/// different hosts then search different parts of the pool, and neither the part that is usual.
-pub fn start(seen: &[bool]) -> Start {
-    match seen.iter().position(|seen| !seen) {
-        None => Start::FIRST,
-        Some(index) => Start {
-            part: index + 1,
-            of: seen.len() + 1,
-        },
-    }
 }
 
 impl Allocator<'_> {
@@ -54,7 +39,7 @@ impl Allocator<'_> {
 
     fn in_use(&self) -> BTreeSet<IpAddr> {
         let live = self.ledger.live().flat_map(|(_, it)| &it.addresses);
-        live.chain(self.published).copied().collect()
+        live.copied().collect()
     }
 
     fn not_yet_dropped(&self) -> BTreeSet<IpAddr> {
@@ -88,7 +73,7 @@ impl Allocator<'_> {
         let freed = dropped.iter().flat_map(|(_, it)| *it).copied();
         let is_ours = |it: &IpAddr| Family::of(*it) == family && self.pools.contains(*it);
         let used_before: BTreeSet<_> = freed.clone().collect();
-        let found = (self.pools.addresses(family, self.start))
+        let found = (self.pools.addresses(family))
             .filter(|it| !used_before.contains(it))
             .chain(freed.filter(is_ours))
             .find(|it| !in_use.contains(it) && !waiting.contains(it));

@@ -3,41 +3,54 @@
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
     change::{Action, Change},
-    fleet::{Fleet, Job, Request},
+    fleet::{self, Fleet, Job, Request},
     ledger,
-    session::Access,
     settings::Settings,
+    transport::Transport,
     view::View,
 };
 use crate::{
     model::{Balancer, Inspection, Mark, Order, ProviderData},
-    providers::{Balancers, Error, Listing, Priority, Result},
+    providers::{Balancers, Error, Leader, Listing, Priority, Result},
+    runtime::fence::Fence,
 };
 
 pub struct Hosts {
-    settings: Arc<Settings>,
-    access: Access,
+    setup: fleet::Setup,
     /// The fleet starts at the first request, so a standby replica never logs in.
     requests: OnceLock<mpsc::UnboundedSender<Request>>,
+    leader: OnceLock<Arc<dyn Leader>>,
 }
 
 impl Hosts {
-    pub fn new(settings: Settings, access: Access) -> Self {
+    pub fn new(
+        settings: Settings,
+        transport: Arc<dyn Transport>,
+        fence: Fence,
+        clock: fn() -> Timestamp,
+    ) -> Self {
         Self {
-            settings: Arc::new(settings),
-            access,
+            setup: fleet::Setup {
+                settings: Arc::new(settings),
+                transport,
+                fence,
+                clock,
+            },
             requests: OnceLock::new(),
+            leader: OnceLock::new(),
         }
     }
 
     pub async fn ask(&self, job: Job) -> Result<Arc<View>> {
         let requests = self.requests.get_or_init(|| {
             let (sender, receiver) = mpsc::unbounded_channel();
-            tokio::spawn(Fleet::new(self.settings.clone(), self.access.clone()).serve(receiver));
+            let fleet = Fleet::new(self.setup.clone(), self.leader.get().cloned());
+            tokio::spawn(fleet.serve(receiver));
             sender
         });
         let (reply, answer) = oneshot::channel();
@@ -47,7 +60,7 @@ impl Hosts {
     }
 
     async fn change(&self, id: &str, action: Action) -> Result<Arc<View>> {
-        self.access.fence.check()?;
+        self.setup.fence.check()?;
         let id = id.into();
         self.ask(Job::Change(Box::new(Change { id, action }))).await
     }
@@ -56,16 +69,11 @@ impl Hosts {
 #[async_trait]
 impl Balancers for Hosts {
     async fn list(&self, _: Priority) -> Result<Listing<Balancer>> {
-        let items = self.ask(Job::Survey).await?.list();
-        Ok(Listing { items, cost: 1 })
+        self.ask(Job::Survey).await?.list()
     }
 
     async fn get(&self, id: &str, _: Priority) -> Result<Option<Balancer>> {
-        match self.ask(Job::Survey).await?.inspect(id) {
-            Ok(inspection) => Ok(Some(inspection.balancer)),
-            Err(Error::NotFound(_)) => Ok(None),
-            Err(error) => Err(error),
-        }
+        self.ask(Job::Survey).await?.get(id)
     }
 
     async fn inspect(
@@ -105,5 +113,9 @@ impl Balancers for Hosts {
     async fn delete(&self, balancer: &Balancer) -> Result<()> {
         let action = Action::Delete(balancer.owner.clone());
         self.change(&balancer.id, action).await.map(drop)
+    }
+
+    fn follow(&self, leader: Arc<dyn Leader>) {
+        self.leader.get_or_init(|| leader);
     }
 }

@@ -1,14 +1,11 @@
 //! The four writes, as changes of the ledger.
 
-use std::{collections::BTreeSet, net::IpAddr};
-
 use jiff::Timestamp;
 
 use super::{
-    allocation::{self, Allocator},
-    ledger::{self, Entry, Ledger, Record},
+    allocation::Allocator,
+    ledger::{Entry, Ledger, Record},
     pools::Pools,
-    settings::Settings,
     shares::{self, Capacity},
 };
 use crate::{
@@ -31,61 +28,49 @@ pub enum Action {
 
 /// What a change depends on, besides the ledger.
 pub struct Context<'a> {
-    pub settings: &'a Settings,
-    /// For each machine, whether this process has ever read its ledger.
-    pub seen: &'a [bool],
+    pub pools: &'a Pools,
     pub capacity: Capacity,
     pub now: Timestamp,
 }
 
 impl Change {
-    /// An error leaves the ledger as it was, unless it is `Unknown`.
+    /// Applied twice, it changes nothing more. An error leaves the ledger as it was, unless it is
+    /// `Unknown`.
     pub fn apply(&self, ledger: &mut Ledger, context: &Context) -> Result<()> {
-        let claim = |owner: &Owner| {
-            let record = context.find(ledger, &self.id)?;
-            if Owner::Marked(record.mark.clone().into()) != *owner {
-                let id = &self.id;
-                return Err(Error::Busy(format!(
-                    "the owner of balancer {id} has just changed"
-                )));
-            }
-            Ok(record.clone())
+        let id = &self.id;
+        let claim = |owner: &Owner| match ledger.record(id) {
+            None => Err(Error::NotFound(format!("there is no balancer {id:?}"))),
+            Some(record) if Owner::Marked(record.mark()) == *owner => Ok(record.clone()),
+            Some(_) => Err(Error::Busy(format!(
+                "the owner of balancer {id} has just changed"
+            ))),
         };
-        let live = |record| Entry::Live(Box::new(record));
-        let entry = match &self.action {
-            Action::Create(order) => live(context.create(ledger, order)?),
+        let record = match &self.action {
+            Action::Create(_) if ledger.entry(id).is_some() => return Ok(()),
+            Action::Mark(_, mark) if claim(&Owner::Marked(mark.clone())).is_ok() => return Ok(()),
+            Action::Delete(_) if ledger.has_deleted(id) => return Ok(()),
+            Action::Create(order) => context.create(ledger, order)?,
             Action::Configure(owner, order) => {
                 let mut record = claim(owner)?;
                 record.config.clone_from(&order.config);
-                record.awaited.clone_from(&order.addresses.chosen);
-                // The change goes on without a second address, and the balancer's notes say why.
-                // A host that was never read may know that it has one already.
-                if context.unseen().is_none() {
-                    context.give_addresses(ledger, &mut record, &order.addresses.published);
-                }
-                live(record)
+                record.awaited.clone_from(&order.addresses);
+                forget_fulfilled(&mut record);
+                record
             }
-            Action::Mark(owner, mark) => live(Record {
+            Action::Mark(owner, mark) => Record {
                 mark: mark.into(),
                 ..claim(owner)?
-            }),
+            },
             Action::Delete(owner) => {
-                let record = claim(owner)?;
-                let is_retained = Mark::from(record.mark).retained;
-                if let Some(host) = context.unseen().filter(|_| is_retained) {
-                    return Err(Error::Unsent(format!(
-                        "it may have been adopted, which only host {host} would know: bring that host back, or remove it from --hosts-machines"
-                    )));
-                }
-                Entry::Deleted(record.addresses)
+                let addresses = claim(owner)?.addresses;
+                ledger.set(id, Entry::Deleted(addresses));
+                return Ok(());
             }
         };
-        if let Entry::Live(record) = &entry
-            && let Err(refusal) = shares::check(ledger, &self.id, record, context.capacity)
-        {
-            return Err(self.apply_without_more_backends(ledger, record, context, refusal));
+        if let Err(refusal) = shares::check(ledger, id, &record, context.capacity) {
+            return Err(self.apply_without_more_backends(ledger, &record, context, refusal));
         }
-        ledger.set(&self.id, entry, context.now);
+        ledger.set_record(id, record);
         Ok(())
     }
 
@@ -107,7 +92,7 @@ impl Change {
         {
             return refusal;
         }
-        ledger.set(&self.id, Entry::Live(Box::new(record)), context.now);
+        ledger.set_record(&self.id, record);
         Error::Unknown(format!(
             "it was changed, but got no more backends: {refusal}"
         ))
@@ -115,51 +100,21 @@ impl Change {
 }
 
 impl Context<'_> {
-    /// A host whose ledger may be newer than all that is known.
-    fn unseen(&self) -> Option<IpAddr> {
-        let machines = self.settings.machines.iter().zip(self.seen);
-        let unseen = machines.filter(|(_, seen)| !**seen);
-        unseen.map(|(it, _)| it.address).min()
-    }
-
-    /// A balancer is absent only if it was deleted, or no host can have it.
-    pub fn find<'a>(&self, ledger: &'a Ledger, id: &str) -> Result<&'a Record> {
-        match (ledger.entry(id), self.unseen()) {
-            (Some(Entry::Live(record)), _) => Ok(record),
-            (None, Some(host)) if ledger::is_id(id) => Err(Error::Unsent(format!(
-                "balancer {id} may be on host {host}, which cannot be read: bring it back, or remove it from --hosts-machines"
-            ))),
-            _ => Err(Error::NotFound(format!("there is no balancer {id:?}"))),
-        }
-    }
-
-    pub fn allocator<'a>(
-        &'a self,
-        ledger: &'a Ledger,
-        published: &'a BTreeSet<IpAddr>,
-    ) -> Allocator<'a> {
-        Allocator {
+    /// Gives each of these balancers the addresses that it lacks, if they can be had by now.
+    pub fn complete(&self, ledger: &mut Ledger, is_ours: impl Fn(&str, &Record) -> bool) {
+        let allocator = Allocator {
             ledger,
-            pools: &self.settings.pools,
-            published,
-            start: allocation::start(self.seen),
-        }
-    }
-
-    /// Gives each balancer the addresses that it had to go without, if they can be had by now.
-    pub fn complete(&self, ledger: &mut Ledger) {
-        if self.unseen().is_some() {
-            return;
-        }
-        let none = BTreeSet::new();
-        let allocator = self.allocator(ledger, &none);
+            pools: self.pools,
+        };
         let can_gain = |record| allocator.lacking(record).iter().any(|(_, it)| it.is_ok());
-        let gaining: Vec<_> = (ledger.live().filter(|(_, record)| can_gain(record)))
-            .map(|(id, record)| (id.clone(), record.clone()))
-            .collect();
+        let gaining: Vec<_> = (ledger
+            .live()
+            .filter(|(id, it)| is_ours(id, it) && can_gain(it)))
+        .map(|(id, record)| (id.clone(), record.clone()))
+        .collect();
         for (id, mut record) in gaining {
-            self.give_addresses(ledger, &mut record, &none);
-            ledger.set(&id, Entry::Live(Box::new(record)), self.now);
+            self.give_addresses(ledger, &mut record);
+            ledger.set_record(&id, record);
         }
     }
 
@@ -169,14 +124,13 @@ impl Context<'_> {
             created: self.now,
             mark: (&order.mark).into(),
             addresses: Vec::new(),
-            awaited: order.addresses.chosen.clone(),
+            awaited: order.addresses.clone(),
             config: order.config.clone(),
         };
-        let failures = self.give_addresses(ledger, &mut record, &order.addresses.published);
-        let pools: &Pools = &self.settings.pools;
+        let failures = self.give_addresses(ledger, &mut record);
         let is_fatal = |family: Family| {
             let chosen = record.awaited.iter().any(|it| Family::of(*it) == family);
-            chosen || pools.has(family) || record.addresses.is_empty()
+            chosen || self.pools.has(family) || record.addresses.is_empty()
         };
         match failures.into_iter().find(|(family, _)| is_fatal(*family)) {
             Some((_, error)) => Err(error),
@@ -185,22 +139,23 @@ impl Context<'_> {
     }
 
     /// Returns the reason for each family that it still lacks.
-    fn give_addresses(
-        &self,
-        ledger: &Ledger,
-        record: &mut Record,
-        published: &BTreeSet<IpAddr>,
-    ) -> Vec<(Family, Error)> {
+    fn give_addresses(&self, ledger: &Ledger, record: &mut Record) -> Vec<(Family, Error)> {
         let mut failures = Vec::new();
-        for (family, outcome) in self.allocator(ledger, published).lacking(record) {
+        let pools = self.pools;
+        for (family, outcome) in (Allocator { ledger, pools }).lacking(record) {
             match outcome {
                 Ok(address) => record.addresses.push(address),
                 Err(error) => failures.push((family, error)),
             }
         }
         record.addresses.sort_unstable();
-        let held = &record.addresses;
-        (record.awaited).retain(|it| held.iter().all(|held| held.is_ipv4() != it.is_ipv4()));
+        forget_fulfilled(record);
         failures
     }
+}
+
+/// A balancer awaits no address of a family that it has.
+fn forget_fulfilled(record: &mut Record) {
+    let held = &record.addresses;
+    (record.awaited).retain(|it| held.iter().all(|held| held.is_ipv4() != it.is_ipv4()));
 }

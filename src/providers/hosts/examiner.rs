@@ -82,7 +82,7 @@ impl Examiner for Hosts {
     }
 
     async fn experiment(&self, run: &Run, _: &mut Tracked, _: &Order) -> Result<()> {
-        let is_whole = |view: &View| view.hosts.iter().all(|it| it.lag.is_none());
+        let is_whole = |view: &View| view.hosts.iter().all(|it| !it.is_lagging);
         let whole = async || Ok(is_whole(&*self.ask(Job::Survey).await?).then_some(()));
         let waited = run.steps.until("every host to be set up", whole).await;
         run.findings.attempt(&ADVERTS, waited)?;

@@ -1,6 +1,6 @@
 //! One host: the way to it, and what is known of it.
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use tokio::{
     task::JoinHandle,
@@ -8,13 +8,13 @@ use tokio::{
 };
 
 use super::{
-    layout::Layout,
+    in_sync::Replica,
     ledger::Ledger,
-    release::Release,
     report::Report,
-    session::{self, Access, Session},
     settings::Machine,
     shares::Capacity,
+    stored::{Held, Stored},
+    transport::{Applied, Login, Transport},
 };
 use crate::providers::{Error, Result, one_line};
 
@@ -27,27 +27,48 @@ const SILENT: &str = "it does not answer over SSH";
 
 pub struct Host {
     pub machine: Machine,
-    /// The session and its latest report, or why there is none.
-    link: Result<(Session, Report)>,
+    link: Result<Link>,
     /// A login or an installation. It runs on its own, so that no other host waits for it.
     attempt: Option<Attempt>,
-    next_attempt: Instant,
+    /// `None` until a login has ended, well or badly.
+    next_attempt: Option<Instant>,
     /// The last failure to reach it that went to the log.
     logged: Option<Error>,
     /// Why it could not be written last time, and when to try again.
     refusal: Option<(Error, Instant)>,
-    /// Its ledger when it was last read or written. `None` if it never was.
-    pub stored: Option<Ledger>,
-    /// Of `stored`.
-    digest: String,
-    /// All that it has held or may hold. This restores a host that comes back empty.
-    pub remembered: Option<Ledger>,
+    /// What it held when it was last read or written.
+    stored: Option<Arc<Stored>>,
+    /// What it holds instead, if a write that got no answer has arrived.
+    unconfirmed: Option<Arc<Stored>>,
+    /// The host key of its last session.
+    pub key: Option<String>,
+    /// Its last ledger, even one that is not trusted: a host is used only if no other disputes its key.
+    pub pins: Arc<Ledger>,
+    /// Why this version must write to no host. It stands until the host is read again.
+    pub later_version: Option<Error>,
     /// The highest that it may have.
     pub rank: Option<u8>,
+    /// This process has taken it out of the in-sync set, and has not reached it since.
+    pub is_left_out: bool,
+}
+
+/// What ends with a session.
+pub struct Link {
+    pub login: Login,
+    pub report: Report,
+    /// From the last survey, until it is judged.
+    unjudged: Option<Held>,
+    /// Why its ledger cannot be read.
+    damage: Option<Error>,
+    /// See [`super::in_sync`].
+    pub is_witness: bool,
+    /// The ledger has had this session's host key. Clusters may trust different keys of one host.
+    pub is_pinned: bool,
+    pub is_cleaned: bool,
 }
 
 struct Attempt {
-    task: JoinHandle<Result<Session>>,
+    task: JoinHandle<Result<Login>>,
     installs: bool,
 }
 
@@ -57,13 +78,13 @@ impl Drop for Attempt {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Written {
-    /// It runs the ledger.
-    Yes,
+    /// It ran that before.
+    Already,
+    Now,
     /// It is as it was.
     No,
-    /// Another process has written to it since it was read.
-    Overtaken,
     Perhaps,
 }
 
@@ -73,13 +94,16 @@ impl Host {
             machine,
             link: Err(Error::Unsent(SILENT.into())),
             attempt: None,
-            next_attempt: Instant::now(),
+            next_attempt: None,
             logged: None,
             refusal: None,
             stored: None,
-            digest: String::new(),
-            remembered: None,
+            unconfirmed: None,
+            key: None,
+            pins: Arc::default(),
+            later_version: None,
             rank: None,
+            is_left_out: false,
         }
     }
 
@@ -87,28 +111,67 @@ impl Host {
         self.machine.address
     }
 
-    pub fn session(&self) -> Option<&Session> {
-        self.link.as_ref().ok().map(|(session, _)| session)
+    pub fn link(&self) -> Option<&Link> {
+        self.link.as_ref().ok()
+    }
+
+    pub fn link_mut(&mut self) -> Option<&mut Link> {
+        self.link.as_mut().ok()
     }
 
     pub fn report(&self) -> Option<&Report> {
-        self.link.as_ref().ok().map(|(_, report)| report)
+        self.link().map(|it| &it.report)
     }
 
     pub fn is_active(&self) -> bool {
         self.report().is_some_and(|it| it.active)
     }
 
-    /// The ledger that it serves now.
-    pub fn running(&self) -> Option<&Ledger> {
-        let sound = self.report().is_some_and(|it| it.faults.is_empty());
-        self.stored.as_ref().filter(|_| sound)
+    pub fn is_witness(&self) -> bool {
+        self.link().is_some_and(|it| it.is_witness)
+    }
+
+    pub fn was_tried(&self) -> bool {
+        self.next_attempt.is_some()
+    }
+
+    /// Why its ledger cannot be read now.
+    pub fn silence(&self) -> Option<&Error> {
+        match &self.link {
+            Ok(link) => link.damage.as_ref(),
+            Err(error) => Some(error),
+        }
+    }
+
+    pub fn replica(&self) -> Replica<'_> {
+        let copy = self.unconfirmed.as_ref().or(self.stored.as_ref());
+        Replica {
+            address: self.address(),
+            copy: copy.map(|it| &it.ledger),
+            is_read: self.held().is_some(),
+        }
+    }
+
+    /// What it held when it was last read or written.
+    pub fn last_held(&self) -> Option<&Arc<Stored>> {
+        self.stored.as_ref()
     }
 
     /// `None` unless it can be read.
+    pub fn held(&self) -> Option<&Arc<Stored>> {
+        self.stored.as_ref().filter(|_| self.silence().is_none())
+    }
+
+    /// What it serves now.
+    pub fn running(&self) -> Option<&Arc<Stored>> {
+        let is_sound = self.report().is_some_and(|it| it.faults.is_empty());
+        self.held().filter(|_| is_sound)
+    }
+
+    /// `None` unless it answers.
     pub fn capacity(&self) -> Option<Capacity> {
         let report = self.report()?;
-        let running = (self.stored.iter().flat_map(Ledger::live))
+        let running = (self.stored.iter().flat_map(|it| it.ledger.live()))
             .filter(|(id, _)| !report.has_stopped(id))
             .map(|(_, record)| &record.config);
         Some(Capacity::new(report.free_memory_kib, report.cores, running))
@@ -117,11 +180,12 @@ impl Host {
     /// Why it cannot be written now.
     pub fn obstacle(&self) -> Option<Error> {
         let report = match &self.link {
-            Ok((_, report)) => report,
+            Ok(link) => &link.report,
             Err(error) => return Some(error.clone()),
         };
         match &self.refusal {
             Some((error, until)) if Instant::now() < *until => Some(error.clone()),
+            _ if report.unsupported.is_some() => report.unsupported.clone().map(Error::Unsent),
             _ if report.lacks_programs => Some(self.unfinished_installation()),
             _ if report.interface.is_none() => Some(Error::Unsent(
                 "none of its interfaces has that address".into(),
@@ -132,84 +196,119 @@ impl Host {
 
     /// Why it does not serve the balancers of this ledger.
     pub fn lag(&self, ledger: &Ledger) -> Option<Error> {
-        if self
-            .running()
-            .is_some_and(|it| it.has_same_balancers(ledger))
-        {
+        let running = self.running();
+        if running.is_some_and(|it| it.ledger.has_same_balancers(ledger)) {
             return None;
         }
         let fault = self.report().and_then(|it| it.faults.first().cloned());
         let refusal = self.refusal.as_ref().map(|(error, _)| error.clone());
+        let known = self.obstacle().or(refusal).or(self.silence().cloned());
         Some(
-            self.obstacle().or(refusal).unwrap_or_else(|| {
+            known.unwrap_or_else(|| {
                 Error::Busy(fault.unwrap_or_else(|| "it is not up to date".into()))
             }),
         )
     }
 
-    /// Reads the host if it can be reached. Only with `patience` does it wait for a login.
-    pub async fn survey(&mut self, access: &Access, pinned: Option<String>, patience: bool) {
+    /// Reads the host if it can be reached. Only with `patience` does it wait for a login. What it
+    /// has read counts once it is [judged](Self::judge).
+    pub async fn survey(
+        &mut self,
+        transport: &Arc<dyn Transport>,
+        pinned: Option<String>,
+        patience: bool,
+    ) {
         if self.link.is_err() {
-            self.reconnect(access, pinned, patience).await;
+            self.reconnect(transport, pinned, patience).await;
         }
-        let Ok((session, report)) = &mut self.link else {
+        let Ok(link) = &mut self.link else {
             return;
         };
-        let output = match session.survey(&self.digest).await {
-            Ok(output) => output,
-            Err(error) => return self.lose(Error::Busy(error.to_string())),
-        };
-        let (new, text) = Report::parse(&output, self.machine.address);
-        if self.stored.is_none() || new.ledger_digest != self.digest {
-            match text.map_or_else(|| Ok(Ledger::default()), Ledger::parse) {
-                Ok(ledger) => self.stored = Some(ledger),
-                Err(why) => return self.lose(Error::Unsent(format!("its ledger {why}"))),
+        match link.login.session.survey().await {
+            Ok((report, held)) => {
+                if let Held::Intact(stored) = &held {
+                    self.pins = stored.ledger.clone();
+                }
+                (link.report, link.unjudged) = (report, Some(held));
             }
-            self.digest.clone_from(&new.ledger_digest);
+            Err(error) => self.lose(Error::Busy(error.to_string())),
         }
-        *report = new;
     }
 
-    /// Takes in what the survey read, or forgets the host, by whether its key is to be trusted.
-    pub fn judge(&mut self, is_trusted: bool) {
-        let (Some(session), Some(stored)) = (self.session(), &self.stored) else {
-            return;
+    /// Takes in what the survey read, unless there is a reason to `distrust` the host. Gives whether
+    /// it has dropped a ledger that it had taken in before.
+    pub fn judge(&mut self, distrust: Option<Error>) -> bool {
+        let Ok(link) = &mut self.link else {
+            return false;
         };
-        if is_trusted {
-            self.rank = Some(stored.rank.value);
-            self.remembered.get_or_insert_default().merge(stored);
-        } else {
-            let error = session::unpinned(self.address(), &session.host_key);
-            self.remembered = None;
+        if let Some(error) = distrust {
             self.lose(error);
+            (self.key, self.unconfirmed) = (None, None);
+            return self.stored.take().is_some();
         }
+        self.key = Some(link.login.host_key.clone());
+        match link.unjudged.take() {
+            None => {}
+            Some(Held::Intact(stored)) => {
+                self.rank = Some(stored.ledger.rank.value);
+                (self.stored, self.unconfirmed) = (Some(stored), None);
+                (link.damage, self.later_version) = (None, None);
+            }
+            Some(Held::Damaged(why)) => {
+                let advice = "if another host has a good one, remove /var/lib/mooring/current here";
+                link.damage = Some(Error::Unsent(format!("its ledger {why}: {advice}")));
+            }
+            Some(Held::OfLaterVersion(why)) => {
+                let error = Error::Unsent(format!("its ledger {why}"));
+                self.later_version = Some(error.clone());
+                self.lose(error);
+            }
+        }
+        false
     }
 
-    async fn reconnect(&mut self, access: &Access, pinned: Option<String>, patience: bool) {
-        if self.attempt.is_none() && Instant::now() >= self.next_attempt {
-            let task = tokio::spawn(access.clone().log_in(self.machine.clone(), pinned));
+    async fn reconnect(
+        &mut self,
+        transport: &Arc<dyn Transport>,
+        pinned: Option<String>,
+        patience: bool,
+    ) {
+        if self.attempt.is_none() && self.next_attempt.is_none_or(|it| Instant::now() >= it) {
+            let (transport, machine) = (transport.clone(), self.machine.clone());
+            let task = tokio::spawn(async move {
+                let mut login = transport.log_in(machine, pinned).await?;
+                // Here a host that takes logins and then hangs keeps no other waiting.
+                login.session.survey().await?;
+                Ok(login)
+            });
             let installs = false;
             self.attempt = Some(Attempt { task, installs });
         }
         let wait = if patience { LOGIN_WAIT } else { Duration::ZERO };
-        let Some(attempt) = self
-            .attempt
-            .as_mut()
-            .filter(|it| patience || it.task.is_finished())
+        let Some(attempt) = (self.attempt.as_mut()).filter(|it| patience || it.task.is_finished())
         else {
             return;
         };
-        let Ok(outcome) = timeout(wait, &mut attempt.task).await else {
+        let outcome = timeout(wait, &mut attempt.task).await;
+        self.next_attempt.get_or_insert_with(Instant::now);
+        let (Ok(outcome), installs) = (outcome, attempt.installs) else {
             return;
         };
-        let installs = attempt.installs;
         self.attempt = None;
         match outcome.unwrap_or_else(|error| Err(Error::Unknown(error.to_string()))) {
-            Ok(session) => {
+            Ok(login) => {
                 tracing::info!(host = %self.address(), "the host answers");
-                self.logged = None;
+                (self.logged, self.is_left_out) = (None, false);
                 self.refusal.take_if(|_| installs);
-                self.link = Ok((session, Report::default()));
+                self.link = Ok(Link {
+                    login,
+                    report: Report::default(),
+                    unjudged: None,
+                    damage: None,
+                    is_witness: false,
+                    is_pinned: false,
+                    is_cleaned: false,
+                });
             }
             Err(error) if installs => {
                 self.refuse(&error.to_string());
@@ -221,16 +320,21 @@ impl Host {
 
     /// Begins to install what it lacks.
     pub fn install(&mut self) {
-        let may_try = (self.refusal.as_ref()).is_none_or(|(_, until)| Instant::now() >= *until);
-        if !may_try || !self.report().is_some_and(|it| it.lacks_programs) {
+        let can_gain = |it: &Report| it.lacks_programs && it.unsupported.is_none();
+        if !self.may_try() || !self.report().is_some_and(can_gain) {
             return;
         }
         let meanwhile = Err(self.unfinished_installation());
-        if let Ok((session, _)) = std::mem::replace(&mut self.link, meanwhile) {
+        if let Ok(Link { mut login, .. }) = std::mem::replace(&mut self.link, meanwhile) {
             tracing::info!(host = %self.address(), "installing packages");
-            let (task, installs) = (tokio::spawn(session.install()), true);
+            let task = tokio::spawn(async move { login.session.install().await.map(|()| login) });
+            let installs = true;
             self.attempt = Some(Attempt { task, installs });
         }
+    }
+
+    fn may_try(&self) -> bool {
+        (self.refusal.as_ref()).is_none_or(|(_, until)| Instant::now() >= *until)
     }
 
     fn unfinished_installation(&self) -> Error {
@@ -238,43 +342,58 @@ impl Host {
         failure.unwrap_or_else(|| Error::Busy("its packages are not installed yet".into()))
     }
 
-    /// Makes the host run this ledger. If it does already, nothing is sent.
-    pub async fn write(&mut self, ledger: &Ledger, layout: &Layout) -> Written {
-        let Ok((session, report)) = &mut self.link else {
+    pub async fn write(&mut self, stored: Arc<Stored>) -> Written {
+        let Ok(link) = &mut self.link else {
             return Written::No;
         };
-        let release = Release::new(ledger, layout, self.machine.address, report);
-        if report.release == release.digest && report.faults.is_empty() {
-            self.refusal = None;
-            return Written::Yes;
-        }
-        let written = match session.apply(&release, &self.digest).await {
-            Ok(None) => {
-                (report.release, report.faults) = (release.digest, Vec::new());
-                (self.stored, self.digest) = (Some(ledger.clone()), release.ledger_digest);
-                (self.rank, self.refusal) = (None, None);
-                Written::Yes
-            }
-            Ok(Some(output)) => {
+        let rank = Some(stored.ledger.rank.value);
+        match link.login.session.write(&stored, &mut link.report).await {
+            Ok(Applied::Refused(output)) => {
                 let complaint = one_line(&output);
                 self.refuse(&format!("it cannot load its configuration: {complaint}"));
-                return Written::No;
+                Written::No
             }
-            Err(Error::Busy(_)) => return Written::Overtaken,
-            Err(Error::Unsent(_)) => return Written::No,
+            Ok(applied) => {
+                (link.damage, link.is_cleaned) = (None, false);
+                self.pins = stored.ledger.clone();
+                (self.stored, self.rank, self.refusal) = (Some(stored), rank, None);
+                match applied {
+                    Applied::Already => Written::Already,
+                    _ => Written::Now,
+                }
+            }
+            Err(Error::Busy(_) | Error::Unsent(_)) => Written::No,
             Err(error) => {
                 self.lose(Error::Busy(error.to_string()));
+                (self.unconfirmed, self.rank) = (Some(stored), self.rank.max(rank));
                 Written::Perhaps
             }
+        }
+    }
+
+    /// Gives whether it is clean now.
+    pub async fn clean(&mut self) -> bool {
+        let may_try = self.may_try();
+        let Some(link) = self.link.as_mut().ok().filter(|_| may_try) else {
+            return false;
         };
-        self.rank = self.rank.max(Some(ledger.rank.value));
-        self.remembered = Some(ledger.clone());
-        written
+        match link.login.session.clean().await {
+            Ok(()) => {
+                tracing::info!(host = %self.machine.address, "no cluster lists the host, so it was cleaned");
+                link.is_cleaned = true;
+                return true;
+            }
+            Err(Error::Busy(_) | Error::Unsent(_)) => {}
+            Err(error) => {
+                self.refuse(&error.to_string());
+                self.lose(error);
+            }
+        }
+        false
     }
 
     pub async fn health(&mut self, ids: &[&str]) -> Option<String> {
-        let (session, _) = self.link.as_mut().ok()?;
-        let outcome = session.health(ids).await;
+        let outcome = self.link_mut()?.login.session.health(ids).await;
         outcome
             .map_err(|error| self.lose(Error::Busy(error.to_string())))
             .ok()
@@ -296,7 +415,7 @@ impl Host {
             tracing::warn!(host = %self.address(), "{cause}");
             self.logged = Some(cause);
         }
-        self.next_attempt = Instant::now() + pause;
+        self.next_attempt = Some(Instant::now() + pause);
         self.link = Err(error);
     }
 }

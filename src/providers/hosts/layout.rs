@@ -6,10 +6,8 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
-use super::{ledger::Ledger, report::Report, settings::Settings};
+use super::report::Report;
 use crate::model::Family;
-
-const MOST_NODES: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
@@ -28,34 +26,6 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new<'a>(
-        settings: &Settings,
-        ledger: &Ledger,
-        report_of: impl Fn(IpAddr) -> Option<&'a Report>,
-    ) -> Self {
-        let second_addresses = |host| {
-            let found = report_of(host).zip(settings.interface.as_deref());
-            found.map_or_else(Vec::new, |(report, name)| report.second_addresses(name))
-        };
-        let listeners = ledger.live().flat_map(|(_, it)| &it.config.listeners);
-        let nodes: BTreeSet<_> = (listeners.flat_map(|it| &it.backends))
-            .map(|it| it.address)
-            .collect();
-        let machines = settings.machines.iter();
-        Self {
-            hosts: (machines.clone())
-                .map(|it| (it.address, second_addresses(it.address)))
-                .collect(),
-            router_id: settings.router_id,
-            interface: settings.interface.clone(),
-            nodes: nodes.into_iter().take(MOST_NODES).collect(),
-            families: ([Family::V4, Family::V6].into_iter())
-                .filter(|it| settings.pools.has(*it))
-                .collect(),
-            ssh_ports: machines.map(|it| (it.address, [it.port].into())).collect(),
-        }
-    }
-
     /// The address that adverts name. It marks the active host, and must never change: hosts that
     /// differ in it ignore each other.
     pub fn anchor(&self) -> IpAddr {

@@ -1,7 +1,7 @@
-//! What every host stores: the balancers, their marks and their addresses.
+//! What every host stores: the balancers, their marks and their addresses, and which hosts there are.
 //!
-//! Two hosts make no majority, so any one may be written alone. Each entry has the stamp of its
-//! last change, and copies merge entry by entry, in any order, with the later stamp winning.
+//! Each entry has the stamp of its last change, and copies merge entry by entry, with the later stamp
+//! winning. [`super::in_sync`] decides which copies count.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,17 +11,18 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::{in_sync::InSync, rank, roster::Roster};
 use crate::{
     digest,
-    model::{Config, error::one_line},
+    model::{Config, Mark},
     providers::stored_mark::StoredMark,
 };
 
-/// It stands for all of a host's files: a Mooring leaves a host of a later version alone.
-const VERSION: u32 = 2;
 const ID_DIGITS: usize = 12;
 /// They outlast a host that comes back from a backup, or is listed again.
 const DELETIONS_KEPT: usize = 1000;
+/// More than a host that was given up can have counted in the meantime.
+const LEAD: u64 = 1 << 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,11 +31,20 @@ pub struct Ledger {
     pub rank: Stamped<u8>,
     pub host_keys: BTreeMap<IpAddr, Stamped<String>>,
     entries: BTreeMap<String, Stamped<Entry>>,
+    /// `None` names every host. Format version 1 has none, nor has a new ledger.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_sync: Option<InSync>,
+    #[serde(default, skip_serializing_if = "has_no_cluster")]
+    pub roster: Stamped<Roster>,
+}
+
+fn has_no_cluster(roster: &Stamped<Roster>) -> bool {
+    roster.value.is_empty()
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamped<T> {
-    /// In milliseconds of the writer's clock, but later than any stamp that the writer has seen.
+    /// One more than the highest in the ledger that the writer changed.
     pub stamp: u64,
     pub value: T,
 }
@@ -61,10 +71,10 @@ pub struct Record {
     pub config: Config,
 }
 
-#[derive(Serialize, Deserialize)]
-struct File<L> {
-    version: u32,
-    ledger: L,
+impl Record {
+    pub fn mark(&self) -> Mark {
+        self.mark.clone().into()
+    }
 }
 
 impl<T: Clone + Eq + Serialize> Stamped<T> {
@@ -98,111 +108,86 @@ pub fn is_id(text: &str) -> bool {
 }
 
 impl Ledger {
-    /// The error completes "its ledger".
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let damaged = |why: &dyn std::fmt::Display| {
-            let why = one_line(&why.to_string());
-            format!(
-                "is damaged ({why}): if another host has a good one, remove /var/lib/mooring/current here"
-            )
-        };
-        let File::<serde::de::IgnoredAny> { version, .. } =
-            serde_json::from_str(text).map_err(|it| damaged(&it))?;
-        if !(1..=VERSION).contains(&version) {
-            return Err(format!(
-                "has format version {version}, and this Mooring reads up to {VERSION}: upgrade Mooring, and keep the ledger"
-            ));
-        }
-        let File::<Self> { ledger, .. } = serde_json::from_str(text).map_err(|it| damaged(&it))?;
-        if !ledger.entries.keys().all(|id| is_id(id)) {
-            return Err(damaged(&"an ID is malformed"));
-        }
-        Ok(ledger)
-    }
-
-    /// One line.
-    pub fn text(&self) -> String {
-        let file = File {
-            version: VERSION,
-            ledger: self,
-        };
-        serde_json::to_string(&file).unwrap_or_default() + "\n"
-    }
-
-    pub fn merge(&mut self, other: &Self) {
-        self.rank.merge(&other.rank);
-        merge_each(&mut self.host_keys, &other.host_keys);
-        merge_each(&mut self.entries, &other.entries);
-    }
-
-    /// What these copies amount to together.
+    /// What these copies amount to together, in any order.
     pub fn merged<'a>(copies: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut ledger = Self::default();
-        let copies: Vec<_> = copies.into_iter().collect();
-        copies.iter().for_each(|copy| ledger.merge(copy));
-        ledger.part_doubles();
-        ledger.keep_second_addresses(&copies);
-        let forgotten: Vec<_> = (ledger.dropped().into_iter().rev().skip(DELETIONS_KEPT))
-            .map(|(id, _)| id.clone())
-            .collect();
-        forgotten
-            .iter()
-            .for_each(|id| drop(ledger.entries.remove(id)));
+        for copy in copies {
+            ledger.rank.merge(&copy.rank);
+            ledger.roster.merge(&copy.roster);
+            merge_each(&mut ledger.host_keys, &copy.host_keys);
+            merge_each(&mut ledger.entries, &copy.entries);
+            ledger.in_sync = ledger.in_sync.max(copy.in_sync.clone());
+        }
+        ledger.settle_doubles();
+        ledger.trim();
         ledger
     }
 
-    /// Copies that were written apart can have one address twice. The later writer saw that no
-    /// object showed it, so the later entry is the one that clients know.
-    fn part_doubles(&mut self) {
-        let mut latest_first: Vec<_> = self.entries.values_mut().collect();
-        latest_first.sort_by_key(|it| std::cmp::Reverse(it.stamp));
-        let mut seen = BTreeSet::new();
-        for Stamped { stamp, value } in latest_first {
-            if let Entry::Live(record) = value {
-                let count = record.addresses.len();
-                record.addresses.retain(|address| seen.insert(*address));
-                *stamp = stamp.saturating_add(u64::from(record.addresses.len() < count));
-            }
-        }
-    }
-
-    /// A later change may have been made to a copy from before the balancer got its second address.
-    fn keep_second_addresses(&mut self, copies: &[&Self]) {
-        let mut taken: BTreeSet<_> = self
-            .live()
-            .flat_map(|(_, it)| it.addresses.clone())
+    /// Ledgers that were written apart can have one address twice. The older balancer keeps it,
+    /// unless that is retained and the other is not.
+    fn settle_doubles(&mut self) {
+        let mut records: Vec<_> = (self.entries.values_mut())
+            .filter_map(|Stamped { stamp, value }| match value {
+                Entry::Live(record) => Some((stamp, record)),
+                _ => None,
+            })
             .collect();
-        for (id, Stamped { stamp, value }) in &mut self.entries {
-            let Entry::Live(record) = value else {
-                continue;
-            };
-            let earlier = copies.iter().filter_map(|copy| copy.record(id));
-            for address in earlier
-                .flat_map(|it| &it.addresses)
-                .collect::<BTreeSet<_>>()
-            {
-                let is_lacking = record
-                    .addresses
-                    .iter()
-                    .all(|it| it.is_ipv4() != address.is_ipv4());
-                if is_lacking && taken.insert(*address) {
-                    record.addresses.push(*address);
-                    record.addresses.sort_unstable();
-                    *stamp = stamp.saturating_add(1);
-                }
-            }
+        records.sort_by_cached_key(|(_, it)| (it.mark().retained, it.created));
+        let mut seen = BTreeSet::new();
+        for (stamp, record) in records {
+            let count = record.addresses.len();
+            record.addresses.retain(|address| seen.insert(*address));
+            *stamp = stamp.saturating_add(u64::from(record.addresses.len() < count));
         }
     }
 
-    pub fn stamped<T>(&self, value: T, now: Timestamp) -> Stamped<T> {
+    /// Forgets the oldest deletions, and the keys of hosts that have left.
+    pub fn trim(&mut self) {
+        let oldest = self.dropped().into_iter().rev().skip(DELETIONS_KEPT);
+        for id in oldest.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            self.entries.remove(&id);
+        }
+        if !self.roster.value.is_empty() {
+            let hosts = self.roster.value.hosts();
+            self.host_keys.retain(|host, _| hosts.contains(host));
+        }
+    }
+
+    pub fn stamped<T>(&self, value: T) -> Stamped<T> {
         let stamps = (self.entries.values().map(|it| it.stamp))
             .chain(self.host_keys.values().map(|it| it.stamp));
-        let latest = stamps.fold(self.rank.stamp, u64::max);
-        let clock = u64::try_from(now.as_millisecond()).unwrap_or_default();
+        let latest = stamps.fold(self.rank.stamp.max(self.roster.stamp), u64::max);
         Stamped {
-            stamp: clock.max(latest.saturating_add(1)),
+            stamp: latest.saturating_add(1),
             value,
         }
+    }
+
+    /// From now on its changes win over those of a host that was given up, should that host return.
+    pub fn take_the_lead(&mut self) {
+        let latest = self.stamped(()).stamp.saturating_add(LEAD);
+        (self.rank.stamp, self.roster.stamp) = (latest, latest);
+        // That host's rank may have been raised once over this one's.
+        self.rank.value = rank::next(self.rank.value, [self.rank.value.saturating_add(1)], false);
+        let epoch = &mut self.in_sync.get_or_insert_default().epoch;
+        *epoch = epoch.saturating_add(LEAD);
+    }
+
+    /// It tells nothing of the past, as on a new machine.
+    pub fn is_blank(&self) -> bool {
+        self.in_sync.is_none() && self.entries.is_empty()
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = &String> {
+        self.entries.keys()
+    }
+
+    pub fn stamp(&self, id: &str) -> Option<u64> {
+        self.entries.get(id).map(|it| it.stamp)
+    }
+
+    pub fn has_deleted(&self, id: &str) -> bool {
+        self.entry(id).is_some() && self.record(id).is_none()
     }
 
     pub fn entry(&self, id: &str) -> Option<&Entry> {
@@ -217,11 +202,15 @@ impl Ledger {
     }
 
     /// The same value keeps its stamp, so that no difference makes no write.
-    pub fn set(&mut self, id: &str, entry: Entry, now: Timestamp) {
+    pub fn set(&mut self, id: &str, entry: Entry) {
         if self.entry(id) != Some(&entry) {
-            let stamped = self.stamped(entry, now);
+            let stamped = self.stamped(entry);
             self.entries.insert(id.into(), stamped);
         }
+    }
+
+    pub fn set_record(&mut self, id: &str, record: Record) {
+        self.set(id, Entry::Live(Box::new(record)));
     }
 
     pub fn live(&self) -> impl Iterator<Item = (&String, &Record)> {
@@ -254,14 +243,13 @@ impl Ledger {
     }
 
     /// Frees the addresses of the deleted balancers that every one of these copies knows to be gone.
-    pub fn note_dropped(&mut self, running: &[&Self], now: Timestamp) {
-        let is_gone = |id: &str, copy: &Self| copy.entry(id).is_some() && copy.record(id).is_none();
+    pub fn note_dropped(&mut self, running: &[&Self]) {
         let gone: Vec<_> = (self.deleted())
-            .filter(|(id, _)| running.iter().all(|copy| is_gone(id, copy)))
+            .filter(|(id, _)| running.iter().all(|copy| copy.has_deleted(id)))
             .map(|(id, addresses)| (id.clone(), addresses.clone()))
             .collect();
         for (id, addresses) in gone {
-            self.set(&id, Entry::Dropped(addresses), now);
+            self.set(&id, Entry::Dropped(addresses));
         }
     }
 

@@ -1,7 +1,8 @@
 //! The user's own machines, with HAProxy, keepalived and nftables, set up over SSH.
 //!
 //! Every host keeps a copy of the [`ledger`], and all else on it is a [`release`] made from that.
-//! The [`fleet`] reads the hosts, merges their ledgers, applies each [`change`], and writes back.
+//! The [`fleet`] reads the hosts, learns from [`in_sync`] whether it has the latest ledger, applies
+//! each [`change`], and writes back. While it cannot be sure of that, it makes only [`repairs`].
 
 mod allocation;
 mod balancers;
@@ -14,18 +15,25 @@ mod fleet;
 mod golden;
 mod health;
 mod host;
+mod in_sync;
 mod known_hosts;
 mod layout;
 mod ledger;
 mod pools;
 mod rank;
 mod release;
+mod repairs;
 mod report;
+mod roster;
 mod session;
 mod settings;
 mod shares;
 #[cfg(test)]
+mod simulation;
+mod stored;
+#[cfg(test)]
 mod tests;
+mod transport;
 mod view;
 
 use std::{sync::Arc, time::Duration};
@@ -69,7 +77,13 @@ pub const DRIVER: Driver = Driver {
 fn connect(setup: &Setup) -> anyhow::Result<Provider> {
     let settings = settings::Settings::new(setup.options.own()?)?;
     let access = session::Access::new(setup, &settings)?;
-    let hosts = Arc::new(balancers::Hosts::new(settings, access));
+    let (fence, clock) = (setup.fence.clone(), jiff::Timestamp::now);
+    let hosts = Arc::new(balancers::Hosts::new(
+        settings,
+        Arc::new(access),
+        fence,
+        clock,
+    ));
     Ok(Provider {
         balancers: hosts.clone(),
         examiner: Some(hosts),

@@ -15,17 +15,6 @@ use crate::{api::validate::quoted, model::Family};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pools(Vec<RangeInclusive<IpAddr>>);
 
-/// How far into the first pool a search begins, as a fraction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Start {
-    pub part: usize,
-    pub of: usize,
-}
-
-impl Start {
-    pub const FIRST: Self = Self { part: 0, of: 1 };
-}
-
 impl Pools {
     pub fn parse(list: &str) -> Result<Self> {
         let ends: Vec<_> = list.split(['-', '–']).map(str::trim).collect();
@@ -42,21 +31,14 @@ impl Pools {
     }
 
     pub fn has(&self, family: Family) -> bool {
-        self.addresses(family, Start::FIRST).next().is_some()
+        self.addresses(family).next().is_some()
     }
 
-    /// Every address of the family, going round from `start`.
-    pub fn addresses(&self, family: Family, start: Start) -> impl Iterator<Item = IpAddr> {
-        let ranges = self.0.iter().filter(|it| Family::of(*it.start()) == family);
-        let mut ranges: Vec<_> = ranges
-            .map(|it| number(*it.start())..=number(*it.end()))
-            .collect();
-        if let Some((first, last)) = ranges.first().cloned().map(RangeInclusive::into_inner) {
-            let middle = first + (last - first) / start.of as u128 * start.part as u128;
-            ranges[0] = middle..=last;
-            ranges.extend((first < middle).then(|| first..=middle - 1));
-        }
-        (ranges.into_iter().flatten()).map(move |number| address(family, number))
+    pub fn addresses(&self, family: Family) -> impl Iterator<Item = IpAddr> {
+        (self.0.iter())
+            .filter(move |it| Family::of(*it.start()) == family)
+            .flat_map(|it| number(*it.start())..=number(*it.end()))
+            .map(move |number| address(family, number))
     }
 }
 

@@ -6,14 +6,15 @@
 /// Added to the rank. The top priority, 255, has a meaning of its own.
 const LOWEST_PRIORITY: u8 = 100;
 const HIGHEST: u8 = 254 - LOWEST_PRIORITY;
-/// Going down risks a needless fail-over, so it is rare.
-const RESET_FROM: u8 = 100;
+/// Hosts that are in trouble tell ranks apart only up to 32.
+const RESET_FROM: u8 = 16;
 
 /// `left_behind` has the highest rank that each host which misses a change may have.
-pub fn next(rank: u8, left_behind: impl IntoIterator<Item = u8>, all_present: bool) -> u8 {
+/// `is_settled` says that every host runs the ledger already, so that all get a new rank quickly.
+pub fn next(rank: u8, left_behind: impl IntoIterator<Item = u8>, is_settled: bool) -> u8 {
     match left_behind.into_iter().max() {
         Some(theirs) => rank.max(theirs.saturating_add(1)).min(HIGHEST),
-        None if all_present && rank >= RESET_FROM => 0,
+        None if is_settled && rank >= RESET_FROM => 0,
         None => rank,
     }
 }

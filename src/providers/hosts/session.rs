@@ -3,11 +3,15 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::ensure;
+use async_trait::async_trait;
 
 use super::{
     known_hosts,
     release::Release,
+    report::Report,
     settings::{Machine, Settings},
+    stored::{Held, Stored},
+    transport::{self, Applied, Login, Transport},
 };
 use crate::{
     api::conditions::Reason,
@@ -23,7 +27,12 @@ const PRIVATE_KEY: &str = "HOSTS_SSH_PRIVATE_KEY";
 const HEARTBEAT: Duration = Duration::from_secs(2);
 const PACKAGES: [&str; 5] = ["haproxy", "keepalived", "nftables", "conntrack", "iproute2"];
 
-const SURVEY: Step = Step::reading("read its state", include_str!("scripts/survey.sh"));
+/// Joins the parts of a script, after the functions of `ledger.sh`.
+macro_rules! script {
+    ($($part:expr),+) => { concat!(include_str!("scripts/ledger.sh"), $($part),+) };
+}
+
+const SURVEY: Step = Step::reading("read its state", script!(include_str!("scripts/survey.sh")));
 const HEALTH: Step = Step::reading(
     "read the backends' health",
     r#"perl /var/lib/mooring/current/health.pl "$@" || true"#,
@@ -31,7 +40,17 @@ const HEALTH: Step = Step::reading(
 const APPLY: Step = Step {
     // Long enough to start a process for each of a few thousand balancers.
     deadline: Duration::from_secs(300),
-    ..Step::writing("write to it", include_str!("scripts/apply.sh"))
+    ..Step::writing("write to it", script!(include_str!("scripts/apply.sh")))
+};
+const CLEAN: Step = Step {
+    deadline: APPLY.deadline,
+    ..Step::writing(
+        "clean it",
+        script!(
+            "mkdir -p /var/lib/mooring; lock_ledger \"$1\"\n",
+            include_str!("scripts/uninstall.sh")
+        ),
+    )
 };
 const INSTALL: Step = Step::installing("install its packages", Duration::from_secs(930));
 
@@ -40,16 +59,16 @@ const INSTALL: Step = Step::installing("install its packages", Duration::from_se
 pub struct Access {
     key: Credential,
     environment: Environment,
-    pub fence: Fence,
+    fence: Fence,
 }
 
-pub struct Session {
+struct Session {
     shell: Shell,
     address: IpAddr,
     fence: Fence,
-    pub host_key: String,
-    /// The user gave the host key.
-    pub is_vouched_for: bool,
+    /// As it was last read or written. The host sends its ledger only if that has another digest.
+    held: Held,
+    digest: String,
 }
 
 impl Access {
@@ -80,7 +99,7 @@ impl Access {
     }
 
     /// A host key that the user gives beats the `pinned` one.
-    pub async fn log_in(self, machine: Machine, pinned: Option<String>) -> Result<Session> {
+    async fn open(self, machine: Machine, pinned: Option<String>) -> Result<Login> {
         let denied = |error: anyhow::Error| Error::Denied(error.to_string());
         let key = (self.key.read()).and_then(|text| ssh::private_key(PRIVATE_KEY, &text));
         let (key, given) = (
@@ -109,16 +128,19 @@ impl Access {
                 "it does not accept {PRIVATE_KEY} for the user {user}"
             )));
         }
-        let mut session = Session {
-            host_key: connection.host_key.clone(),
+        let host_key = connection.host_key.clone();
+        let session = Box::new(Session {
             shell: connection.into_root_shell().await?,
             address,
             fence: self.fence,
+            held: Held::Intact(Arc::default()),
+            digest: String::new(),
+        });
+        Ok(Login {
+            session,
+            host_key,
             is_vouched_for,
-        };
-        // Here a host that takes logins and then hangs keeps no other waiting.
-        session.survey("").await?;
-        Ok(session)
+        })
     }
 }
 
@@ -132,32 +154,61 @@ pub fn unpinned(host: IpAddr, key: &str) -> Error {
     }
 }
 
-impl Session {
-    /// `known` is the digest of the ledger that need not be sent again.
-    pub async fn survey(&mut self, known: &str) -> Result<String> {
-        let address = self.address.to_string();
-        self.take(&SURVEY, &[&address, known], "").await
+#[async_trait]
+impl Transport for Access {
+    async fn log_in(&self, machine: Machine, pinned: Option<String>) -> Result<Login> {
+        self.clone().open(machine, pinned).await
+    }
+}
+
+#[async_trait]
+impl transport::Session for Session {
+    async fn survey(&mut self) -> Result<(Report, Held)> {
+        let (address, known) = (self.address.to_string(), self.digest.clone());
+        let output = self.take(&SURVEY, &[&address, &known], "").await?;
+        let (report, text) = Report::parse(&output, self.address);
+        if report.ledger_digest != known {
+            self.held = match text {
+                Some(text) => Stored::parse(text),
+                None if report.ledger_digest.is_empty() => Held::Intact(Arc::default()),
+                None => Held::Damaged("was edited".into()),
+            };
+            self.digest.clone_from(&report.ledger_digest);
+        }
+        Ok((report, self.held.clone()))
     }
 
-    /// Of the balancers with these IDs, or with none of all.
-    pub async fn health(&mut self, ids: &[&str]) -> Result<String> {
+    async fn health(&mut self, ids: &[&str]) -> Result<String> {
         self.take(&HEALTH, ids, "").await
     }
 
-    pub async fn install(mut self) -> Result<Self> {
-        self.take(&INSTALL, &PACKAGES, "").await?;
-        Ok(self)
+    async fn install(&mut self) -> Result<()> {
+        self.take(&INSTALL, &PACKAGES, "").await.map(drop)
     }
 
-    /// Gives the host's complaint if it has refused the release, and kept what it had. It is
-    /// `Busy` if its ledger no longer has the digest `known`.
-    pub async fn apply(&mut self, release: &Release, known: &str) -> Result<Option<String>> {
-        let size = release.size.to_string();
-        let arguments = [known, &release.digest, &size];
+    async fn write(&mut self, stored: &Arc<Stored>, report: &mut Report) -> Result<Applied> {
+        let release = Release::new(stored, self.address, report);
+        if report.release == release.digest && report.faults.is_empty() {
+            return Ok(Applied::Already);
+        }
+        let (known, size) = (self.digest.clone(), release.size.to_string());
+        let arguments = [&*known, &release.digest, &size];
         let complaint = self.take(&APPLY, &arguments, &release.bundle).await?;
-        Ok(Some(complaint).filter(|it| !it.trim().is_empty()))
+        if !complaint.trim().is_empty() {
+            return Ok(Applied::Refused(complaint));
+        }
+        (report.release, report.faults) = (release.digest, Vec::new());
+        (self.digest, self.held) = (release.ledger_digest, Held::Intact(stored.clone()));
+        Ok(Applied::Now)
     }
 
+    async fn clean(&mut self) -> Result<()> {
+        let known = self.digest.clone();
+        self.take(&CLEAN, &[&known], "").await.map(drop)
+    }
+}
+
+impl Session {
     async fn take(&mut self, step: &Step, arguments: &[&str], input: &str) -> Result<String> {
         let words = step.words(arguments);
         let output = step.finish(&self.fence, self.shell.run(&words, input));

@@ -1,10 +1,14 @@
 //! The flags: which machines there are, and which addresses they may have.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, SocketAddr},
+};
 
 use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
 
-use super::pools::Pools;
+use super::{pools::Pools, roster::Network};
 use crate::{api::validate::quoted, providers::ssh};
 
 #[derive(clap::Args)]
@@ -22,6 +26,9 @@ pub struct Flags {
     /// The VRRP router ID, which no other keepalived on the machines may have
     #[arg(long, value_name = "NUMBER", default_value_t = 77, value_parser = clap::value_parser!(u8).range(1..))]
     hosts_router_id: u8,
+    /// What is gone for good: addresses of unlisted hosts, and IDs of clusters that shared the hosts
+    #[arg(long, value_name = "LIST")]
+    hosts_forget: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -29,11 +36,12 @@ pub struct Settings {
     /// Sorted by address, so that every process has one order.
     pub machines: Vec<Machine>,
     pub pools: Pools,
-    pub interface: Option<String>,
-    pub router_id: u8,
+    pub network: Network,
+    pub forgotten_hosts: BTreeSet<IpAddr>,
+    pub forgotten_clusters: BTreeSet<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
     /// For SSH, and for the adverts between the hosts.
     pub address: IpAddr,
@@ -62,12 +70,46 @@ impl Settings {
                 quoted(name)
             );
         }
-        Ok(Self {
+        let mut settings = Self {
             machines,
             pools,
-            interface,
-            router_id: flags.hosts_router_id,
-        })
+            network: Network {
+                interface,
+                router_id: flags.hosts_router_id,
+            },
+            forgotten_hosts: BTreeSet::new(),
+            forgotten_clusters: BTreeSet::new(),
+        };
+        for item in items(&flags.hosts_forget.unwrap_or_default()) {
+            settings.forget(item)?;
+        }
+        Ok(settings)
+    }
+
+    /// A host may be written as it was in the list of machines.
+    fn forget(&mut self, item: &str) -> Result<()> {
+        let is_uid =
+            item.len() == 36 && item.bytes().all(|it| it.is_ascii_hexdigit() || it == b'-');
+        if is_uid {
+            self.forgotten_clusters.insert(item.to_ascii_lowercase());
+            return Ok(());
+        }
+        let Machine { address, .. } = machine(item).ok().with_context(|| {
+            format!(
+                "--hosts-forget: {} is neither a host's IP address nor a cluster's ID",
+                quoted(item)
+            )
+        })?;
+        ensure!(
+            !self.lists(address),
+            "{address} is in both --hosts-machines and --hosts-forget: remove it from one"
+        );
+        self.forgotten_hosts.insert(address);
+        Ok(())
+    }
+
+    pub fn lists(&self, address: IpAddr) -> bool {
+        self.machines.iter().any(|it| it.address == address)
     }
 }
 

@@ -9,12 +9,14 @@ use super::ledger::{Ledger, Record};
 use crate::{
     api::conditions::Reason,
     digest,
-    model::{Backend, Config, Mark, Role},
+    model::{Backend, Config, Role},
     providers::{Error, Result},
 };
 
-/// A larger ledger could not be read back over SSH, and so never be made smaller.
-const LEDGER_ITEMS: u64 = 150_000;
+/// With as many repairs, such a ledger still fits in what `Shell` reads back over SSH.
+pub const LEDGER_ITEMS: u64 = 150_000;
+/// For its mark, name and settings.
+const ITEMS_PER_BALANCER: u64 = 8;
 /// They take about half of a core.
 const CHECKS_PER_CORE_AND_SECOND: u64 = 4000;
 /// Memory that no balancer gets. `proxies.pl` has the same number.
@@ -52,7 +54,7 @@ impl Capacity {
 
 /// Names the namespace of one cluster, in letters and digits.
 pub fn namespace_key(record: &Record) -> String {
-    let identity = Mark::from(record.mark.clone()).identity;
+    let identity = record.mark().identity;
     digest::of(&(identity.cluster, identity.namespace))
 }
 
@@ -72,8 +74,10 @@ fn checks_per_hour(config: &Config) -> u64 {
     backends(config) * 3600 / u64::from(interval)
 }
 
-fn ledger_items(config: &Config) -> u64 {
-    backends(config) + (config.listeners.len() + config.source_ranges.len()) as u64
+pub fn ledger_items(config: &Config) -> u64 {
+    ITEMS_PER_BALANCER
+        + backends(config)
+        + (config.listeners.len() + config.source_ranges.len()) as u64
 }
 
 struct Resource {

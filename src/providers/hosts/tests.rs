@@ -10,7 +10,7 @@ use super::{
     change::{Action, Change, Context},
     health, known_hosts,
     ledger::Ledger,
-    pools::{Pools, Start},
+    pools::Pools,
     report::Report,
     settings::Settings,
     shares::{self, Capacity},
@@ -19,7 +19,7 @@ use crate::{
     model::{
         Backend, Config, Family, Identity, Listener, Mark, Order, Owner, Protocol, Role, Seconds,
     },
-    providers::{Error, Options, Result},
+    providers::{Error, Options, Result, ssh::Shell},
 };
 
 fn parse(flags: &[&str]) -> anyhow::Result<Settings> {
@@ -57,7 +57,7 @@ fn order(families: &[Family], chosen: &[&str]) -> Order {
         parking_address: None,
         addresses: Default::default(),
     };
-    order.addresses.chosen = chosen.iter().copied().map(ip).collect();
+    order.addresses = chosen.iter().copied().map(ip).collect();
     order
 }
 
@@ -66,7 +66,6 @@ fn order(families: &[Family], chosen: &[&str]) -> Order {
 struct Writer {
     ledger: Ledger,
     settings: Settings,
-    seen: [bool; 2],
     capacity: Capacity,
     now: Timestamp,
 }
@@ -76,7 +75,6 @@ impl Writer {
         Self {
             ledger: Ledger::default(),
             settings: settings(pools),
-            seen: [true; 2],
             capacity: Capacity::UNLIMITED,
             now: Timestamp::UNIX_EPOCH,
         }
@@ -85,15 +83,14 @@ impl Writer {
     /// Gives the balancer's addresses afterwards.
     fn apply(&mut self, number: u32, action: Action) -> Result<Vec<IpAddr>> {
         let context = Context {
-            settings: &self.settings,
-            seen: &self.seen,
+            pools: &self.settings.pools,
             capacity: self.capacity,
             now: self.now,
         };
         let id = format!("{number:012x}");
         let change = Change { id, action };
         change.apply(&mut self.ledger, &context)?;
-        context.complete(&mut self.ledger);
+        context.complete(&mut self.ledger, |_, _| true);
         Ok(self.addresses(number))
     }
 
@@ -116,7 +113,7 @@ impl Writer {
     /// As when the other host runs `other`.
     fn compare_with(&mut self, other: &Ledger) {
         let own = self.ledger.clone();
-        self.ledger.note_dropped(&[&own, other], self.now);
+        self.ledger.note_dropped(&[&own, other]);
     }
 }
 
@@ -128,7 +125,7 @@ fn owner() -> Owner {
 fn pools_are_read_as_people_write_them() {
     let all = |text: &str| {
         let pools = Pools::parse(text).unwrap();
-        let of = |family| pools.addresses(family, Start::FIRST).take(4);
+        let of = |family| pools.addresses(family).take(4);
         format!(
             "{:?}",
             of(Family::V4).chain(of(Family::V6)).collect::<Vec<_>>()
@@ -172,6 +169,11 @@ fn a_bad_flag_is_refused_with_its_cause() {
             "--hosts-machines=192.0.2.2,fd00::2",
             "different IP families",
         ),
+        (
+            "--hosts-forget=prod",
+            "neither a host's IP address nor a cluster's ID",
+        ),
+        ("--hosts-forget=root@192.0.2.2", "in both"),
         ("--hosts-interface=eth0 }", "not the name of an interface"),
     ] {
         let mut flags = vec!["--hosts-machines=192.0.2.2", "--hosts-pools=10.0.0.0/24"];
@@ -319,64 +321,25 @@ fn a_freed_address_comes_last_and_only_once_every_host_has_dropped_it() {
 }
 
 #[test]
-fn with_a_host_never_seen_nothing_is_called_absent_and_no_published_address_is_given() {
-    let mut writer = Writer::new("10.0.0.1");
-    writer.seen = [false, true];
-    assert!(matches!(writer.delete(7), Err(Error::Unsent(why)) if why.contains("192.0.2.2")));
-    let mut order = order(&[], &[]);
-    order.addresses.published.insert(ip("10.0.0.1"));
-    assert!(writer.apply(1, Action::Create(order)).is_err());
-}
-
-#[test]
-fn writers_that_see_different_hosts_take_different_addresses() {
-    let first = |seen| {
-        let mut writer = Writer::new("10.0.0.0/28");
-        writer.seen = seen;
-        writer.create(1, &[], &[])
-    };
-    let firsts = [[true, true], [false, true], [true, false]].map(first);
-    assert_eq!(BTreeSet::from(firsts).len(), 3);
-}
-
-/// No merge revives a deleted balancer. Only a later write to a copy that lacks the deletion does:
-/// an object then uses the balancer, and would lose its address if the deletion won.
-#[test]
-fn copies_that_were_written_apart_merge_in_any_order_with_no_double_and_the_last_write_wins() {
-    let (mut revivals, mut outranked_changes) = (0, 0);
+fn copies_that_were_written_apart_merge_in_any_order_with_no_double_and_no_balancer_lost() {
+    let mut doubles = 0;
     for seed in 0..200 {
         let mut rng = Rng::with_seed(seed);
         let mut writers = vec![Writer::new("10.0.0.0/29"); 3];
-        // For each balancer, whether each accepted write to it was a deletion.
-        let mut writes = std::collections::BTreeMap::<u32, Vec<bool>>::new();
+        let (mut created, mut deleted) = (BTreeSet::new(), BTreeSet::new());
         for step in 0..60 {
             let other = writers[rng.usize(..3)].ledger.clone();
             let writer = &mut writers[rng.usize(..3)];
-            writer.now = Timestamp::from_second(step.into()).unwrap();
-            writer.seen = [false, true];
-            let known = rng.choice(writes.keys()).copied().unwrap_or(step);
-            let record = writer.ledger.record(&format!("{known:012x}"));
-            let is_live = record.is_some();
-            let owner = record.map_or_else(owner, |it| Owner::Marked(it.mark.clone().into()));
-            let mut changed = order(&[], &[]);
-            changed.config.name = step.to_string();
-            changed.mark.hold = Some(step.to_string());
-            let (number, action) = match rng.u8(..6) {
-                0 | 1 => {
-                    writer.ledger = Ledger::merged([&writer.ledger, &other]);
-                    continue;
-                }
-                2 => (step, Action::Create(changed)),
-                3 => (known, Action::Configure(owner, changed)),
-                4 => (known, Action::Mark(owner, changed.mark)),
-                _ => (known, Action::Delete(owner)),
-            };
-            let creates = matches!(action, Action::Create(_));
-            let deletes = matches!(action, Action::Delete(_));
-            let accepted = writer.apply(number, action).is_ok();
-            assert!(creates || accepted == is_live, "seed {seed}");
-            if accepted {
-                writes.entry(number).or_default().push(deletes);
+            writer.now = Timestamp::from_second(rng.i64(0..100)).unwrap();
+            let known = rng.choice(&created).copied().unwrap_or(step);
+            match rng.u8(..4) {
+                0 | 1 => writer.ledger = Ledger::merged([&writer.ledger, &other]),
+                2 => created.extend(
+                    writer
+                        .apply(step, Action::Create(order(&[], &[])))
+                        .map(|_| step),
+                ),
+                _ => deleted.extend(writer.delete(known).map(|_| known)),
             }
         }
         let [a, b, c] = [0, 1, 2].map(|index| &writers[index].ledger);
@@ -385,46 +348,57 @@ fn copies_that_were_written_apart_merge_in_any_order_with_no_double_and_the_last
         assert_eq!(merged, Ledger::merged([&merged, a, b, c]), "seed {seed}");
         let held: Vec<_> = merged.live().flat_map(|(_, it)| &it.addresses).collect();
         assert_eq!(held.len(), BTreeSet::from_iter(&held).len(), "seed {seed}");
-        for (number, writes) in writes {
-            let is_gone = merged.record(&format!("{number:012x}")).is_none();
-            assert_eq!(Some(&is_gone), writes.last(), "seed {seed}: {number}");
-            revivals += usize::from(!is_gone && writes.contains(&true));
-            outranked_changes += usize::from(writes.ends_with(&[false, true]) && writes.len() > 2);
+        for number in created.difference(&deleted) {
+            let record = merged.record(&format!("{number:012x}"));
+            doubles += usize::from(record.expect("a balancer").addresses.is_empty());
         }
     }
-    assert!(
-        revivals > 0 && outranked_changes > 0,
-        "an order never occurred"
-    );
+    assert!(doubles > 0, "no address was ever given twice");
 }
 
 #[test]
-fn a_second_address_outlasts_a_change_to_a_copy_that_lacks_it() {
-    let both = [Family::V4, Family::V6];
-    let mut newer = Writer::new("192.0.2.16/28,2001:db8::/120");
-    newer.create(1, &both[..1], &[]);
-    let mut outdated = newer.clone();
-    let published = newer
-        .apply(1, Action::Configure(owner(), order(&both, &[])))
-        .unwrap();
-    (outdated.seen, outdated.now) = ([false, true], Timestamp::MAX);
-    let meanwhile = outdated.apply(1, Action::Configure(owner(), order(&both, &[])));
-    assert_eq!(meanwhile.unwrap(), published[..1]);
-    outdated.ledger = Ledger::merged([&outdated.ledger, &newer.ledger]);
-    assert_eq!(outdated.addresses(1), published);
+fn the_largest_ledger_that_is_admitted_can_be_read_back() {
+    let longest = "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff";
+    let mut plain = order(&[Family::V4, Family::V6], &[]);
+    let identity = &mut plain.mark.identity;
+    [identity.cluster, identity.namespace, identity.name] = [(); 3].map(|()| "n".repeat(63));
+    plain.config.name = "ø".repeat(255);
+    plain.config.tuning = crate::haproxy::MAXIMUMS;
+    let mut listener = wide("shop", 1).config.listeners.remove(0);
+    (listener.port, listener.health_check_port) = (u16::MAX, Some(u16::MAX));
+    listener.backends[0].address = ip(longest);
+    listener.backends[0].role = Role::WithoutPod;
+    let mut orders = [(); 4].map(|()| plain.clone());
+    orders[1].config.source_ranges = vec![format!("{longest}/128").parse().unwrap(); 256];
+    orders[2].config.listeners = vec![
+        Listener {
+            backends: Vec::new(),
+            ..listener.clone()
+        };
+        250
+    ];
+    listener.backends = vec![listener.backends[0].clone(); 1000];
+    orders[3].config.listeners = vec![listener];
+    for order in orders {
+        let mut writer = Writer::new(&format!("10.0.0.1,{longest}").replace("ffff:", "2fff:"));
+        let count = shares::LEDGER_ITEMS / shares::ledger_items(&order.config);
+        writer.apply(1, Action::Create(order)).unwrap();
+        let bytes = serde_json::to_vec(&writer.ledger).unwrap().len() as u64;
+        // Each balancer may have a repair beside it.
+        assert!(
+            2 * count * bytes < Shell::MAX_OUTPUT_BYTES as u64,
+            "{count} of {bytes} bytes"
+        );
+    }
 }
 
 #[test]
-fn a_retained_balancer_is_not_pruned_while_a_host_was_never_read() {
-    let mut writer = Writer::new("192.0.2.16/28");
+fn source_ranges_count_towards_the_size_of_the_ledger() {
+    let mut writer = Writer::new("10.0.0.0/20");
     let mut order = order(&[Family::V4], &[]);
-    order.mark.retained = true;
-    let prune = || Action::Delete(Owner::Marked(order.mark.clone()));
-    writer.apply(1, Action::Create(order.clone())).unwrap();
-    writer.seen = [false, true];
-    assert!(matches!(writer.apply(1, prune()), Err(Error::Unsent(_))));
-    writer.seen = [true; 2];
-    writer.apply(1, prune()).unwrap();
+    order.config.source_ranges = vec!["192.0.2.0/24".parse().unwrap(); 256];
+    let refusal = (0..1500).find_map(|it| writer.apply(it, Action::Create(order.clone())).err());
+    assert!(refusal.unwrap().to_string().contains("source ranges"));
 }
 
 /// A balancer of this namespace, with so many backends.

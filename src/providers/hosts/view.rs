@@ -3,127 +3,117 @@
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
-use jiff::Timestamp;
 
 use super::{
-    change::Context,
+    allocation::Allocator,
     health::Health,
-    host::Host,
     ledger::{Ledger, Record},
     report::Report,
     settings::Settings,
-    shares::Capacity,
+    stored::Stored,
 };
 use crate::{
     haproxy,
     model::{Balancer, Family, Inspection, Listener, Owner, Process, Protocol, State},
-    providers::{Error, Result},
+    providers::{Error, Listing, Result},
 };
 
 pub struct View {
     pub settings: Arc<Settings>,
-    pub ledger: Ledger,
+    /// Under a doubt, it has the repairs in it.
+    pub ledger: Arc<Ledger>,
+    /// Why the ledger may be outdated.
+    pub doubt: Option<Error>,
+    /// Under a doubt, the balancers that the leader's cluster vouches for.
+    pub claimed: Option<BTreeSet<String>>,
     pub hosts: Vec<HostView>,
-    /// The balancers that no host runs as the ledger has them.
-    pub not_running: BTreeSet<String>,
+    /// What every balancer lacks.
+    pub notes: Vec<String>,
     pub health: Arc<Health>,
-    /// The hosts have had their time to agree on one that is active, and have not.
+    /// The hosts have yet to agree on one that is active.
+    pub is_electing: bool,
+    /// They have had their time for that.
     pub is_unsettled: bool,
 }
 
-#[derive(Clone)]
 pub struct HostView {
     pub address: IpAddr,
-    /// This process has read its ledger at some time.
-    pub is_seen: bool,
-    /// Why it cannot be read now.
+    /// Why it does not answer.
     pub silence: Option<Error>,
     pub is_vouched_for: bool,
-    /// Empty if it cannot be read.
+    /// Empty if it does not answer.
     pub report: Report,
     pub held_ports: BTreeSet<u16>,
-    /// Why it does not serve the balancers as they are.
-    pub lag: Option<Error>,
-}
-
-pub fn seen(hosts: &[Host]) -> Vec<bool> {
-    hosts.iter().map(|it| it.remembered.is_some()).collect()
-}
-
-/// Why no host will do, with the kind of error that tells most.
-pub fn trouble(hosts: &[Host]) -> Error {
-    let errors: Vec<_> = (hosts.iter())
-        .filter_map(|host| Some((host.address(), host.obstacle()?)))
-        .collect();
-    let causes = errors
-        .iter()
-        .map(|(host, why)| format!("host {host}: {why}"));
-    let message = causes.collect::<Vec<_>>().join("; ");
-    let telling = errors.iter().find_map(|(_, error)| match error {
-        Error::NeedsUser { reason, .. } => Some(Error::NeedsUser {
-            reason: *reason,
-            message: message.clone(),
-        }),
-        Error::Denied(_) => Some(Error::Denied(message.clone())),
-        Error::Busy(_) => Some(Error::Busy(message.clone())),
-        _ => None,
-    });
-    telling.unwrap_or(Error::Unsent(message))
+    pub held: Arc<Stored>,
+    /// It runs what it holds.
+    pub is_running: bool,
+    /// It does not serve the balancers as they are.
+    pub is_lagging: bool,
 }
 
 impl View {
-    /// It is an error if no host can be read.
-    pub fn new(
-        settings: Arc<Settings>,
-        ledger: Ledger,
-        hosts: &[Host],
-        health: Arc<Health>,
-        is_unsettled: bool,
-    ) -> Result<Self> {
-        if hosts.iter().all(|it| it.report().is_none()) {
-            return Err(trouble(hosts));
-        }
-        let view = |host: &Host| HostView {
-            address: host.address(),
-            is_seen: host.remembered.is_some(),
-            silence: host.obstacle().filter(|_| host.report().is_none()),
-            is_vouched_for: host.session().is_some_and(|it| it.is_vouched_for),
-            report: host.report().cloned().unwrap_or_default(),
-            held_ports: (host.report().map(|it| it.held_ports([host.machine.port])))
-                .unwrap_or_default(),
-            lag: host.lag(&ledger),
-        };
-        let not_running = ledger.live().filter(|(id, record)| {
-            let mut running = hosts.iter().filter_map(Host::running);
-            !running.any(|it| it.record(id) == Some(record))
-        });
-        Ok(Self {
-            hosts: hosts.iter().map(view).collect(),
-            not_running: not_running.map(|(id, _)| id.clone()).collect(),
+    /// From before any survey.
+    pub fn empty(settings: Arc<Settings>) -> Self {
+        Self {
             settings,
-            ledger,
-            health,
-            is_unsettled,
+            ledger: Arc::default(),
+            doubt: Some(Error::Unsent("the hosts have not been read".into())),
+            claimed: None,
+            hosts: Vec::new(),
+            notes: Vec::new(),
+            health: Arc::default(),
+            is_electing: false,
+            is_unsettled: false,
+        }
+    }
+
+    /// When this changes, so may the status of every balancer.
+    pub fn summary(&self) -> impl PartialEq {
+        (&self.doubt, &self.notes, self.active(), self.is_unsettled)
+    }
+
+    fn answering(&self) -> impl Iterator<Item = &HostView> + Clone {
+        self.hosts.iter().filter(|it| it.silence.is_none())
+    }
+
+    fn is_shown(&self, id: &str) -> bool {
+        self.doubt.is_none() || self.claimed.as_ref().is_some_and(|it| it.contains(id))
+    }
+
+    pub fn list(&self) -> Result<Listing<Balancer>> {
+        if let (Some(doubt), None, None) = (&self.doubt, &self.claimed, self.answering().next()) {
+            return Err(doubt.clone());
+        }
+        let shown = self.ledger.live().filter(|(id, _)| self.is_shown(id));
+        Ok(Listing {
+            items: shown.map(|(id, it)| self.balancer(id, it)).collect(),
+            cost: 1,
+            doubt: self.doubt.clone(),
         })
     }
 
-    fn with_context<T>(&self, work: impl FnOnce(&Context) -> T) -> T {
-        work(&Context {
-            settings: &self.settings,
-            seen: &self.hosts.iter().map(|it| it.is_seen).collect::<Vec<_>>(),
-            capacity: Capacity::UNLIMITED,
-            now: Timestamp::UNIX_EPOCH,
-        })
+    /// Under a doubt, no balancer is called absent.
+    fn find(&self, id: &str) -> Result<Option<&Record>> {
+        let record = self.ledger.record(id).filter(|_| self.is_shown(id));
+        match (record, &self.doubt) {
+            (None, Some(doubt)) => Err(doubt.clone()),
+            _ => Ok(record),
+        }
     }
 
-    pub fn list(&self) -> Vec<Balancer> {
-        let live = self.ledger.live();
-        live.map(|(id, record)| self.balancer(id, record)).collect()
+    pub fn get(&self, id: &str) -> Result<Option<Balancer>> {
+        Ok(self.find(id)?.map(|it| self.balancer(id, it)))
     }
 
     pub fn inspect(&self, id: &str) -> Result<Inspection> {
-        let record = self.with_context(|context| context.find(&self.ledger, id))?;
-        let lag = (self.not_running.contains(id)).then(|| "what the hosts run in its place".into());
+        if let (Some(doubt), None) = (&self.doubt, self.answering().next()) {
+            return Err(doubt.clone());
+        }
+        let absent = || Error::NotFound(format!("there is no balancer {id:?}"));
+        let record = self.find(id)?.ok_or_else(absent)?;
+        let is_run = |it: &HostView| it.is_running && it.held.record(id) == Some(record);
+        let lag =
+            (!self.hosts.iter().any(is_run)).then(|| "what the hosts run in its place".into());
         let file_limit = self.hosts.iter().filter_map(|it| it.report.file_limit);
         let reading = self.health.get(id).cloned().unwrap_or_default();
         Ok(Inspection {
@@ -137,7 +127,8 @@ impl View {
     }
 
     fn balancer(&self, id: &str, record: &Record) -> Balancer {
-        let mut notes = self.notes_on_hosts();
+        let mut notes = self.notes.clone();
+        notes.extend(self.note_on_rivals());
         notes.extend(self.notes_on_process(id));
         notes.extend(self.notes_on_addresses(record));
         for listener in &record.config.listeners {
@@ -167,7 +158,8 @@ impl View {
     fn subnets(&self, record: &Record) -> Vec<IpNet> {
         let mut found = BTreeSet::new();
         for HostView { report, .. } in &self.hosts {
-            let interface = (self.settings.interface.as_ref()).or(report.interface.as_ref());
+            let interface =
+                (self.ledger.roster.value.network.interface.as_ref()).or(report.interface.as_ref());
             let attached = (report.subnets.iter())
                 .filter(|(name, _)| Some(name) == interface)
                 .map(|(_, subnet)| *subnet);
@@ -182,43 +174,47 @@ impl View {
     }
 
     fn state(&self, id: &str, record: &Record) -> State {
-        let answering = self.hosts.iter().filter(|it| it.silence.is_none());
-        let has_active = answering.clone().any(|it| it.report.active);
-        let mut serving = (answering.clone()).filter(|it| it.report.active || !has_active);
-        if serving.all(|it| it.report.has_stopped(id)) {
-            let causes = self.notes_on_process(id).join("; ");
-            return State::Failed(format!("unserved: {causes}"));
+        let unserved = |why: &str| State::Failed(format!("unserved: {why}"));
+        let active = self.answering().filter(|it| it.report.active);
+        let has_active = active.clone().next().is_some();
+        let silent: Vec<_> = (self.hosts.iter())
+            .filter_map(|it| Some(format!("host {}: {}", it.address, it.silence.as_ref()?)))
+            .collect();
+        if !has_active && !silent.is_empty() {
+            let causes = silent.join("; ");
+            return State::Unconfirmed(format!("no host is known to have its address: {causes}"));
         }
-        // A host that is silent may be the active one.
-        let all_answer = self.hosts.iter().all(|it| it.silence.is_none());
-        if self.is_unsettled && all_answer && self.active().is_empty() {
-            return State::Failed(
-                "unserved: no host is healthy enough to announce the addresses".into(),
-            );
+        let mut serving = self
+            .answering()
+            .filter(|it| it.report.active || !has_active);
+        if serving.all(|it| it.report.has_stopped(id)) {
+            return unserved(&self.notes_on_process(id).join("; "));
+        }
+        if !has_active && self.is_electing {
+            return State::Busy("waiting for a host to take its address".into());
+        }
+        if !has_active {
+            return unserved("no host is healthy enough to announce the addresses");
+        }
+        if active.clone().all(|it| it.held.record(id).is_none()) {
+            return unserved("the active host does not have it yet");
         }
         let listeners = &record.config.listeners;
-        if answering
-            .clone()
-            .all(|host| listeners.iter().all(|it| host.lacks_port_for(it)))
-        {
-            return State::Failed("unserved: other programs hold its ports on the hosts".into());
+        let lacks_all = |host: &HostView| listeners.iter().all(|it| host.lacks_port_for(it));
+        if !listeners.is_empty() && active.clone().all(lacks_all) {
+            return unserved("other programs hold its ports on the hosts");
         }
         State::Active
     }
 
-    fn notes_on_hosts(&self) -> Vec<String> {
-        let lagging = self.hosts.iter().filter_map(|host| {
-            let (address, why) = (host.address, host.lag.as_ref()?);
-            Some(format!("host {address} is unreliable: {why}"))
-        });
+    fn note_on_rivals(&self) -> Option<String> {
         let active = self.active();
-        let rivals = (self.is_unsettled && active.len() > 1).then(|| {
+        (self.is_unsettled && active.len() > 1).then(|| {
             format!(
                 "the hosts {} all announce the addresses: let IP protocol 112 (VRRP) pass between them",
                 active.join(" and ")
             )
-        });
-        lagging.chain(rivals).collect()
+        })
     }
 
     fn notes_on_process(&self, id: &str) -> Vec<String> {
@@ -249,8 +245,8 @@ impl View {
     }
 
     fn notes_on_addresses(&self, record: &Record) -> Vec<String> {
-        let none = BTreeSet::new();
-        let lacking = self.with_context(|it| it.allocator(&self.ledger, &none).lacking(record));
+        let (ledger, pools) = (&*self.ledger, &self.settings.pools);
+        let lacking = Allocator { ledger, pools }.lacking(record);
         let note = |(family, outcome): (Family, Result<IpAddr>)| match outcome {
             Ok(_) => format!("it has no {family} address yet"),
             Err(why) => format!("it has no {family} address: {why}"),

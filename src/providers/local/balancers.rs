@@ -53,7 +53,7 @@ impl Balancers for LocalBalancers {
         for id in self.store.ids().await? {
             items.extend(self.store.get(id).await?);
         }
-        Ok(Listing { items, cost: 1 })
+        Ok(Listing::whole(items, 1))
     }
 
     async fn get(&self, id: &str, _: Priority) -> Result<Option<Balancer>> {
@@ -83,7 +83,7 @@ impl Balancers for LocalBalancers {
         self.fence.check()?;
         let balancer = self
             .store
-            .create(&order.config.name, &order.mark, &order.addresses.chosen)
+            .create(&order.config.name, &order.mark, &order.addresses)
             .await?;
         Ok(haproxy::Running::default().inspection(balancer))
     }

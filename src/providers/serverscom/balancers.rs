@@ -192,10 +192,10 @@ impl Balancers for L4 {
             .items
             .iter()
             .filter(|reply| reply.kind.as_deref().is_none_or(|kind| kind == "l4"));
-        Ok(Listing {
-            items: l4.map(Reply::balancer).collect(),
-            cost: listing.cost,
-        })
+        Ok(Listing::whole(
+            l4.map(Reply::balancer).collect(),
+            listing.cost,
+        ))
     }
 
     async fn get(&self, id: &str, priority: Priority) -> Result<Option<Balancer>> {

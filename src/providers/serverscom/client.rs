@@ -109,10 +109,7 @@ impl Client {
                 if first_total.is_some_and(|total| items.len() < total) {
                     return Err(incomplete("the list has fewer entries than its total"));
                 }
-                return Ok(Listing {
-                    items: items.into_values().collect(),
-                    cost: page,
-                });
+                return Ok(Listing::whole(items.into_values().collect(), page));
             }
             if items.len() == before {
                 return Err(incomplete(

@@ -155,10 +155,7 @@ impl Machines {
             // One mistyped ID must not hold up every other node. No Node is deleted on this alone.
             Err(Error::NotFound(why) | Error::Rejected(why) | Error::Denied(why)) => {
                 tracing::warn!("cannot list the autoscale nodes: {why}");
-                Ok(Listing {
-                    items: Vec::new(),
-                    cost: 1,
-                })
+                Ok(Listing::whole(Vec::new(), 1))
             }
             listing => listing,
         }
@@ -183,12 +180,12 @@ impl Servers for Machines {
             .items
             .into_iter()
             .map(|instance| instance.into_server(INSTANCE.into()));
-        Ok(Listing {
-            items: items
+        Ok(Listing::whole(
+            items
                 .chain(hosts.items.into_iter().filter_map(host))
                 .collect(),
-            cost: hosts.cost + instances.cost,
-        })
+            hosts.cost + instances.cost,
+        ))
     }
 
     /// A managed cluster lists its hosts too, so only the nodes that were asked for are kept.
@@ -216,7 +213,7 @@ impl Servers for Machines {
             }
             cost += nodes.cost;
         }
-        Ok(Listing { items, cost })
+        Ok(Listing::whole(items, cost))
     }
 
     fn canonical_id(&self, provider_id: &str) -> Option<String> {

@@ -19,7 +19,7 @@ use crate::providers::{Error, Result};
 pub const PORT: u16 = 22;
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 const LOGIN_DEADLINE: Duration = Duration::from_secs(30);
-pub(super) const MAX_OUTPUT_BYTES: usize = 16 << 20;
+const MAX_OUTPUT_BYTES: usize = 16 << 20;
 
 pub struct Target<'a> {
     pub address: SocketAddr,

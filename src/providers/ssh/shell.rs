@@ -2,7 +2,7 @@
 
 use russh::{Channel, ChannelMsg, client::Msg};
 
-use super::connection::{Connection, MAX_OUTPUT_BYTES, Output, command_line};
+use super::connection::{Connection, Output, command_line};
 use crate::providers::one_line;
 
 /// After a command that fails to end, it is of no more use.
@@ -12,6 +12,8 @@ pub struct Shell {
 }
 
 impl Shell {
+    pub const MAX_OUTPUT_BYTES: usize = 64 << 20;
+
     pub(super) fn new(connection: Connection, channel: Channel<Msg>) -> Self {
         Self {
             channel,
@@ -37,10 +39,10 @@ impl Shell {
                 None if stderr.is_empty() => return Err("the SSH connection was cut".into()),
                 None => return Err(one_line(&String::from_utf8_lossy(&stderr))),
             }
-            if stdout.len() + stderr.len() > MAX_OUTPUT_BYTES {
+            if stdout.len() + stderr.len() > Self::MAX_OUTPUT_BYTES {
                 return Err(format!(
                     "it printed more than {} MiB",
-                    MAX_OUTPUT_BYTES >> 20
+                    Self::MAX_OUTPUT_BYTES >> 20
                 ));
             }
         }

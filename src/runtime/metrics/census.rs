@@ -6,7 +6,7 @@ use prometheus_client::metrics::{family::Family, gauge::Gauge};
 
 use super::Labels;
 use crate::api::{
-    conditions::{self, READY, Reason},
+    conditions::{self, READY, Reason, UNKNOWN},
     objects::L4Balancer,
     status::Backends,
 };
@@ -76,7 +76,12 @@ impl CensusGauges {
             }
             let holds = status.is(kind);
             set(&self.condition, &with(&[("condition", kind)]), holds.into());
-            let group = labels(&[("condition", kind), ("status", &holds.to_string())]);
+            let is_unknown = (status.condition(kind)).is_some_and(|it| it.status == UNKNOWN);
+            let value = match is_unknown {
+                true => "unknown".into(),
+                false => holds.to_string(),
+            };
+            let group = labels(&[("condition", kind), ("status", &value)]);
             self.balancers.get_or_create(&group).inc();
         }
         if let Some(backends) = &status.backends {

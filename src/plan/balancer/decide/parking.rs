@@ -10,7 +10,7 @@ use std::{
 
 use super::update;
 use crate::{
-    model::{Balancer, Listener, Owner, State},
+    model::{Balancer, Listener, Owner},
     plan::{
         balancer::{
             Goal, UpdateReason,
@@ -74,9 +74,8 @@ pub fn park_for_retention(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
 
 /// An update does all that the fallback does, so the gate gets both to choose from.
 fn update_or(inputs: &Inputs, balancer: &Arc<Balancer>, fallback: impl Fn() -> Flow) -> Flow {
-    let can_mark = balancer.state == State::Active
-        && !inputs.desired.is_paused()
-        && !inputs.hints.is_retrying();
+    let can_mark =
+        balancer.state.is_active() && !inputs.desired.is_paused() && !inputs.hints.is_retrying();
     match (&inputs.desired.goal, &balancer.owner) {
         // Its mark is put back at once, and the update follows.
         (Goal::Serve | Goal::Orphan, Owner::Nobody) if can_mark => Continue(()),

@@ -5,7 +5,7 @@ use std::{ops::ControlFlow::Continue, sync::Arc};
 use super::{claim, delete, parking, update, wait};
 use crate::{
     api::conditions::Reason,
-    model::{Balancer, State},
+    model::Balancer,
     plan::balancer::{
         Outcome,
         inputs::Inputs,
@@ -43,7 +43,7 @@ fn publish_what_serves(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
         observed,
         ..
     } = inputs;
-    let serves = balancer.state == State::Active
+    let serves = balancer.state.is_active()
         && !balancer.addresses.is_empty()
         && status.progress.applied.is_some()
         && status.backends.iter().any(|it| it.total > 0)

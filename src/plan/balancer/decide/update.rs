@@ -6,7 +6,7 @@ use super::{parking, wait};
 use crate::{
     api::{conditions::Reason, status::Change},
     digest,
-    model::{Balancer, Config, Inspection, Process, State},
+    model::{Balancer, Config, Inspection, Process},
     plan::{
         balancer::{
             Outcome, Requeue, UpdateReason, Write,
@@ -30,14 +30,16 @@ pub fn update(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
 
 /// Gets as far as the stored digests allow. False if that takes a look at what is running.
 fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow<bool> {
+    // The digests tell what was sent, and that may not be what the provider has now.
+    if inputs.observed.doubt().is_some() {
+        return Continue(false);
+    }
     if inputs.desired.is_applied(inputs.status) {
         // It was changed while no Mooring ran, or the status is from a backup.
         let stored = &inputs.status.progress.updated_in_cloud;
         let is_behind =
             inputs.hints.is_first && stored.is_some() && *stored != update_time(balancer);
-        return Continue(
-            !(inputs.hints.check_drift || is_behind) || balancer.state != State::Active,
-        );
+        return Continue(!(inputs.hints.check_drift || is_behind) || !balancer.state.is_active());
     }
     wait_for_cloud(inputs, balancer)?;
     // The user is told what is waiting, and that takes a look.

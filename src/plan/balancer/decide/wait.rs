@@ -14,7 +14,7 @@ use crate::{
 
 pub fn until_active(inputs: &Inputs, balancer: &Balancer) -> Flow {
     let (requeue, reason, state) = match &balancer.state {
-        State::Active => return Continue(()),
+        State::Active | State::Unconfirmed(_) => return Continue(()),
         State::Busy(state) => (Requeue::Poll, inputs.working_reason(), state),
         State::Failed(state) => (Requeue::Backoff, Reason::CloudFailed, state),
     };

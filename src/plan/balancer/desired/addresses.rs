@@ -4,15 +4,15 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use super::DesiredListener;
 use crate::{
-    api::{objects::Service, spec::Settings, status::Status, validate::quoted, values},
-    model::{AddressRequest, Capabilities, Family},
-    plan::{subject::Subject, world::World},
+    api::{objects::Service, spec::Settings, validate::quoted, values},
+    model::{Capabilities, Family},
+    plan::subject::Subject,
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct Addresses {
     pub families: Vec<Family>,
-    pub request: AddressRequest,
+    pub chosen: Vec<IpAddr>,
     /// Why the user's choice is unclear. It stops a create, and nothing else.
     pub problem: Option<String>,
 }
@@ -21,11 +21,9 @@ impl Addresses {
     /// `settings` have been fitted to the provider.
     pub fn of(
         can: &Capabilities,
-        world: &World,
         subject: &Subject,
         settings: &Settings,
         listeners: &[DesiredListener],
-        status: &Status,
     ) -> Self {
         if !can.chosen_addresses && !can.ipv6 {
             return Self::default();
@@ -40,24 +38,16 @@ impl Addresses {
             .chain(chosen.iter().copied().map(Family::of))
             .filter(|_| can.ipv6)
             .collect();
-        let shown: Vec<_> = parsed(&status.addresses).map(Family::of).collect();
-        let needs_one = shown.is_empty() || families.iter().any(|it| !shown.contains(it));
-        let others = (world.balancers.iter().take_while(|_| needs_one))
-            .filter(|(key, _)| **key != subject.key);
-        let published = others.flat_map(|(_, it)| parsed(&it.status.addresses));
         Self {
             families: families.into_iter().collect(),
-            request: AddressRequest {
-                chosen,
-                published: published.collect(),
-            },
+            chosen,
             problem,
         }
     }
 
     /// What a balancer with these addresses lacks of the user's choice.
     pub fn notes(&self, held: &[IpAddr]) -> impl Iterator<Item = String> {
-        let unmet = self.request.chosen.iter().filter_map(|chosen| {
+        let unmet = self.chosen.iter().filter_map(|chosen| {
             let kept = held.iter().find(|it| it.is_ipv4() == chosen.is_ipv4());
             let kept = kept.or(held.first().filter(|_| self.families.is_empty()))?;
             (kept != chosen)

@@ -75,7 +75,7 @@ impl Desired {
             location: self.settings.location.clone(),
             node_region: self.members.region.clone(),
             parking_address: self.members.parking_address,
-            addresses: self.addresses.request.clone(),
+            addresses: self.addresses.chosen.clone(),
         }
     }
 

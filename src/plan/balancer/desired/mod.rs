@@ -189,14 +189,7 @@ impl Desired {
             builder.build(listeners, &mut notes)
         });
         let served = built.as_deref().unwrap_or_default();
-        let addresses = Addresses::of(
-            policy.capabilities,
-            world,
-            subject,
-            &settings,
-            served,
-            status,
-        );
+        let addresses = Addresses::of(policy.capabilities, subject, &settings, served);
         let obstacle =
             (subject.service.as_ref()).and_then(|it| service::obstacle(policy, world, it));
         notes.extend(
@@ -306,7 +299,7 @@ impl Desired {
         let taker = self.handover.named_taker.as_ref().map(|it| &it.key);
         let moves = (lack, taker, &self.handover.wanted_id);
         let messages = (self.all_notes(), &self.warnings, &self.refusal);
-        let addresses = (&self.addresses.request.chosen, &self.addresses.problem);
+        let addresses = (&self.addresses.chosen, &self.addresses.problem);
         let own = (&self.goal, &self.provider_annotations);
         let all = (spec, urgent, moves, messages, addresses, own);
         digest::of(&format!("{all:?}"))

@@ -43,6 +43,13 @@ pub fn refresh(status: &mut Status, desired: &Desired, inspection: &Inspection) 
     status.backends = Some(count(&all));
 }
 
+pub fn forget(status: &mut Status) {
+    let listeners = status.listeners.iter_mut().flat_map(|it| &mut it.backends);
+    for backends in listeners.chain(&mut status.backends) {
+        *backends = shown(backends.total, None, Vec::new());
+    }
+}
+
 fn checks(desired: &Desired, inspection: &Inspection, running: &Listener) -> Checks {
     let local = (desired.served()).find(|it| it.local && it.listener.key() == running.key());
     let check = |backend: &Backend| {
@@ -77,10 +84,15 @@ fn count(checks: &Checks) -> Backends {
     let total = number(checks.len());
     let healthy =
         (named(Health::Unchecked).count() == 0).then(|| number(named(Health::Up).count()));
-    let shown = healthy.map_or_else(|| "?".into(), |healthy| healthy.to_string());
+    let unhealthy = named(Health::Down).take(UNHEALTHY_NAMED).cloned();
+    shown(total, healthy, unhealthy.collect())
+}
+
+fn shown(total: u32, healthy: Option<u32>, unhealthy: Vec<String>) -> Backends {
+    let known = healthy.map_or_else(|| "?".into(), |healthy| healthy.to_string());
     Backends {
-        summary: format!("{shown}/{total}"),
-        unhealthy: named(Health::Down).take(UNHEALTHY_NAMED).cloned().collect(),
+        summary: format!("{known}/{total}"),
+        unhealthy,
         total,
         healthy,
     }

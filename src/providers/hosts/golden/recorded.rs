@@ -2,8 +2,6 @@
 
 use serde_json::Value;
 
-use crate::providers::hosts::ledger::Ledger;
-
 const FORMAT_2: &str = include_str!("../../../../tests/releases/v2/hosts/current/ledger.json");
 
 /// A later format may add fields to an object, and change nothing else.
@@ -28,7 +26,8 @@ fn assert_contains(now: &Value, stored: &Value, path: &str) {
 
 #[test]
 fn a_released_ledger_is_opened_whole() {
-    let ledger = Ledger::parse(FORMAT_2).unwrap();
+    let stored = super::parse(FORMAT_2);
+    let ledger = &stored.ledger;
     let counts = (
         ledger.live().count(),
         ledger.deleted().count(),
@@ -36,6 +35,6 @@ fn a_released_ledger_is_opened_whole() {
     );
     assert_eq!(counts, (5, 1, 1));
 
-    let [now, stored] = [&ledger.text(), FORMAT_2].map(|it| it.parse::<Value>().unwrap());
+    let [now, stored] = [&stored.text(), FORMAT_2].map(|it| it.parse::<Value>().unwrap());
     assert_contains(&now["ledger"], &stored["ledger"], "ledger");
 }

@@ -8,7 +8,7 @@ mod proxies;
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use super::{layout::Layout, ledger::Ledger, report::Report};
+use super::{report::Report, stored::Stored};
 use crate::digest;
 
 macro_rules! programs {
@@ -48,8 +48,8 @@ pub struct Release {
 }
 
 impl Release {
-    pub fn new(ledger: &Ledger, layout: &Layout, address: IpAddr, report: &Report) -> Self {
-        let rendered = files(ledger, layout, address, report);
+    pub fn new(stored: &Stored, address: IpAddr, report: &Report) -> Self {
+        let rendered = files(stored, address, report);
         let all = (rendered.iter().map(|(name, text)| (*name, text.as_str())))
             .chain(PROGRAMS.iter().copied());
         let bundle: String = (all.clone())
@@ -65,19 +65,15 @@ impl Release {
 }
 
 /// The ledger comes first.
-pub fn files(
-    ledger: &Ledger,
-    layout: &Layout,
-    address: IpAddr,
-    report: &Report,
-) -> [(&'static str, String); 7] {
+pub fn files(stored: &Stored, address: IpAddr, report: &Report) -> [(&'static str, String); 7] {
+    let (ledger, layout) = (&*stored.served(), &stored.ledger.roster.value.layout());
     let place = &Place {
         address,
         interface: report.interface.as_deref().unwrap_or_default(),
         held_ports: &layout.held_ports(address, report),
     };
     [
-        ("ledger.json", ledger.text()),
+        ("ledger.json", stored.text()),
         ("balancers", proxies::files(ledger, report, place)),
         ("namespaces", nftables::namespaces(ledger)),
         ("keepalived.conf", keepalived::config(ledger, layout, place)),

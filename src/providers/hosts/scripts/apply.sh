@@ -9,15 +9,7 @@ state=/var/lib/mooring
 
 mkdir -p $state /run/mooring 2>&1 || exit 0
 cd $state
-exec 9<.
-flock 9
-digest=
-[ ! -e current/ledger.json ] || digest=$(sha256sum <current/ledger.json | cut -c -16)
-if [ "$digest" != "$1" ]; then
-  cat >/dev/null
-  echo "its ledger has just changed" >&2
-  exit 75
-fi
+lock_ledger "$1"
 
 old=$(readlink current || true)
 new=release-$2-$$
@@ -27,6 +19,7 @@ unpack() {
   mkdir -m 700 "$new" && cd "$new" &&
     perl -ne 'if (/^=== ([\w.@-]+)$/) { open STDOUT, ">", $1 or die "$1: $!\n" } else { print }' &&
     { [ "$(cat ./* | wc -c)" -eq "$3" ] || ! echo "the files do not fit on its disk"; } &&
+    gzip --fast --keep --no-name ledger.json &&
     sha256sum -- * | sed -E 'p; s|  (.*\.service)$|  /etc/systemd/system/\1|' | uniq >../sums &&
     mv ../sums . && echo "$2" >release && sync ./* .
 }

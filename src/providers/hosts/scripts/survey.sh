@@ -27,7 +27,8 @@ awk '/^MemAvailable/ { print "memory", $2 } /^Max open files/ { print "files", $
 echo "cores $(nproc)"
 haproxy -v 2>/dev/null | sed -n '1s/^/haproxy /p'
 
-cd $state/current 2>/dev/null && [ -e ledger.json ] || exit 0
+digest=$(ledger_digest)
+[ -n "$digest" ] && cd $state/current || exit 0
 echo "release $(cat release)"
 sha256sum --status --check sums 2>/dev/null || echo "fault its files were edited"
 units=
@@ -44,9 +45,8 @@ for file in keepalived.conf rules.nft; do
 done
 cat /run/mooring/haproxy/*.failed /run/mooring/over_share 2>/dev/null
 
-digest=$(sha256sum <ledger.json | cut -c -16)
 echo "digest $digest"
-if [ "$digest" != "$2" ]; then
+if [ "$digest" != "$2" ] && [ "$digest" != edited ]; then
   printf 'ledger '
-  tr -d '\n' <ledger.json
+  intact_ledger | tr -d '\n'
 fi

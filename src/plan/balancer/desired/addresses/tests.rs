@@ -41,7 +41,7 @@ fn set(example: &mut Example, field: &str, value: Value) {
 #[test]
 fn a_new_balancer_is_ordered_with_the_chosen_addresses_or_not_at_all() {
     let chosen = |example: &mut Example| match example.advance(&mut example.planner()) {
-        Ok(Write::Create { order }) => format!("{:?}", order.addresses.chosen),
+        Ok(Write::Create { order }) => format!("{:?}", order.addresses),
         Ok(other) => other.to_string(),
         Err(outcome) => outcome.reason.to_string(),
     };
@@ -132,18 +132,6 @@ fn a_second_family_is_a_change_of_a_live_balancer() {
     assert!(
         matches!(&writes[..], [Write::Configure { order, .. }] if order.config.families == [V4, V6])
     );
-}
-
-#[test]
-fn an_order_names_the_addresses_that_other_objects_show() {
-    let mut example = example();
-    example.others.push(json!({
-        "metadata": {"namespace": "other", "name": "edge"},
-        "spec": {"listeners": []},
-        "status": {"addresses": ["192.0.2.1"]},
-    }));
-    let published = example.desired().addresses.request.published;
-    assert_eq!(format!("{published:?}"), "{192.0.2.1}");
 }
 
 #[test]

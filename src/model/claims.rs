@@ -1,0 +1,25 @@
+//! What a cluster knows of its balancers without asking the provider.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use super::Identity;
+
+/// A provider whose own records may be outdated goes by these.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Claims {
+    /// The balancers whose addresses an object shows, by ID.
+    pub published: BTreeMap<String, Claim>,
+    /// Every address that a Service or an L4Balancer shows, even with no ID on record.
+    pub shown: BTreeSet<IpAddr>,
+    /// Of the nodes that take traffic. The ready ones come first, in an order that seldom changes.
+    pub nodes: Vec<IpAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub identity: Identity,
+    pub addresses: Vec<IpAddr>,
+}

@@ -1,0 +1,81 @@
+//! What the cluster's objects say of its balancers.
+
+use super::{
+    balancer::desired::parsed,
+    world::{Policy, World},
+};
+use crate::{
+    api::status::Status,
+    model::{Claim, Claims},
+};
+
+pub fn of(policy: &Policy, world: &World) -> Claims {
+    let mut claims = Claims {
+        nodes: world.members.addresses_by_readiness(),
+        ..Claims::default()
+    };
+    for (key, object) in &world.balancers {
+        let status = &object.status;
+        let addresses: Vec<_> = parsed(&status.addresses).collect();
+        claims.shown.extend(&addresses);
+        let Some(id) = published_id(status) else {
+            continue;
+        };
+        // For a moment in a move, both objects show the balancer. It is then the taker's.
+        let is_giver = (status.settings.iter()).any(|it| it.hand_over_to.is_some());
+        if !is_giver || !claims.published.contains_key(id) {
+            let claim = Claim {
+                identity: policy.identity(key),
+                addresses,
+            };
+            claims.published.insert(id.clone(), claim);
+        }
+    }
+    for service in world.services.values() {
+        let ingress = service.status.load_balancer.ingress.iter();
+        let addresses = ingress.filter_map(|it| it.address().parse::<std::net::IpAddr>().ok());
+        claims.shown.extend(addresses);
+    }
+    claims
+}
+
+fn published_id(status: &Status) -> Option<&String> {
+    let progress = &status.progress;
+    let is_ours = |id: &&String| !progress.owned_elsewhere && !progress.deleting.contains(id);
+    (status.id.as_ref().filter(is_ours)).filter(|_| !status.addresses.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::balancer::example::{Example, check};
+
+    fn add_other(example: &mut Example, name: &str, settings: serde_json::Value) {
+        example.others.push(json!({
+            "metadata": {"namespace": "shop", "name": name},
+            "spec": {"listeners": []},
+            "status": {"id": "lb-1", "addresses": ["203.0.113.1"], "settings": settings},
+        }));
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn a_balancer_is_claimed_by_the_object_that_shows_its_address() {
+        fn claimed(example: &mut Example) -> String {
+            let claims = of(&example.policy, &example.world());
+            let owners = claims.published.iter().map(|(id, it)| format!("{id} {} ", it.identity.name));
+            format!("{}{:?}", owners.collect::<String>(), claims.shown)
+        }
+        check(&Example::serving(), claimed, &[
+            ("it serves", |_| {}, "lb-1 web {203.0.113.1}"),
+            ("it has no address yet", |it| it.status.addresses.clear(), "{}"),
+            ("it is another cluster's now", |it| it.status.progress.owned_elsewhere = true, "{203.0.113.1}"),
+            ("its delete was accepted", |it| it.status.progress.deleting.push("lb-1".into()), "{203.0.113.1}"),
+            ("only its Service shows it", |it| { it.status = Status::default(); it.service["status"] = json!({"loadBalancer": {"ingress": [{"ip": "203.0.113.1"}]}}) }, "{203.0.113.1}"),
+            ("an earlier name is giving it", |it| add_other(it, "api", json!({"handOverTo": "web"})), "lb-1 web {203.0.113.1}"),
+            ("a later name is giving it", |it| add_other(it, "www", json!({"handOverTo": "web"})), "lb-1 web {203.0.113.1}"),
+        ]);
+    }
+}

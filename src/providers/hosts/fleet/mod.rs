@@ -1,0 +1,229 @@
+//! The one task that talks to the hosts. Requests that wait together share a survey and a write.
+
+mod draft;
+mod status;
+mod survey;
+mod write;
+
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, timeout_at},
+};
+
+use super::{
+    change::Change,
+    health::{self, Health},
+    host::Host,
+    in_sync::Reading,
+    ledger::{self, Ledger},
+    repairs::Repairs,
+    roster::NO_CLUSTER,
+    settings::Settings,
+    transport::Transport,
+    view::View,
+};
+use crate::{
+    model::Claims,
+    providers::{Leader, Result},
+    runtime::fence::Fence,
+};
+
+/// How often the leader looks for a host that has come back, or has drifted.
+const CARE_PERIOD: Duration = Duration::from_secs(3);
+/// The same, while hosts are joining, leaving or electing one to be active.
+const BUSY_CARE_PERIOD: Duration = Duration::from_millis(400);
+/// How old a survey may be for a routine look at one balancer.
+const ROUTINE_AGE: Duration = Duration::from_secs(3);
+/// The same for a change. A host refuses a write if its ledger has changed since.
+const AGE_FOR_A_CHANGE: Duration = Duration::from_secs(1);
+/// Longer than the hosts take to agree which of them is active.
+pub const ELECTION_TIME: Duration = Duration::from_secs(3);
+const LARGEST_BATCH: usize = 4096;
+
+pub enum Job {
+    /// A survey that begins now.
+    Survey,
+    /// A survey with the health of one balancer. A routine one may be a few seconds old.
+    Inspect {
+        id: String,
+        routine: bool,
+    },
+    Change(Box<Change>),
+}
+
+type Reply = oneshot::Sender<Result<Arc<View>>>;
+pub type Request = (Job, Reply);
+
+#[derive(Clone)]
+pub struct Setup {
+    pub settings: Arc<Settings>,
+    pub transport: Arc<dyn Transport>,
+    pub fence: Fence,
+    /// It only dates new balancers.
+    pub clock: fn() -> Timestamp,
+}
+
+pub struct Fleet {
+    setup: Setup,
+    /// `None` in a command.
+    leader: Option<Arc<dyn Leader>>,
+    claims: Claims,
+    /// Those of the flags, and those that the ledger names.
+    hosts: BTreeMap<IpAddr, Host>,
+    surveyed: Option<Instant>,
+    /// What the hosts' ledgers amount to. It may have changes that were never committed.
+    latest: Arc<Ledger>,
+    /// The last ledger that was seen on every host of its in-sync set.
+    committed: Option<Arc<Ledger>>,
+    reading: Reading,
+    /// What this process has configured while it could not write the ledger.
+    own_repairs: Repairs,
+    /// The result of the last survey or write.
+    view: Arc<View>,
+    health: Arc<Health>,
+    /// When the health of all balancers was last read.
+    health_read: Option<Instant>,
+    /// Since when the number of active hosts has been other than one.
+    unsettled_since: Option<Instant>,
+}
+
+impl Fleet {
+    pub fn new(setup: Setup, leader: Option<Arc<dyn Leader>>) -> Self {
+        Self {
+            view: Arc::new(View::empty(setup.settings.clone())),
+            setup,
+            leader,
+            claims: Claims::default(),
+            hosts: BTreeMap::new(),
+            surveyed: None,
+            latest: Arc::default(),
+            committed: None,
+            reading: Reading::default(),
+            own_repairs: Repairs::new(),
+            health: Arc::default(),
+            health_read: None,
+            unsettled_since: None,
+        }
+    }
+
+    fn cluster(&self) -> &str {
+        self.leader.as_ref().map_or(NO_CLUSTER, |it| it.cluster())
+    }
+
+    /// Ends when the provider is dropped.
+    pub async fn serve(mut self, mut requests: mpsc::UnboundedReceiver<Request>) {
+        let mut next_care = Instant::now();
+        loop {
+            let mut batch = Vec::new();
+            let receiving = requests.recv_many(&mut batch, LARGEST_BATCH);
+            if timeout_at(next_care, receiving).await == Ok(0) {
+                return;
+            }
+            let is_due = Instant::now() >= next_care;
+            let set_before = self.latest.in_sync.clone();
+            let has_repaired = self.answer(batch, is_due).await;
+            if is_due {
+                next_care = Instant::now() + CARE_PERIOD;
+            }
+            if has_repaired || self.view.is_electing || self.latest.in_sync != set_before {
+                next_care = next_care.min(Instant::now() + BUSY_CARE_PERIOD);
+            }
+        }
+    }
+
+    /// Gives whether a host was written for a reason other than a change.
+    async fn answer(&mut self, batch: Vec<Request>, is_care_due: bool) -> bool {
+        let is_newer = |at: Option<Instant>, age| at.is_some_and(|at| at.elapsed() < age);
+        let takes_care = is_care_due && self.setup.fence.check().is_ok();
+        let mut needs_survey = takes_care;
+        let (mut needs_all_health, mut inspected) = (false, Vec::new());
+        let (mut looks, mut changes, mut writers) = (Vec::new(), Vec::new(), Vec::new());
+        for (job, reply) in batch {
+            match job {
+                Job::Survey => needs_survey = true,
+                Job::Inspect { routine: true, .. } => {
+                    needs_all_health |= !is_newer(self.health_read, ROUTINE_AGE);
+                }
+                Job::Inspect { id, .. } => inspected.push(id),
+                Job::Change(change) => {
+                    changes.push(*change);
+                    writers.push(reply);
+                    continue;
+                }
+            }
+            looks.push(reply);
+        }
+        needs_survey |= needs_all_health || !inspected.is_empty();
+        if !needs_survey && changes.is_empty() {
+            looks
+                .into_iter()
+                .for_each(|it| drop(it.send(Ok(self.view.clone()))));
+            return false;
+        }
+        // Changes go first, since a pod that is stopping may be waiting for one.
+        let is_recent = !changes.is_empty() && is_newer(self.surveyed, AGE_FOR_A_CHANGE);
+        if !is_recent {
+            self.survey().await;
+        }
+        self.claims = (self.leader.as_ref()).map_or_else(Claims::default, |it| it.claims());
+        let mut verdicts = vec![Ok(()); changes.len()];
+        let mut has_repaired = false;
+        // A host that has just come back is put right before anything is told of it.
+        if takes_care || !changes.is_empty() || self.has_work() {
+            let has_written = self.write(&changes, &mut verdicts).await;
+            has_repaired = has_written && changes.is_empty();
+            if has_written || is_recent {
+                // Only now can it be told which balancers did not load, and what is draining.
+                self.survey().await;
+            }
+        }
+        if takes_care {
+            has_repaired |= self.clean_retired().await;
+        }
+        if needs_all_health {
+            self.health = Arc::new(self.ask_for_health(&[]).await);
+            self.health_read = Some(Instant::now());
+        } else {
+            let changed = changes.iter().map(|it| &it.id);
+            self.read_health(inspected.iter().chain(changed)).await;
+        }
+        self.update_view();
+        let answers = looks.into_iter().map(|it| (it, Ok(())));
+        for (reply, verdict) in answers.chain(writers.into_iter().zip(verdicts)) {
+            let _ = reply.send(verdict.map(|()| self.view.clone()));
+        }
+        has_repaired
+    }
+
+    /// Whether a leader has more to write than repairs of drift.
+    fn has_work(&self) -> bool {
+        let is_behind = |host: &Host| host.held().is_some_and(|it| it.ledger != self.latest);
+        let is_unfinished = !self.reading.is_committed || self.in_use().any(is_behind);
+        self.leader.is_some() && is_unfinished && self.setup.fence.check().is_ok()
+    }
+
+    async fn read_health(&mut self, ids: impl Iterator<Item = &String>) {
+        let ids: Vec<_> = (ids.map(String::as_str).filter(|it| ledger::is_id(it))).collect();
+        if ids.is_empty() {
+            return;
+        }
+        let mut news = self.ask_for_health(&ids).await;
+        let health = Arc::make_mut(&mut self.health);
+        for id in ids {
+            health.remove(id);
+        }
+        health.append(&mut news);
+    }
+
+    /// Only the active host's counts: a standby has no connections, and may reach other nodes.
+    async fn ask_for_health(&mut self, ids: &[&str]) -> Health {
+        let output = match self.hosts.values_mut().find(|it| it.is_active()) {
+            Some(host) => host.health(ids).await,
+            None => None,
+        };
+        health::parse(&output.unwrap_or_default())
+    }
+}

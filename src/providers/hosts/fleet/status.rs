@@ -1,0 +1,232 @@
+//! What the fleet tells of the hosts: why it cannot go on, and the view for the core.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::{ELECTION_TIME, Fleet};
+use crate::{
+    api::conditions::Reason,
+    providers::{
+        Error,
+        hosts::{
+            host::Host,
+            repairs,
+            report::Pending,
+            stored::Stored,
+            view::{HostView, View},
+        },
+    },
+    runtime::metrics::metrics,
+};
+
+impl Fleet {
+    /// Why no host will do, with the kind of error that tells most.
+    pub(super) fn trouble(&self) -> Error {
+        let errors: Vec<_> = (self.hosts.values())
+            .filter_map(|it| Some((it.address(), it.obstacle().or(it.silence().cloned())?)))
+            .collect();
+        let causes = errors
+            .iter()
+            .map(|(host, why)| format!("host {host}: {why}"));
+        let message = causes.collect::<Vec<_>>().join("; ");
+        let telling = errors.iter().find_map(|(_, error)| match error {
+            Error::NeedsUser { reason, .. } => Some(Error::NeedsUser {
+                reason: *reason,
+                message: message.clone(),
+            }),
+            Error::Denied(_) => Some(Error::Denied(message.clone())),
+            Error::Busy(_) => Some(Error::Busy(message.clone())),
+            _ => None,
+        });
+        match telling {
+            Some(error) => error,
+            None if errors.is_empty() => {
+                Error::Busy("the hosts' ledgers are being compared".into())
+            }
+            None => Error::Unsent(message),
+        }
+    }
+
+    /// Names the hosts that may hold a later ledger, and the way out.
+    pub(super) fn wait(&self) -> Error {
+        let awaited: Vec<_> = (self.reading.awaited.iter())
+            .filter_map(|it| self.hosts.get(it))
+            .filter_map(|it| Some((it.address(), it.silence()?)))
+            .collect();
+        let cause = |(host, why): &(_, &Error)| {
+            let way_out = match self.setup.settings.lists(*host) {
+                true => "remove it from --hosts-machines",
+                false => "add it to --hosts-forget",
+            };
+            format!(
+                "waiting for host {host}, which may know of later changes ({why}): bring it back or, if it is gone for good, {way_out}"
+            )
+        };
+        // A host that is being installed comes back by itself.
+        if awaited.iter().all(|(_, it)| matches!(it, Error::Busy(_))) {
+            return self.trouble();
+        }
+        Error::NeedsUser {
+            reason: Reason::WaitingForHost,
+            message: awaited.iter().map(cause).collect::<Vec<_>>().join("; "),
+        }
+    }
+
+    /// Why this process is not current.
+    pub(super) fn doubt(&self) -> Error {
+        match self.hosts.values().any(|it| it.held().is_some()) {
+            true => self.wait(),
+            false => self.trouble(),
+        }
+    }
+
+    /// A later version has written to the hosts, so this one gives way.
+    pub(super) fn later_version(&self) -> Option<Error> {
+        let roster = &self.latest.roster.value;
+        let mut listed = (self.hosts.values()).filter(|it| !roster.is_retired(it.address()));
+        listed.find_map(|host| {
+            let (address, why) = (host.address(), host.later_version.as_ref()?);
+            Some(Error::Unsent(format!("host {address}: {why}")))
+        })
+    }
+
+    /// What the core is shown, and why that may not be all.
+    fn shown(&self) -> (Stored, Option<Error>) {
+        let pools = &self.setup.settings.pools;
+        // A command publishes nothing, and could not commit what it finds unfinished.
+        let sure = match self.leader {
+            Some(_) => self.committed.as_ref(),
+            None => Some(&self.latest),
+        };
+        let sure = sure.filter(|it| !repairs::lacks_any(it, &self.claims, pools));
+        let doubt = match (self.later_version(), sure) {
+            (Some(error), _) => error,
+            (None, _) if !self.is_current() => self.doubt(),
+            (None, None) => self.trouble(),
+            (None, Some(ledger)) => {
+                let (ledger, repairs) = (ledger.clone(), Default::default());
+                return (Stored { ledger, repairs }, None);
+            }
+        };
+        let (ledger, repairs) = (self.latest.clone(), self.repairs());
+        (Stored { ledger, repairs }, Some(doubt))
+    }
+
+    pub(super) fn update_view(&mut self) {
+        let active = self.in_use().filter(|it| it.is_active()).count();
+        let has_begun = (self.in_use().filter_map(Host::report)).any(|it| !it.release.is_empty());
+        self.unsettled_since =
+            (active != 1 && has_begun).then(|| self.unsettled_since.unwrap_or_else(Instant::now));
+        let is_overdue = self.unsettled_since.map(|it| it.elapsed() > ELECTION_TIME);
+        let (stored, doubt) = self.shown();
+        let view = View {
+            settings: self.setup.settings.clone(),
+            claimed: (doubt.is_some() && self.leader.is_some())
+                .then(|| self.claims.published.keys().cloned().collect()),
+            ledger: match stored.repairs.is_empty() {
+                true => stored.ledger,
+                false => Arc::new(stored.served().into_owned()),
+            },
+            notes: self.notes(doubt.as_ref()),
+            doubt,
+            hosts: self.host_views(),
+            health: self.health.clone(),
+            is_electing: is_overdue == Some(false),
+            is_unsettled: is_overdue == Some(true),
+        };
+        if let Some(leader) = &self.leader {
+            if view.summary() != self.view.summary() {
+                leader.recheck();
+            }
+            publish_pending_updates(&view);
+        }
+        self.view = Arc::new(view);
+    }
+
+    /// A command also tells of the hosts of its flags that no cluster lists.
+    fn host_views(&self) -> Vec<HostView> {
+        let layout = self.latest.roster.value.layout();
+        let in_use: Vec<_> = self.in_use().map(Host::address).collect();
+        let view = |host: &Host| HostView {
+            address: host.address(),
+            silence: host.obstacle().filter(|_| host.link().is_none()),
+            is_vouched_for: host.link().is_some_and(|it| it.login.is_vouched_for),
+            held_ports: (host
+                .report()
+                .map(|it| layout.held_ports(host.address(), it)))
+            .unwrap_or_default(),
+            report: host.report().cloned().unwrap_or_default(),
+            held: host.last_held().cloned().unwrap_or_default(),
+            is_running: host.running().is_some(),
+            is_lagging: in_use.contains(&host.address()) && host.lag(&self.latest).is_some(),
+        };
+        let is_shown = |it: &&Host| self.leader.is_none() || in_use.contains(&it.address());
+        self.hosts.values().filter(is_shown).map(view).collect()
+    }
+
+    /// What every balancer lacks.
+    fn notes(&self, doubt: Option<&Error>) -> Vec<String> {
+        let waits = matches!(
+            doubt,
+            Some(Error::NeedsUser {
+                reason: Reason::WaitingForHost,
+                ..
+            })
+        );
+        let mut notes = Vec::from_iter(doubt.filter(|_| waits).map(Error::to_string));
+        let is_told = |it: &&Host| waits && self.reading.awaited.contains(&it.address());
+        for host in self.in_use().filter(|it| !is_told(it)) {
+            notes.extend(self.notes_on(host));
+        }
+        if self.leader.is_some() {
+            let network = &self.setup.settings.network;
+            notes.extend(self.refusal());
+            notes.extend(self.latest.roster.value.difference(self.cluster(), network));
+        }
+        notes
+    }
+
+    fn notes_on(&self, host: &Host) -> Vec<String> {
+        let (address, roster) = (host.address(), &self.latest.roster.value);
+        if roster.is_retired(address) {
+            let why = match host.obstacle() {
+                Some(Error::NeedsUser { .. }) => "it has another host key now".into(),
+                Some(why) => why.to_string(),
+                None if self.has_successor() => return Vec::new(),
+                None => {
+                    return vec![format!(
+                        "host {address} is no longer listed, and is cleaned once a listed host can take the addresses"
+                    )];
+                }
+            };
+            return vec![format!(
+                "host {address} is no longer listed, and cannot be cleaned ({why}): if it is gone for good, add it to --hosts-forget"
+            )];
+        }
+        let listers = roster.listers(address);
+        let whose = match self.setup.settings.lists(address) || listers.is_empty() {
+            true => String::new(),
+            false => format!(", listed by cluster {},", listers.join(" and ")),
+        };
+        let lag = (host.lag(&self.latest)).map(|why| format!("is unreliable: {why}"));
+        let impairments = host
+            .report()
+            .into_iter()
+            .flat_map(|it| it.impairments.clone());
+        let troubles = lag.into_iter().chain(impairments);
+        troubles
+            .map(|it| format!("host {address}{whose} {it}"))
+            .collect()
+    }
+}
+
+fn publish_pending_updates(view: &View) {
+    let pending = view.hosts.iter().flat_map(|host| {
+        host.report.pending.iter().map(|it| match it {
+            Pending::FailOver => (host.address, "failover"),
+            Pending::Reboot => (host.address, "reboot"),
+        })
+    });
+    metrics().set_pending_updates(pending);
+}

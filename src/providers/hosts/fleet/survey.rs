@@ -1,0 +1,163 @@
+//! Reading the hosts, and deciding how far what they hold can be trusted.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use futures::future::join_all;
+use tokio::time::Instant;
+
+use super::Fleet;
+use crate::providers::{
+    Error,
+    hosts::{host::Host, in_sync, session, settings::Machine},
+};
+
+impl Fleet {
+    /// A ledger can name hosts that the flags do not, so it goes on until it has tried them all.
+    pub(super) async fn survey(&mut self) {
+        let has_no_session = self.hosts.values().all(|it| it.link().is_none());
+        let mut surveyed = Vec::new();
+        self.follow_roster();
+        while self.hosts.keys().any(|it| !surveyed.contains(it)) {
+            let (latest, transport) = (&self.latest, &self.setup.transport);
+            let hosts = self.hosts.values_mut();
+            let surveys = (hosts.filter(|it| !surveyed.contains(&it.address()))).map(|host| {
+                let pin = latest.host_keys.get(&host.address());
+                let pinned = pin.map(|it| it.value.clone()).or(host.key.clone());
+                let is_new_member = !host.was_tried() && in_sync::names(latest, host.address());
+                host.survey(transport, pinned, has_no_session || is_new_member)
+            });
+            join_all(surveys).await;
+            surveyed.extend(self.hosts.keys());
+            self.judge_hosts();
+            self.merge();
+            self.follow_roster();
+        }
+        self.surveyed = Some(Instant::now());
+        self.review();
+    }
+
+    /// Keeps a `Host` for each machine of the flags and of the ledger.
+    fn follow_roster(&mut self) {
+        let recorded = self.latest.roster.value.machines().cloned();
+        let flagged = self.setup.settings.machines.iter().cloned();
+        let machines: BTreeMap<_, _> = (self.pinned_machines().chain(recorded).chain(flagged))
+            .map(|it| (it.address, it))
+            .collect();
+        self.hosts
+            .retain(|address, _| machines.contains_key(address));
+        for (address, machine) in machines {
+            let host = self.hosts.entry(address);
+            host.or_insert_with(|| Host::new(machine.clone())).machine = machine.clone();
+        }
+    }
+
+    /// A ledger of format version 1 has only their addresses, so they get the login of another host.
+    pub(super) fn pinned_machines(&self) -> impl Iterator<Item = Machine> {
+        self.latest.host_keys.keys().filter_map(|address| {
+            Some(Machine {
+                address: *address,
+                ..self.setup.settings.machines.first()?.clone()
+            })
+        })
+    }
+
+    fn judge_hosts(&mut self) {
+        let verdicts: Vec<_> = self.hosts.values().map(|it| self.distrust(it)).collect();
+        let mut was_misled = false;
+        for (host, distrust) in self.hosts.values_mut().zip(verdicts) {
+            was_misled |= host.judge(distrust);
+        }
+        if was_misled {
+            self.committed = None;
+            let links = self.hosts.values_mut().filter_map(Host::link_mut);
+            links.for_each(|it| it.is_witness = false);
+        }
+    }
+
+    /// A new process learns the pins from the hosts, so each host's key is checked against the
+    /// ledgers of the others.
+    fn distrust(&self, host: &Host) -> Option<Error> {
+        let (address, login) = (host.address(), &host.link()?.login);
+        let others = self.hosts.values().filter(|it| it.address() != address);
+        let pins = others.filter_map(|it| it.pins.host_keys.get(&address));
+        let pin = (pins.max_by_key(|it| it.stamp)).or(host.pins.host_keys.get(&address));
+        let is_pinned = pin.is_none_or(|it| it.value == login.host_key);
+        let roster = &self.latest.roster.value;
+        let is_listed = self.setup.settings.lists(address) || !roster.listers(address).is_empty();
+        // `known_hosts` says who has the address now, and an unlisted address may have a new use.
+        if !(is_pinned || login.is_vouched_for && is_listed) {
+            return Some(session::unpinned(address, &login.host_key));
+        }
+        (!is_listed && roster.is_retired(address) && host.pins.roster.value.is_unrelated_to(roster))
+            .then(|| Error::Unsent("it belongs to other hosts now".into()))
+    }
+
+    fn merge(&mut self) {
+        let replicas: Vec<_> = self.hosts.values().map(Host::replica).collect();
+        self.latest = in_sync::latest(&replicas, self.committed.as_ref());
+    }
+
+    /// Follows every survey and every write.
+    pub(super) fn review(&mut self) {
+        self.merge();
+        let replicas: Vec<_> = self.hosts.values().map(Host::replica).collect();
+        let reading = in_sync::read(&self.latest, &replicas, |it| self.is_given_up(it));
+        let own = self.own_addresses();
+        for host in self.hosts.values_mut() {
+            let address = host.address();
+            let is_named = in_sync::names(&self.latest, address);
+            // A machine that is listed by a new address is the same witness.
+            let is_confirmed = (reading.witnesses.iter())
+                .any(|it| *it == address || own.get(it) == Some(&address));
+            match host.link_mut() {
+                Some(link) => link.is_witness = is_confirmed || link.is_witness && is_named,
+                None => host.is_left_out |= reading.is_committed && !is_named,
+            }
+        }
+        if reading.is_committed && (reading.awaited.is_empty() || self.has_witness()) {
+            self.committed = Some(self.latest.clone());
+        }
+        self.reading = reading;
+    }
+
+    /// The operator gives a host up by taking it off this cluster's list. One that only other
+    /// clusters list must be named in `--hosts-forget`.
+    fn is_given_up(&self, address: IpAddr) -> bool {
+        let settings = &self.setup.settings;
+        let roster = &self.latest.roster.value;
+        let listers = roster.listers(address);
+        if self.leader.is_none() {
+            return roster.is_retired(address) && !in_sync::names(&self.latest, address);
+        }
+        !settings.lists(address)
+            && (listers.contains(&self.cluster())
+                || settings.forgotten_hosts.contains(&address)
+                || (listers.iter())
+                    .all(|it| it.is_empty() || settings.forgotten_clusters.contains(*it)))
+    }
+
+    fn has_witness(&self) -> bool {
+        self.hosts.values().any(Host::is_witness)
+    }
+
+    /// Whether no host can hold a committed change that `latest` lacks.
+    pub(super) fn is_current(&self) -> bool {
+        let is_read = self.hosts.values().any(|it| it.held().is_some());
+        self.has_witness() || is_read && self.reading.awaited.is_empty()
+    }
+
+    /// Every address of the machines that the flags list, with the listed one.
+    pub(super) fn own_addresses(&self) -> BTreeMap<IpAddr, IpAddr> {
+        let listed = (self.hosts.values()).filter(|it| self.setup.settings.lists(it.address()));
+        let all = listed.filter_map(|it| Some((it.address(), &it.report()?.addresses)));
+        all.flat_map(|(listed, own)| own.iter().map(move |(_, it)| (*it, listed)))
+            .collect()
+    }
+
+    /// Those of the roster, or those that will be in the first one.
+    pub(super) fn in_use(&self) -> impl Iterator<Item = &Host> {
+        let recorded = self.latest.roster.value.hosts();
+        (self.hosts.values())
+            .filter(move |it| recorded.is_empty() || recorded.contains(&it.address()))
+    }
+}

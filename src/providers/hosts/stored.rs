@@ -1,0 +1,99 @@
+//! The file `ledger.json`: a ledger, and the repairs that the host serves in place of its entries.
+
+use std::{borrow::Cow, sync::Arc};
+
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+
+use super::{
+    ledger::{self, Ledger, Record},
+    repairs::{self, Repairs},
+};
+use crate::model::error::one_line;
+
+/// It stands for all of a host's files: a Mooring writes nothing while a host has a later version.
+const VERSION: u32 = 2;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stored {
+    pub ledger: Arc<Ledger>,
+    pub repairs: Repairs,
+}
+
+/// What a host holds. Each text completes "its ledger".
+#[derive(Clone, Debug)]
+pub enum Held {
+    /// A machine with no ledger holds an empty one.
+    Intact(Arc<Stored>),
+    Damaged(String),
+    OfLaterVersion(String),
+}
+
+#[derive(Serialize, Deserialize)]
+struct File<L, R> {
+    version: u32,
+    ledger: L,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    repairs: Option<R>,
+}
+
+impl Stored {
+    pub fn parse(text: &str) -> Held {
+        let read = || {
+            let File::<IgnoredAny, IgnoredAny> { version, .. } = serde_json::from_str(text)?;
+            if version > VERSION {
+                return Ok(Held::OfLaterVersion(format!(
+                    "has format version {version}, and this Mooring reads up to {VERSION}: upgrade Mooring, and keep the ledger"
+                )));
+            }
+            let file: File<Ledger, Repairs> = serde_json::from_str(text)?;
+            let (ledger, repairs) = (Arc::new(file.ledger), file.repairs.unwrap_or_default());
+            let has_good_ids = (ledger.ids().chain(repairs.keys())).all(|id| ledger::is_id(id));
+            Ok(
+                match has_good_ids && ledger.roster.value.network.is_valid() {
+                    true => Held::Intact(Arc::new(Self { ledger, repairs })),
+                    false => Held::Damaged("is damaged (a name is malformed)".into()),
+                },
+            )
+        };
+        read().unwrap_or_else(|error: serde_json::Error| {
+            Held::Damaged(format!("is damaged ({})", one_line(&error.to_string())))
+        })
+    }
+
+    /// One line.
+    pub fn text(&self) -> String {
+        let file = File {
+            version: VERSION,
+            ledger: &*self.ledger,
+            repairs: Some(&self.repairs).filter(|it| !it.is_empty()),
+        };
+        serde_json::to_string(&file).unwrap_or_default() + "\n"
+    }
+
+    pub fn served(&self) -> Cow<'_, Ledger> {
+        match self.repairs.is_empty() {
+            true => Cow::Borrowed(&self.ledger),
+            false => Cow::Owned(repairs::applied(&self.ledger, &self.repairs)),
+        }
+    }
+
+    pub fn record(&self, id: &str) -> Option<&Record> {
+        self.repairs.get(id).or_else(|| self.ledger.record(id))
+    }
+
+    /// What takes its place. Another cluster may still be unable to write the ledger, so its repairs
+    /// stay for as long as their entries do not change.
+    pub fn followed_by(&self, ledger: &Arc<Ledger>, cluster: &str) -> Self {
+        let stays = |(id, repair): &(&String, &Record)| {
+            let owner = repair.mark.cluster();
+            owner != cluster
+                && ledger.stamp(id) == self.ledger.stamp(id)
+                && (ledger.record(id)).is_some_and(|it| it.mark.cluster() == owner)
+        };
+        let kept = self.repairs.iter().filter(stays);
+        Self {
+            ledger: ledger.clone(),
+            repairs: kept.map(|(id, it)| (id.clone(), it.clone())).collect(),
+        }
+    }
+}

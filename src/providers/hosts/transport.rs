@@ -1,0 +1,51 @@
+//! How hosts are reached: over SSH, or in the simulation.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{
+    report::Report,
+    settings::Machine,
+    stored::{Held, Stored},
+};
+use crate::providers::Result;
+
+#[async_trait]
+pub trait Transport: Send + Sync {
+    /// It is `Busy` if the connection fails.
+    async fn log_in(&self, machine: Machine, pinned: Option<String>) -> Result<Login>;
+}
+
+pub struct Login {
+    pub session: Box<dyn Session>,
+    pub host_key: String,
+    /// The user gave the host key.
+    pub is_vouched_for: bool,
+}
+
+/// A write is `Busy` if the host's ledger has changed since this session last read or wrote it, and
+/// `Unsent` if this process no longer leads. After any other error the session is of no more use.
+#[async_trait]
+pub trait Session: Send + Sync {
+    async fn survey(&mut self) -> Result<(Report, Held)>;
+
+    /// Of the balancers with these IDs, or with none of all.
+    async fn health(&mut self, ids: &[&str]) -> Result<String>;
+
+    async fn install(&mut self) -> Result<()>;
+
+    /// Makes the host run this, and brings its `report` up to date.
+    async fn write(&mut self, stored: &Arc<Stored>, report: &mut Report) -> Result<Applied>;
+
+    /// Removes all of Mooring's from the host.
+    async fn clean(&mut self) -> Result<()>;
+}
+
+pub enum Applied {
+    /// Nothing had to be sent.
+    Already,
+    Now,
+    /// It has kept what it had, for this reason.
+    Refused(String),
+}
