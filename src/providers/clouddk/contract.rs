@@ -16,7 +16,6 @@ use crate::{
     },
 };
 
-const FINGERPRINT: &str = "ssh-keygen -l -f /etc/ssh/ssh_host_ed25519_key.pub | cut -d' ' -f2";
 const ANOTHER_KEY: &str = "SHA256:another";
 
 pub(super) async fn account(cloud: Rc<Cloud>, node: Ipv4Addr) -> Account {
@@ -60,14 +59,27 @@ contract::configuration_tests!(
 /// The answers of `inspect` and `configure` on a new machine. Its sshd takes nobody's login, so a
 /// call that tried one would be refused. `data` is given the machine's fingerprint.
 async fn answers(data: fn(&str) -> ProviderData) -> Result<(String, [Option<Error>; 2])> {
+    answers_about("ed25519", data).await
+}
+
+/// The machine has an ECDSA key besides its Ed25519 one, and `data` is given the one of this type.
+async fn answers_about(
+    kind: &str,
+    data: fn(&str) -> ProviderData,
+) -> Result<(String, [Option<Error>; 2])> {
     let cloud = Rc::new(Cloud::with_machines());
-    let deny = "echo 'DenyUsers *' >/etc/ssh/sshd_config.d/deny.conf";
+    let deny = "echo 'DenyUsers *' >/etc/ssh/sshd_config.d/deny.conf
+        ssh-keygen -q -t ecdsa -N '' -f /etc/ssh/ssh_host_ecdsa_key";
     cloud.configure(|config| config.first_boot = deny.into());
     let account = account(cloud.clone(), cloud.node_address()).await;
     let (steps, order) = (account.connect()?, account.order("web"));
     let web = steps.create(&order).await?.balancer;
     let machine = cloud.ordered()[0].machine();
-    let presented = machine.sh(FINGERPRINT).await;
+    let presented = machine
+        .sh(&format!(
+            "ssh-keygen -lf /etc/ssh/ssh_host_{kind}_key.pub | cut -d' ' -f2"
+        ))
+        .await;
     let data = data(&presented);
     let inspect = async || steps.balancers.inspect(&web, &data, Change).await;
     let configure = async || steps.balancers.configure(&web, &data, &order).await;
@@ -99,7 +111,7 @@ async fn the_first_host_key_is_new_state_before_any_login() -> Result<()> {
 #[tokio::test]
 #[ignore = "needs root: `make e2e` runs it"]
 async fn an_accepted_host_key_is_new_state_before_any_login() -> Result<()> {
-    let (presented, answers) = answers(|key| pinned(ANOTHER_KEY, Some(key))).await?;
+    let (presented, answers) = answers_about("ecdsa", |key| pinned(ANOTHER_KEY, Some(key))).await?;
     assert_eq!(answers.to_vec(), vec![Some(Error::NewState(presented)); 2]);
     Ok(())
 }
@@ -120,8 +132,8 @@ async fn a_host_key_that_is_neither_pinned_nor_accepted_needs_the_user() -> Resu
 
 #[tokio::test]
 #[ignore = "needs root: `make e2e` runs it"]
-async fn the_pinned_host_key_gets_a_login() -> Result<()> {
-    let (_, answers) = answers(|key| pinned(key, None)).await?;
+async fn the_pinned_host_key_gets_a_login_even_if_another_is_preferred() -> Result<()> {
+    let (_, answers) = answers_about("ecdsa", |key| pinned(key, None)).await?;
     for answer in answers {
         let refusal = answer.map(|error| error.to_string()).unwrap_or_default();
         assert!(refusal.contains("refuses the root password"), "{refusal}");

@@ -6,7 +6,7 @@ use crate::{
         conditions::Reason,
     },
     model::ProviderData,
-    providers::Error,
+    providers::{Error, ssh::HostKeys},
 };
 
 pub const ACCEPT: ProviderAnnotation = ProviderAnnotation {
@@ -32,6 +32,15 @@ impl<'a> HostKey<'a> {
         Self {
             pinned: data.state.as_deref(),
             accepted: data.annotations.get(ACCEPT.key).map(String::as_str),
+        }
+    }
+
+    /// The keys to look for among the machine's.
+    pub fn expected(self) -> HostKeys {
+        let fingerprints = self.pinned.into_iter().chain(self.accepted);
+        HostKeys {
+            fingerprints: fingerprints.map(Into::into).collect(),
+            ..HostKeys::default()
         }
     }
 

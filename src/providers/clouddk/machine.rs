@@ -76,10 +76,14 @@ impl Access<'_> {
         let target = Target {
             address: (self.address, self.port).into(),
             user: "root",
-            host_keys: Some(self.host_key.pinned.iter().map(|it| (*it).into()).collect()),
+            host_keys: self.host_key.expected(),
             heartbeat: None,
         };
-        let mut connection = Connection::open(target, |key| self.host_key.unpinned(key)).await?;
+        let mut connection =
+            Connection::open(target, |it| self.host_key.unpinned(&it.fingerprint)).await?;
+        if self.host_key.pinned != Some(&connection.host_key) {
+            return Err(self.host_key.unpinned(&connection.host_key));
+        }
         let passwords = connection.password_login().await?;
         let has_current_key = connection.accepts_key(&self.keys.current.private).await?;
         if !has_current_key && !self.log_in_otherwise(&mut connection, passwords).await? {

@@ -10,11 +10,10 @@ use super::{
     settings::{Machine, Settings},
 };
 use crate::{
-    api::conditions::Reason,
     providers::{
         Error, Result, Setup,
         credential::{Credential, Environment},
-        ssh::{self, Connection, Shell, Step, Target},
+        ssh::{self, Connection, Flaw, HostKeys, Shell, Step, Target, Unexpected},
     },
     runtime::fence::Fence,
 };
@@ -64,12 +63,12 @@ impl Access {
         };
         ssh::private_key(PRIVATE_KEY, &access.key.read()?)?;
         if access.environment.setting(known_hosts::SETTING)?.is_some() {
-            let mut given = Vec::new();
+            let mut names_one = false;
             for machine in &settings.machines {
-                given.extend(access.given_keys(machine)?);
+                names_one |= access.given_keys(machine)? != HostKeys::default();
             }
             ensure!(
-                !given.is_empty(),
+                names_one,
                 "{} names none of --hosts-machines by its IP address",
                 known_hosts::SETTING
             );
@@ -77,9 +76,9 @@ impl Access {
         Ok(access)
     }
 
-    fn given_keys(&self, machine: &Machine) -> anyhow::Result<Vec<String>> {
+    fn given_keys(&self, machine: &Machine) -> anyhow::Result<HostKeys> {
         let text = self.environment.setting(known_hosts::SETTING)?;
-        known_hosts::fingerprints(&text.unwrap_or_default(), machine)
+        known_hosts::host_keys(&text.unwrap_or_default(), machine)
     }
 
     /// A host key that the user gives beats the `pinned` one.
@@ -90,7 +89,7 @@ impl Access {
             key.map_err(denied)?,
             self.given_keys(&machine).map_err(denied)?,
         );
-        let is_vouched_for = !given.is_empty();
+        let is_vouched_for = given.identifies();
         let Machine {
             address,
             port,
@@ -99,14 +98,11 @@ impl Access {
         let target = Target {
             address: (address, port).into(),
             user: &user,
-            host_keys: if is_vouched_for {
-                Some(given)
-            } else {
-                pinned.map(|key| vec![key])
-            },
+            host_keys: given.or_pinned(pinned),
             heartbeat: Some(HEARTBEAT),
         };
-        let mut connection = Connection::open(target, |key| unpinned(address, key)).await?;
+        let mut connection =
+            Connection::open(target, |it| known_hosts::refusal(address, it)).await?;
         if !connection.accepts_key(&Arc::new(key)).await? {
             return Err(Error::Denied(format!(
                 "it does not accept {PRIVATE_KEY} for the user {user}"
@@ -126,13 +122,8 @@ impl Access {
 }
 
 pub fn unpinned(host: IpAddr, key: &str) -> Error {
-    Error::NeedsUser {
-        reason: Reason::HostKeyChanged,
-        message: format!(
-            "it presents a host key that is not the pinned one; if that is right, add the line \"{host} {key}\" to {}",
-            known_hosts::SETTING
-        ),
-    }
+    let (fingerprint, flaw) = (key.into(), Flaw::Unknown);
+    known_hosts::refusal(host, Unexpected { fingerprint, flaw })
 }
 
 impl Session {

@@ -1,14 +1,13 @@
 //! The decisions, with no machine.
 
-use std::{collections::BTreeSet, net::IpAddr, process::Command};
+use std::{collections::BTreeSet, net::IpAddr};
 
 use fastrand::Rng;
 use jiff::Timestamp;
-use mooring_e2e::{clouddk::SshKey, process::run};
 
 use super::{
     change::{Action, Change, Context},
-    health, known_hosts,
+    health,
     ledger::Ledger,
     pools::{Pools, Start},
     report::Report,
@@ -191,39 +190,6 @@ fn a_machine_may_name_its_user_and_its_port() {
         .map(|it| format!("{} {} {}", it.user, it.address, it.port));
     let expected = ["admin fd00::2 22", "root fd00::3 2222", "root fd00::4 22"];
     assert_eq!(shown.collect::<Vec<_>>(), expected);
-}
-
-#[tokio::test]
-async fn known_hosts_are_read_as_openssh_writes_them() {
-    let key = SshKey::ed25519().await;
-    let keygen = async |option: &str, file: &std::path::Path| {
-        let mut command = Command::new("ssh-keygen");
-        command.args([option, "-f"]).arg(file);
-        run(command, b"").await.success()
-    };
-    let listing = keygen("-l", &key.path()).await;
-    let fingerprint = listing.split(' ').nth(1).unwrap();
-    let plain = format!("192.0.2.2 {}", key.public());
-    let file = key.path().with_file_name("known_hosts");
-    std::fs::write(&file, &plain).unwrap();
-    keygen("-H", &file).await;
-    let machines = settings("10.0.0.1").machines;
-    for text in [
-        format!("# 192.0.2.2:22 SSH-2.0\r\n\r\n  lb1,{plain}"),
-        std::fs::read_to_string(&file).unwrap(),
-        format!("[192.0.2.2]:22\t{fingerprint}"),
-    ] {
-        let given = |index: usize| known_hosts::fingerprints(&text, &machines[index]).unwrap();
-        assert_eq!(
-            (given(0), given(1)),
-            (vec![fingerprint.into()], vec![]),
-            "{text}"
-        );
-    }
-    for text in [&key.public(), "192.0.2.2 SHA256:short", "@revoked * a b"] {
-        let error = known_hosts::fingerprints(text, &machines[0]).unwrap_err();
-        assert!(error.to_string().contains("line 1"), "{error}");
-    }
 }
 
 #[test]

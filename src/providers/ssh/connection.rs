@@ -1,37 +1,34 @@
 //! A connection to a machine whose host key is checked, and logins over it.
 
-use std::{
-    net::SocketAddr,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use russh::{
     ChannelMsg, MethodKind,
-    client::{self, AuthResult, Handle, KeyboardInteractiveAuthResponse as Dialogue},
-    keys::{HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate},
+    client::{AuthResult, Handle, KeyboardInteractiveAuthResponse as Dialogue},
+    keys::{HashAlg, PrivateKey, PrivateKeyWithHashAlg},
 };
 use tokio::time::timeout;
 
-use super::Shell;
+use super::{
+    HostKeys, Shell, Unexpected,
+    handshake::{Check, shake_hands},
+};
 use crate::providers::{Error, Result};
 
 pub const PORT: u16 = 22;
-const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 const LOGIN_DEADLINE: Duration = Duration::from_secs(30);
 pub(super) const MAX_OUTPUT_BYTES: usize = 16 << 20;
 
 pub struct Target<'a> {
     pub address: SocketAddr,
     pub user: &'a str,
-    /// The fingerprints that the machine may present. `None` stands for any.
-    pub host_keys: Option<Vec<String>>,
+    pub host_keys: HostKeys,
     /// Ends the connection after a few silences of this length.
     pub heartbeat: Option<Duration>,
 }
 
 pub struct Connection {
-    session: Handle<Pin>,
+    session: Handle<Check>,
     user: String,
     /// The fingerprint that the machine presented.
     pub host_key: String,
@@ -51,57 +48,18 @@ pub struct Output {
     pub stderr: String,
 }
 
-struct Pin {
-    expected: Option<Vec<String>>,
-    /// The fingerprint, and whether it was expected.
-    presented: Arc<OnceLock<(String, bool)>>,
-}
-
-impl client::Handler for Pin {
-    type Error = russh::Error;
-
-    async fn check_server_key(
-        &mut self,
-        key: &PublicKeyOrCertificate,
-    ) -> std::result::Result<bool, Self::Error> {
-        let PublicKeyOrCertificate::PublicKey { key, .. } = key else {
-            return Ok(false);
-        };
-        let fingerprint = key.fingerprint(HashAlg::Sha256).to_string();
-        let matches = (self.expected.as_ref()).is_none_or(|keys| keys.contains(&fingerprint));
-        let _ = self.presented.set((fingerprint, matches));
-        Ok(matches)
-    }
-}
-
 impl Connection {
     /// With any other host key, the connection ends before a login, and `unexpected` gives the error.
-    pub async fn open(target: Target<'_>, unexpected: impl FnOnce(&str) -> Error) -> Result<Self> {
-        let (address, presented) = (target.address, Arc::new(OnceLock::new()));
-        let pin = Pin {
-            expected: target.host_keys,
-            presented: presented.clone(),
-        };
-        let config = Arc::new(client::Config {
-            nodelay: true,
-            // Ends the library's task when a deadline has made us walk away from it.
-            inactivity_timeout: Some(Duration::from_secs(120)),
-            keepalive_interval: target.heartbeat,
-            ..client::Config::default()
-        });
-        let connecting = client::connect(config, address, pin);
-        let outcome = patiently(HANDSHAKE_DEADLINE, &format!("SSH to {address}"), connecting).await;
-        match presented.get() {
-            Some((key, false)) => Err(unexpected(key)),
-            Some((key, true)) => Ok(Self {
-                session: outcome?,
-                user: target.user.into(),
-                host_key: key.clone(),
-            }),
-            None => outcome.and(Err(Error::Unknown(format!(
-                "{address} presented no host key"
-            )))),
-        }
+    pub async fn open(
+        target: Target<'_>,
+        unexpected: impl FnOnce(Unexpected) -> Error,
+    ) -> Result<Self> {
+        let (session, host_key) = shake_hands(&target, unexpected).await?;
+        Ok(Self {
+            session,
+            user: target.user.into(),
+            host_key,
+        })
     }
 
     /// What the running sshd offers, whatever its files say.
@@ -121,11 +79,19 @@ impl Connection {
     }
 
     pub async fn accepts_key(&mut self, key: &Arc<PrivateKey>) -> Result<bool> {
-        // Only RSA keys use the hash.
-        let key = PrivateKeyWithHashAlg::new(key.clone(), Some(HashAlg::Sha512));
-        Ok(login(self.session.authenticate_publickey(&self.user, key))
-            .await?
-            .success())
+        // sshd can announce both hashes, and take only one. Other keys use none.
+        let hashes: &[_] = match key.algorithm().is_rsa() {
+            true => &[Some(HashAlg::Sha512), Some(HashAlg::Sha256)],
+            false => &[None],
+        };
+        for hash in hashes {
+            let key = PrivateKeyWithHashAlg::new(key.clone(), *hash);
+            let attempt = self.session.authenticate_publickey(&self.user, key);
+            if login(attempt).await?.success() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     pub async fn accepts_password(&mut self, way: PasswordLogin, password: String) -> Result<bool> {
@@ -230,7 +196,7 @@ async fn login(attempt: impl Future<Output = Attempt<AuthResult>>) -> Result<Aut
 }
 
 /// Until a command runs nothing has been done, and machines are often just starting.
-async fn patiently<T>(
+pub(super) async fn patiently<T>(
     deadline: Duration,
     what: &str,
     attempt: impl Future<Output = Attempt<T>>,

@@ -19,6 +19,36 @@ pub fn key_file(text: &str) -> String {
     let unwrapped: String = text.split_whitespace().collect();
     let decoded = BASE64_STANDARD.decode(unwrapped).ok();
     let decoded = decoded.and_then(|bytes| String::from_utf8(bytes).ok());
-    let lines = decoded.as_deref().unwrap_or(text).lines();
+    let file = decoded.as_deref().unwrap_or(text);
+    let lines = file.trim_start_matches('\u{feff}').lines();
     lines.map(str::trim).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use mooring_e2e::clouddk::SshKey;
+    use russh::keys::PublicKey;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn every_format_of_ssh_keygen_is_read() {
+        for (kind, bits) in [
+            ("rsa", "2048"),
+            ("ecdsa", "256"),
+            ("ecdsa", "384"),
+            ("ecdsa", "521"),
+        ] {
+            // The first gives OpenSSH's own format.
+            for format in ["RFC4716", "PEM", "PKCS8"] {
+                let key = SshKey::generate(&["-t", kind, "-b", bits, "-m", format]).await;
+                let public = PublicKey::from_openssh(key.public().trim()).unwrap();
+                let from_windows = format!("\u{feff}{}", key.private().replace('\n', "\r\n"));
+                for text in [key.private(), BASE64_STANDARD.encode(from_windows)] {
+                    let read = private_key(&format!("{kind} {bits} {format}"), &text).unwrap();
+                    assert_eq!(read.public_key().key_data(), public.key_data());
+                }
+            }
+        }
+    }
 }
