@@ -174,6 +174,10 @@ impl Fleet {
             host.survey(access, pinned.map(|it| it.value), patience)
         });
         join_all(surveys).await;
+        // A login with no pin gets the key that the host prefers, and it may have the pinned one too.
+        let unmet: Vec<_> = self.hosts.iter().map(|it| self.unmet_pin(it)).collect();
+        let doubted = self.hosts.iter_mut().zip(unmet);
+        join_all(doubted.filter_map(|(host, pin)| Some(host.survey_again(access, pin?)))).await;
         let verdicts: Vec<_> = self.hosts.iter().map(|it| self.trusts(it)).collect();
         for (host, is_trusted) in self.hosts.iter_mut().zip(verdicts) {
             host.judge(is_trusted);
@@ -183,11 +187,15 @@ impl Fleet {
 
     /// A new process learns the pins from the hosts, so each is checked against every ledger.
     fn trusts(&self, host: &Host) -> bool {
+        host.session().is_some() && self.unmet_pin(host).is_none()
+    }
+
+    fn unmet_pin(&self, host: &Host) -> Option<String> {
+        let session = host.session().filter(|it| !it.is_vouched_for)?;
         let ledgers = self.hosts.iter().filter_map(|it| it.stored.as_ref());
-        let mut pins = ledgers.filter_map(|it| it.host_keys.get(&host.address()));
-        host.session().is_some_and(|session| {
-            session.is_vouched_for || pins.all(|pin| pin.value == session.host_key)
-        })
+        let pins = ledgers.filter_map(|it| it.host_keys.get(&host.address()));
+        let mut pins = pins.map(|pin| &pin.value);
+        pins.find(|pin| **pin != session.host_key).cloned()
     }
 
     fn pin_keys(&mut self) {

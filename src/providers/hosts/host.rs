@@ -169,6 +169,12 @@ impl Host {
         *report = new;
     }
 
+    /// Forgets the host, and reads it again by a login that asks for this key.
+    pub async fn survey_again(&mut self, access: &Access, pinned: String) {
+        (self.link, self.remembered) = (Err(Error::Unsent(SILENT.into())), None);
+        self.survey(access, Some(pinned), true).await;
+    }
+
     /// Takes in what the survey read, or forgets the host, by whether its key is to be trusted.
     pub fn judge(&mut self, is_trusted: bool) {
         let (Some(session), Some(stored)) = (self.session(), &self.stored) else {

@@ -7,6 +7,7 @@ mod failover;
 mod faults;
 mod gitops;
 mod isolation;
+mod keys;
 mod load;
 mod outage;
 mod postgres;
