@@ -32,6 +32,7 @@ e2e: images
 images: tools-e2e
 	scripts/machine-image.sh
 	scripts/hosts-image.sh
+	scripts/updates-image.sh
 	scripts/container-images.sh
 
 # Simulated histories. SEEDS=5..6 repeats one.

@@ -120,6 +120,8 @@ pub enum Process {
     Stopped,
     /// It runs the configuration as another version of Mooring wrote it.
     Outdated,
+    /// Its machine is not set up to install security updates as this version of Mooring does.
+    WithoutUpdates,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

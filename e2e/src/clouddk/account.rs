@@ -81,7 +81,7 @@ impl Account {
         let config = self.config.clone();
         let host = self.network.as_ref().map(Network::add_host);
         let first_boot = format!("echo root:{password} | chpasswd\n{}", config.first_boot);
-        let machine = host.map(|host| Arc::new(Machine::boot(host, &[], &first_boot)));
+        let machine = host.map(|host| Arc::new(Machine::boot(host, config.layers, &first_boot)));
         // With no machine, an address where nothing listens keeps SSH on loopback.
         let unused = Ipv4Addr::new(127, 99, 0, self.made as u8);
         let address = machine.as_ref().map_or(unused, |machine| machine.address());

@@ -38,6 +38,8 @@ pub struct Config {
     pub action_time: Duration,
     /// A shell script that a new machine runs before it boots.
     pub first_boot: String,
+    /// The folders of `.tools` that lie over a new machine's plain disk.
+    pub layers: &'static [&'static str],
 }
 
 impl Default for Config {
@@ -53,6 +55,7 @@ impl Default for Config {
             hides_ordered: false,
             action_time: Duration::ZERO,
             first_boot: String::new(),
+            layers: &[],
         }
     }
 }

@@ -183,6 +183,7 @@ pub fn side_effects(inspection: &Inspection) -> impl Iterator<Item = Change> {
         Process::Current => None,
         Process::Stopped => Some("a stopped HAProxy"),
         Process::Outdated => Some("an HAProxy file from another version of Mooring"),
+        Process::WithoutUpdates => Some("a machine whose security updates are not set up"),
     };
     let unmanaged = inspection.unmanaged.iter().map(String::as_str);
     process.into_iter().chain(unmanaged).map(Change::removal_of)

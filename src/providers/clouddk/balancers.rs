@@ -25,10 +25,11 @@ use super::{
     ports,
     record::Record,
     setup, sshd,
+    updates::Updates,
 };
 use crate::{
     haproxy::Running,
-    model::{Balancer, Config, Inspection, Mark, Order, Owner, ProviderData, State},
+    model::{Balancer, Config, Inspection, Mark, Order, Owner, Process, ProviderData, State},
     providers::{Balancers, Error, Listing, Priority, Result},
     runtime::{fence::Fence, lock},
 };
@@ -48,6 +49,7 @@ pub struct Machines {
     pub fence: Fence,
     /// When each machine was last found to be off.
     pub found_off: Mutex<BTreeMap<String, Instant>>,
+    pub updates: Updates,
 }
 
 #[async_trait]
@@ -68,7 +70,11 @@ impl Balancers for Machines {
         };
         // A server that has lost its mark is not gone, and may be anybody's: a node, even.
         let owner = label::owner(&record).unwrap_or(Owner::Unreadable);
-        Ok(Some(describe(&record, owner, self.state(&record).await)))
+        Ok(Some(self.describe(
+            &record,
+            owner,
+            self.state(&record).await,
+        )))
     }
 
     async fn inspect(
@@ -78,8 +84,14 @@ impl Balancers for Machines {
         _: Priority,
     ) -> Result<Inspection> {
         let record = self.reread(balancer).await?;
-        let running = setup::inspect(&self.access(&record, data)?).await?;
-        Ok(inspection(running, &record, balancer))
+        let access = self.access(&record, data)?;
+        let machine = access.log_in().await?;
+        let mut running = setup::inspect(&machine, &access).await?;
+        let serves = running.config.is_some() && running.process == Process::Current;
+        if serves && self.updates.need_setting_up(&record.id, &machine).await {
+            running.process = Process::WithoutUpdates;
+        }
+        Ok(self.inspection(running, &record, balancer))
     }
 
     async fn create(&self, order: &Order) -> Result<Inspection> {
@@ -102,7 +114,7 @@ impl Balancers for Machines {
             return Err(damaged(&record));
         }
         let state = State::Busy(BUILDING.into());
-        Ok(Running::default().inspection(describe(&record, Owner::Marked(label.mark), state)))
+        Ok(Running::default().inspection(self.describe(&record, Owner::Marked(label.mark), state)))
     }
 
     async fn configure(
@@ -118,6 +130,8 @@ impl Balancers for Machines {
             return Err(Error::Unknown(refusals.join("; ")));
         }
         let running = setup::load(&machine, config, catalogue::capacity(&record)).await?;
+        // After the load, so that the change does not wait for it.
+        self.updates.set_up(&record.id, &machine).await;
         let hostname = hostname(&order.config.name);
         if record.hostname != hostname {
             // The label goes with the name, and set-up may have taken minutes.
@@ -136,7 +150,7 @@ impl Balancers for Machines {
         if !refusals.is_empty() {
             return Err(Error::Unknown(refusals.join("; ")));
         }
-        Ok(inspection(running, &record, balancer))
+        Ok(self.inspection(running, &record, balancer))
     }
 
     async fn mark(&self, balancer: &Balancer, mark: &Mark) -> Result<Balancer> {
@@ -150,14 +164,11 @@ impl Balancers for Machines {
             ..Label::new(mark, label::salt(&before))
         };
         let after = self.relabel(&before, &label).await?;
-        Ok(describe(
-            &after,
-            Owner::Marked(mark.clone()),
-            balancer.state.clone(),
-        ))
+        Ok(self.describe(&after, Owner::Marked(mark.clone()), balancer.state.clone()))
     }
 
     async fn delete(&self, balancer: &Balancer) -> Result<()> {
+        self.updates.forget(&balancer.id);
         match self.reread(balancer).await {
             Ok(record) => self.client.delete(&record.id).await,
             Err(Error::NotFound(_)) => Ok(()),
@@ -234,9 +245,23 @@ impl Machines {
         }
     }
 
+    fn describe(&self, record: &Record, owner: Owner, state: State) -> Balancer {
+        Balancer {
+            notes: self.updates.note(&record.id).into_iter().collect(),
+            ..describe(record, owner, state)
+        }
+    }
+
+    fn inspection(&self, mut running: Running, record: &Record, seen: &Balancer) -> Inspection {
+        if let Some(config) = &mut running.config {
+            config.name.clone_from(&record.hostname);
+        }
+        running.inspection(self.describe(record, seen.owner.clone(), State::Active))
+    }
+
     async fn look_at(&self, record: Record) -> Option<Balancer> {
         let owner = label::owner(&record)?;
-        Some(describe(&record, owner, self.state(&record).await))
+        Some(self.describe(&record, owner, self.state(&record).await))
     }
 
     /// `booted` can stay false for minutes after a start, so the machine itself has the last word.
@@ -323,13 +348,6 @@ pub fn describe(record: &Record, owner: Owner, state: State) -> Balancer {
         updated: None,
         notes: Vec::new(),
     }
-}
-
-fn inspection(mut running: Running, record: &Record, seen: &Balancer) -> Inspection {
-    if let Some(config) = &mut running.config {
-        config.name.clone_from(&record.hostname);
-    }
-    running.inspection(describe(record, seen.owner.clone(), State::Active))
 }
 
 fn no_address() -> Error {

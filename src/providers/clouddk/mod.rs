@@ -22,6 +22,7 @@ mod setup;
 mod sshd;
 #[cfg(test)]
 mod tests;
+mod updates;
 
 use std::{sync::Arc, time::Duration};
 
@@ -82,6 +83,7 @@ fn connect(setup: &Setup) -> anyhow::Result<Provider> {
         choices: catalogue::Choices::new(&setup.environment)?,
         fence: setup.fence.clone(),
         found_off: Default::default(),
+        updates: Default::default(),
     });
     Ok(Provider {
         balancers: machines.clone(),

@@ -30,9 +30,10 @@ const FORBID_PASSWORDS: Step = Step::writing(
         include_str!("scripts/reload-sshd.sh")
     ),
 );
+/// In the middle of an update the package is not `installed`, but has a version that was configured.
 const FIND_HAPROXY: Step = Step::reading(
     "look for HAProxy",
-    "dpkg-query -W -f '${Status}' haproxy | grep -q 'ok installed' || exit 66",
+    "[ -x /usr/sbin/haproxy ] && dpkg-query -W -f '${Status} ${Config-Version}' haproxy | grep -q 'ok installed\\|[0-9]' || exit 66",
 );
 const INSTALL_HAPROXY: Step = Step::installing("install HAProxy", Duration::from_secs(90));
 const FIND_SERVICE: Step = Step::reading(
@@ -45,9 +46,8 @@ const FILE_LIMIT: Step = Step::reading(
 );
 
 /// Changes nothing.
-pub async fn inspect(access: &Access<'_>) -> Result<Running> {
-    let machine = access.log_in().await?;
-    let mut running = haproxy::inspect(&machine, &SITE).await?;
+pub async fn inspect(machine: &Machine, access: &Access<'_>) -> Result<Running> {
+    let mut running = haproxy::inspect(machine, &SITE).await?;
     if running.config.is_none() && machine.run(&FIND_SERVICE, &[]).await?.is_some() {
         let file = machine.read(SITE.config_file).await?;
         if let Some(config) = file.as_deref().and_then(former::read_config) {
@@ -58,7 +58,7 @@ pub async fn inspect(access: &Access<'_>) -> Result<Running> {
     let leftovers = [
         (machine.offers_passwords, "password logins"),
         (
-            !machine.has_current_key || leftover_key(&machine, access).await?.is_some(),
+            !machine.has_current_key || leftover_key(machine, access).await?.is_some(),
             "an SSH login other than by the current key",
         ),
     ];

@@ -7,3 +7,4 @@ mod loading;
 mod ports;
 mod setup;
 mod support;
+mod updates;

@@ -89,8 +89,11 @@ fn by_comparison(inputs: &Inputs, inspection: &Inspection, balancer: &Arc<Balanc
         return stop(Outcome::rest(Reason::Paused, message));
     }
     wait_for_cloud(inputs, balancer)?;
-    // A file that an upgrade has outdated is nobody's edit.
-    let is_upgrade = inspection.process == Process::Outdated && changes.len() == 1;
+    // What an upgrade has outdated is nobody's edit.
+    let is_upgrade = matches!(
+        inspection.process,
+        Process::Outdated | Process::WithoutUpdates
+    ) && changes.len() == 1;
     let why = if inputs.desired.is_applied(inputs.status) && !is_upgrade {
         UpdateReason::RepairDrift
     } else if changes.iter().all(is_of_roles) {
