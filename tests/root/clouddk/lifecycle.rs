@@ -139,7 +139,7 @@ async fn a_machine_of_the_former_ccm_is_taken_over_without_dropping_a_connection
     client.ask().await.unwrap();
     server
         .machine()
-        .sh("test ! -e /var/log/mooring-install.log")
+        .sh("test ! -e /var/log/mooring-install.log; systemctl is-active mooring-updates.timer")
         .await;
     assert_eq!(bed.cloud.count(Method::POST), 0);
 
