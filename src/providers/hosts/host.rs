@@ -135,6 +135,10 @@ impl Host {
         self.next_attempt.is_some()
     }
 
+    pub fn end_pause(&mut self) {
+        self.next_attempt = Some(Instant::now());
+    }
+
     /// Why its ledger cannot be read now.
     pub fn silence(&self) -> Option<&Error> {
         match &self.link {

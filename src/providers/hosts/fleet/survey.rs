@@ -1,6 +1,9 @@
 //! Reading the hosts, and deciding how far what they hold can be trusted.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use futures::future::join_all;
 use tokio::time::Instant;
@@ -15,20 +18,28 @@ impl Fleet {
     /// A ledger can name hosts that the flags do not, so it goes on until it has tried them all.
     pub(super) async fn survey(&mut self) {
         let has_no_session = self.hosts.values().all(|it| it.link().is_none());
-        let mut surveyed = Vec::new();
+        let (mut surveyed, mut doubted) = (BTreeSet::new(), BTreeSet::new());
         self.follow_roster();
         while self.hosts.keys().any(|it| !surveyed.contains(it)) {
+            let pins: Vec<_> = self.hosts.values().map(|it| self.pin(it)).collect();
             let (latest, transport) = (&self.latest, &self.setup.transport);
-            let hosts = self.hosts.values_mut();
-            let surveys = (hosts.filter(|it| !surveyed.contains(&it.address()))).map(|host| {
-                let pin = latest.host_keys.get(&host.address());
-                let pinned = pin.map(|it| it.value.clone()).or(host.key.clone());
+            let due =
+                (self.hosts.values_mut().zip(pins)).filter(|(it, _)| surveyed.insert(it.address()));
+            let surveys = due.map(|(host, pin)| {
                 let is_new_member = !host.was_tried() && in_sync::names(latest, host.address());
-                host.survey(transport, pinned, has_no_session || is_new_member)
+                let patience = has_no_session || is_new_member || doubted.contains(&host.address());
+                host.survey(transport, pin.or(host.key.clone()), patience)
             });
             join_all(surveys).await;
-            surveyed.extend(self.hosts.keys());
-            self.judge_hosts();
+            // A login with no pin gets the key that the host prefers, and it may have the pinned one too.
+            for address in self.judge_hosts() {
+                if let Some(host) =
+                    (self.hosts.get_mut(&address)).filter(|_| doubted.insert(address))
+                {
+                    host.end_pause();
+                    surveyed.remove(&address);
+                }
+            }
             self.merge();
             self.follow_roster();
         }
@@ -61,10 +72,12 @@ impl Fleet {
         })
     }
 
-    fn judge_hosts(&mut self) {
+    /// Gives those that it has begun to distrust.
+    fn judge_hosts(&mut self) -> Vec<IpAddr> {
         let verdicts: Vec<_> = self.hosts.values().map(|it| self.distrust(it)).collect();
-        let mut was_misled = false;
+        let (mut distrusted, mut was_misled) = (Vec::new(), false);
         for (host, distrust) in self.hosts.values_mut().zip(verdicts) {
+            distrusted.extend(distrust.as_ref().map(|_| host.address()));
             was_misled |= host.judge(distrust);
         }
         if was_misled {
@@ -72,16 +85,21 @@ impl Fleet {
             let links = self.hosts.values_mut().filter_map(Host::link_mut);
             links.for_each(|it| it.is_witness = false);
         }
+        distrusted
     }
 
-    /// A new process learns the pins from the hosts, so each host's key is checked against the
-    /// ledgers of the others.
-    fn distrust(&self, host: &Host) -> Option<Error> {
-        let (address, login) = (host.address(), &host.link()?.login);
+    /// A new process learns the pins from the hosts, so the ledgers of the others count first.
+    fn pin(&self, host: &Host) -> Option<String> {
+        let address = host.address();
         let others = self.hosts.values().filter(|it| it.address() != address);
         let pins = others.filter_map(|it| it.pins.host_keys.get(&address));
         let pin = (pins.max_by_key(|it| it.stamp)).or(host.pins.host_keys.get(&address));
-        let is_pinned = pin.is_none_or(|it| it.value == login.host_key);
+        pin.map(|it| it.value.clone())
+    }
+
+    fn distrust(&self, host: &Host) -> Option<Error> {
+        let (address, login) = (host.address(), &host.link()?.login);
+        let is_pinned = self.pin(host).is_none_or(|it| it == login.host_key);
         let roster = &self.latest.roster.value;
         let is_listed = self.setup.settings.lists(address) || !roster.listers(address).is_empty();
         // `known_hosts` says who has the address now, and an unlisted address may have a new use.
