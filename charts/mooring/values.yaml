@@ -77,6 +77,8 @@ hosts:
   interface: ""
   # The VRRP router ID, which no other keepalived on the machines may have.
   routerID: 77
+  # What is gone for good: addresses of unlisted hosts, and IDs of clusters that shared the hosts.
+  forget: []
 
 # The API server's own address, for when the `kubernetes` Service does not work before Mooring has
 # run. The host must be in the API server's certificate.

@@ -25,6 +25,17 @@ tests:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 62m, exp_samples: []}
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 2h, exp_samples: []}
 
+  - name: no host answers, at first for a minute and then for good
+    interval: 30s
+    input_series:
+      - {series: 'mooring_leader{pod="a"}', values: 1x40}
+      - {series: 'mooring_balancers{condition="Ready", status="unknown"}', values: 2x2 stale _x16 2x20}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 3m, exp_samples: []}
+      - expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        eval_time: 13m
+        exp_samples: [{labels: '{alertname="MooringHostsUnreachable", severity="critical"}', value: 1}]
+
   - name: only standbys
     interval: 1m
     input_series:

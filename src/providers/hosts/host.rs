@@ -38,8 +38,6 @@ pub struct Host {
     refusal: Option<(Error, Instant)>,
     /// What it held when it was last read or written.
     stored: Option<Arc<Stored>>,
-    /// What it holds instead, if a write that got no answer has arrived.
-    unconfirmed: Option<Arc<Stored>>,
     /// The host key of its last session.
     pub key: Option<String>,
     /// Its last ledger, even one that is not trusted: a host is used only if no other disputes its key.
@@ -98,7 +96,6 @@ impl Host {
             logged: None,
             refusal: None,
             stored: None,
-            unconfirmed: None,
             key: None,
             pins: Arc::default(),
             later_version: None,
@@ -148,11 +145,9 @@ impl Host {
     }
 
     pub fn replica(&self) -> Replica<'_> {
-        let copy = self.unconfirmed.as_ref().or(self.stored.as_ref());
         Replica {
             address: self.address(),
-            copy: copy.map(|it| &it.ledger),
-            is_read: self.held().is_some(),
+            copy: self.held().map(|it| &it.ledger),
         }
     }
 
@@ -247,7 +242,7 @@ impl Host {
         };
         if let Some(error) = distrust {
             self.lose(error);
-            (self.key, self.unconfirmed) = (None, None);
+            self.key = None;
             return self.stored.take().is_some();
         }
         self.key = Some(link.login.host_key.clone());
@@ -255,7 +250,7 @@ impl Host {
             None => {}
             Some(Held::Intact(stored)) => {
                 self.rank = Some(stored.ledger.rank.value);
-                (self.stored, self.unconfirmed) = (Some(stored), None);
+                self.stored = Some(stored);
                 (link.damage, self.later_version) = (None, None);
             }
             Some(Held::Damaged(why)) => {
@@ -369,7 +364,7 @@ impl Host {
             Err(Error::Busy(_) | Error::Unsent(_)) => Written::No,
             Err(error) => {
                 self.lose(Error::Busy(error.to_string()));
-                (self.unconfirmed, self.rank) = (Some(stored), self.rank.max(rank));
+                self.rank = self.rank.max(rank);
                 Written::Perhaps
             }
         }

@@ -7,7 +7,7 @@
 //! 3. A new set keeps a witness. So whoever reads a host that was left out is led to a later ledger.
 //! 4. A host joins only once it holds the latest ledger, and the old members are written first.
 //!
-//! Two processes that each reach a different witness can still write apart.
+//! A process that is not current changes no ledger. Two processes that each reach a different witness can still write apart.
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
@@ -25,42 +25,38 @@ pub struct InSync {
 /// What is known of one host.
 pub struct Replica<'a> {
     pub address: IpAddr,
-    /// Its ledger when it was last read, or a later one that it may have been sent.
+    /// `None` unless it can be read now.
     pub copy: Option<&'a Arc<Ledger>>,
-    /// It answers, and `copy` is what it holds.
-    pub is_read: bool,
 }
 
 /// What the copies amount to, together with the last ledger that was seen to be committed.
+///
+/// A copy with an earlier set is left out, since whatever only it has was never committed. But if
+/// all of that set's members still hold it, they may have been written apart, and it is merged.
 pub fn latest(replicas: &[Replica], committed: Option<&Arc<Ledger>>) -> Arc<Ledger> {
-    let counting = replicas.iter().filter(|it| !is_superseded(it, replicas));
+    let set_on = |host: &IpAddr| {
+        let replica = replicas.iter().find(|it| it.address == *host)?;
+        Some(replica.copy?.in_sync.as_ref())
+    };
+    let is_undisputed =
+        |set: &InSync| (set.hosts.iter().filter_map(set_on)).all(|it| it == Some(set));
+    let is_on_all = |set: &InSync| set.hosts.iter().all(|it| set_on(it) == Some(Some(set)));
+    let all = replicas.iter().filter_map(|it| it.copy).chain(committed);
+    let newest = (all.clone().filter_map(|it| it.in_sync.as_ref()))
+        .max_by_key(|it| (it.epoch, is_undisputed(it), *it));
     let mut copies: Vec<&Arc<Ledger>> = Vec::new();
-    for copy in counting.filter_map(|it| it.copy).chain(committed) {
-        if !copies.contains(&copy) {
+    for copy in all {
+        let counts = (copy.in_sync.as_ref()).is_none_or(|it| Some(it) == newest || is_on_all(it));
+        if (counts || Some(copy) == committed) && !copies.contains(&copy) {
             copies.push(copy);
         }
     }
-    match copies[..] {
-        [only] => only.clone(),
-        _ => Arc::new(Ledger::merged(copies.into_iter().map(Arc::as_ref))),
+    if let [only] = copies[..] {
+        return only.clone();
     }
-}
-
-/// A member of its set has gone on without it. Whatever only this copy has was never committed.
-fn is_superseded(replica: &Replica, all: &[Replica]) -> bool {
-    let set_of = |it: &Replica| it.copy?.in_sync.clone();
-    let Some(ours) = set_of(replica) else {
-        return false;
-    };
-    let members =
-        (all.iter()).filter(|it| it.address != replica.address && ours.hosts.contains(&it.address));
-    members
-        .filter_map(|it| Some((it.address, set_of(it)?)))
-        .any(|(member, theirs)| {
-            let has_left_it_out =
-                theirs.hosts.contains(&member) && !theirs.hosts.contains(&replica.address);
-            theirs.epoch > ours.epoch || theirs.epoch == ours.epoch && has_left_it_out
-        })
+    let mut merged = Ledger::merged(copies.into_iter().map(Arc::as_ref));
+    merged.in_sync = newest.cloned();
+    Arc::new(merged)
 }
 
 /// Whether the ledger counts on this host to hold it.
@@ -77,6 +73,7 @@ pub struct Reading {
     pub witnesses: Vec<IpAddr>,
     /// A member was given up or has lost its ledger, so later writes may be lost.
     pub has_gap: bool,
+    pub has_given_up: bool,
     pub is_committed: bool,
 }
 
@@ -87,21 +84,19 @@ pub fn read(
     is_given_up: impl Fn(IpAddr) -> bool,
 ) -> Reading {
     let members: Vec<_> = (replicas.iter().filter(|it| names(latest, it.address))).collect();
-    let read: Vec<_> = (members.iter().filter(|it| it.is_read))
-        .filter_map(|it| it.copy)
-        .collect();
+    let read: Vec<_> = members.iter().filter_map(|it| it.copy).collect();
     let has_unknown_member = (latest.in_sync.iter()).any(|it| it.hosts.len() > members.len());
-    let has_gap = has_unknown_member
-        || read.iter().any(|it| it.is_blank())
-        || (members.iter()).any(|it| !it.is_read && is_given_up(it.address));
+    let has_given_up = has_unknown_member
+        || (members.iter()).any(|it| it.copy.is_none() && is_given_up(it.address));
+    let has_gap = has_given_up || read.iter().any(|it| it.is_blank());
     // Past a gap, nothing tells which of the other hosts had become members.
     let awaited: Vec<_> = (replicas.iter())
-        .filter(|it| !it.is_read && !is_given_up(it.address))
+        .filter(|it| it.copy.is_none() && !is_given_up(it.address))
         .map(|it| it.address)
         .filter(|it| has_gap || names(latest, *it))
         .collect();
     let is_witness = |it: &&Replica| {
-        it.is_read
+        it.copy.is_some()
             && awaited.is_empty()
             && (read.is_empty() || names(latest, it.address))
             && read.iter().all(|copy| names(copy, it.address))
@@ -113,6 +108,7 @@ pub fn read(
             && read.iter().all(|it| *it == latest),
         awaited,
         has_gap,
+        has_given_up,
     }
 }
 

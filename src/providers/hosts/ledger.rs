@@ -108,7 +108,7 @@ pub fn is_id(text: &str) -> bool {
 }
 
 impl Ledger {
-    /// What these copies amount to together, in any order.
+    /// What these copies amount to together, in any order. It has no in-sync set.
     pub fn merged<'a>(copies: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut ledger = Self::default();
         for copy in copies {
@@ -116,7 +116,6 @@ impl Ledger {
             ledger.roster.merge(&copy.roster);
             merge_each(&mut ledger.host_keys, &copy.host_keys);
             merge_each(&mut ledger.entries, &copy.entries);
-            ledger.in_sync = ledger.in_sync.max(copy.in_sync.clone());
         }
         ledger.settle_doubles();
         ledger.trim();

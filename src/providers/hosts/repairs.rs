@@ -27,14 +27,18 @@ pub fn applied(ledger: &Ledger, repairs: &Repairs) -> Ledger {
 /// publishes gets its mark and its addresses. Those that it no longer has are closed, since their
 /// node ports may belong to other Services by now.
 pub fn complete(
-    mut repairs: Repairs,
+    repairs: Repairs,
     ledger: &Ledger,
     cluster: &str,
     claims: &Claims,
     pools: &Pools,
 ) -> Repairs {
-    repairs.retain(|id, record| can_enter(ledger, id, &record.addresses));
-    let mut served = applied(ledger, &repairs);
+    let mut served = ledger.clone();
+    for (id, record) in repairs {
+        if can_enter(&served, &id, &record.addresses) {
+            served.set_record(&id, record);
+        }
+    }
     for (id, claim) in &claims.published {
         if let Some(record) = as_claimed(&served, id, claim, pools) {
             served.set_record(id, record);

@@ -18,26 +18,11 @@ use crate::providers::{
     },
 };
 
+/// What each host is to hold, in the order of writing.
 pub struct Draft {
-    pub ledger: Arc<Ledger>,
-    /// `Some` if the ledger may be outdated, and is not being changed.
-    pub repairs: Option<Repairs>,
-    /// These must take it, one after another, before `others` are sent it.
-    pub members: Vec<IpAddr>,
-    pub others: Vec<IpAddr>,
-}
-
-impl Draft {
-    pub fn for_host(&self, host: &Host, cluster: &str) -> Stored {
-        let ledger = self.ledger.clone();
-        match (self.repairs.clone(), host.held()) {
-            (None, Some(held)) => held.followed_by(&ledger, cluster),
-            (repairs, _) => Stored {
-                ledger,
-                repairs: repairs.unwrap_or_default(),
-            },
-        }
-    }
+    pub writes: Vec<(IpAddr, Arc<Stored>)>,
+    /// `None` if only repairs are written.
+    pub ledger: Option<Arc<Ledger>>,
 }
 
 impl Fleet {
@@ -49,7 +34,7 @@ impl Fleet {
     ) -> Result<Draft> {
         let mut ledger = Ledger::clone(&self.latest);
         self.enrol(&mut ledger);
-        let writable = self.writable(&ledger);
+        let writable = self.writable(&ledger.roster.value);
         let keeps_set = changes.is_empty() && self.own_repairs.is_empty() && self.is_overruled();
         if !keeps_set {
             let candidate = |address: &IpAddr| Candidate {
@@ -70,7 +55,8 @@ impl Fleet {
 
         let (mut members, mut others): (Vec<_>, Vec<_>) =
             (writable.into_iter()).partition(|it| in_sync::names(&ledger, *it));
-        // The active host comes early, so that it never lags in rank.
+        // Members come first, and the old before the new. Otherwise the active host does, so
+        // that it never lags in rank.
         members.sort_by_key(|it| {
             (
                 !in_sync::names(&self.latest, *it),
@@ -78,16 +64,17 @@ impl Fleet {
             )
         });
         others.retain(|_| !keeps_set);
-        let is_same = ledger == *self.latest;
+        let ledger = match ledger == *self.latest {
+            true => self.latest.clone(),
+            false => Arc::new(ledger),
+        };
+        let write = |address: IpAddr| {
+            let held = self.hosts[&address].held().cloned().unwrap_or_default();
+            (address, Arc::new(held.followed_by(&ledger, self.cluster())))
+        };
         Ok(Draft {
-            ledger: if is_same {
-                self.latest.clone()
-            } else {
-                Arc::new(ledger)
-            },
-            repairs: None,
-            members,
-            others,
+            writes: members.into_iter().chain(others).map(write).collect(),
+            ledger: Some(ledger),
         })
     }
 
@@ -97,15 +84,27 @@ impl Fleet {
         changes: &[Change],
         verdicts: &mut [Result<()>],
     ) -> Result<Draft> {
-        let mut ledger = Ledger::clone(&self.latest);
-        self.enrol_provisionally(&mut ledger);
-        let mut others = self.writable(&ledger);
-        others.retain(|it| self.hosts[it].held().is_some());
-        if others.is_empty() {
-            return Err(self.trouble());
+        let roster = match self.latest.roster.value.is_empty() {
+            true => self.next_roster(),
+            false => self.latest.roster.value.clone(),
+        };
+        let mut hosts = self.writable(&roster);
+        // An empty machine may have been cleaned by a process that knows better.
+        hosts.retain(|it| {
+            self.hosts[it]
+                .held()
+                .is_some_and(|it| !it.ledger.is_blank())
+        });
+        if hosts.is_empty() {
+            let is_refused =
+                (self.hosts.values()).any(|it| it.held().is_some() && it.obstacle().is_some());
+            return Err(if is_refused {
+                self.trouble()
+            } else {
+                self.doubt()
+            });
         }
-        let mut repairs = self.repairs();
-        let mut served = repairs::applied(&ledger, &repairs);
+        let mut served = repairs::applied(&self.latest, &self.repairs());
         for (change, verdict) in changes.iter().zip(verdicts) {
             let (id, is_configure) = (&change.id, matches!(change.action, Action::Configure(..)));
             let Some(before) = (served.record(id).cloned())
@@ -119,16 +118,29 @@ impl Fleet {
                 .record(id)
                 .filter(|it| verdict.is_ok() || **it != before)
             {
-                repairs.insert(id.clone(), after.clone());
                 self.own_repairs.insert(id.clone(), after.clone());
             }
         }
-        repairs.retain(|id, it| ledger.record(id) != Some(it));
+        let published = (served.live()).filter(|(id, _)| self.claims.published.contains_key(*id));
+        let published: Repairs = published.map(|(id, it)| (id.clone(), it.clone())).collect();
+        let write = |address: IpAddr| {
+            let Stored {
+                mut ledger,
+                mut repairs,
+            } = Stored::clone(self.hosts[&address].held()?);
+            if ledger.roster.value.is_empty() {
+                // Format version 1 has none. Any roster that was committed has a later stamp.
+                let value = roster.clone();
+                Arc::make_mut(&mut ledger).roster = Stamped { stamp: 1, value };
+            }
+            repairs.extend(published.clone());
+            let pools = &self.setup.settings.pools;
+            let repairs = repairs::complete(repairs, &ledger, self.cluster(), &self.claims, pools);
+            Some((address, Arc::new(Stored { ledger, repairs })))
+        };
         Ok(Draft {
-            ledger: Arc::new(ledger),
-            repairs: Some(repairs),
-            members: Vec::new(),
-            others,
+            writes: hosts.into_iter().filter_map(write).collect(),
+            ledger: None,
         })
     }
 
@@ -142,8 +154,7 @@ impl Fleet {
     }
 
     /// A retired host that is empty has been cleaned, and stays so.
-    fn writable(&self, ledger: &Ledger) -> Vec<IpAddr> {
-        let roster = &ledger.roster.value;
+    fn writable(&self, roster: &Roster) -> Vec<IpAddr> {
         let is_writable = |address: &IpAddr| {
             self.hosts.get(address).is_some_and(|host| {
                 let is_empty = host.held().is_some_and(|it| **it == Stored::default());
@@ -200,20 +211,6 @@ impl Fleet {
         }
     }
 
-    /// Adds only what a host's files cannot be made without, under stamps that any committed one beats.
-    fn enrol_provisionally(&self, ledger: &mut Ledger) {
-        if ledger.roster.value.is_empty() {
-            let value = self.next_roster();
-            ledger.roster = Stamped { stamp: 1, value };
-        }
-        for address in ledger.roster.value.hosts() {
-            if let Some(link) = self.hosts.get(&address).and_then(Host::link) {
-                let value = link.login.host_key.clone();
-                (ledger.host_keys.entry(address)).or_insert(Stamped { stamp: 0, value });
-            }
-        }
-    }
-
     /// A command changes no cluster's list.
     fn next_roster(&self) -> Roster {
         let mut roster = self.latest.roster.value.clone();
@@ -236,8 +233,10 @@ impl Fleet {
     fn recover(&self, ledger: &mut Ledger) {
         let pools = &self.setup.settings.pools;
         let has_lost_writes = self.reading.has_gap && self.leader.is_some();
-        if has_lost_writes && !self.latest.is_blank() && self.committed.is_none() {
-            ledger.take_the_lead();
+        if has_lost_writes && self.committed.is_none() {
+            if self.reading.has_given_up {
+                ledger.take_the_lead();
+            }
             repairs::adopt(ledger, self.repairs());
         } else if repairs::lacks_any(ledger, &self.claims, pools) {
             let mut lost = self.repairs();

@@ -1,6 +1,6 @@
 //! Writing to the hosts, and cleaning those that no cluster lists.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use tokio::time::sleep;
 
@@ -90,13 +90,22 @@ impl Fleet {
 
     /// Stops at the first host that does not take it.
     async fn send(&mut self, draft: &Draft) -> Vec<Written> {
-        let (cluster, mut results) = (self.cluster().to_owned(), Vec::new());
-        for address in draft.members.iter().chain(&draft.others) {
+        let mut results = Vec::new();
+        for (address, stored) in &draft.writes {
             let Some(host) = self.hosts.get_mut(address) else {
                 continue;
             };
-            let written = host.write(Arc::new(draft.for_host(host, &cluster))).await;
+            let written = host.write(stored.clone()).await;
             results.push(written);
+            // The new set may have arrived even if no answer did.
+            if written != Written::No && draft.ledger.is_some() {
+                for host in self.hosts.values_mut() {
+                    let is_named = in_sync::names(&stored.ledger, host.address());
+                    host.link_mut()
+                        .into_iter()
+                        .for_each(|it| it.is_witness &= is_named);
+                }
+            }
             if matches!(written, Written::No | Written::Perhaps) {
                 break;
             }
@@ -105,11 +114,11 @@ impl Fleet {
     }
 
     fn finish(&mut self, draft: &Draft) {
-        if draft.repairs.is_some() {
+        let Some(ledger) = &draft.ledger else {
             return;
-        }
+        };
         self.own_repairs.clear();
-        for (address, pin) in &draft.ledger.host_keys {
+        for (address, pin) in &ledger.host_keys {
             if let Some(link) = self.hosts.get_mut(address).and_then(Host::link_mut) {
                 link.is_pinned |= link.login.host_key == pin.value;
             }
