@@ -17,8 +17,8 @@ use crate::{
         status::Status,
     },
     model::{
-        AddressKind, Balancer, Capabilities, Connections, Identity, Inspection, Mark, Owner,
-        Protocol, State, Tuning,
+        AddressKind, Balancer, Capabilities, Connections, Identity, Inspection, Inventory, Mark,
+        Owner, Protocol, State, Tuning, error::Error,
     },
     plan::{
         account::Account,
@@ -86,6 +86,8 @@ pub struct Example {
     /// As in [`World::endpoints`].
     pub endpoints: BTreeMap<Key, Endpoints>,
     pub cloud: Vec<Inspection>,
+    /// Why the list may lack entries.
+    pub doubt: Option<Error>,
     pub account: Account,
     pub hints: Hints,
     /// It has had its share of creates and updates.
@@ -173,6 +175,7 @@ impl Example {
             nodes: vec![node(1), node(2)],
             endpoints: BTreeMap::new(),
             cloud: Vec::new(),
+            doubt: None,
             account: Account::Proven,
             hints: Hints::default(),
             slowed: false,
@@ -409,7 +412,8 @@ impl Example {
     }
 
     pub fn answer(&self, read: &Read) -> Fact {
-        let inventory = self.cloud.iter().map(|it| it.balancer.clone()).collect();
+        let mut inventory: Inventory = self.cloud.iter().map(|it| it.balancer.clone()).collect();
+        inventory.doubt.clone_from(&self.doubt);
         let find = |id: &str| self.cloud.iter().find(|it| it.balancer.id == id).cloned();
         match read {
             Read::AnyList => Fact::List {

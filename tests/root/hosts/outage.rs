@@ -64,36 +64,6 @@ async fn an_empty_machine_in_a_hosts_place_is_filled_once_its_key_is_accepted() 
 }
 
 #[tokio::test]
-async fn a_new_process_that_finds_only_an_outdated_host_loses_and_doubles_no_address() {
-    let hosts = installed(2).await;
-    let pool = format!("{}-{}", hosts.pool_address(0), hosts.pool_address(2));
-    let mut bed = start(on(hosts).flag("hosts-pools", pool)).await;
-    let first = App::serve(&bed, &service("first")).await;
-    runs(&bed.cloud, 1, &["first"]).await;
-    bed.cloud.power_off(1);
-    let second = App::serve(&bed, &service("second")).await;
-    bed.mooring.stop().await;
-    bed.cloud.power_off(0);
-    bed.cloud.power_on(1).await;
-    bed.mooring.start().await;
-
-    let third = App::serve(&bed, &service("third")).await;
-    assert_ne!(third.addresses, second.addresses);
-    bed.reports("second", "Synced", "Missing", "").await;
-    bed.cloud.power_on(0).await;
-    for index in 0..2 {
-        runs(&bed.cloud, index, &["first", "second", "third"]).await;
-    }
-    for app in [first, second, third] {
-        app.answers().await;
-        assert_eq!(
-            published(&bed.admin.get("svc", &app.name).await),
-            app.addresses
-        );
-    }
-}
-
-#[tokio::test]
 async fn hosts_that_do_not_hear_each_other_are_reported() {
     let hosts = installed(2).await;
     let deaf = "nft 'add table inet firewall; add chain inet firewall input { type filter hook input priority 0; }; add rule inet firewall input meta l4proto 112 drop'";

@@ -1,6 +1,11 @@
+use std::time::Duration;
+
 use crate::{
-    model::State,
-    plan::balancer::example::{Example, check, mark, node},
+    model::{State, error::Error},
+    plan::balancer::{
+        Read, Step,
+        example::{Example, check, mark, node},
+    },
 };
 
 /// The conditions that are not as on a healthy balancer.
@@ -30,4 +35,44 @@ fn each_trouble_shows_in_its_conditions() {
         ("another owner", |it| it.balancer().owner = mark("heir", "web"), "Accepted:OwnedElsewhere Ready:OwnedElsewhere Synced:OwnedElsewhere Stalled:OwnedElsewhere"),
         ("a held deletion", |it| { it.annotate("paused", "true"); it.delete() }, "Ready:DeletionHeld Synced:DeletionHeld Stalled:DeletionHeld"),
     ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn ready_is_unknown_while_nobody_can_tell() {
+    fn ready(example: &mut Example) -> String {
+        example.settle();
+        let ready = example.status.condition("Ready").unwrap();
+        format!("{} {} {:?}", ready.status, ready.reason, example.status.addresses)
+    }
+    fn unconfirm(example: &mut Example) {
+        example.balancer().state = State::Unconfirmed("no host answers".into());
+    }
+    check(&Example::serving(), ready, &[
+        ("the provider cannot tell", unconfirm, r#"Unknown Unreachable ["203.0.113.1"]"#),
+        ("its list may lack it", |it| { it.cloud.clear(); it.doubt = Some(Error::Unsent(String::new())) }, r#"Unknown Unreachable ["203.0.113.1"]"#),
+        ("it is known to be wrong", |it| { unconfirm(it); it.annotate("max-nodes", "many") }, r#"False InvalidSetting ["203.0.113.1"]"#),
+    ]);
+}
+
+#[test]
+fn health_that_cannot_be_read_is_unknown() {
+    let summary = |error: Error| {
+        let mut example = Example::serving();
+        example.hints.check_drift = true;
+        let mut planner = example.planner();
+        loop {
+            match planner.next() {
+                Step::Read(read @ Read::Inspect { .. }) => {
+                    break planner.after_read(&read, Err(error));
+                }
+                Step::Read(read) => planner.after_read(&read, Ok(example.answer(&read))),
+                other => panic!("{other:?}"),
+            };
+        }
+        planner.status().backends.unwrap().summary
+    };
+    assert_eq!(summary(Error::Unsent("no connection".into())), "?/2");
+    let retry_in = Duration::ZERO;
+    assert_eq!(summary(Error::Throttled { retry_in }), "2/2");
 }

@@ -5,7 +5,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
 use crate::{
-    model::{Owner, Process, State},
+    api::conditions::Reason,
+    model::{Owner, Process, State, error::Error},
     plan::{
         account::Account,
         balancer::{
@@ -206,5 +207,23 @@ fn only_what_is_needed_is_read() {
         ("a delete", Example::delete, "AnyList, Schedule, FreshEntry"),
         ("a first create", |it| *it = Example::new(), "AnyList, Schedule, FreshList, Account, ListBegunNow"),
         ("a loss", |it| { it.cloud.clear(); it.hints.searched = true }, "AnyList, FreshList, Confirm, Account, ListBegunNow, Confirm, Schedule"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_list_that_may_lack_entries() {
+    let mut example = Example::serving();
+    example.doubt = Some(Error::NeedsUser { reason: Reason::WaitingForHost, message: String::new() });
+    check(&example, round, &[
+        ("it has the balancer", |_| {}, "UpToDate"),
+        ("a node joins", |it| it.nodes.push(node(3)), "Follow, UpToDate"),
+        ("it runs something else", |it| it.cloud[0].config.as_mut().unwrap().listeners.clear(), "RepairDrift, UpToDate"),
+        ("it lacks the balancer", |it| { it.cloud.clear(); it.hints.searched = true }, "WaitingForHost"),
+        ("it shows another owner", |it| it.balancer().owner = mark("ours", "api"), "WaitingForHost"),
+        ("a new object", |it| { it.cloud.clear(); it.lose_status() }, "WaitingForHost"),
+        ("an object with no status", |it| it.lose_status(), "WaitingForHost"),
+        ("a deleted object", |it| { it.cloud.clear(); it.lose_status(); it.delete() }, "WaitingForHost"),
+        ("a delete was accepted", |it| { it.cloud.clear(); it.delete(); it.status.progress.deleting.push("lb-1".into()) }, "WaitingForHost"),
     ]);
 }
