@@ -159,7 +159,49 @@ impl Hosts {
 
     /// Undoes any [`set_port`](Self::set_port).
     pub fn reconnect(&self, index: usize) {
-        self.set_port(index, &format!("up master {}", self.network.bridge()));
+        self.network.reconnect(self.machine(index).host());
+    }
+
+    /// What a machine sends to these neighbours is lost from now on, with no error.
+    pub fn lose(&self, index: usize, neighbours: &[IpAddr]) {
+        for address in neighbours {
+            self.machine(index).host().ip(&format!(
+                "neighbour replace {address} dev eth0 lladdr 02:00:00:00:00:00 nud permanent"
+            ));
+        }
+    }
+
+    /// Undoes [`lose`](Self::lose).
+    pub fn regain(&self, index: usize, neighbours: &[IpAddr]) {
+        for address in neighbours {
+            let host = self.machine(index).host();
+            host.ip(&format!("neighbour delete {address} dev eth0"));
+        }
+    }
+
+    /// Waits until a machine's keepalived is out of the state FAULT, and has its full priority.
+    pub async fn is_fit(&self, index: usize) {
+        eventually(&format!("host {index} to be fit"), async || {
+            let read = "cd /run; cat mooring.priority mooring/vrrp-state mooring/fitness";
+            let seen = self.machine(index).run(read).await.stdout;
+            let is_running = seen.contains("MASTER") || seen.contains("BACKUP");
+            let is_troubled = seen.starts_with('-') || seen.contains("impaired");
+            ensure!(is_running && !is_troubled, "{seen}");
+            Ok(())
+        })
+        .await;
+    }
+
+    /// How often a machine with power has become the active one, by their logs.
+    pub async fn takeovers(&self) -> usize {
+        let read = "journalctl --sync; journalctl --boot --unit mooring-keepalived --output cat";
+        let mut count = 0;
+        for (machine, _) in self.machines.iter().filter(|(_, is_on)| *is_on) {
+            let log = machine.sh(read).await;
+            count += log.matches("(mooring) Entering MASTER STATE").count();
+        }
+        assert!(count > 0, "no log tells of the first takeover");
+        count
     }
 
     /// The machines with power that have this address.

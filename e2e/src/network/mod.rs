@@ -83,21 +83,32 @@ impl Network {
         ));
     }
 
+    /// Gives a host an interface on this network, with only a link-local address.
+    pub fn plug(&self, host: &Host, interface: &str) {
+        let number = host.address().octets()[3];
+        let hardware = format!("02:00:00:00:{:02x}:{number:02x}", self.number);
+        ip(&format!(
+            "link add {} up master {} type veth peer name {interface} address {hardware} netns {}",
+            self.link(number),
+            self.bridge(),
+            host.holder_id(),
+        ));
+        host.ip(&format!("link set {interface} up"));
+    }
+
+    /// Undoes any [`set_port`](Self::set_port).
+    pub fn reconnect(&self, host: &Host) {
+        self.set_port(host, &format!("up master {}", self.bridge()));
+    }
+
     fn link(&self, host: u8) -> String {
         format!("host{}-{host}", self.number)
     }
 
     fn host(&self, number: u8) -> Host {
-        let link = self.link(number);
-        let hardware = format!("02:00:00:00:{:02x}:{number:02x}", self.number);
         let host = Host::create(self.address(number), self.address_v6(number));
-        ip(&format!(
-            "link add {link} up master {} type veth peer name eth0 address {hardware} netns {}",
-            self.bridge(),
-            host.holder_id(),
-        ));
         host.ip("link set lo up");
-        host.ip("link set eth0 up");
+        self.plug(&host, "eth0");
         host.ip(&format!("addr add {}/24 dev eth0", host.address()));
         host.ip(&format!("addr add {}/64 dev eth0 nodad", host.address_v6()));
         host.ip(&format!("route add default via {}", self.gateway()));

@@ -24,6 +24,7 @@ mod report;
 mod session;
 mod settings;
 mod shares;
+mod system;
 #[cfg(test)]
 mod tests;
 mod view;

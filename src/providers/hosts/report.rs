@@ -7,7 +7,7 @@ use std::{
 
 use ipnet::IpNet;
 
-use super::settings::is_interface_name;
+use super::{settings::is_interface_name, system};
 use crate::{haproxy::Version, model::error::one_line};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -95,7 +95,9 @@ impl Report {
             match key {
                 "lacks" => report.lacks_programs = true,
                 "interface" if is_interface_name(value) => report.interface = Some(value.into()),
-                "unsupported" => report.unsupported = Some(one_line(value)),
+                "version" if report.unsupported.is_none() => {
+                    report.unsupported = system::too_old(subject, detail);
+                }
                 "active" => report.active = true,
                 "eligible" => report.can_take_over = true,
                 "impaired" => report.impairments.push(one_line(value)),
@@ -137,4 +139,31 @@ fn wildcard_port(socket: &str) -> Option<u16> {
     let (address, port) = socket.rsplit_once(':')?;
     let address = address.split('%').next()?;
     (port.parse().ok()).filter(|_| matches!(address, "*" | "0.0.0.0" | "[::]"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(output: &str) -> Report {
+        Report::parse(output, [192, 0, 2, 2].into()).0
+    }
+
+    #[test]
+    fn a_system_that_is_too_old_is_named_with_the_oldest_that_works() {
+        let report =
+            parse("version keepalived Keepalived v2.0.19 (10/19,2019)\nversion Linux 5.4.0");
+        assert_eq!(
+            report.unsupported.unwrap(),
+            "its keepalived 2.0.19 is too old: it needs 2.2 or later, and the oldest systems that work are Debian 12 and Ubuntu 22.04"
+        );
+    }
+
+    #[test]
+    fn a_host_tells_what_impairs_it_and_what_its_updates_wait_for() {
+        let report = parse("eligible\nimpaired reaches no node\npending reboot\npending fail-over");
+        assert!(report.can_take_over && !parse("").can_take_over);
+        assert_eq!(report.impairments, ["reaches no node"]);
+        assert_eq!(report.pending, [Pending::FailOver, Pending::Reboot].into());
+    }
 }

@@ -1,19 +1,7 @@
 //! What the hosts do by themselves. Mooring is stopped before each failure.
 
-use mooring_e2e::bed::Bed;
-use mooring_e2e::hosts::Hosts;
-
+use super::machine::without_mooring;
 use super::support::*;
-
-/// With the active host's index.
-async fn without_mooring(mut bed: Bed<Hosts>) -> (Bed<Hosts>, App, usize) {
-    let web = App::serve(&bed, &dual_stack("web")).await;
-    runs(&bed.cloud, 0, &["web"]).await;
-    runs(&bed.cloud, 1, &["web"]).await;
-    bed.mooring.stop().await;
-    let active = bed.cloud.holder(web.address()).await;
-    (bed, web, active)
-}
 
 #[tokio::test]
 async fn the_addresses_leave_a_dead_host_and_a_rebooted_one_serves_alone() {

@@ -1,10 +1,11 @@
 //! From empty machines to hosts, and what is left alone there.
 
-use mooring_e2e::hosts::traffic::{Client, ask_udp, wait_for_answers};
+use mooring_e2e::hosts::traffic::Client;
 use mooring_e2e::hosts::{Hosts, Image};
 use mooring_e2e::scratch::Scratch;
 use serde_json::json;
 
+use super::machine::*;
 use super::support::*;
 
 const SUDO_USER: &str = "
@@ -77,16 +78,6 @@ async fn edits_and_stopped_units_are_undone() {
 }
 
 #[tokio::test]
-async fn flushed_rules_come_back_without_mooring() {
-    let mut bed = single().await;
-    let web = App::serve(&bed, &service("web")).await;
-    bed.mooring.stop().await;
-    bed.cloud.machine(0).sh("nft flush ruleset").await;
-    wait_for_answers(web.address(), PORT, "web@").await;
-    assert!(ask_udp(web.address(), PORT + 1).await.is_err());
-}
-
-#[tokio::test]
 async fn a_port_that_sshd_holds_is_named_and_is_served_once_sshd_frees_it() {
     let bed = single().await;
     let mut git = service("git");
@@ -122,4 +113,44 @@ async fn a_change_that_fails_halfway_is_undone() {
     runs(&bed.cloud, 0, &["web"]).await;
     host.sh("mv /root/nft /usr/sbin").await;
     next.wait_until_served(&bed).await;
+}
+
+#[tokio::test]
+async fn a_host_that_is_uninstalled_hands_over_and_keeps_nothing() {
+    const UNINSTALL: &str = include_str!("../../../src/providers/hosts/scripts/uninstall.sh");
+    const TRACES: &str = "
+        find /etc /run /var/lib -iname '*mooring*' ! -path '/var/lib/systemd/*'
+        systemctl list-units --all --quiet --state=active,failed 'mooring*'
+        nft list tables
+        ip -oneline address show | awk '!/tentative|fe80::ff/ { print $4 }'
+        cat /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding";
+    let hosts = installed(2).await;
+    let mut before = Vec::new();
+    for index in 0..2 {
+        let machine = hosts.machine(index);
+        machine.sh("nft add table inet theirs").await;
+        before.push(machine.sh(TRACES).await);
+    }
+    let (bed, web, active) = without_mooring(start(on(hosts)).await).await;
+    let _open = connection(web.address()).await;
+    let host = bed.cloud.machine(active);
+    assert_ne!(host.sh(TRACES).await, before[active]);
+    for _ in 0..2 {
+        host.sh(&format!("sh <<'END'\n{UNINSTALL}END")).await;
+        assert_eq!(host.sh(TRACES).await, before[active]);
+    }
+    moves_to(&bed.cloud, 1 - active, web.address()).await;
+    web.answers().await;
+
+    // The survey of a machine that is not set up has the versions, which tell if it is too old.
+    let lines = survey(&bed.cloud, active).await;
+    for start in [
+        "keepalived Keepalived v2.",
+        "HAProxy HAProxy version ",
+        "nftables nftables v",
+        "systemd systemd 2",
+    ] {
+        let start = format!("version {start}");
+        assert!(lines.iter().any(|it| it.starts_with(&start)), "{lines:?}");
+    }
 }

@@ -23,13 +23,13 @@ const LEDGER: &str = "/var/lib/mooring/current/ledger.json";
 const OLD_CONNECTION_LIMIT: u64 = 1000;
 
 #[derive(Clone, Copy)]
-enum Build {
+pub enum Build {
     Released,
     Current,
 }
 
 /// Applies the build's CRD, as its chart does, and starts it.
-async fn run(bed: &mut Bed<Hosts>, build: Build) {
+pub async fn run(bed: &mut Bed<Hosts>, build: Build) {
     let (binary, crds): (PathBuf, _) = match build {
         Build::Current => (
             env!("CARGO_BIN_EXE_mooring").into(),
@@ -50,7 +50,7 @@ async fn run(bed: &mut Bed<Hosts>, build: Build) {
     bed.mooring.start().await;
 }
 
-async fn switch_to(bed: &mut Bed<Hosts>, build: Build) {
+pub async fn switch_to(bed: &mut Bed<Hosts>, build: Build) {
     bed.mooring.stop().await;
     run(bed, build).await;
 }

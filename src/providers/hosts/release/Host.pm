@@ -6,13 +6,16 @@ use Exporter 'import';
 use Fcntl ':flock';
 use IO::Socket::UNIX;
 
-our @EXPORT = qw($RUN $PROXIES slurp put save release take_lock ask stat_rows old_pids);
+our @EXPORT = qw($RUN $PROXIES make_folders slurp put save now release take_lock ask stat_rows old_pids);
 our $RUN = '/run/mooring';
 # Holds the files of each balancer's HAProxy, named for the balancer's ID.
 our $PROXIES = "$RUN/haproxy";
 $ENV{PATH} = '/usr/sbin:/usr/bin:/sbin:/bin';
 $SIG{PIPE} = 'IGNORE';
-mkdir $_ for $RUN, $PROXIES;
+
+# They may be deleted at any time.
+sub make_folders { mkdir $_ for $RUN, $PROXIES }
+make_folders();
 
 # Empty if there is no such file.
 sub slurp {
@@ -36,6 +39,9 @@ sub save {
     rename "$path.new", $path or die "cannot write $path: $!\n";
 }
 
+# In seconds, on a clock that is never set.
+sub now { (split ' ', slurp('/proc/uptime'))[0] // die "cannot read /proc/uptime\n" }
+
 # The folder of the current release. Files that are read from it belong together.
 sub release {
     return '/var/lib/mooring/' . (readlink('/var/lib/mooring/current') // 'current');
@@ -44,6 +50,7 @@ sub release {
 # The lock is held while the result is.
 sub take_lock {
     my $path = "$RUN/$_[0].lock";
+    make_folders();
     open(my $lock, '>>', $path) or die "cannot lock $path: $!\n";
     flock $lock, LOCK_EX;
     return $lock;

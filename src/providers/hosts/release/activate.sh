@@ -32,11 +32,30 @@ wait_for_addresses() {
   return 1
 }
 
+holds() {
+  ip -oneline address show | grep -qF " $(sed -n "$1s/ .*//p" addresses) "
+}
+
+# At a reload keepalived stays active only if every instance of the group is. So on the active host,
+# an instance that is new to it first becomes active outside the group.
+start_second_instance() {
+  grep -q '^vrrp_sync_group' keepalived.conf && holds 1 || return 0
+  identity='^    (interface|virtual_router_id|unicast_src_ip) '
+  [ "$(grep -E "$identity" keepalived.conf)" != "$(grep -sE "$identity" $run/keepalived.conf)" ] || return 0
+  sed '/^vrrp_sync_group/,/^}/d' keepalived.conf >$run/keepalived.conf
+  systemctl kill --kill-who=main --signal=HUP mooring-keepalived
+  # The instance that it replaces may have the same anchor.
+  for _ in 1 2 3 4 5; do
+    sleep 1
+    ! holds 2 || break
+  done
+}
+
 units_are_current() {
   for unit in *.service; do
     cmp -s "$unit" "$units/$unit" || return
   done
-  for unit in proxies watch keepalived; do
+  for unit in fitness proxies watch keepalived; do
     [ -L $units/multi-user.target.wants/mooring-$unit.service ] || return
   done
 }
@@ -44,21 +63,25 @@ units_are_current() {
 if ! units_are_current; then
   install -m 644 ./*.service $units
   # This reloads systemd too.
-  systemctl --quiet enable mooring-proxies mooring-watch mooring-keepalived
+  systemctl --quiet enable mooring-fitness mooring-proxies mooring-watch mooring-keepalived
 fi
+needrestart=/etc/needrestart/conf.d/mooring.conf
+cmp -s needrestart.conf $needrestart || install -D -m 644 needrestart.conf $needrestart
 
 perl proxies.pl apply
 perl watch.pl once
 if ! cat ./*.pl ./*.pm | cmp -s - $run/programs; then
-  systemctl restart mooring-proxies mooring-watch
+  systemctl restart mooring-fitness mooring-proxies mooring-watch
   cat ./*.pl ./*.pm >$run/programs
 fi
-systemctl start mooring-proxies mooring-watch
+systemctl start mooring-fitness mooring-proxies mooring-watch
 
 if ! systemctl --quiet is-active mooring-keepalived; then
   systemctl restart mooring-keepalived
 elif ! cmp -s keepalived.conf $run/keepalived.conf; then
+  touch $run/announced
   sort -u -o $run/announced addresses $run/announced
+  start_second_instance
   systemctl reload mooring-keepalived
 fi
 wait_for_addresses

@@ -1,16 +1,35 @@
-//! One VRRP instance, which carries every address.
+//! keepalived's file. The first VRRP instance carries every address, and a second moves with it.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Place, text};
-use crate::providers::hosts::{layout::Layout, ledger::Ledger, rank};
+use super::{Place, instances::Instance, text};
+use crate::providers::hosts::{layout::Layout, ledger::Ledger};
 
-/// In `/run/mooring`. While one holds anything but 0, the host gives the addresses up.
-const TRACKED: [&str; 2] = ["haproxy-down", "standby"];
+/// `fitness.pl` adds the rank to it, or takes from it while the host is in trouble.
+pub const BASE_PRIORITY: u8 = 100;
 
-fn floating(ledger: &Ledger) -> Vec<IpAddr> {
+/// Each with its path and its weight. While one of weight 0 holds anything but 0, the host gives
+/// the addresses up.
+const TRACKED: [(&str, &str, u8); 3] = [
+    ("haproxy-down", "/run/mooring/haproxy-down", 0),
+    ("standby", "/run/mooring/standby", 0),
+    ("fitness", "/run/mooring.priority", 1),
+];
+
+const GLOBAL: [&str; 7] = [
+    "vrrp_version 3",
+    "vrrp_higher_prio_send_advert true",
+    "vrrp_notify_fifo /run/mooring/vrrp.fifo",
+    // A switch may drop a burst of announcements. `Announcements.pm` repeats them.
+    "vrrp_garp_interval 0.001",
+    "vrrp_gna_interval 0.001",
+    "vrrp_garp_master_repeat 1",
+    "vrrp_garp_master_delay 0",
+];
+
+pub fn floating(ledger: &Ledger) -> Vec<IpAddr> {
     let addresses = ledger.live().flat_map(|(_, it)| &it.addresses);
     let mut addresses: Vec<_> = addresses.copied().collect();
     addresses.sort_unstable();
@@ -21,69 +40,89 @@ fn on(address: IpAddr, interface: &str) -> String {
     format!("{} dev {interface}", IpNet::from(address))
 }
 
-/// As `ip address del` takes them, the anchor first.
-pub fn addresses(ledger: &Ledger, layout: &Layout, place: &Place) -> String {
-    let interface = layout.interface.as_deref().unwrap_or(place.interface);
-    let floating = floating(ledger).into_iter().map(|it| on(it, interface));
-    text(
-        [on(layout.anchor(), place.interface)]
-            .into_iter()
-            .chain(floating),
-    )
+/// A deprecated address is never the source of a connection to a backend.
+fn deprecated_on(address: IpAddr, interface: &str) -> String {
+    match address {
+        IpAddr::V4(_) => on(address, interface),
+        IpAddr::V6(_) => on(address, interface) + " preferred_lft 0",
+    }
+}
+
+/// As `ip address del` takes them, the anchors first.
+pub fn addresses(ledger: &Ledger, place: &Place) -> String {
+    let anchors = place.instances.iter().map(|it| on(it.anchor, it.interface));
+    let floating = floating(ledger).into_iter();
+    text(anchors.chain(floating.map(|it| on(it, place.floating_interface))))
 }
 
 pub fn config(ledger: &Ledger, layout: &Layout, place: &Place) -> String {
-    let tracked = TRACKED.map(|name| {
-        format!("track_file {name} {{\n    file /run/mooring/{name}\n    weight 0\n}}")
-    });
-    let peers = layout.hosts.keys().filter(|it| **it != place.address);
-    let peers: Vec<_> = peers.map(|it| it.to_string()).collect();
-    let interface = layout.interface.as_deref().unwrap_or(place.interface);
-    // A deprecated address is never the source of a connection to a backend.
-    let floating = floating(ledger).into_iter().map(|address| match address {
-        IpAddr::V4(_) => on(address, interface),
-        IpAddr::V6(_) => on(address, interface) + " preferred_lft 0",
-    });
-    let anchor = match layout.anchor() {
-        anchor @ IpAddr::V4(_) => on(anchor, place.interface) + " scope link",
-        anchor @ IpAddr::V6(_) => on(anchor, place.interface),
-    };
-
-    let mut lines = vec![
-        "# Written by Mooring, which undoes any edit.".to_owned(),
-        "global_defs {".into(),
-        "    vrrp_version 3".into(),
-        "    vrrp_higher_prio_send_advert true".into(),
-        "    vrrp_garp_master_refresh 30".into(),
-        "}".into(),
-    ];
-    lines.extend(tracked);
-    lines.extend([
-        "vrrp_instance mooring {".into(),
-        "    state BACKUP".into(),
-        format!("    interface {}", place.interface),
-        format!("    virtual_router_id {}", layout.router_id),
-        format!("    priority {}", rank::priority(ledger.rank.value)),
-        "    advert_int 0.2".into(),
-        // Ranks differ for a moment while the hosts are written one after another.
-        "    preempt_delay 5".into(),
-    ]);
-    if !peers.is_empty() {
-        lines.push(format!("    unicast_src_ip {}", place.address));
+    let mut lines = vec!["# Written by Mooring, which undoes any edit.".to_owned()];
+    lines.extend(block("global_defs", GLOBAL.map(String::from)));
+    for (name, path, weight) in TRACKED {
+        let body = [format!("file {path}"), format!("weight {weight}")];
+        lines.extend(block(&format!("track_file {name}"), body));
     }
-    // Adverts leave the excluded addresses out, so hosts whose lists differ still hear each other.
-    for (name, items) in [
-        ("unicast_peer", peers),
-        ("virtual_ipaddress", vec![anchor]),
-        ("virtual_ipaddress_excluded", floating.collect()),
-        ("track_file", TRACKED.map(String::from).into()),
-    ] {
-        if !items.is_empty() {
-            lines.push(format!("    {name} {{"));
-            lines.extend(items.iter().map(|item| format!("        {item}")));
-            lines.push("    }".into());
+    if place.instances.len() > 1 {
+        let mut body = block("group", place.instances.iter().map(|it| it.name.into()));
+        body.push("sync_group_tracking_weight".into());
+        lines.extend(block("vrrp_sync_group mooring", body));
+    }
+    for (index, instance) in place.instances.iter().enumerate() {
+        let mut body = adverts(instance, layout);
+        if index == 0 {
+            body.extend(balancer_addresses(
+                ledger,
+                instance,
+                place.floating_interface,
+            ));
         }
+        lines.extend(block(&format!("vrrp_instance {}", instance.name), body));
     }
-    lines.push("}".into());
     text(lines)
+}
+
+fn adverts(instance: &Instance, layout: &Layout) -> Vec<String> {
+    let mut lines = vec![
+        "state BACKUP".into(),
+        format!("interface {}", instance.interface),
+        format!("virtual_router_id {}", layout.router_id),
+        format!("priority {BASE_PRIORITY}"),
+        "advert_int 0.2".into(),
+        format!("unicast_src_ip {}", instance.source),
+        "unicast_ttl 255".into(),
+    ];
+    // With no peer keepalived would multicast, so a single host sends to itself. Its rules drop that.
+    let alone = instance.peers.is_empty().then_some(&instance.source);
+    let peers = instance.peers.iter().chain(alone);
+    // An advert that has passed a router is ignored. But between listed IPv6 addresses, hosts of
+    // format version 1 send with the kernel's hop limit, and must be heard during an upgrade.
+    let is_checked = instance.source.is_ipv4() || instance.anchor != layout.anchor();
+    let check = if is_checked { " min_ttl 255" } else { "" };
+    let peers = peers.map(|it| format!("{it}{check}"));
+    lines.extend(block("unicast_peer", peers));
+    let anchor = deprecated_on(instance.anchor, instance.interface);
+    lines.extend(block("virtual_ipaddress", [anchor]));
+    lines.extend(block("track_file", TRACKED.map(|(name, ..)| name.into())));
+    lines
+}
+
+/// Adverts leave the excluded addresses out, so hosts whose lists differ still hear each other.
+fn balancer_addresses(ledger: &Ledger, instance: &Instance, interface: &str) -> Vec<String> {
+    // keepalived would give up all of them if one were deleted. `fitness.pl` puts that one back.
+    let floating = floating(ledger).into_iter();
+    let floating = floating.map(|it| deprecated_on(it, interface) + " no_track");
+    let mut lines = block("virtual_ipaddress_excluded", floating);
+    let other = (interface != instance.interface).then(|| interface.to_owned());
+    lines.extend(block("track_interface", other));
+    lines
+}
+
+/// Nothing, if it would be empty.
+fn block(heading: &str, body: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut lines: Vec<_> = body.into_iter().map(|it| format!("    {it}")).collect();
+    if !lines.is_empty() {
+        lines.insert(0, format!("{heading} {{"));
+        lines.push("}".into());
+    }
+    lines
 }

@@ -2,12 +2,15 @@
 //!
 //! Apart from the ledger, the files are made of numbers, addresses, IDs and checked names alone.
 
+mod fitness;
+mod instances;
 mod keepalived;
 mod nftables;
 mod proxies;
 
 use std::{collections::BTreeSet, net::IpAddr};
 
+use self::instances::Instance;
 use super::{layout::Layout, ledger::Ledger, report::Report};
 use crate::digest;
 
@@ -20,10 +23,20 @@ const PROGRAMS: &[(&str, &str)] = programs![
     "upgrade.sh",
     "proxies.pl",
     "watch.pl",
+    "fitness.pl",
     "health.pl",
+    "Announcements.pm",
     "Conntrack.pm",
+    "Gateways.pm",
     "Host.pm",
+    "Keepalived.pm",
+    "Network.pm",
+    "Nodes.pm",
     "Servers.pm",
+    "Table.pm",
+    "Updates.pm",
+    "needrestart.conf",
+    "mooring-fitness.service",
     "mooring-haproxy@.service",
     "mooring-keepalived.service",
     "mooring-proxies.service",
@@ -32,9 +45,9 @@ const PROGRAMS: &[(&str, &str)] = programs![
 
 /// What sets one host apart.
 struct Place<'a> {
-    address: IpAddr,
-    /// The one that has that address.
-    interface: &'a str,
+    instances: &'a [Instance<'a>],
+    /// The one that gets the balancers' addresses.
+    floating_interface: &'a str,
     held_ports: &'a BTreeSet<u16>,
 }
 
@@ -70,10 +83,11 @@ pub fn files(
     layout: &Layout,
     address: IpAddr,
     report: &Report,
-) -> [(&'static str, String); 7] {
+) -> [(&'static str, String); 8] {
+    let interface = report.interface.as_deref().unwrap_or_default();
     let place = &Place {
-        address,
-        interface: report.interface.as_deref().unwrap_or_default(),
+        instances: &instances::of(layout, address, interface),
+        floating_interface: layout.interface.as_deref().unwrap_or(interface),
         held_ports: &layout.held_ports(address, report),
     };
     [
@@ -81,7 +95,8 @@ pub fn files(
         ("balancers", proxies::files(ledger, report, place)),
         ("namespaces", nftables::namespaces(ledger)),
         ("keepalived.conf", keepalived::config(ledger, layout, place)),
-        ("addresses", keepalived::addresses(ledger, layout, place)),
+        ("addresses", keepalived::addresses(ledger, place)),
+        ("fitness", fitness::settings(ledger, layout, place)),
         ("rules.nft", nftables::rules(ledger, layout, place)),
         ("udp", nftables::udp_table(ledger)),
     ]

@@ -111,7 +111,7 @@ pub fn rules(ledger: &Ledger, layout: &Layout, place: &Place) -> String {
     for family in FAMILIES {
         lines.extend(of_family(family, ledger, &routes, place));
     }
-    lines.extend(fixed_chains(layout));
+    lines.extend(fixed_chains(layout, place));
     lines.push("}".into());
     text(lines)
 }
@@ -190,18 +190,23 @@ fn guard(family: Family, ranges: &[IpNet]) -> Vec<String> {
     admitted.into_iter().chain(["drop".into()]).collect()
 }
 
-fn fixed_chains(layout: &Layout) -> Vec<String> {
+/// VRRP has no authentication, and an advert from a stranger would take the addresses down.
+fn strangers(family: Family, layout: &Layout, place: &Place) -> Option<String> {
+    let instances = (place.instances.iter()).filter(|it| Family::of(it.source) == family);
+    instances.clone().next()?;
+    let peers: Vec<_> = (instances.flat_map(|it| &it.peers).map(ToString::to_string)).collect();
+    let senders = match peers.is_empty() {
+        true => format!("meta nfproto {}", family.to_string().to_lowercase()),
+        false => format!("{} saddr != {{ {} }}", keyword(family), peers.join(", ")),
+    };
+    let id = layout.router_id;
+    Some(format!("meta l4proto 112 @th,8,8 {id} {senders} drop"))
+}
+
+fn fixed_chains(layout: &Layout, place: &Place) -> Vec<String> {
     let both = |rule: &str| FAMILIES.map(|it| rule.replace("IP", keyword(it))).to_vec();
     let plain = |rules: &[&str]| rules.iter().copied().map(String::from).collect::<Vec<_>>();
     let hook = |place: &str| vec![format!("type {place}; policy accept;")];
-    let hosts: Vec<_> = layout.hosts.keys().map(ToString::to_string).collect();
-    // VRRP has no authentication, and an advert from a stranger would take the addresses down.
-    let strangers = format!(
-        "meta l4proto 112 @th,8,8 {} {} saddr != {{ {} }} drop",
-        layout.router_id,
-        keyword(Family::of(layout.anchor())),
-        hosts.join(", ")
-    );
     let chains = [
         // Filled by `watch.pl` if it had to turn forwarding on.
         ("others", vec![]),
@@ -242,7 +247,10 @@ fn fixed_chains(layout: &Layout) -> Vec<String> {
             vec![
                 hook("filter hook input priority -1"),
                 both("IP daddr @floating_IP goto floating"),
-                vec![strangers],
+                FAMILIES
+                    .into_iter()
+                    .filter_map(|it| strangers(it, layout, place))
+                    .collect(),
             ],
         ),
         (

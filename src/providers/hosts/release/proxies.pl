@@ -2,7 +2,7 @@
 # Runs one HAProxy for each balancer of the current release. One that does not load fails alone.
 #
 #   apply           puts into effect what has changed
-#   always          restarts what hangs, undoes edits, and retries what has failed
+#   always          restarts what hangs, undoes edits, retries what has failed, and reloads after an update
 #   check           fails unless all of them could start, and starts none
 #   ask ID COMMAND  prints a balancer's reply on its stats socket
 #
@@ -13,6 +13,7 @@ use warnings;
 use lib '/var/lib/mooring/current';
 use Host;
 use Servers;
+use Updates;
 
 # Mooring has the same two numbers.
 my $MOST_OLD_PROCESSES = 50;
@@ -20,6 +21,8 @@ my $RESERVED_KIB = 128 * 1024;
 # What the default limit of 10,000 connections adds to a process that had 1,000.
 my $DEFAULT_LIMIT_KIB = 1500;
 my $STARTS_AT_ONCE = 16;
+# So many are checked for a package update in each turn. That also spreads the reloads.
+my $UPDATES_AT_ONCE = 32;
 my $RETRY_SECONDS = 15;
 my $UNITS = '/run/systemd/system';
 # Each namespace's processes are in a slice of their own.
@@ -44,6 +47,11 @@ sub units { map {"mooring-haproxy\@$_.service"} @_ }
 sub systemctl {
     my ($verb, @ids) = @_;
     system join(' ', "systemctl $verb", units(@ids), '>/dev/null 2>&1') if @ids;
+}
+
+sub is_masked {
+    my ($unit) = units(@_);
+    return grep { -l "$_/$unit" } $UNITS, '/etc/systemd/system';
 }
 
 sub spare_kib { (slurp('/proc/meminfo') =~ /^MemAvailable: *(\d+)/m)[0] - $RESERVED_KIB }
@@ -77,6 +85,18 @@ sub update_servers {
 # During `upgrade.sh`, the earlier HAProxy still serves every balancer, on the same sockets.
 sub is_taking_over { -e "$PROXIES/options" }
 
+sub is_replaced { $_[0] =~ /^Pid: (\d+)/m && Updates::is_replaced($1) }
+
+# Whether its HAProxy runs on with its stats socket deleted. A reload gives it a new one, and ends no connection.
+sub find_orphan {
+    my ($id, $path) = @{$_[0]}{qw(id path)};
+    return 0 if -S "$path.sock";
+    my ($unit) = units($id);
+    my ($pid) = `systemctl show --property=MainPID $unit` =~ /=([1-9]\d*)/ or return 0;
+    save("$path.pid", "$pid\n");
+    return $_[0]{is_orphan} = 1;
+}
+
 # Fails and leaves out those whose address and port another program has bound. HAProxy would share
 # that port with it, or stall its other listeners.
 sub without_conflicts {
@@ -84,7 +104,8 @@ sub without_conflicts {
     my %taken = map { (split)[3] =~ tr/[]//dr => 1 } `ss --no-header --listening --tcp --numeric`;
     return grep {
         my %own = map { $_ => 1 } sockets(slurp("$_->{path}.loaded"));
-        my ($socket) = grep { $taken{$_} && !$own{$_} } sockets($_->{file});
+        my @taken = grep { $taken{$_} } sockets($_->{file});
+        my ($socket) = @taken && find_orphan($_) ? () : grep { !$own{$_} } @taken;
         fail($_, "another program listens on $socket") if $socket;
         !$socket;
     } @_;
@@ -113,7 +134,7 @@ sub load {
     my $spare = spare_kib();
     for my $balancer (@_) {
         unlink "$balancer->{path}.log";
-        if ($balancer->{info}) {
+        if ($balancer->{info} || $balancer->{is_orphan}) {
             prepare_reload($balancer);
             push @reloading, $balancer;
         } elsif ($spare >= $balancer->{kib}) {
@@ -124,6 +145,8 @@ sub load {
             fail($balancer, 'the host lacks the memory');
         }
     }
+    my @masked = grep { is_masked($_) } map { $_->{id} } @_;
+    systemctl($_, @masked) for 'unmask', 'unmask --runtime';
     systemctl('restart', map { $_->{id} } @starting);
     systemctl('reload', map { $_->{id} } @reloading);
     for my $balancer (@starting, @reloading) {
@@ -151,7 +174,8 @@ sub put_into_effect {
         if (!defined $balancer->{info}) {
             fail($balancer, 'HAProxy does not answer');
         # The servers change even if the reload then fails, so that a released node port is let go.
-        } elsif ($balancer->{info} && update_servers($balancer) && $is_alike && description($balancer->{info}) eq description($file)) {
+        } elsif ($balancer->{info} && update_servers($balancer) && $is_alike
+            && description($balancer->{info}) eq description($file) && !is_replaced($balancer->{info})) {
             succeed($balancer);
         } else {
             push @unloaded, $balancer;
@@ -190,15 +214,18 @@ sub has_changed {
 
 # The IDs of those that need repair. It runs with no lock, so that one that hangs delays no change.
 sub inspect {
-    my %due;
-    for my $balancer (values %{balancers()}) {
+    my ($turn) = @_;
+    my ($balancers, $index, %due) = (balancers(), 0);
+    my $groups = int(keys(%$balancers) / $UPDATES_AT_ONCE) + 1;
+    for my $balancer (@$balancers{sort keys %$balancers}) {
+        my $checks_update = ($index++ + $turn) % $groups == 0;
         my ($id, $path) = @$balancer{qw(id path)};
         my $info = ask($id, 'show info') // ask($id, 'show info');
         systemctl('kill --signal=KILL', $id) if !defined $info;
         my $failed_at = (stat "$path.failed")[9];
         $due{$id} = has_changed($balancer) || ($failed_at
             ? abs(time - $failed_at) >= $RETRY_SECONDS
-            : defined $info && description($info) ne description($balancer->{file}));
+            : defined $info && (description($info) ne description($balancer->{file}) || $checks_update && is_replaced($info)));
     }
     return \%due;
 }
@@ -222,8 +249,10 @@ my ($mode, @arguments) = @ARGV;
 if ($mode eq 'apply') {
     converge(\&has_changed);
 } elsif ($mode eq 'always') {
-    for (;; sleep 3) {
-        eval { my $due = inspect(); converge(sub { $due->{$_[0]{id}} }); 1 } or warn $@;
+    for (my $turn = 0;; $turn++) {
+        eval { my $due = inspect($turn); converge(sub { $due->{$_[0]{id}} }); 1 } or warn $@;
+        Updates::exit_if_replaced();
+        sleep 3;
     }
 } elsif ($mode eq 'check') {
     check();

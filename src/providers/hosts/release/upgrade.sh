@@ -7,9 +7,11 @@ run=/run/mooring
 units=/etc/systemd/system
 
 undo() {
-  systemctl --quiet disable --now mooring-proxies || true
+  for name in proxies fitness; do
+    systemctl --quiet disable --now mooring-$name || true
+  done
   systemctl stop mooring.slice || true
-  rm -rf $run/haproxy $run/programs
+  rm -rf $run/haproxy $run/programs $run/fitness $run/vrrp-state
 }
 
 # Undoing ends the connections that the new processes have accepted, so all that can be is checked first.

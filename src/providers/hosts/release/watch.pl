@@ -8,6 +8,8 @@ use warnings;
 use lib '/var/lib/mooring/current';
 use Conntrack;
 use Host;
+use Table;
+use Updates;
 
 my %forwarding = (
     ip  => ['ipv4', '/proc/sys/net/ipv4/ip_forward'],
@@ -104,10 +106,22 @@ sub chain {
     return $rules;
 }
 
-sub load {
-    open(my $nft, '|-', 'nft', '-f', '-') or die "cannot run nft: $!\n";
-    print $nft @_;
-    close $nft or die "nft refuses the rules\n";
+# Whether Mooring is what turns forwarding on, which it notes if it is about to. The note on the disk
+# names the boot, and outlasts a deletion of $RUN. Format version 1 knows only the one in $RUN.
+sub owns_forwarding {
+    my ($family, $is_needed) = @_;
+    my ($name, $path) = @{$forwarding{$family}};
+    my ($note, $boot) = ("/var/lib/mooring/forwards-$name", slurp('/proc/sys/kernel/random/boot_id'));
+    if (!-e "$RUN/forwards-$name" && slurp($note) ne $boot) {
+        # At a boot, whatever makes it a router may start later, so that is kept on its disk.
+        my $router = "/var/lib/mooring/routes-$name";
+        put($router, '') if slurp($path) =~ /^1/ && !-e $router;
+        return 0 if -e $router || !$is_needed;
+    }
+    save("$RUN/forwards-$name", '');
+    # A full disk must not keep the rules from loading.
+    eval { save($note, $boot) };
+    return 1;
 }
 
 sub forward {
@@ -153,7 +167,6 @@ sub over_share_chain {
 }
 
 sub once {
-    my ($check_table) = @_;
     my $lock = take_lock('watch');
     my $release = release();
     my $rules = slurp("$release/rules.nft") or die "there are no rules in $release\n";
@@ -176,19 +189,16 @@ sub once {
     # A host that was no router before forwards nothing but the balancers' UDP.
     $chains .= "flush chain inet mooring others\n";
     for my $family (sort keys %forwarding) {
-        my ($name, $path) = @{$forwarding{$family}};
-        # At a boot, whatever makes it a router may start later, so that is kept on its disk.
-        my ($is_on, $router) = (scalar(slurp($path) =~ /^1/), "/var/lib/mooring/routes-$name");
-        put($router, '') if $is_on && !-e "$RUN/forwards-$name" && !-e $router;
-        save("$RUN/forwards-$name", '') if $families{$family} && !$is_on && !-e $router;
-        $chains .= "add rule inet mooring others meta nfproto $name drop\n" if -e "$RUN/forwards-$name";
+        next if !owns_forwarding($family, $families{$family});
+        $chains .= "add rule inet mooring others meta nfproto $forwarding{$family}[0] drop\n";
     }
 
-    my $is_lost = $check_table && system('nft list chain inet mooring others >/dev/null 2>&1') != 0;
+    my $generation = Table::generation();
+    my $is_lost = !Table::is_intact($generation);
     if ($is_lost || $rules ne slurp("$RUN/rules.nft")) {
-        load($rules, $chains);
+        Table::load($generation, $rules, $chains);
     } elsif ($chains ne slurp("$RUN/chains.nft")) {
-        load($chains);
+        Table::load($generation, $chains);
     }
     save("$RUN/rules.nft", $rules);
     save("$RUN/chains.nft", $chains);
@@ -205,11 +215,12 @@ sub once {
 }
 
 if ($ARGV[0] eq 'once') {
-    once(1);
+    once();
 } elsif ($ARGV[0] eq 'always') {
     for (my $turn = 0;; $turn++) {
-        my $is_thorough = $turn % 3 == 0;
-        eval { record_over_share() if $is_thorough; once($is_thorough); 1 } or warn $@;
+        make_folders();
+        eval { record_over_share() if $turn % 3 == 0; once(); Table::remember(); 1 } or warn $@;
+        Updates::exit_if_replaced();
         sleep 1;
     }
 } else {

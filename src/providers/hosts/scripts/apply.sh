@@ -48,7 +48,7 @@ elif ! switch_to "$new" >$log 2>&1; then
   if [ -n "$old" ]; then
     switch_to "$old" >/dev/null 2>&1 || true
   else
-    systemctl disable --now mooring-keepalived mooring-watch mooring-proxies >/dev/null 2>&1 || true
+    systemctl disable --now mooring-keepalived mooring-fitness mooring-watch mooring-proxies >/dev/null 2>&1 || true
     systemctl stop mooring.slice >/dev/null 2>&1 || true
     rm -rf /run/mooring/haproxy
     rm -f current

@@ -15,13 +15,27 @@ if [ -d $state ]; then
   flock --shared 9
 fi
 
-anchor=
-read -r anchor _ 2>/dev/null <$state/current/addresses
-ip -oneline address show 2>/dev/null | awk -v own="$1" -v anchor="${anchor%/*}" '
+# Asking takes time, and a host that runs a release with this file has been asked before.
+if [ ! -e $state/current/fitness ]; then
+  echo "version keepalived $(keepalived --version 2>&1 | grep -m 1 '^Keepalived')"
+  echo "version HAProxy $(haproxy -v 2>/dev/null | head -n 1)"
+  echo "version nftables $(nft --version 2>/dev/null)"
+  echo "version Linux $(uname -r)"
+  echo "version systemd $(systemctl --version | head -n 1)"
+fi
+
+# Mooring's addresses are in two files, and the first of them is the anchor.
+ip -oneline address show 2>/dev/null | awk -v own="$1" -v current=$state/current/addresses '
+  BEGIN {
+    while ((getline <current) > 0) { floating[$1]; if (!anchor) anchor = $1 }
+    while ((getline <"/run/mooring/announced") > 0) floating[$1]
+  }
+  $4 == anchor { print "active" }
+  $4 in floating { next }
   / scope global / && $4 !~ ($3 == "inet" ? "/32$" : "/128$") { print "subnet", $2, $4 }
   { sub("/.*", "", $4) }
   $4 == own { print "interface", $2 }
-  $4 == anchor { print "active" }'
+  !/ scope host | temporary / { print "address", $2, $4 }'
 ss --no-header --listening --tcp --numeric 2>/dev/null | awk '{ print "listens", $4 }'
 awk '/^MemAvailable/ { print "memory", $2 } /^Max open files/ { print "files", $5 }' /proc/meminfo /proc/1/limits
 echo "cores $(nproc)"
@@ -35,14 +49,17 @@ for unit in *[!@].service; do
   units="$units ${unit%.service}"
   [ -L "/etc/systemd/system/multi-user.target.wants/$unit" ] || echo "fault ${unit%.service} is disabled"
 done
+obstacles=$(grep -shvxE '0?|MASTER|BACKUP' /run/mooring/standby /run/mooring/haproxy-down /run/mooring/vrrp-state)
 # shellcheck disable=SC2086 # It is a list.
-systemctl is-active $units | awk -v units="$units" '
+systemctl is-active $units | awk -v units="$units" -v is_held="${obstacles:+1}" '
   BEGIN { split(units, names) }
-  !/^(active|reloading)$/ { print "fault " names[NR] " is not running" }'
+  !/^(active|reloading)$/ { print "fault " names[NR] " is not running"; next }
+  names[NR] == "mooring-keepalived" && !is_held { print "eligible" }'
 for file in keepalived.conf rules.nft; do
   cmp -s $file /run/mooring/$file || echo "fault its $file is not loaded"
 done
-cat /run/mooring/haproxy/*.failed /run/mooring/over_share 2>/dev/null
+[ ! -e needrestart.conf ] || cmp -s needrestart.conf /etc/needrestart/conf.d/mooring.conf || echo "fault its files were edited"
+cat /run/mooring/haproxy/*.failed /run/mooring/over_share /run/mooring/fitness 2>/dev/null
 
 digest=$(sha256sum <ledger.json | cut -c -16)
 echo "digest $digest"

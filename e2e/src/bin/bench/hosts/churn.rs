@@ -2,12 +2,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::net::{IpAddr, Ipv4Addr};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures::future::join_all;
 use mooring_e2e::control_plane::fixtures;
-use mooring_e2e::hosts::traffic::Client;
+use mooring_e2e::hosts::traffic::{Client, ask_tcp};
 use mooring_e2e::wait::eventually;
 use serde_json::{Value, json};
 
@@ -19,6 +19,7 @@ const CHANGES: usize = 1000;
 /// A cycle of this many changes leaves the cluster as it was.
 const CYCLE: usize = 4;
 const OTHER_SERVICES: u16 = 2;
+const STEADY_TIME: Duration = Duration::from_secs(600);
 const SPARE: &str = "spare";
 
 struct Churn<'a> {
@@ -26,30 +27,45 @@ struct Churn<'a> {
     /// Of the balancer with the long connections.
     id: String,
     address: IpAddr,
-    changes_left: Cell<usize>,
+    spare: Ipv4Addr,
+    /// The Services that come and go.
+    others: Vec<Value>,
+    changes: Cell<usize>,
+    is_over: Box<dyn Fn(usize) -> bool>,
     connections: RefCell<Vec<Result<Client>>>,
+}
+
+pub async fn beside_a_dead_service(binary: &str) -> Row {
+    let mut site = Site::start(binary).await;
+    // Nothing listens on its node port.
+    let number = OTHER_SERVICES + 1;
+    site.bed.apply(&Site::service(number)).await;
+    let dead = site.address_of(&format!("web-{number}")).await;
+    let end = Instant::now() + STEADY_TIME;
+    let churn = Churn::new(&mut site, move |_| Instant::now() >= end).await;
+    let hosts = &churn.site.bed.cloud;
+    let before = hosts.takeovers().await;
+    churn.run().await;
+    assert!(ask_tcp(dead, PORT).await.is_err(), "it has a backend");
+    Row {
+        work: "ten minutes of changes of nodes and Services, with every backend of one Service down",
+        figures: vec![Figure::count(
+            "fail-overs",
+            hosts.takeovers().await - before,
+            0,
+        )],
+        note: format!("{} changes; {}", churn.changes.get(), load()),
+    }
 }
 
 pub async fn long_connections(binary: &str) -> Row {
     let mut site = Site::start(binary).await;
-    let spare = site.add_spare_node(SPARE);
-    let mut services = Vec::new();
-    for number in 0..=OTHER_SERVICES {
-        services.push(site.prepare(number).await);
-    }
-    let churn = Churn {
-        address: site.serve(&services[0]).await,
-        id: site.bed.serving("web-0").await.id,
-        site: &site,
-        changes_left: Cell::new(CHANGES),
-        connections: RefCell::default(),
-    };
-    let processes = || site.hosts().map(inspect::haproxy_processes);
+    let churn = Churn::new(&mut site, |changes| changes >= CHANGES).await;
+    let processes = || churn.site.hosts().map(inspect::haproxy_processes);
     let (before, began) = (processes(), Instant::now());
     assert!(!before.contains(&0), "a host shows no HAProxy");
 
-    let others = join_all(services[1..].iter().map(|it| churn.change_service(it)));
-    let (node_changes, _) = tokio::join!(churn.change_node(spare), others);
+    let node_changes = churn.run().await;
 
     let (after, seconds) = (processes(), began.elapsed().as_secs());
     let connections = churn.connections.into_inner();
@@ -70,14 +86,41 @@ pub async fn long_connections(binary: &str) -> Row {
     }
 }
 
-impl Churn<'_> {
+impl<'a> Churn<'a> {
+    /// `is_over` is given the number of changes so far.
+    async fn new(site: &'a mut Site, is_over: impl Fn(usize) -> bool + 'static) -> Self {
+        let spare = site.add_spare_node(SPARE);
+        let lasting = site.prepare(0).await;
+        let mut others = Vec::new();
+        for number in 1..=OTHER_SERVICES {
+            others.push(site.prepare(number).await);
+        }
+        Self {
+            address: site.serve(&lasting).await,
+            id: site.bed.serving("web-0").await.id,
+            site,
+            spare,
+            others,
+            changes: Cell::new(0),
+            is_over: Box::new(is_over),
+            connections: RefCell::default(),
+        }
+    }
+
+    /// Returns how many of the changes were of nodes.
+    async fn run(&self) -> usize {
+        let others = join_all(self.others.iter().map(|it| self.change_service(it)));
+        tokio::join!(self.change_node(self.spare), others).0
+    }
+
     fn begin_cycle(&self) -> bool {
-        let Some(left) = self.changes_left.get().checked_sub(CYCLE) else {
+        if (self.is_over)(self.changes.get()) {
             return false;
-        };
-        self.changes_left.set(left);
-        if left.is_multiple_of(200) {
-            progress(&format!("  {} changes", CHANGES - left));
+        }
+        let changes = self.changes.get() + CYCLE;
+        self.changes.set(changes);
+        if changes.is_multiple_of(200) {
+            progress(&format!("  {changes} changes"));
         }
         true
     }

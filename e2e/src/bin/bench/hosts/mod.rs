@@ -17,12 +17,13 @@ use tokio::time::{sleep, timeout};
 use crate::report::{Figure, Row, load};
 use site::{FIRST_NODE_PORT, NODES, PORT, Site};
 
-pub const ROWS: [&str; 9] = [
+pub const ROWS: [&str; 10] = [
     "hosts-failover",
     "hosts-create",
     "hosts-change",
     "hosts-speed",
     "hosts-churn",
+    "hosts-steady",
     "hosts-rate",
     "hosts-connections",
     "hosts-dark-node",
@@ -41,6 +42,7 @@ pub async fn run(name: &str, binary: &str) -> Row {
         "hosts-change" => change(binary).await,
         "hosts-speed" => speed::beside_a_file_by_hand(binary).await,
         "hosts-churn" => churn::long_connections(binary).await,
+        "hosts-steady" => churn::beside_a_dead_service(binary).await,
         "hosts-rate" => load::sustained_rate(binary).await,
         "hosts-connections" => load::many_at_once(binary).await,
         "hosts-dark-node" => load::dark_node(binary).await,
@@ -72,7 +74,8 @@ async fn failover(binary: &str) -> Row {
     let service = site.prepare(0).await;
     let address = site.serve(&service).await;
     site.bed.mooring.stop().await;
-    let (mut deaths, mut exits) = (Vec::new(), Vec::new());
+    let (mut deaths, mut exits, mut cuts) = (Vec::new(), Vec::new(), Vec::new());
+    let nodes: Vec<IpAddr> = site.nodes.values().map(|it| (*it).into()).collect();
     let hosts = &mut site.bed.cloud;
     for _ in 0..RUNS {
         let active = hosts.holder(address).await;
@@ -108,14 +111,28 @@ async fn failover(binary: &str) -> Row {
         hosts.holder(address).await;
         sleep(Duration::from_secs(2)).await;
         machine.sh(READY).await;
+
+        hosts.is_fit(0).await;
+        hosts.is_fit(1).await;
+        let active = hosts.holder(address).await;
+        let began = Instant::now();
+        hosts.lose(active, &nodes);
+        first_answer(address, |_| true).await;
+        cuts.push(began.elapsed().as_secs_f64());
+        hosts.regain(active, &nodes);
+        hosts.is_fit(active).await;
     }
     Row {
-        work: "the active host dies, or its HAProxy exits, with Mooring stopped",
+        work: "the active host dies, its HAProxy exits, or it loses the nodes, with Mooring stopped",
         figures: vec![
             Figure::amount("host: s until a new connection", worst(&deaths), 1.0),
             Figure::amount("HAProxy: s until a new connection", worst(&exits), 1.0),
+            Figure::amount("nodes lost: s until a new connection", worst(&cuts), 5.0),
         ],
-        note: format!("The worst of {deaths:.2?} and of {exits:.2?}; {}", load()),
+        note: format!(
+            "The worst of {deaths:.2?}, of {exits:.2?} and of {cuts:.2?}; {}",
+            load()
+        ),
     }
 }
 

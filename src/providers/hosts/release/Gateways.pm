@@ -1,0 +1,81 @@
+# Whether the host has a default route of a family, with a gateway that answers.
+package Gateways;
+use strict;
+use warnings;
+use Host;
+use Socket qw(:DEFAULT inet_pton pack_sockaddr_in6 MSG_DONTWAIT);
+
+# What has been seen since the boot: "FAMILY", "FAMILY INTERFACE" for a route, and "GATEWAY INTERFACE" for an echo.
+my %seen = map { $_ => 1 } split /\n/, slurp("$RUN/gateways");
+# By family. The pings are the last round's sockets, by "GATEWAY INTERFACE".
+my (%pings, %missed_rounds);
+
+sub ping {
+    my ($gateway, $interface, $index) = @_;
+    my ($icmp, $icmpv6, $so_bindtodevice) = (1, 58, 25);
+    # The kernel fills in the checksum only for IPv6.
+    my ($family, $protocol, $request, $peer) = $gateway =~ /:/
+        ? (AF_INET6, $icmpv6, pack('C x7', 128), pack_sockaddr_in6(0, inet_pton(AF_INET6, $gateway), $index))
+        : (AF_INET, $icmp, pack('C x n x4', 8, 0xf7ff), pack_sockaddr_in(0, inet_pton(AF_INET, $gateway)));
+    socket(my $socket, $family, SOCK_RAW, $protocol) or return;
+    setsockopt $socket, SOL_SOCKET, $so_bindtodevice, $interface;
+    connect $socket, $peer or return;
+    send $socket, $request, MSG_DONTWAIT;
+    return $socket;
+}
+
+sub has_echo {
+    my ($socket, $gateway) = @_;
+    while ($socket && defined recv($socket, my $packet, 128, MSG_DONTWAIT)) {
+        # Only IPv4 gives the IP header too.
+        return 1 if $gateway =~ /:/ ? ord($packet) == 129 : vec($packet, 4 * (ord($packet) & 15), 8) == 0;
+    }
+    return 0;
+}
+
+# The kernel is told to ask again each time. Left alone it trusts an entry for a random time of up
+# to 45 s, and the hosts would notice one failure at very different moments.
+sub is_neighbour {
+    my ($gateway, $interface) = @_;
+    open(my $ip, '-|', qw(ip neighbour show to), $gateway, 'dev', $interface, qw(nud all)) or die "cannot run ip: $!\n";
+    my $entry = join '', <$ip>;
+    system qw(ip neighbour change), $gateway, 'dev', $interface, qw(nud probe) if $entry =~ /REACHABLE|STALE|DELAY/;
+    return $entry =~ /lladdr|NOARP/ && $entry !~ /FAILED/;
+}
+
+sub answers {
+    my ($network, $socket, $gateway, $interface) = @_;
+    # With no address of its own there, a host gets an echo only while it is active.
+    my $can_ping = $gateway =~ /:/ || $network->{has_ipv4_subnet}{$interface};
+    return $seen{"$gateway $interface"} = 1 if $can_ping && has_echo($socket, $gateway);
+    return !($can_ping && $seen{"$gateway $interface"}) && is_neighbour($gateway, $interface);
+}
+
+# Ends a round and begins the next. $interface has the balancers' addresses: if it has had a default
+# route, no other counts.
+sub probe {
+    my ($network, $family, $interface) = @_;
+    my @routes = @{$network->{routes}{$family}};
+    $seen{$_} = 1 for map { ($family, "$family $_->{interface}") } @routes;
+    @routes = grep { $_->{interface} eq $interface } @routes if $seen{"$family $interface"};
+    # A host that has never had such a route does not need one. That is kept on its disk, so that
+    # a host which boots without its route does not look better than one which has lost it.
+    my $has_had = "/var/lib/mooring/gateway-$family";
+    eval { put($has_had, '') } if @routes && !-e $has_had;
+    my $is_well = !$seen{$family} && !-e $has_had;
+
+    my $last = delete $pings{$family};
+    for (@routes) {
+        my @hop = @$_{qw(gateway interface)};
+        $is_well ||= !defined $hop[0] || answers($network, $last->{"@hop"}, @hop);
+        $pings{$family}{"@hop"} = ping(@hop, $network->{index}{$hop[1]} // 0) if defined $hop[0];
+    }
+    $missed_rounds{$family} = $is_well ? 0 : missed_rounds($family) + 1;
+    save("$RUN/gateways", join '', map {"$_\n"} sort keys %seen);
+}
+
+sub missed_rounds { $missed_rounds{$_[0]} // 0 }
+
+sub had_since_boot { $seen{$_[0]} }
+
+1;

@@ -1,0 +1,126 @@
+# Follows keepalived's state, and repairs what keepalived does not repair by itself.
+package Keepalived;
+use strict;
+use warnings;
+use Fcntl qw(:flock O_NONBLOCK O_RDWR);
+use Host;
+use POSIX qw(mkfifo);
+use Updates;
+
+my $FIFO = "$RUN/vrrp.fifo";
+# These count turns and not seconds, so that a pause of the whole machine counts for nothing.
+my ($SILENT_TURNS, $FAULT_TURNS, $TURNS_BETWEEN_RESTARTS) = (12, 6, 40);
+
+my $state = slurp("$RUN/vrrp-state") =~ s/\n//r;
+my ($fifo, $needs_reload, $pid);
+my ($last_sleeps, $silent_turns, $fault_turns, $last_repairs) = ('', 0, 0, '');
+
+# In the background, since systemd may be busy.
+sub systemctl { system "systemctl @_ mooring-keepalived >/dev/null 2>&1 &" }
+
+# No release is put into effect while the result is held. It is false if one is under way.
+sub between_releases {
+    open(my $lock, '<', '/var/lib/mooring') or return;
+    return flock($lock, LOCK_SH | LOCK_NB) && $lock;
+}
+
+# Of the process that speaks VRRP, if it runs.
+sub pid {
+    my $file = "$RUN/vrrp.pid";
+    $pid = $1 if slurp($file) =~ /^(\d+)\n/;
+    undef $pid if $pid && index(slurp("/proc/$pid/cmdline"), "$RUN/keepalived.conf") < 0;
+    save($file, "$pid\n") if $pid && !-e "$RUN/keepalived.conf";
+    return $pid;
+}
+
+sub has_news_within {
+    vec(my $watched, fileno $fifo, 1) = 1;
+    return select($watched, undef, undef, $_[0]) > 0;
+}
+
+# Reads the news, and tells whether it has taken over, or has prevailed over another active host.
+sub has_won {
+    my $has_won = 0;
+    while ($fifo && sysread $fifo, my $lines, 65536) {
+        $state = $1 while $lines =~ /^INSTANCE "mooring" (MASTER|BACKUP|FAULT|STOP) /gm;
+        $has_won ||= $lines =~ /^INSTANCE \S+ MASTER/m;
+    }
+    if (!$fifo || (stat $fifo)[1] != ((stat $FIFO)[1] // 0)) {
+        # A keepalived that runs still writes to the one that was deleted.
+        $needs_reload = 1 if mkfifo($FIFO, 0600) && $fifo;
+        sysopen(my $new, $FIFO, O_RDWR | O_NONBLOCK) or die "cannot open $FIFO: $!\n";
+        $fifo = $new;
+    }
+    return $has_won;
+}
+
+sub is_at_fault {
+    my ($is_active) = @_;
+    # It tells only of changes, so nothing is known of one that got the FIFO by a reload.
+    save("$RUN/vrrp-state", ($is_active ? 'MASTER' : $state || 'BACKUP') . "\n");
+    return !$is_active && $state eq 'FAULT';
+}
+
+# Outside the state FAULT it sends or gets five adverts a second, and sleeps between them.
+sub has_slept {
+    my ($sleeps) = slurp("/proc/$pid/status") =~ /^voluntary_ctxt_switches:\s*(\d+)/m or return 1;
+    (my $before, $last_sleeps) = ($last_sleeps, "$pid $sleeps");
+    return $before ne $last_sleeps;
+}
+
+# Commands for `ip` that give the active host every balancer's address, and leave a standby none.
+sub address_repairs {
+    my ($settings, $network) = @_;
+    my ($is_active, $interface) = ($network->{has}{$settings->{anchor}[0]}, $settings->{interface}[0]);
+    my $commands = '';
+    for (grep { $is_active xor $network->{has}{"$_ $interface"} } @{$settings->{floating}}) {
+        my ($length, $options) = /:/ ? (128, ' nodad preferred_lft 0') : (32, '');
+        $commands .= $is_active ? "address add $_/$length dev $interface$options\n" : "address del $_/$length dev $interface\n";
+    }
+    return $commands;
+}
+
+sub repair_addresses {
+    (my $before, $last_repairs) = ($last_repairs, address_repairs(@_));
+    # A difference that is seen only once may be keepalived at work.
+    return if !$last_repairs || $last_repairs ne $before;
+    return if slurp("$RUN/keepalived.conf") ne slurp(release() . '/keepalived.conf');
+    open(my $ip, '|-', 'ip -force -batch - 2>/dev/null') or die "cannot run ip: $!\n";
+    print $ip $last_repairs;
+    close $ip;
+}
+
+# $is_excused says that there is a known cause for the state FAULT.
+sub repair {
+    my ($settings, $network, $is_at_fault, $is_excused) = @_;
+    my $is_running = pid();
+    my $should_speak = $is_running && !$is_at_fault && (!$is_excused || $network->{has}{$settings->{anchor}[0]});
+    $silent_turns = $should_speak && !has_slept() ? $silent_turns + 1 : 0;
+    # One that hangs keeps the addresses, though another host has taken them.
+    systemctl('kill --signal=KILL') if $silent_turns == $SILENT_TURNS;
+
+    my $lock = between_releases() or return;
+    save("$RUN/announced", slurp(release() . '/addresses')) if !-e "$RUN/announced";
+    repair_addresses($settings, $network);
+    # One that started before the host had its address stays in that state for good.
+    $fault_turns = $is_running && $is_at_fault && !$is_excused ? $fault_turns + 1 : 0;
+    if ($fault_turns % $TURNS_BETWEEN_RESTARTS == $FAULT_TURNS) {
+        systemctl('try-restart');
+    } elsif ($is_running && ($needs_reload || !-e "$RUN/keepalived.conf")) {
+        # It no longer follows the files of a folder that was deleted.
+        save("$RUN/keepalived.conf", slurp(release() . '/keepalived.conf'));
+        systemctl('reload');
+    }
+    $needs_reload = 0;
+}
+
+# Restarts a keepalived whose program or libraries were replaced. It is false if that must wait,
+# because it would move the addresses.
+sub update {
+    my ($is_active) = @_;
+    return 1 if !$pid || !Updates::is_replaced($pid);
+    systemctl('try-restart') if !$is_active && between_releases();
+    return !$is_active;
+}
+
+1;

@@ -1,0 +1,57 @@
+# The host's links, addresses and default routes. They are read again only after a change.
+package Network;
+use strict;
+use warnings;
+use Errno;
+use Socket qw(MSG_DONTWAIT SOCK_RAW);
+
+my ($changes, $snapshot);
+
+sub subscribe {
+    # The groups are those of links, and of the addresses and routes of both families, in <linux/rtnetlink.h>.
+    my ($af_netlink, $netlink_route, $groups) = (16, 0, 0x551);
+    socket(my $socket, $af_netlink, SOCK_RAW, $netlink_route) or die "cannot watch the network: $!\n";
+    bind $socket, pack('S x2 L L', $af_netlink, 0, $groups) or die "cannot watch the network: $!\n";
+    return $socket;
+}
+
+sub ip {
+    my @lines = `ip -oneline $_[0]`;
+    die "ip $_[0] fails\n" if $?;
+    return @lines;
+}
+
+# Of every table, since a second network often has its own.
+sub default_routes {
+    my @routes;
+    for (grep {/^default /} `ip -oneline $_[0] route show table all default 2>/dev/null`) {
+        push @routes, {gateway => $1, interface => $2} while /(?:via (?:inet6 )?(\S+) )?dev (\S+)/g;
+    }
+    return \@routes;
+}
+
+sub read_all {
+    my %network = (routes => {IPv4 => default_routes('-4'), IPv6 => default_routes('-6')});
+    for (ip('link show')) {
+        my ($index, $name, $flags) = /^(\d+): ([^:@]+)\S* <(.*?)>/ or next;
+        $network{index}{$name} = $index;
+        $network{hardware}{$name} = pack 'H*', $1 =~ tr/://dr if m{link/ether (\S+)};
+        $network{has_link}{$name} = $flags =~ /LOWER_UP/ && $flags !~ /NO-CARRIER/;
+    }
+    for (grep { !/ tentative / } ip('address show')) {
+        my ($interface, $address, $length) = m{^\d+: (\S+)\s+inet6? ([^/ ]+).*?/(\d+)} or next;
+        $network{has}{"$address $interface"} = 1;
+        $network{has_ipv4_subnet}{$interface} = 1 if $address !~ /:/ && $length < 32;
+    }
+    return \%network;
+}
+
+# `has` is by "ADDRESS INTERFACE", `routes` by family, and the others by interface.
+sub snapshot {
+    $changes //= subscribe();
+    my $ignored;
+    undef $snapshot while defined recv($changes, $ignored, 1, MSG_DONTWAIT) || $!{ENOBUFS};
+    return $snapshot //= read_all();
+}
+
+1;

@@ -1,0 +1,53 @@
+# Loads the table `inet mooring`, and tells whether another program has changed it since.
+package Table;
+use strict;
+use warnings;
+use Host;
+use Socket qw(MSG_DONTWAIT SOCK_RAW);
+
+# Has the last generation at which the table was as it should be.
+my $INTACT_AT = "$RUN/generation";
+# The table as nft lists it, and the generation at which it did.
+my ($listing, $listed_at) = ('', 0);
+
+# The kernel counts every change of any table. This is the request NFT_MSG_GETGEN of <linux/netfilter/nf_tables.h>.
+sub generation {
+    my ($af_netlink, $netlink_netfilter) = (16, 12);
+    socket(my $kernel, $af_netlink, SOCK_RAW, $netlink_netfilter) or die "cannot reach nftables: $!\n";
+    syswrite $kernel, pack('L S S L L x4', 20, 0xa10, 1, 0, 0);
+    recv $kernel, my $reply, 256, MSG_DONTWAIT;
+    my ($type, $generation) = length($reply // '') >= 28 ? unpack('x4 S x18 N', $reply) : (0);
+    return $type == 0xa0f ? $generation : die "the kernel has no nftables\n";
+}
+
+sub intact_at { slurp($INTACT_AT) || 0 }
+
+sub list { scalar `nft --stateless list table inet mooring 2>/dev/null` }
+
+# Keeps a listing, so that a change of another table causes no load.
+sub remember {
+    my $generation = intact_at();
+    return if $generation == $listed_at;
+    my $text = list();
+    ($listing, $listed_at) = ($text, $generation) if $text && generation() == $generation;
+}
+
+# $generation is the one that the caller has just read.
+sub is_intact {
+    my ($generation) = @_;
+    return 1 if $generation == intact_at();
+    return 0 if !$listed_at || $listed_at != intact_at() || list() ne $listing;
+    save($INTACT_AT, $listed_at = $generation);
+    return 1;
+}
+
+# Any other change since $generation leaves the kernel's count above the one that is noted here.
+sub load {
+    my ($generation, @rules) = @_;
+    open(my $nft, '|-', 'nft', '-f', '-') or die "cannot run nft: $!\n";
+    print $nft @rules;
+    close $nft or die "nft refuses the rules\n";
+    save($INTACT_AT, $generation + 1);
+}
+
+1;

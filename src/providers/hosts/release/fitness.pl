@@ -1,0 +1,152 @@
+#!/usr/bin/perl
+# Gives keepalived a priority that says how well this host could serve, so that the addresses go to
+# the host that serves best. It waits for no lock and no other program of Mooring's.
+#
+# The active host lowers its priority late and raises it at once. A standby does the opposite. So
+# when all hosts meet the same trouble, or recover from it, nothing moves.
+use strict;
+use warnings;
+use lib '/var/lib/mooring/current';
+use Announcements;
+use Gateways;
+use Host;
+use Keepalived;
+use List::Util qw(max min);
+use Network;
+use Nodes;
+use Socket qw(pack_sockaddr_un AF_UNIX SOCK_DGRAM);
+use Updates;
+
+# keepalived adds its number to a priority of 100. It is outside $RUN, since keepalived takes a
+# deleted file for 0, and the addresses would move before the file is back.
+my $PRIORITY = '/run/mooring.priority';
+my ($TURN_SECONDS, $ANNOUNCEMENT_SECONDS) = (0.25, 0.001);
+# A host is in trouble once this many rounds of probes in a row have had no answer.
+my ($TURNS_IN_ROUND, $MISSED_ROUNDS) = (2, 3);
+my ($ACTIVE_LOWERS_AFTER, $STANDBY_RAISES_AFTER) = (1.75, 3);
+# Ranks differ for a moment while the hosts are written one after another.
+my $RANK_SECONDS = 5;
+# Degrees of trouble. Those below are the number of families that have lost their gateway.
+my ($NO_NODE, $NO_ADDRESS) = (3, 4);
+
+# Each key of the current release's file `fitness`, with the values of its lines.
+my ($settings, $settings_from) = (undef, '');
+
+sub read_settings {
+    my $release = release();
+    return if $release eq $settings_from;
+    my %settings = map { $_ => [] } qw(family node floating);
+    for (split /\n/, slurp("$release/fitness") || die "there are no settings in $release\n") {
+        my ($key, $value) = split ' ', $_, 2;
+        push @{$settings{$key}}, $value;
+    }
+    ($settings, $settings_from) = (\%settings, $release);
+}
+
+# Notes a value, and gives all that the history has had in the last $seconds.
+sub recent {
+    my ($history, $value, $seconds) = @_;
+    my $now = now();
+    $history->{$value} = $now;
+    return grep { $now - $history->{$_} <= $seconds } keys %$history;
+}
+
+# Each degree of trouble has a band of 33 below 100, in which the rank still gives the order.
+sub priority_offset {
+    my ($trouble, $rank) = @_;
+    my $fault = -254;
+    return $trouble == $NO_ADDRESS ? $fault : $trouble ? min($rank, 32) - 33 * $trouble : $rank;
+}
+
+# Until its probes have told, a standby must not look better than an active host in trouble.
+my %troubles = ($NO_NODE => now());
+my %ranks;
+
+# Gives the degree of trouble that the priority now stands for.
+sub set_priority {
+    my ($is_active, $trouble, $rank) = @_;
+    my @ranks = recent(\%ranks, $rank, $RANK_SECONDS);
+    ($trouble, $rank) = $is_active
+        ? (min(recent(\%troubles, $trouble, $ACTIVE_LOWERS_AFTER)), max(@ranks))
+        : (max(recent(\%troubles, $trouble, $STANDBY_RAISES_AFTER)), min(@ranks));
+    save($PRIORITY, priority_offset($trouble, $rank) . "\n");
+    return $trouble;
+}
+
+# Why keepalived should be in the state FAULT. Each completes "host X ...".
+sub obstacles {
+    my ($network) = @_;
+    my %interfaces = map { (split)[-1] => 1 } @{$settings->{source}}, @{$settings->{interface}};
+    my @unlinked = grep { !$network->{has_link}{$_} } sort keys %interfaces;
+    my @lacking = grep { !$network->{has}{$_} && $network->{has_link}{(split)[1]} } @{$settings->{source}};
+    my $is_set = sub { slurp("$RUN/$_[0]") =~ /^\s*[-+]?0*[1-9]/ };
+    return (
+        (map {"has no link on $_"} @unlinked),
+        (map { sprintf 'lacks its address %s on %s', split } @lacking),
+        $is_set->('standby')      ? "is held on standby by $RUN/standby" : (),
+        $is_set->('haproxy-down') ? 'can run no HAProxy'                 : (),
+    );
+}
+
+sub follow_keepalived {
+    Announcements::begin_again() if Keepalived::has_won();
+    Announcements::plan(Network::snapshot(), $settings->{interface}[0], @{$settings->{floating}});
+}
+
+my @pending;
+
+sub turn {
+    my ($number) = @_;
+    make_folders();
+    read_settings();
+    my $network = Network::snapshot();
+    my $is_active = $network->{has}{$settings->{anchor}[0]};
+    if ($number % $TURNS_IN_ROUND == 0) {
+        Nodes::probe(@{$settings->{node}});
+        Gateways::probe($network, $_, $settings->{interface}[0]) for @{$settings->{family}};
+    }
+    my $reaches_no_node = Nodes::missed_rounds() >= $MISSED_ROUNDS;
+    my @lost = grep { Gateways::missed_rounds($_) >= $MISSED_ROUNDS } @{$settings->{family}};
+    # Without its listed address it hears no advert, and would be active beside another host.
+    my $trouble = !$network->{has}{$settings->{source}[0]} ? $NO_ADDRESS : $reaches_no_node ? $NO_NODE : @lost;
+    $trouble = set_priority($is_active, $trouble, $settings->{rank}[0]);
+
+    my @obstacles = obstacles($network);
+    follow_keepalived();
+    my $is_at_fault = Keepalived::is_at_fault($is_active);
+    Keepalived::repair($settings, $network, $is_at_fault, @obstacles || $trouble == $NO_ADDRESS);
+    if ($number % 12 == 0) {
+        Updates::exit_if_replaced();
+        @pending = (Keepalived::update($is_active) ? () : 'fail-over', Updates::awaits_reboot() ? 'reboot' : ());
+    }
+
+    my @impairments = (
+        @obstacles,
+        $is_at_fault && !@obstacles ? 'has a keepalived in the state FAULT' : (),
+        $reaches_no_node            ? 'reaches no node'                     : (),
+        map {"has lost its $_ gateway"} grep { Gateways::had_since_boot($_) } @lost,
+    );
+    # Lines for Mooring's survey.
+    save("$RUN/fitness", join '', (map {"impaired $_\n"} @impairments), map {"pending $_\n"} @pending);
+}
+
+my $systemd_address = pack_sockaddr_un(delete($ENV{NOTIFY_SOCKET}) =~ s/^@/\0/r);
+
+# systemd starts keepalived after the first turn, and restarts this program if the turns stop.
+sub tell_systemd {
+    socket(my $systemd, AF_UNIX, SOCK_DGRAM, 0) or die "cannot reach systemd: $!\n";
+    send $systemd, "READY=1\nWATCHDOG=1", 0, $systemd_address;
+}
+
+sub announce_until_next_turn {
+    my $end = now() + $TURN_SECONDS;
+    while ((my $left = $end - now()) > 0.005) {
+        follow_keepalived() if Keepalived::has_news_within(Announcements::send_one() ? $ANNOUNCEMENT_SECONDS : $left);
+    }
+}
+
+for (my $number = 0;; $number++) {
+    next if eval { turn($number); tell_systemd(); announce_until_next_turn(); 1 };
+    warn $@;
+    select undef, undef, undef, $TURN_SECONDS;
+}
