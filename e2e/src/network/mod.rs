@@ -98,7 +98,7 @@ impl Network {
 
     /// Undoes any [`set_port`](Self::set_port).
     pub fn reconnect(&self, host: &Host) {
-        self.set_port(host, &format!("up master {}", self.bridge()));
+        self.set_port(host, &format!("up arp on master {}", self.bridge()));
     }
 
     fn link(&self, host: u8) -> String {

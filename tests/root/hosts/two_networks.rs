@@ -8,6 +8,9 @@ use super::machine::*;
 use super::support::*;
 use super::upgrade::{Build, run, switch_to};
 
+/// With the carrier up. Without `arp off`, this process would answer for the gateway on the loose link.
+const CUT: &str = "nomaster arp off";
+
 async fn with_public_network() -> (Builder<Hosts>, Network) {
     let (hosts, public) = (installed(2).await, Network::create());
     for index in 0..2 {
@@ -70,8 +73,8 @@ async fn after_an_upgrade_that_moves_nothing_a_host_that_is_cut_off_from_either_
     assert_eq!(hosts.takeovers().await, takeovers);
 
     for (network, state, words) in [
-        (&hosts.network, "nomaster", "impaired reaches no node"),
-        (&public, "nomaster", "impaired has lost its IPv4 gateway"),
+        (&hosts.network, CUT, "impaired reaches no node"),
+        (&public, CUT, "impaired has lost its IPv4 gateway"),
         (&public, "down", "impaired has no link on eth1"),
     ] {
         fails_over(hosts, &web, network, state, words).await;
@@ -97,7 +100,7 @@ async fn hosts_with_no_public_address_of_their_own_yield_too_and_can_be_given_on
         (&bed.cloud.network, "impaired reaches no node"),
         (&public, "impaired has lost its IPv4 gateway"),
     ] {
-        fails_over(&bed.cloud, &web, network, "nomaster", words).await;
+        fails_over(&bed.cloud, &web, network, CUT, words).await;
     }
 
     let takeovers = bed.cloud.takeovers().await;
