@@ -20,7 +20,7 @@ const WATCH_ARP: &str = "nft 'table arp seen {
     chain input {
         type filter hook input priority 0
         arp saddr ip 198.19.0.0/16 add @addresses { arp saddr ip }
-        limit rate over 2500/second burst 50 packets counter name bursts
+        limit rate over 3500/second burst 50 packets counter name bursts
     }
 }'";
 

@@ -2,8 +2,10 @@
 
 use std::net::IpAddr;
 
+use anyhow::ensure;
 use mooring_e2e::bed::Bed;
 use mooring_e2e::hosts::Hosts;
+use mooring_e2e::wait::eventually;
 
 use super::machine::*;
 use super::support::*;
@@ -29,9 +31,18 @@ async fn a_host_that_loses_the_nodes_or_a_gateway_yields_unless_the_other_does_t
     }
     // As after a boot, the standby does not know of the trouble yet.
     let standby = hosts.machine(1 - active);
-    standby.sh("systemctl restart mooring-fitness").await;
+    let restart =
+        "systemctl stop mooring-fitness; rm /run/mooring/fitness; systemctl start mooring-fitness";
+    standby.sh(restart).await;
     tells(hosts, 1 - active, "impaired reaches no node").await;
+    // The standby notices the recovery first.
     hosts.regain(1 - active, &nodes);
+    eventually("the standby to reach a node", async || {
+        let report = std::fs::read_to_string(standby.file("run/mooring/fitness")?)?;
+        ensure!(report.is_empty(), "{report}");
+        Ok(())
+    })
+    .await;
     hosts.regain(active, &nodes);
     at_rest(hosts, &web).await;
     assert_eq!(hosts.takeovers().await, takeovers);

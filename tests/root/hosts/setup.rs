@@ -64,7 +64,8 @@ async fn edits_and_stopped_units_are_undone() {
     let damage = "
         cd /var/lib/mooring/current
         sed -i 's/bind .*/bind 127.0.0.1:9/' balancers /run/mooring/haproxy/*.cfg
-        systemctl restart 'mooring-haproxy@*'
+        sed -i 's/Table::remember()/exec(qw(sleep infinity))/' watch.pl
+        systemctl restart 'mooring-haproxy@*' mooring-watch
         systemctl disable --now mooring-keepalived";
     bed.cloud
         .machine(0)
@@ -73,8 +74,9 @@ async fn edits_and_stopped_units_are_undone() {
     web.answers().await;
     bed.cloud
         .machine(0)
-        .sh("systemctl is-enabled mooring-keepalived")
+        .sh("systemctl is-enabled mooring-keepalived; flock /var/lib/mooring nft flush ruleset")
         .await;
+    web.answers().await;
 }
 
 #[tokio::test]

@@ -107,6 +107,7 @@ async fn hosts_with_no_public_address_of_their_own_yield_too_and_can_be_given_on
     give_public_addresses(&bed.cloud, &public);
     bed.mooring.start().await;
     adverts_come_from(&bed, public.gateway().to_string().trim_end_matches('1')).await;
+    App::serve(&bed, &service("next")).await;
     at_rest(&bed.cloud, &web).await;
     assert_eq!(bed.cloud.takeovers().await, takeovers);
 }

@@ -51,6 +51,13 @@ start_second_instance() {
   done
 }
 
+# The previous release is still there. If its programs were edited, those may be the ones that run.
+programs_are_current() {
+  for release in ../release-*; do
+    cat "$release"/*.pl "$release"/*.pm | cmp -s - $run/programs || return
+  done
+}
+
 units_are_current() {
   for unit in *.service; do
     cmp -s "$unit" "$units/$unit" || return
@@ -70,7 +77,7 @@ cmp -s needrestart.conf $needrestart || install -D -m 644 needrestart.conf $need
 
 perl proxies.pl apply
 perl watch.pl once
-if ! cat ./*.pl ./*.pm | cmp -s - $run/programs; then
+if ! programs_are_current; then
   systemctl restart mooring-fitness mooring-proxies mooring-watch
   cat ./*.pl ./*.pm >$run/programs
 fi

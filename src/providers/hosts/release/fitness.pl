@@ -20,7 +20,7 @@ use Updates;
 # keepalived adds its number to a priority of 100. It is outside $RUN, since keepalived takes a
 # deleted file for 0, and the addresses would move before the file is back.
 my $PRIORITY = '/run/mooring.priority';
-my ($TURN_SECONDS, $ANNOUNCEMENT_SECONDS) = (0.25, 0.001);
+my ($TURN_SECONDS, $ANNOUNCEMENT_SECONDS) = (0.25, 0.0005);
 # A host is in trouble once this many rounds of probes in a row have had no answer.
 my ($TURNS_IN_ROUND, $MISSED_ROUNDS) = (2, 3);
 my ($ACTIVE_LOWERS_AFTER, $STANDBY_RAISES_AFTER) = (1.75, 3);
