@@ -28,6 +28,7 @@ mod roster;
 mod session;
 mod settings;
 mod shares;
+mod system;
 #[cfg(test)]
 mod simulation;
 mod stored;
