@@ -41,7 +41,8 @@ awk '/^MemAvailable/ { print "memory", $2 } /^Max open files/ { print "files", $
 echo "cores $(nproc)"
 haproxy -v 2>/dev/null | sed -n '1s/^/haproxy /p'
 
-digest=$(ledger_digest)
+find_ledger
+# shellcheck disable=SC2154 # ledger.sh sets it.
 [ -n "$digest" ] && cd $state/current || exit 0
 echo "release $(cat release)"
 sha256sum --status --check sums 2>/dev/null || echo "fault its files were edited"
@@ -65,5 +66,6 @@ cat /run/mooring/haproxy/*.failed /run/mooring/over_share /run/mooring/fitness 2
 echo "digest $digest"
 if [ "$digest" != "$2" ] && [ "$digest" != edited ]; then
   printf 'ledger '
-  intact_ledger | tr -d '\n'
+  # shellcheck disable=SC2154 # The same.
+  gzip --decompress --force <"$ledger" | tr -d '\n'
 fi
