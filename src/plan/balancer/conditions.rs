@@ -53,8 +53,9 @@ pub fn report(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestam
     let in_effect = published && status.progress.in_effect.as_ref() == Some(&desired.edition);
     let pending = (!in_effect).then(|| (outcome.reason, outcome.message.clone()));
     let unconfirmed = published.then(|| unconfirmed(inputs)).flatten();
-    let unready = (blocker.or(failure.clone()).or(pending)).or(dead_end.clone());
-    let unready = unready.or(unconfirmed.clone());
+    let unready = (blocker.or(failure.clone()).or(unconfirmed.clone()))
+        .or(pending)
+        .or(dead_end.clone());
     // With no list, the last notes on the balancer's placement stand.
     let judges_lacks = serving && (inputs.observed.has_list() || status.id.is_none());
     let lack = if judges_lacks {

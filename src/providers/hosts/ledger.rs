@@ -34,11 +34,11 @@ pub struct Ledger {
     /// `None` names every host. Format version 1 has none, nor has a new ledger.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub in_sync: Option<InSync>,
-    #[serde(default, skip_serializing_if = "has_no_cluster")]
+    #[serde(default, skip_serializing_if = "is_unset")]
     pub roster: Stamped<Roster>,
 }
 
-fn has_no_cluster(roster: &Stamped<Roster>) -> bool {
+fn is_unset(roster: &Stamped<Roster>) -> bool {
     roster.value.is_empty()
 }
 

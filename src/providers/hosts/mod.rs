@@ -28,10 +28,10 @@ mod roster;
 mod session;
 mod settings;
 mod shares;
-mod system;
 #[cfg(test)]
 mod simulation;
 mod stored;
+mod system;
 #[cfg(test)]
 mod tests;
 mod transport;

@@ -80,6 +80,10 @@ impl Roster {
         self.clusters.is_empty()
     }
 
+    pub fn has_cluster(&self) -> bool {
+        self.clusters.keys().any(|it| it != NO_CLUSTER)
+    }
+
     fn listed(&self) -> impl Iterator<Item = &Machine> {
         self.clusters.values().flat_map(|it| &it.machines)
     }

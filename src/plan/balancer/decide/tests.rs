@@ -218,7 +218,7 @@ fn a_list_that_may_lack_entries() {
     check(&example, round, &[
         ("it has the balancer", |_| {}, "UpToDate"),
         ("a node joins", |it| it.nodes.push(node(3)), "Follow, UpToDate"),
-        ("it runs something else", |it| it.cloud[0].config.as_mut().unwrap().listeners.clear(), "RepairDrift, UpToDate"),
+        ("it runs something else", |it| it.cloud[0].config.as_mut().unwrap().listeners.clear(), "Follow, UpToDate"),
         ("it lacks the balancer", |it| { it.cloud.clear(); it.hints.searched = true }, "WaitingForHost"),
         ("it shows another owner", |it| it.balancer().owner = mark("ours", "api"), "WaitingForHost"),
         ("a new object", |it| { it.cloud.clear(); it.lose_status() }, "WaitingForHost"),

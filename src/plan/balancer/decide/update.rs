@@ -96,7 +96,9 @@ fn by_comparison(inputs: &Inputs, inspection: &Inspection, balancer: &Arc<Balanc
         inspection.process,
         Process::Outdated | Process::WithoutUpdates
     ) && changes.len() == 1;
-    let why = if inputs.desired.is_applied(inputs.status) && !is_upgrade {
+    // Nor is what an outdated host has missed.
+    let is_edit = !is_upgrade && inputs.observed.doubt().is_none();
+    let why = if inputs.desired.is_applied(inputs.status) && is_edit {
         UpdateReason::RepairDrift
     } else if changes.iter().all(is_of_roles) {
         UpdateReason::Roles

@@ -214,7 +214,7 @@ impl Fleet {
     /// A command changes no cluster's list.
     fn next_roster(&self) -> Roster {
         let mut roster = self.latest.roster.value.clone();
-        if self.leader.is_some() && self.refusal().is_none() || roster.is_empty() {
+        if self.leader.is_some() && self.refusal().is_none() || !roster.has_cluster() {
             let wish = Wish::new(&self.setup.settings, &self.claims.nodes);
             roster.record(self.cluster(), wish);
             self.pinned_machines().for_each(|it| roster.retire(it));

@@ -1,10 +1,8 @@
 //! Histories by seed. `SEEDS=5..6` repeats one; `make soak` runs many.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -16,21 +14,24 @@ use super::{
 };
 use crate::{
     providers::hosts::stored::Held,
+    runtime::lock,
     simulation::{in_virtual_time, seconds, soak::soak},
 };
 
 const MOST_OBJECTS: usize = 3;
 
-static HISTORIES: AtomicU64 = AtomicU64::new(0);
-static EXCEPTIONS: AtomicU64 = AtomicU64::new(0);
+/// How many histories have come to each exception. The checker excuses what follows one.
+static ENDINGS: Mutex<BTreeMap<Option<&str>, u64>> = Mutex::new(BTreeMap::new());
 
 #[test]
 fn no_history_doubles_or_loses_an_address_or_revives_a_balancer() {
     soak("hosts", run);
-    let [all, excused] = [&HISTORIES, &EXCEPTIONS].map(|it| it.load(Ordering::Relaxed));
-    println!("hosts: {excused} of {all} histories came to one of the two exceptions");
+    let endings = lock(&ENDINGS);
+    println!("hosts: histories by exception: {endings:?}");
+    let all: u64 = endings.values().sum();
+    let checked = endings.get(&None).copied().unwrap_or_default();
     assert!(
-        all < 100 || excused < all / 4,
+        all < 100 || checked > all / 4 * 3,
         "too few histories are checked to their end"
     );
 }
@@ -49,8 +50,7 @@ fn run(seed: u64) -> Result<Vec<String>, String> {
         let world = Shared::new(count, &lists[..fastrand::usize(1..=2)]);
         let outcome = unfold(&world).await;
         let mut state = world.get();
-        HISTORIES.fetch_add(1, Ordering::Relaxed);
-        EXCEPTIONS.fetch_add(state.referee.exception.is_some().into(), Ordering::Relaxed);
+        *lock(&ENDINGS).entry(state.referee.exception).or_default() += 1;
         let log = std::mem::take(&mut state.referee.log);
         match state.referee.violations.first().cloned().or(outcome.err()) {
             Some(violation) => Err(format!("{violation}\n{}", log.join("\n"))),
