@@ -54,7 +54,7 @@ pub struct Host {
 pub struct Link {
     pub login: Login,
     pub report: Report,
-    /// From the last survey, until it is judged.
+    /// From the last survey, until the host is trusted.
     unjudged: Option<Held>,
     /// Why its ledger cannot be read.
     damage: Option<Error>,
@@ -132,10 +132,6 @@ impl Host {
         self.next_attempt.is_some()
     }
 
-    pub fn end_pause(&mut self) {
-        self.next_attempt = Some(Instant::now());
-    }
-
     /// Why its ledger cannot be read now.
     pub fn silence(&self) -> Option<&Error> {
         match &self.link {
@@ -210,7 +206,7 @@ impl Host {
     }
 
     /// Reads the host if it can be reached. Only with `patience` does it wait for a login. What it
-    /// has read counts once it is [judged](Self::judge).
+    /// has read counts once it is [trusted](Self::trust).
     pub async fn survey(
         &mut self,
         transport: &Arc<dyn Transport>,
@@ -234,17 +230,17 @@ impl Host {
         }
     }
 
-    /// Takes in what the survey read, unless there is a reason to `distrust` the host. Gives whether
-    /// it has dropped a ledger that it had taken in before.
-    pub fn judge(&mut self, distrust: Option<Error>) -> bool {
+    /// Ends its session, and drops what was read. Gives whether that had been trusted.
+    pub fn forget(&mut self) -> bool {
+        (self.link, self.key) = (Err(Error::Unsent(SILENT.into())), None);
+        self.stored.take().is_some()
+    }
+
+    /// Takes in what the survey read.
+    pub fn trust(&mut self) {
         let Ok(link) = &mut self.link else {
-            return false;
+            return;
         };
-        if let Some(error) = distrust {
-            self.lose(error);
-            self.key = None;
-            return self.stored.take().is_some();
-        }
         self.key = Some(link.login.host_key.clone());
         match link.unjudged.take() {
             None => {}
@@ -263,7 +259,6 @@ impl Host {
                 self.lose(error);
             }
         }
-        false
     }
 
     async fn reconnect(
@@ -405,7 +400,7 @@ impl Host {
     }
 
     /// `Busy` stands for a connection that failed.
-    fn lose(&mut self, cause: Error) {
+    pub fn lose(&mut self, cause: Error) {
         let (error, pause) = match &cause {
             Error::Busy(_) => (Error::Unsent(SILENT.into()), PAUSE_AFTER_SILENCE),
             other => (other.clone(), PAUSE_AFTER_REFUSAL),

@@ -31,14 +31,8 @@ impl Fleet {
                 host.survey(transport, pin.or(host.key.clone()), patience)
             });
             join_all(surveys).await;
-            // A login with no pin gets the key that the host prefers, and it may have the pinned one too.
-            for address in self.judge_hosts() {
-                if let Some(host) =
-                    (self.hosts.get_mut(&address)).filter(|_| doubted.insert(address))
-                {
-                    host.end_pause();
-                    surveyed.remove(&address);
-                }
+            for address in self.judge_hosts(&mut doubted) {
+                surveyed.remove(&address);
             }
             self.merge();
             self.follow_roster();
@@ -72,20 +66,28 @@ impl Fleet {
         })
     }
 
-    /// Gives those that it has begun to distrust.
-    fn judge_hosts(&mut self) -> Vec<IpAddr> {
+    /// Gives the hosts that get a second login before they are refused. One with no pin gets the key
+    /// that the host prefers, and the host may have the pinned one too.
+    fn judge_hosts(&mut self, doubted: &mut BTreeSet<IpAddr>) -> Vec<IpAddr> {
         let verdicts: Vec<_> = self.hosts.values().map(|it| self.distrust(it)).collect();
-        let (mut distrusted, mut was_misled) = (Vec::new(), false);
+        let (mut again, mut was_misled) = (Vec::new(), false);
         for (host, distrust) in self.hosts.values_mut().zip(verdicts) {
-            distrusted.extend(distrust.as_ref().map(|_| host.address()));
-            was_misled |= host.judge(distrust);
+            let Some(error) = distrust else {
+                host.trust();
+                continue;
+            };
+            was_misled |= host.forget();
+            match doubted.insert(host.address()) {
+                true => again.push(host.address()),
+                false => host.lose(error),
+            }
         }
         if was_misled {
             self.committed = None;
             let links = self.hosts.values_mut().filter_map(Host::link_mut);
             links.for_each(|it| it.is_witness = false);
         }
-        distrusted
+        again
     }
 
     /// A new process learns the pins from the hosts, so the ledgers of the others count first.
