@@ -49,9 +49,9 @@ async fn a_host_whose_key_is_not_the_given_one_gets_nothing_until_it_is() {
     let wrong = first.replace(&hosts.machine(0).address().to_string(), &other);
     let file = keys.write("known_hosts", first.clone() + &wrong);
     let bed = start(on(hosts).env("HOSTS_KNOWN_HOSTS_FILE", file)).await;
-    let _web = App::serve(&bed, &service("web")).await;
-    let words = format!("host {other} is unreliable: it presents a host key");
-    bed.says("web", "Degraded", &words).await;
+    let _web = App::apply(&bed, &service("web")).await;
+    let words = format!("host {other}, which may know of later changes (it presents a host key");
+    bed.says("web", "Ready", &words).await;
     bed.cloud.machine(1).sh("test ! -e /var/lib/mooring").await;
     keys.write("known_hosts", first + &bed.cloud.host_key(1).await);
     runs(&bed.cloud, 1, &["web"]).await;
