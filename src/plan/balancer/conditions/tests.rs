@@ -64,7 +64,8 @@ fn health_that_cannot_be_read_is_unknown() {
         loop {
             match planner.next() {
                 Step::Read(read @ Read::Inspect { .. }) => {
-                    break planner.after_read(&read, Err(error));
+                    planner.after_read(&read, Err(error));
+                    break;
                 }
                 Step::Read(read) => planner.after_read(&read, Ok(example.answer(&read))),
                 other => panic!("{other:?}"),
