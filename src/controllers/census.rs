@@ -9,7 +9,7 @@ use crate::{
 pub fn take(context: &Context) -> Census {
     let world = context.cluster.cache.world();
     let unattached = (context.cloud.known_balancers())
-        .filter(|it| it.value.doubt.is_none())
+        .filter(|it| it.value.incomplete.is_none())
         .map(|list| {
             let unattached = unattached::find(&context.policy, &world, &list.value);
             let count = |cause| unattached.iter().filter(|it| it.cause == cause).count();

@@ -13,7 +13,7 @@ pub struct Inventory {
     entries: Arc<BTreeMap<String, Arc<Balancer>>>,
     listed_clusters: Arc<BTreeSet<String>>,
     /// As in `Listing`.
-    pub doubt: Option<Error>,
+    pub incomplete: Option<Error>,
 }
 
 impl FromIterator<Balancer> for Inventory {
@@ -26,7 +26,7 @@ impl FromIterator<Balancer> for Inventory {
         Self {
             listed_clusters: Arc::new(marks.map(|mark| mark.identity.cluster.clone()).collect()),
             entries: Arc::new(entries),
-            doubt: None,
+            incomplete: None,
         }
     }
 }

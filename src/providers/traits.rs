@@ -17,13 +17,16 @@ pub struct Listing<T> {
     pub cost: u32,
     /// Why a list of balancers is not whole. It then has only those of the [`Leader`]'s claims. Any
     /// other list that may lack an entry is an error instead.
-    pub doubt: Option<Error>,
+    pub incomplete: Option<Error>,
 }
 
 impl<T> Listing<T> {
     pub fn whole(items: Vec<T>, cost: u32) -> Self {
-        let doubt = None;
-        Self { items, cost, doubt }
+        Self {
+            items,
+            cost,
+            incomplete: None,
+        }
     }
 }
 

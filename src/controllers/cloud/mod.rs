@@ -137,7 +137,7 @@ impl Cloud {
             }
             let listing = listing?;
             let mut inventory: Inventory = listing.items.into_iter().collect();
-            inventory.doubt = listing.doubt;
+            inventory.incomplete = listing.incomplete;
             let mut news = lock(&self.news);
             news.retain(|_, (at, _)| *at > begun);
             lock(&self.failed_marks).retain(|_, at| *at >= begun);

@@ -202,7 +202,7 @@ fn unconfirmed(inputs: &Inputs) -> Option<Why> {
             ..
         }) => why.clone(),
         Some(_) => return None,
-        None => inputs.observed.doubt()?.to_string(),
+        None => inputs.observed.why_incomplete()?.to_string(),
     };
     Some((Reason::Unreachable, why))
 }

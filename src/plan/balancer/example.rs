@@ -87,7 +87,7 @@ pub struct Example {
     pub endpoints: BTreeMap<Key, Endpoints>,
     pub cloud: Vec<Inspection>,
     /// Why the list may lack entries.
-    pub doubt: Option<Error>,
+    pub incomplete: Option<Error>,
     pub account: Account,
     pub hints: Hints,
     /// It has had its share of creates and updates.
@@ -175,7 +175,7 @@ impl Example {
             nodes: vec![node(1), node(2)],
             endpoints: BTreeMap::new(),
             cloud: Vec::new(),
-            doubt: None,
+            incomplete: None,
             account: Account::Proven,
             hints: Hints::default(),
             slowed: false,
@@ -413,7 +413,7 @@ impl Example {
 
     pub fn answer(&self, read: &Read) -> Fact {
         let mut inventory: Inventory = self.cloud.iter().map(|it| it.balancer.clone()).collect();
-        inventory.doubt.clone_from(&self.doubt);
+        inventory.incomplete.clone_from(&self.incomplete);
         let find = |id: &str| self.cloud.iter().find(|it| it.balancer.id == id).cloned();
         match read {
             Read::AnyList => Fact::List {

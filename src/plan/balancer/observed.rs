@@ -107,8 +107,8 @@ impl Observed {
     }
 
     /// Why the list may lack entries.
-    pub fn doubt(&self) -> Option<&Error> {
-        self.list.as_ref()?.doubt.as_ref()
+    pub fn why_incomplete(&self) -> Option<&Error> {
+        self.list.as_ref()?.incomplete.as_ref()
     }
 
     pub fn lists_cluster(&self, cluster: &str) -> bool {

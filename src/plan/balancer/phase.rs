@@ -41,14 +41,14 @@ pub enum Phase {
 pub fn of(inputs: &Inputs) -> Flow<Phase> {
     let (observed, progress) = (inputs.observed, &inputs.status.progress);
     observed.require_list()?;
-    // Such a list proves no absence and no change of owner.
-    if let Some(doubt) = observed.doubt() {
+    // An incomplete list proves no absence and no change of owner.
+    if let Some(error) = observed.why_incomplete() {
         let own = (inputs.recorded_balancer()).filter(|it| inputs.desired.owns(it));
         if let Some(own) = own.filter(|it| !inputs.is_deleting(it)) {
             return Continue(Phase::Owned(own));
         }
         observed.require_fresh_list()?;
-        return stop(Outcome::of_error(doubt, inputs.working_reason()));
+        return stop(Outcome::of_error(error, inputs.working_reason()));
     }
     let mut deleting = progress.deleting.iter();
     if let Some(id) = deleting.clone().find(|id| observed.entry(id).is_none()) {

@@ -60,7 +60,8 @@ pub struct Link {
     damage: Option<Error>,
     /// See [`super::in_sync`].
     pub is_witness: bool,
-    /// The ledger has had this session's host key. Clusters may trust different keys of one host.
+    /// This session's key has been pinned. That is done once, since clusters may know a host by
+    /// different keys, and would keep replacing each other's pin.
     pub is_pinned: bool,
     pub is_cleaned: bool,
 }
@@ -230,10 +231,9 @@ impl Host {
         }
     }
 
-    /// Ends its session, and drops what was read. Gives whether that had been trusted.
-    pub fn forget(&mut self) -> bool {
-        (self.link, self.key) = (Err(Error::Unsent(SILENT.into())), None);
-        self.stored.take().is_some()
+    /// Ends its session, and drops what was read.
+    pub fn discard(&mut self) {
+        (self.link, self.key, self.stored) = (Err(Error::Unsent(SILENT.into())), None, None);
     }
 
     /// Takes in what the survey read.

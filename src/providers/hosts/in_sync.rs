@@ -38,15 +38,16 @@ pub fn latest(replicas: &[Replica], committed: Option<&Arc<Ledger>>) -> Arc<Ledg
         let replica = replicas.iter().find(|it| it.address == *host)?;
         Some(replica.copy?.in_sync.as_ref())
     };
-    let is_undisputed =
+    let is_on_read_members =
         |set: &InSync| (set.hosts.iter().filter_map(set_on)).all(|it| it == Some(set));
-    let is_on_all = |set: &InSync| set.hosts.iter().all(|it| set_on(it) == Some(Some(set)));
+    let is_on_all_members = |set: &InSync| set.hosts.iter().all(|it| set_on(it) == Some(Some(set)));
     let all = replicas.iter().filter_map(|it| it.copy).chain(committed);
     let newest = (all.clone().filter_map(|it| it.in_sync.as_ref()))
-        .max_by_key(|it| (it.epoch, is_undisputed(it), *it));
+        .max_by_key(|it| (it.epoch, is_on_read_members(it), *it));
     let mut copies: Vec<&Arc<Ledger>> = Vec::new();
     for copy in all {
-        let counts = (copy.in_sync.as_ref()).is_none_or(|it| Some(it) == newest || is_on_all(it));
+        let counts =
+            (copy.in_sync.as_ref()).is_none_or(|it| Some(it) == newest || is_on_all_members(it));
         if (counts || Some(copy) == committed) && !copies.contains(&copy) {
             copies.push(copy);
         }
@@ -68,8 +69,8 @@ pub fn names(ledger: &Ledger, host: IpAddr) -> bool {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reading {
     /// The hosts that may hold a later ledger, and cannot be read.
-    pub awaited: Vec<IpAddr>,
-    /// Empty while a host is awaited.
+    pub unread: Vec<IpAddr>,
+    /// Empty while a host is unread.
     pub witnesses: Vec<IpAddr>,
     /// A member was given up or has lost its ledger, so later writes may be lost.
     pub has_gap: bool,
@@ -89,15 +90,15 @@ pub fn read(
     let has_given_up = has_unknown_member
         || (members.iter()).any(|it| it.copy.is_none() && is_given_up(it.address));
     let has_gap = has_given_up || read.iter().any(|it| it.is_blank());
-    // Past a gap, nothing tells which of the other hosts had become members.
-    let awaited: Vec<_> = (replicas.iter())
+    // A lost ledger may have named any other host as a member, so then all must be read.
+    let unread: Vec<_> = (replicas.iter())
         .filter(|it| it.copy.is_none() && !is_given_up(it.address))
         .map(|it| it.address)
         .filter(|it| has_gap || names(latest, *it))
         .collect();
     let is_witness = |it: &&Replica| {
         it.copy.is_some()
-            && awaited.is_empty()
+            && unread.is_empty()
             && (read.is_empty() || names(latest, it.address))
             && read.iter().all(|copy| names(copy, it.address))
     };
@@ -106,7 +107,7 @@ pub fn read(
         is_committed: !has_unknown_member
             && read.len() == members.len()
             && read.iter().all(|it| *it == latest),
-        awaited,
+        unread,
         has_gap,
         has_given_up,
     }

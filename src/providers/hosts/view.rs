@@ -20,11 +20,11 @@ use crate::{
 
 pub struct View {
     pub settings: Arc<Settings>,
-    /// Under a doubt, it has the repairs in it.
+    /// While it is incomplete, it has the repairs in it.
     pub ledger: Arc<Ledger>,
     /// Why the ledger may be outdated.
-    pub doubt: Option<Error>,
-    /// Under a doubt, the balancers that the leader's cluster vouches for.
+    pub incomplete: Option<Error>,
+    /// While it is incomplete, the balancers that the leader's cluster vouches for.
     pub claimed: Option<BTreeSet<String>>,
     pub hosts: Vec<HostView>,
     /// What every balancer lacks.
@@ -57,7 +57,7 @@ impl View {
         Self {
             settings,
             ledger: Arc::default(),
-            doubt: Some(Error::Unsent("the hosts have not been read".into())),
+            incomplete: Some(Error::Unsent("the hosts have not been read".into())),
             claimed: None,
             hosts: Vec::new(),
             notes: Vec::new(),
@@ -69,7 +69,12 @@ impl View {
 
     /// When this changes, so may the status of every balancer.
     pub fn summary(&self) -> impl PartialEq {
-        (&self.doubt, &self.notes, self.active(), self.is_unsettled)
+        (
+            &self.incomplete,
+            &self.notes,
+            self.active(),
+            self.is_unsettled,
+        )
     }
 
     fn answering(&self) -> impl Iterator<Item = &HostView> + Clone {
@@ -77,26 +82,28 @@ impl View {
     }
 
     fn is_shown(&self, id: &str) -> bool {
-        self.doubt.is_none() || self.claimed.as_ref().is_some_and(|it| it.contains(id))
+        self.incomplete.is_none() || self.claimed.as_ref().is_some_and(|it| it.contains(id))
     }
 
     pub fn list(&self) -> Result<Listing<Balancer>> {
-        if let (Some(doubt), None, None) = (&self.doubt, &self.claimed, self.answering().next()) {
-            return Err(doubt.clone());
+        if let (Some(error), None, None) =
+            (&self.incomplete, &self.claimed, self.answering().next())
+        {
+            return Err(error.clone());
         }
         let shown = self.ledger.live().filter(|(id, _)| self.is_shown(id));
         Ok(Listing {
             items: shown.map(|(id, it)| self.balancer(id, it)).collect(),
             cost: 1,
-            doubt: self.doubt.clone(),
+            incomplete: self.incomplete.clone(),
         })
     }
 
-    /// Under a doubt, no balancer is called absent.
+    /// While the ledger is incomplete, no balancer is called absent.
     fn find(&self, id: &str) -> Result<Option<&Record>> {
         let record = self.ledger.record(id).filter(|_| self.is_shown(id));
-        match (record, &self.doubt) {
-            (None, Some(doubt)) => Err(doubt.clone()),
+        match (record, &self.incomplete) {
+            (None, Some(error)) => Err(error.clone()),
             _ => Ok(record),
         }
     }
@@ -106,8 +113,8 @@ impl View {
     }
 
     pub fn inspect(&self, id: &str) -> Result<Inspection> {
-        if let (Some(doubt), None) = (&self.doubt, self.answering().next()) {
-            return Err(doubt.clone());
+        if let (Some(error), None) = (&self.incomplete, self.answering().next()) {
+            return Err(error.clone());
         }
         let absent = || Error::NotFound(format!("there is no balancer {id:?}"));
         let record = self.find(id)?.ok_or_else(absent)?;

@@ -50,7 +50,7 @@ fn ready_is_unknown_while_nobody_can_tell() {
     }
     check(&Example::serving(), ready, &[
         ("the provider cannot tell", unconfirm, r#"Unknown Unreachable ["203.0.113.1"]"#),
-        ("its list may lack it", |it| { it.cloud.clear(); it.doubt = Some(Error::Unsent(String::new())) }, r#"Unknown Unreachable ["203.0.113.1"]"#),
+        ("its list may lack it", |it| { it.cloud.clear(); it.incomplete = Some(Error::Unsent(String::new())) }, r#"Unknown Unreachable ["203.0.113.1"]"#),
         ("it is known to be wrong", |it| { unconfirm(it); it.annotate("max-nodes", "many") }, r#"False InvalidSetting ["203.0.113.1"]"#),
     ]);
 }

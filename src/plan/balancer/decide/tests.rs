@@ -214,7 +214,7 @@ fn only_what_is_needed_is_read() {
 #[rustfmt::skip]
 fn a_list_that_may_lack_entries() {
     let mut example = Example::serving();
-    example.doubt = Some(Error::NeedsUser { reason: Reason::WaitingForHost, message: String::new() });
+    example.incomplete = Some(Error::NeedsUser { reason: Reason::WaitingForHost, message: String::new() });
     check(&example, round, &[
         ("it has the balancer", |_| {}, "UpToDate"),
         ("a node joins", |it| it.nodes.push(node(3)), "Follow, UpToDate"),

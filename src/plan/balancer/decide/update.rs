@@ -31,7 +31,7 @@ pub fn update(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
 /// Gets as far as the stored digests allow. False if that takes a look at what is running.
 fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow<bool> {
     // The digests tell what was sent, and that may not be what the provider has now.
-    if inputs.observed.doubt().is_some() {
+    if inputs.observed.why_incomplete().is_some() {
         return Continue(false);
     }
     if inputs.desired.is_applied(inputs.status) {
@@ -97,7 +97,7 @@ fn by_comparison(inputs: &Inputs, inspection: &Inspection, balancer: &Arc<Balanc
         Process::Outdated | Process::WithoutUpdates
     ) && changes.len() == 1;
     // Nor is what an outdated host has missed.
-    let is_edit = !is_upgrade && inputs.observed.doubt().is_none();
+    let is_edit = !is_upgrade && inputs.observed.why_incomplete().is_none();
     let why = if inputs.desired.is_applied(inputs.status) && is_edit {
         UpdateReason::RepairDrift
     } else if changes.iter().all(is_of_roles) {

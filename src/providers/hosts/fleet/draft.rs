@@ -35,7 +35,9 @@ impl Fleet {
         let mut ledger = Ledger::clone(&self.latest);
         self.enrol(&mut ledger);
         let writable = self.writable(&ledger.roster.value);
-        let keeps_set = changes.is_empty() && self.own_repairs.is_empty() && self.is_overruled();
+        let keeps_set = changes.is_empty()
+            && self.own_repairs.is_empty()
+            && self.are_absent_members_readmitted();
         if !keeps_set {
             let candidate = |address: &IpAddr| Candidate {
                 address: *address,
@@ -101,7 +103,7 @@ impl Fleet {
             return Err(if is_refused {
                 self.trouble()
             } else {
-                self.doubt()
+                self.why_not_current()
             });
         }
         let mut served = repairs::applied(&self.latest, &self.repairs());
@@ -166,7 +168,7 @@ impl Fleet {
 
     /// Another cluster has taken back every member that this process had left out. Leaving them out
     /// again with nothing to write would only start a fight.
-    fn is_overruled(&self) -> bool {
+    fn are_absent_members_readmitted(&self) -> bool {
         let members = (self.hosts.values()).filter(|it| in_sync::names(&self.latest, it.address()));
         let mut absent = members.filter(|it| it.obstacle().is_some()).peekable();
         absent.peek().is_some() && absent.all(|it| it.is_left_out)

@@ -124,11 +124,11 @@ impl Fleet {
             }
             let is_due = Instant::now() >= next_care;
             let set_before = self.latest.in_sync.clone();
-            let has_repaired = self.answer(batch, is_due).await;
+            let has_corrected = self.answer(batch, is_due).await;
             if is_due {
                 next_care = Instant::now() + CARE_PERIOD;
             }
-            if has_repaired || self.view.is_electing || self.latest.in_sync != set_before {
+            if has_corrected || self.view.is_electing || self.latest.in_sync != set_before {
                 next_care = next_care.min(Instant::now() + BUSY_CARE_PERIOD);
             }
         }
@@ -170,18 +170,18 @@ impl Fleet {
         }
         self.claims = (self.leader.as_ref()).map_or_else(Claims::default, |it| it.claims());
         let mut verdicts = vec![Ok(()); changes.len()];
-        let mut has_repaired = false;
+        let mut has_corrected = false;
         // A host that has just come back is put right before anything is told of it.
         if takes_care || !changes.is_empty() || self.has_work() {
             let has_written = self.write(&changes, &mut verdicts).await;
-            has_repaired = has_written && changes.is_empty();
+            has_corrected = has_written && changes.is_empty();
             if has_written || is_recent {
                 // Only now can it be told which balancers did not load, and what is draining.
                 self.survey().await;
             }
         }
         if takes_care {
-            has_repaired |= self.clean_retired().await;
+            has_corrected |= self.clean_retired().await;
         }
         if needs_all_health {
             self.health = Arc::new(self.ask_for_health(&[]).await);
@@ -195,7 +195,7 @@ impl Fleet {
         for (reply, verdict) in answers.chain(writers.into_iter().zip(verdicts)) {
             let _ = reply.send(verdict.map(|()| self.view.clone()));
         }
-        has_repaired
+        has_corrected
     }
 
     /// Whether a leader has more to write than repairs of drift.

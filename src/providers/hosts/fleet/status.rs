@@ -50,7 +50,7 @@ impl Fleet {
 
     /// Names the hosts that may hold a later ledger, and the way out.
     pub(super) fn wait(&self) -> Error {
-        let awaited: Vec<_> = (self.reading.awaited.iter())
+        let unread: Vec<_> = (self.reading.unread.iter())
             .filter_map(|it| self.hosts.get(it))
             .filter_map(|it| Some((it.address(), it.silence()?)))
             .collect();
@@ -64,17 +64,17 @@ impl Fleet {
             )
         };
         // A host that is being installed comes back by itself.
-        if awaited.iter().all(|(_, it)| matches!(it, Error::Busy(_))) {
+        if unread.iter().all(|(_, it)| matches!(it, Error::Busy(_))) {
             return self.trouble();
         }
         Error::NeedsUser {
             reason: Reason::WaitingForHost,
-            message: awaited.iter().map(cause).collect::<Vec<_>>().join("; "),
+            message: unread.iter().map(cause).collect::<Vec<_>>().join("; "),
         }
     }
 
     /// Why this process is not current.
-    pub(super) fn doubt(&self) -> Error {
+    pub(super) fn why_not_current(&self) -> Error {
         match self.hosts.values().any(|it| it.held().is_some()) {
             true => self.wait(),
             false => self.trouble(),
@@ -94,15 +94,15 @@ impl Fleet {
     /// What the core is shown, and why that may not be all.
     fn shown(&self) -> (Stored, Option<Error>) {
         let pools = &self.setup.settings.pools;
-        // A command publishes nothing, and could not commit what it finds unfinished.
-        let sure = match self.leader {
+        // A leader may publish what it is shown, so that must be committed. A command publishes nothing.
+        let whole = match self.leader {
             Some(_) => self.committed.as_ref(),
             None => Some(&self.latest),
         };
-        let sure = sure.filter(|it| !repairs::lacks_any(it, &self.claims, pools));
-        let doubt = match (self.later_version(), sure) {
+        let whole = whole.filter(|it| !repairs::lacks_any(it, &self.claims, pools));
+        let incomplete = match (self.later_version(), whole) {
             (Some(error), _) => error,
-            (None, _) if !self.is_current() => self.doubt(),
+            (None, _) if !self.is_current() => self.why_not_current(),
             (None, None) => self.trouble(),
             (None, Some(ledger)) => {
                 let (ledger, repairs) = (ledger.clone(), Default::default());
@@ -110,7 +110,7 @@ impl Fleet {
             }
         };
         let (ledger, repairs) = (self.latest.clone(), self.repairs());
-        (Stored { ledger, repairs }, Some(doubt))
+        (Stored { ledger, repairs }, Some(incomplete))
     }
 
     pub(super) fn update_view(&mut self) {
@@ -119,17 +119,17 @@ impl Fleet {
         self.unsettled_since =
             (active != 1 && has_begun).then(|| self.unsettled_since.unwrap_or_else(Instant::now));
         let is_overdue = self.unsettled_since.map(|it| it.elapsed() > ELECTION_TIME);
-        let (stored, doubt) = self.shown();
+        let (stored, incomplete) = self.shown();
         let view = View {
             settings: self.setup.settings.clone(),
-            claimed: (doubt.is_some() && self.leader.is_some())
+            claimed: (incomplete.is_some() && self.leader.is_some())
                 .then(|| self.claims.published.keys().cloned().collect()),
             ledger: match stored.repairs.is_empty() {
                 true => stored.ledger,
                 false => Arc::new(stored.served().into_owned()),
             },
-            notes: self.notes(doubt.as_ref()),
-            doubt,
+            notes: self.notes(incomplete.as_ref()),
+            incomplete,
             hosts: self.host_views(),
             health: self.health.clone(),
             is_electing: is_overdue == Some(false),
@@ -166,16 +166,16 @@ impl Fleet {
     }
 
     /// What every balancer lacks.
-    fn notes(&self, doubt: Option<&Error>) -> Vec<String> {
+    fn notes(&self, incomplete: Option<&Error>) -> Vec<String> {
         let waits = matches!(
-            doubt,
+            incomplete,
             Some(Error::NeedsUser {
                 reason: Reason::WaitingForHost,
                 ..
             })
         );
-        let mut notes = Vec::from_iter(doubt.filter(|_| waits).map(Error::to_string));
-        let is_told = |it: &&Host| waits && self.reading.awaited.contains(&it.address());
+        let mut notes = Vec::from_iter(incomplete.filter(|_| waits).map(Error::to_string));
+        let is_told = |it: &&Host| waits && self.reading.unread.contains(&it.address());
         for host in self.in_use().filter(|it| !is_told(it)) {
             notes.extend(self.notes_on(host));
         }

@@ -18,7 +18,7 @@ impl Fleet {
     /// A ledger can name hosts that the flags do not, so it goes on until it has tried them all.
     pub(super) async fn survey(&mut self) {
         let has_no_session = self.hosts.values().all(|it| it.link().is_none());
-        let (mut surveyed, mut doubted) = (BTreeSet::new(), BTreeSet::new());
+        let (mut surveyed, mut retried) = (BTreeSet::new(), BTreeSet::new());
         self.follow_roster();
         while self.hosts.keys().any(|it| !surveyed.contains(it)) {
             let pins: Vec<_> = self.hosts.values().map(|it| self.pin(it)).collect();
@@ -27,11 +27,11 @@ impl Fleet {
                 (self.hosts.values_mut().zip(pins)).filter(|(it, _)| surveyed.insert(it.address()));
             let surveys = due.map(|(host, pin)| {
                 let is_new_member = !host.was_tried() && in_sync::names(latest, host.address());
-                let patience = has_no_session || is_new_member || doubted.contains(&host.address());
+                let patience = has_no_session || is_new_member || retried.contains(&host.address());
                 host.survey(transport, pin.or(host.key.clone()), patience)
             });
             join_all(surveys).await;
-            for address in self.judge_hosts(&mut doubted) {
+            for address in self.judge_hosts(&mut retried) {
                 surveyed.remove(&address);
             }
             self.merge();
@@ -68,7 +68,7 @@ impl Fleet {
 
     /// Gives the hosts that get a second login before they are refused. One with no pin gets the key
     /// that the host prefers, and the host may have the pinned one too.
-    fn judge_hosts(&mut self, doubted: &mut BTreeSet<IpAddr>) -> Vec<IpAddr> {
+    fn judge_hosts(&mut self, retried: &mut BTreeSet<IpAddr>) -> Vec<IpAddr> {
         let verdicts: Vec<_> = self.hosts.values().map(|it| self.distrust(it)).collect();
         let (mut again, mut was_misled) = (Vec::new(), false);
         for (host, distrust) in self.hosts.values_mut().zip(verdicts) {
@@ -76,8 +76,9 @@ impl Fleet {
                 host.trust();
                 continue;
             };
-            was_misled |= host.forget();
-            match doubted.insert(host.address()) {
+            was_misled |= host.last_held().is_some();
+            host.discard();
+            match retried.insert(host.address()) {
                 true => again.push(host.address()),
                 false => host.lose(error),
             }
@@ -134,7 +135,7 @@ impl Fleet {
                 None => host.is_left_out |= reading.is_committed && !is_named,
             }
         }
-        if reading.is_committed && (reading.awaited.is_empty() || self.has_witness()) {
+        if reading.is_committed && (reading.unread.is_empty() || self.has_witness()) {
             self.committed = Some(self.latest.clone());
         }
         self.reading = reading;
@@ -163,7 +164,7 @@ impl Fleet {
     /// Whether no host can hold a committed change that `latest` lacks.
     pub(super) fn is_current(&self) -> bool {
         let is_read = self.hosts.values().any(|it| it.held().is_some());
-        self.has_witness() || is_read && self.reading.awaited.is_empty()
+        self.has_witness() || is_read && self.reading.unread.is_empty()
     }
 
     /// Every address of the machines that the flags list, with the listed one.

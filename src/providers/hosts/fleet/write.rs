@@ -84,7 +84,7 @@ impl Fleet {
         match (self.is_current(), &self.leader) {
             (true, _) => self.draft(changes, verdicts),
             (false, Some(_)) => self.draft_repairs(changes, verdicts),
-            (false, None) => Err(self.doubt()),
+            (false, None) => Err(self.why_not_current()),
         }
     }
 

@@ -26,7 +26,7 @@ my ($TURNS_IN_ROUND, $MISSED_ROUNDS) = (2, 3);
 my ($ACTIVE_LOWERS_AFTER, $STANDBY_RAISES_AFTER) = (1.75, 3);
 # Ranks differ for a moment while the hosts are written one after another.
 my $RANK_SECONDS = 5;
-# Degrees of trouble. Those below are the number of families that have lost their gateway.
+# Degrees of trouble. Degrees 1 and 2 are the number of families that have lost their gateway.
 my ($NO_NODE, $NO_ADDRESS) = (3, 4);
 
 # Each key of the current release's file `fitness`, with the values of its lines.

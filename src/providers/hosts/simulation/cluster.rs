@@ -190,7 +190,7 @@ pub async fn prune(world: Shared, index: usize, id: String) -> Result<()> {
     let (process, hosts) = connect(&world, index);
     let pruning = async {
         let list = hosts.list(Priority::Change).await?;
-        list.doubt.map_or(Ok(()), Err)?;
+        list.incomplete.map_or(Ok(()), Err)?;
         for balancer in list
             .items
             .iter()
@@ -333,7 +333,7 @@ impl Controller {
         let find = |id: &String| list.items.iter().find(|it| it.id == *id);
         let recorded = object.published.as_ref().and_then(|(id, _)| find(id));
         let Some(own) = recorded.filter(is_own) else {
-            list.doubt.clone().map_or(Ok(()), Err)?;
+            list.incomplete.clone().map_or(Ok(()), Err)?;
             let marked = list.items.iter().find(is_own);
             match (
                 &object.published,

@@ -173,7 +173,7 @@ impl World {
         for (_, id, address) in self.owned().into_iter().filter(|it| it.0 == cluster) {
             let is_kept = match list.items.iter().find(|it| it.id == id) {
                 Some(balancer) => balancer.addresses == [address],
-                None => list.doubt.is_some() || self.is_being_deleted(&id),
+                None => list.incomplete.is_some() || self.is_being_deleted(&id),
             };
             self.require(is_kept, || format!("balancer {id} has lost {address}"));
         }
