@@ -115,6 +115,12 @@ fn unsynced(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
     if outcome.reason != Reason::UpToDate {
         return Some((outcome.reason, outcome.message.clone()));
     }
+    // What was written has not reached the host that may be serving.
+    if inputs.observed.why_incomplete().is_some()
+        && let Some(why) = unconfirmed(inputs)
+    {
+        return Some(why);
+    }
     // The plan needed no request, and would have failed at its first.
     let refused = "the cloud rejects the credentials";
     (inputs.hints.credentials_refused).then(|| (Reason::Unauthorized, refused.into()))

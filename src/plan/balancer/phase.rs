@@ -43,8 +43,10 @@ pub fn of(inputs: &Inputs) -> Flow<Phase> {
     observed.require_list()?;
     // An incomplete list proves no absence and no change of owner.
     if let Some(error) = observed.why_incomplete() {
+        // The next object of this name could not find the balancer in it.
+        let is_orphaned = inputs.desired.goal == Goal::Orphan;
         let own = (inputs.recorded_balancer()).filter(|it| inputs.desired.owns(it));
-        if let Some(own) = own.filter(|it| !inputs.is_deleting(it)) {
+        if let Some(own) = own.filter(|it| !inputs.is_deleting(it) && !is_orphaned) {
             return Continue(Phase::Owned(own));
         }
         observed.require_fresh_list()?;

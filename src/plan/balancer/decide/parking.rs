@@ -8,6 +8,8 @@ use std::{
     sync::Arc,
 };
 
+use ipnet::IpNet;
+
 use super::update;
 use crate::{
     model::{Balancer, Listener, Owner},
@@ -35,13 +37,31 @@ pub fn has_released_port(inputs: &Inputs, balancer: &Balancer) -> bool {
         })
 }
 
+/// The source ranges that were last applied, if an outdated host admits more than they do.
+fn missed_ranges(inputs: &Inputs, balancer: &Balancer) -> Option<Vec<IpNet>> {
+    inputs.observed.why_incomplete()?;
+    let running = &inputs.observed.running(&balancer.id)?.source_ranges;
+    inputs
+        .desired
+        .narrower_ranges_in_effect(inputs.status, running)
+}
+
 pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let desired = inputs.desired;
+    // What runs may then be from long before the status, whether or not updates can go out.
+    let may_be_outdated = inputs.observed.why_incomplete().is_some();
+    if may_be_outdated {
+        inputs.inspection(balancer)?;
+    }
     match desired.goal {
-        _ if !has_released_port(inputs, balancer) => Continue(()),
+        _ if !has_released_port(inputs, balancer) && missed_ranges(inputs, balancer).is_none() => {
+            Continue(())
+        }
         _ if desired.retains(balancer) => park_for_retention(inputs, balancer),
         // The delete closes the port. Only after it has failed is a parking tried.
-        Goal::Delete if inputs.hints.failure != Some(Failure::Delete) => Continue(()),
+        Goal::Delete if !may_be_outdated && inputs.hints.failure != Some(Failure::Delete) => {
+            Continue(())
+        }
         _ => update_or(inputs, balancer, || {
             let is_released = |it: &Listener| desired.points_at_released_port(it);
             resend(inputs, balancer, UpdateReason::Park, is_released)?;
@@ -99,6 +119,7 @@ fn resend(
     };
     let mut parked = running.clone();
     park(&mut parked, should_park);
+    parked.source_ranges = missed_ranges(inputs, balancer).unwrap_or(parked.source_ranges);
     if why == UpdateReason::Park && parked == *running {
         return Continue(());
     }

@@ -213,12 +213,21 @@ fn only_what_is_needed_is_read() {
 #[test]
 #[rustfmt::skip]
 fn a_list_that_may_lack_entries() {
+    fn miss_ranges(it: &mut Example) {
+        it.service["spec"]["loadBalancerSourceRanges"] = ["10.0.0.0/8"].into();
+        it.settle();
+        it.cloud[0].config.as_mut().unwrap().source_ranges.clear();
+    }
     let mut example = Example::serving();
     example.incomplete = Some(Error::NeedsUser { reason: Reason::WaitingForHost, message: String::new() });
     check(&example, round, &[
         ("it has the balancer", |_| {}, "UpToDate"),
         ("a node joins", |it| it.nodes.push(node(3)), "Follow, UpToDate"),
         ("it runs something else", |it| it.cloud[0].config.as_mut().unwrap().listeners.clear(), "Follow, UpToDate"),
+        ("a paused one has missed its ranges", |it| { miss_ranges(it); it.annotate("paused", "true") }, "Park, UpToDate"),
+        ("a held deletion has missed its ranges", |it| { miss_ranges(it); it.annotate("paused", "true"); it.delete() }, "Park, DeletionHeld"),
+        ("a deleted one has missed its node port", |it| { it.cloud[0].config.as_mut().unwrap().listeners[0].backends[0].port = 31_000; it.annotate("paused", "true"); it.delete() }, "Park, DeletionHeld"),
+        ("only the mirror is deleted", |it| it.delete_object(), "WaitingForHost"),
         ("it lacks the balancer", |it| { it.cloud.clear(); it.hints.searched = true }, "WaitingForHost"),
         ("it shows another owner", |it| it.balancer().owner = mark("ours", "api"), "WaitingForHost"),
         ("a new object", |it| { it.cloud.clear(); it.lose_status() }, "WaitingForHost"),

@@ -102,6 +102,17 @@ impl Desired {
                 .any(|wanted| wanted.guarded && is_open(wanted))
     }
 
+    /// The status's ranges, if `running` admits more than they do, and is not what is asked for now.
+    pub fn narrower_ranges_in_effect(
+        &self,
+        status: &Status,
+        running: &[IpNet],
+    ) -> Option<Vec<IpNet>> {
+        let in_effect = ranges(&status.settings.as_ref()?.source_ranges);
+        let is_wider = !is_within(running, &in_effect) && running != self.source_ranges;
+        is_wider.then_some(in_effect)
+    }
+
     fn has_ranges_in_effect(&self, status: &Status) -> bool {
         let in_effect = status
             .settings
