@@ -14,6 +14,8 @@ pub struct Claims {
     pub published: BTreeMap<String, Claim>,
     /// Every address that a Service or an L4Balancer shows, even with no ID on record.
     pub shown: BTreeSet<IpAddr>,
+    /// The cluster whose balancers this one inherits.
+    pub former_cluster: Option<String>,
     /// Of the nodes that take traffic. The ready ones come first, in an order that seldom changes.
     pub nodes: Vec<IpAddr>,
 }

@@ -12,6 +12,7 @@ use crate::{
 pub fn of(policy: &Policy, world: &World) -> Claims {
     let mut claims = Claims {
         nodes: world.members.addresses_by_readiness(),
+        former_cluster: policy.inherit_from.clone(),
         ..Claims::default()
     };
     for (key, object) in &world.balancers {
@@ -22,7 +23,11 @@ pub fn of(policy: &Policy, world: &World) -> Claims {
             continue;
         };
         // For a moment in a move, both objects show the balancer. It is then the taker's.
-        let is_giver = (status.settings.iter()).any(|it| it.hand_over_to.is_some());
+        let service = world.services.get(key).filter(|_| object.is_mirror());
+        let is_giver = (status.settings.iter()).any(|it| it.hand_over_to.is_some())
+            || object.metadata.is_deleting()
+            || service
+                .is_some_and(|it| it.shared_balancer().is_some() || it.metadata.is_deleting());
         if !is_giver || !claims.published.contains_key(id) {
             let claim = Claim {
                 identity: policy.identity(key),
@@ -35,6 +40,15 @@ pub fn of(policy: &Policy, world: &World) -> Claims {
         let ingress = service.status.load_balancer.ingress.iter();
         let addresses = ingress.filter_map(|it| it.address().parse::<std::net::IpAddr>().ok());
         claims.shown.extend(addresses);
+    }
+    let is_deleted = |it: &&Status| it.id.iter().any(|id| it.progress.deleting.contains(id));
+    let deleted = world
+        .balancers
+        .values()
+        .map(|it| &it.status)
+        .filter(is_deleted);
+    for address in deleted.flat_map(|it| parsed(&it.addresses)) {
+        claims.shown.remove(&address);
     }
     claims
 }
@@ -72,9 +86,10 @@ mod tests {
             ("it serves", |_| {}, "lb-1 web {203.0.113.1}"),
             ("it has no address yet", |it| it.status.addresses.clear(), "{}"),
             ("it is another cluster's now", |it| it.status.progress.owned_elsewhere = true, "{203.0.113.1}"),
-            ("its delete was accepted", |it| it.status.progress.deleting.push("lb-1".into()), "{203.0.113.1}"),
+            ("its delete was accepted", |it| it.status.progress.deleting.push("lb-1".into()), "{}"),
             ("only its Service shows it", |it| { it.status = Status::default(); it.service["status"] = json!({"loadBalancer": {"ingress": [{"ip": "203.0.113.1"}]}}) }, "{203.0.113.1}"),
             ("an earlier name is giving it", |it| add_other(it, "api", json!({"handOverTo": "web"})), "lb-1 web {203.0.113.1}"),
+            ("its Service moves to a declared one", |it| { add_other(it, "api", json!({})); it.annotate("balancer", "api") }, "lb-1 api {203.0.113.1}"),
             ("a later name is giving it", |it| add_other(it, "www", json!({"handOverTo": "web"})), "lb-1 web {203.0.113.1}"),
         ]);
     }

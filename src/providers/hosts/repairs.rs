@@ -40,7 +40,11 @@ pub fn complete(
         }
     }
     for (id, claim) in &claims.published {
-        if let Some(record) = as_claimed(&served, id, claim, pools) {
+        // Another cluster may have inherited it since this one last looked.
+        let owner = served.record(id).map(|it| it.mark.cluster());
+        let is_ours =
+            owner.is_none_or(|it| it == cluster || claims.former_cluster.as_deref() == Some(it));
+        if let Some(record) = as_claimed(&served, id, claim, pools).filter(|_| is_ours) {
             served.set_record(id, record);
         }
     }

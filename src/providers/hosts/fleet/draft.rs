@@ -123,7 +123,9 @@ impl Fleet {
                 self.own_repairs.insert(id.clone(), after.clone());
             }
         }
-        let published = (served.live()).filter(|(id, _)| self.claims.published.contains_key(*id));
+        let published = (served.live()).filter(|(id, it)| {
+            self.claims.published.contains_key(*id) && it.mark.cluster() == self.cluster()
+        });
         let published: Repairs = published.map(|(id, it)| (id.clone(), it.clone())).collect();
         let write = |address: IpAddr| {
             let Stored {
