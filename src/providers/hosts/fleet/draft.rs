@@ -120,7 +120,8 @@ impl Fleet {
                 .record(id)
                 .filter(|it| verdict.is_ok() || **it != before)
             {
-                self.own_repairs.insert(id.clone(), after.clone());
+                let repair = (self.latest.stamp(id), after.clone());
+                self.own_repairs.insert(id.clone(), repair);
             }
         }
         let published = (served.live()).filter(|(id, it)| {
@@ -151,7 +152,7 @@ impl Fleet {
     /// Those that the hosts have, this process's own, and those that the cluster calls for now.
     pub(super) fn repairs(&self) -> Repairs {
         let stored = (self.hosts.values().filter_map(Host::held)).flat_map(|it| &it.repairs);
-        let known = stored.chain(&self.own_repairs);
+        let known = stored.chain(self.own_repairs.iter().map(|(id, (_, it))| (id, it)));
         let known = known.map(|(id, it)| (id.clone(), it.clone())).collect();
         let pools = &self.setup.settings.pools;
         repairs::complete(known, &self.latest, self.cluster(), &self.claims, pools)
@@ -249,14 +250,13 @@ impl Fleet {
             });
             repairs::adopt(ledger, lost);
         }
-        for (id, repair) in &self.own_repairs {
-            if let Some(mut record) = ledger
+        // A repair of an outdated entry may have outdated parts, so the cluster must send that anew.
+        for (id, (stamp, repair)) in &self.own_repairs {
+            let record = ledger
                 .record(id)
-                .filter(|it| it.mark == repair.mark)
-                .cloned()
-            {
-                record.config.clone_from(&repair.config);
-                ledger.set_record(id, record);
+                .filter(|it| it.mark == repair.mark && it.addresses == repair.addresses);
+            if record.is_some() && ledger.stamp(id) == *stamp {
+                ledger.set_record(id, repair.clone());
             }
         }
     }

@@ -18,8 +18,7 @@ use super::{
     health::{self, Health},
     host::Host,
     in_sync::Reading,
-    ledger::{self, Ledger},
-    repairs::Repairs,
+    ledger::{self, Ledger, Record},
     roster::NO_CLUSTER,
     settings::Settings,
     transport::Transport,
@@ -79,8 +78,9 @@ pub struct Fleet {
     /// The last ledger that was seen on every host of its in-sync set.
     committed: Option<Arc<Ledger>>,
     reading: Reading,
-    /// What this process has configured while it could not write the ledger.
-    own_repairs: Repairs,
+    /// What this process has configured while it could not write the ledger, each with the stamp of
+    /// the entry that it replaced.
+    own_repairs: BTreeMap<String, (Option<u64>, Record)>,
     /// The result of the last survey or write.
     view: Arc<View>,
     health: Arc<Health>,
@@ -102,7 +102,7 @@ impl Fleet {
             latest: Arc::default(),
             committed: None,
             reading: Reading::default(),
-            own_repairs: Repairs::new(),
+            own_repairs: BTreeMap::new(),
             health: Arc::default(),
             health_read: None,
             unsettled_since: None,
