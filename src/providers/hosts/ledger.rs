@@ -4,6 +4,7 @@
 //! winning. [`super::in_sync`] decides which copies count.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
 };
@@ -123,7 +124,7 @@ impl Ledger {
     }
 
     /// Ledgers that were written apart can have one address twice. The older balancer keeps it,
-    /// unless that is retained and the other is not.
+    /// unless only a host that was given up had that one.
     fn settle_doubles(&mut self) {
         let mut records: Vec<_> = (self.entries.values_mut())
             .filter_map(|Stamped { stamp, value }| match value {
@@ -131,7 +132,7 @@ impl Ledger {
                 _ => None,
             })
             .collect();
-        records.sort_by_cached_key(|(_, it)| (it.mark().retained, it.created));
+        records.sort_by_cached_key(|(stamp, it)| (Reverse(**stamp / LEAD), it.created));
         let mut seen = BTreeSet::new();
         for (stamp, record) in records {
             let count = record.addresses.len();

@@ -63,6 +63,15 @@ impl Fleet {
                 "waiting for host {host}, which may know of later changes ({why}): bring it back or, if it is gone for good, {way_out}"
             )
         };
+        if unread.is_empty() && self.lacks_former_hosts() {
+            return Error::NeedsUser {
+                reason: Reason::WaitingForHost,
+                message: format!(
+                    "no listed host has a ledger, and earlier hosts may still announce the addresses: list one of them again or, if all are gone for good, add this cluster's ID, {}, to --hosts-forget",
+                    self.cluster()
+                ),
+            };
+        }
         // A host that is being installed comes back by itself.
         if unread.iter().all(|(_, it)| matches!(it, Error::Busy(_))) {
             return self.trouble();

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::Fleet;
 use crate::providers::{
     Error,
-    hosts::{host::Host, in_sync, session, settings::Machine},
+    hosts::{host::Host, in_sync, repairs, session, settings::Machine},
 };
 
 impl Fleet {
@@ -164,7 +164,17 @@ impl Fleet {
     /// Whether no host can hold a committed change that `latest` lacks.
     pub(super) fn is_current(&self) -> bool {
         let is_read = self.hosts.values().any(|it| it.held().is_some());
-        self.has_witness() || is_read && self.reading.unread.is_empty()
+        (self.has_witness() || is_read && self.reading.unread.is_empty())
+            && !self.lacks_former_hosts()
+    }
+
+    /// No host has a ledger, though the cluster publishes balancers. The hosts that had them may
+    /// have left the list all at once, and still announce the addresses.
+    pub(super) fn lacks_former_hosts(&self) -> bool {
+        let settings = &self.setup.settings;
+        self.latest.is_blank()
+            && repairs::lacks_any(&self.latest, &self.claims, &settings.pools)
+            && !settings.forgotten_clusters.contains(self.cluster())
     }
 
     /// Every address of the machines that the flags list, with the listed one.

@@ -21,8 +21,9 @@ use crate::{
 pub struct Referee {
     pub log: Vec<String>,
     pub violations: Vec<String>,
-    /// One of the two cases that no protocol for a pair can survive has come about.
+    /// The only current ledger is gone, or two were written apart. No protocol for a pair survives that.
     pub exception: Option<&'static str>,
+    was_split: bool,
     /// By ID, each with its cluster.
     pub retained: BTreeMap<String, (usize, IpAddr)>,
     /// By ID, each with the cluster whose leader saw it go.
@@ -74,7 +75,7 @@ impl World {
         let ledger = |it: usize| self.machines[it].stored().map(|it| &it.ledger);
         let peers = self.peers_of_current(machine);
         if peers.is_some_and(|all| all.iter().all(|it| ledger(*it) != ledger(machine))) {
-            self.except("the only current host was given up");
+            self.except("the only current host lost its disk");
         }
     }
 
@@ -122,7 +123,9 @@ impl World {
                 && left_out.contains(other)
                 && writer.seen.get(other) < Some(version)
         });
-        if left_out.iter().any(is_given_up) {
+        let is_giving_up = left_out.iter().any(is_given_up);
+        self.referee.was_split |= is_split;
+        if is_giving_up {
             self.except("the only current host was given up");
         } else if is_split {
             self.except("two processes each reached a different host");
@@ -175,7 +178,16 @@ impl World {
                 Some(balancer) => balancer.addresses == [address],
                 None => list.incomplete.is_some() || self.is_being_deleted(&id),
             };
-            self.require(is_kept, || format!("balancer {id} has lost {address}"));
+            let complaint = || format!("balancer {id} has lost {address}");
+            // Giving a host up excuses no loss of what a lone cluster publishes.
+            let is_promised = self.clusters.len() == 1
+                && !self.referee.was_split
+                && !self.referee.retained.contains_key(&id);
+            if !is_kept && is_promised {
+                self.log(format!("VIOLATION: {}", complaint()));
+                self.referee.violations.push(complaint());
+            }
+            self.require(is_kept, complaint);
         }
     }
 

@@ -234,8 +234,52 @@ fn published_balancers_are_entered_again_on_hosts_that_all_lost_their_disks() {
         }
         world.get().clusters[0].add("new", None);
         restart(world, 0);
+        world
+            .says(
+                0,
+                "new",
+                "add this cluster's ID, cluster-0, to --hosts-forget",
+            )
+            .await;
+        world.get().clusters[0]
+            .forgotten_clusters
+            .insert("cluster-0".into());
+        restart(world, 0);
         world.converges().await;
         assert_eq!(world.ledger(A).record(&id).unwrap().addresses, [kept]);
+    });
+}
+
+#[test]
+fn new_hosts_announce_nothing_beside_earlier_ones_that_all_left_the_list_at_once() {
+    scenario(3, &[&[A, B]], async |world| {
+        world.list(0, &[C]);
+        world.says(0, "web", "list one of them again").await;
+        assert!(world.get().machines[C].is_empty());
+        world.list(0, &[B, C]);
+        world.converges().await;
+        world.list(0, &[C]);
+        world.converges().await;
+    });
+}
+
+#[test]
+fn a_cluster_repairs_no_balancer_that_another_has_inherited() {
+    pair(async |world| {
+        let (id, _) = world.published(0, "web").await;
+        stop(world, 0);
+        let mut ledger = Ledger::clone(&world.ledger(B));
+        let mut record = ledger.record(&id).unwrap().clone();
+        let mut mark = record.mark();
+        mark.identity.cluster = "heir".into();
+        record.mark = (&mark).into();
+        ledger.set_record(&id, record);
+        let (ledger, repairs) = (Arc::new(ledger), Default::default());
+        world.get().machines[B].store(Held::Intact(Arc::new(Stored { ledger, repairs })));
+        world.leave_only_the_outdated_host();
+        world.says(0, "web", "waiting for host").await;
+        world.makes_no_write().await;
+        assert!(world.get().machines[B].stored().unwrap().repairs.is_empty());
     });
 }
 

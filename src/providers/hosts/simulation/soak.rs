@@ -73,6 +73,14 @@ async fn unfold(world: &Shared) -> Result<(), String> {
         sleep(Duration::from_millis(fastrand::u64(..most))).await;
     }
     heal(world);
+    // As the status advises.
+    if world.get().machines.iter().all(|it| it.is_empty()) {
+        for index in 0..clusters {
+            let id = world.get().clusters[index].id.clone();
+            world.get().clusters[index].forgotten_clusters.insert(id);
+            restart(world, index);
+        }
+    }
     // All machines first, since after an exception the clusters may have had different ones.
     let last = fastrand::choose_multiple(0..machines, fastrand::usize(1..=machines));
     for listed in [(0..machines).collect(), last] {
