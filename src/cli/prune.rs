@@ -54,8 +54,7 @@ async fn list(context: &Context) -> anyhow::Result<Inventory> {
         max_age: Duration::ZERO,
     };
     let list = context.cloud.balancers(need).await;
-    let whole = list.and_then(|it| it.value.incomplete.clone().map_or(Ok(it.value), Err));
-    whole.context("cannot list the balancers")
+    (list.and_then(|it| it.value.into_whole())).context("cannot list the balancers")
 }
 
 async fn prunable(survey: &Survey, key: &Key) -> anyhow::Result<Vec<Arc<Balancer>>> {

@@ -32,6 +32,10 @@ impl FromIterator<Balancer> for Inventory {
 }
 
 impl Inventory {
+    pub fn into_whole(mut self) -> Result<Self, Error> {
+        self.incomplete.take().map_or(Ok(self), Err)
+    }
+
     /// Whether the list itself held a balancer of this cluster. Later news of single balancers may
     /// be from another account.
     pub fn lists_cluster(&self, cluster: &str) -> bool {

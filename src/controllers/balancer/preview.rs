@@ -99,7 +99,8 @@ impl Forecast {
 /// Call it once the cache holds the whole cluster and its members are published.
 pub async fn preview(context: &Context) -> anyhow::Result<Preview> {
     let list = context.cloud.balancers(NEED).await;
-    let inventory = list.context("cannot list the balancers")?.value;
+    let inventory =
+        (list.and_then(|it| it.value.into_whole())).context("cannot list the balancers")?;
     let world = context.cluster.cache.world().clone();
     let keys: BTreeSet<_> = (world.services.keys().chain(world.balancers.keys()))
         .cloned()
