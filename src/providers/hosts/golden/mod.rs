@@ -93,6 +93,7 @@ fn the_files_of_a_release_stay_as_they_are() {
     let text = files[1..]
         .iter()
         .map(|(name, text)| format!("=== {name}\n{text}"));
-    let text: String = text.collect();
+    let programs = crate::digest::of(&release::PROGRAMS);
+    let text = text.collect::<String>() + &format!("=== the digest of the programs\n{programs}\n");
     assert!(text == include_str!("release.txt"), "it is now:\n{text}");
 }

@@ -18,7 +18,7 @@ macro_rules! programs {
     ($($name:literal),+ $(,)?) => { &[$(($name, include_str!($name))),+] };
 }
 
-const PROGRAMS: &[(&str, &str)] = programs![
+pub const PROGRAMS: &[(&str, &str)] = programs![
     "activate.sh",
     "upgrade.sh",
     "proxies.pl",
