@@ -250,7 +250,7 @@ impl Host {
                 (link.damage, self.later_version) = (None, None);
             }
             Some(Held::Damaged(why)) => {
-                let advice = "if another host has a good one, remove /var/lib/mooring/current here";
+                let advice = "to have it made anew, remove /var/lib/mooring/current there";
                 link.damage = Some(Error::Unsent(format!("its ledger {why}: {advice}")));
             }
             Some(Held::OfLaterVersion(why)) => {

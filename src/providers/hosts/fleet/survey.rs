@@ -127,11 +127,15 @@ impl Fleet {
         for host in self.hosts.values_mut() {
             let address = host.address();
             let is_named = in_sync::names(&self.latest, address);
+            // With its ledger, it has lost whatever other clusters wrote since it was last read.
+            let has_ledger = host.held().is_some_and(|it| !it.ledger.is_blank());
             // A machine that is listed by a new address is the same witness.
             let is_confirmed = (reading.witnesses.iter())
                 .any(|it| *it == address || own.get(it) == Some(&address));
             match host.link_mut() {
-                Some(link) => link.is_witness = is_confirmed || link.is_witness && is_named,
+                Some(link) => {
+                    link.is_witness = is_confirmed || link.is_witness && is_named && has_ledger
+                }
                 None => host.is_left_out |= reading.is_committed && !is_named,
             }
         }
