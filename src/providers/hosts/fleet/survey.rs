@@ -154,11 +154,15 @@ impl Fleet {
         if self.leader.is_none() {
             return roster.is_retired(address) && !in_sync::names(&self.latest, address);
         }
-        !settings.lists(address)
-            && (listers.contains(&self.cluster())
-                || settings.forgotten_hosts.contains(&address)
-                || (listers.iter())
-                    .all(|it| it.is_empty() || settings.forgotten_clusters.contains(*it)))
+        // One that has answered since the list was changed is not gone.
+        let has_answered = (self.hosts.get(&address)).is_some_and(|it| it.last_held().is_some());
+        let is_member = in_sync::names(&self.latest, address);
+        settings.forgotten_hosts.contains(&address)
+            || !settings.lists(address)
+                && !(has_answered && is_member)
+                && (listers.contains(&self.cluster())
+                    || (listers.iter())
+                        .all(|it| it.is_empty() || settings.forgotten_clusters.contains(*it)))
     }
 
     fn has_witness(&self) -> bool {

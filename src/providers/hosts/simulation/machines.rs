@@ -140,8 +140,11 @@ impl Session for Connection {
             (machine.version, (report, machine.disk.clone()))
         };
         self.travel(WEIGHT_OF_A_READ).await?;
-        (self.version, self.held) = (version, Some(found.1.clone()));
-        (self.world.get().processes[self.process].seen).insert(self.machine, version);
+        self.version = version;
+        // The first survey only tests the login.
+        if self.held.replace(found.1.clone()).is_some() {
+            (self.world.get().processes[self.process].seen).insert(self.machine, version);
+        }
         Ok(found)
     }
 
