@@ -17,6 +17,8 @@ use super::ledger::Ledger;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct InSync {
+    /// Counts the times that a member was given up. That member may have gone on to a later epoch.
+    pub era: u64,
     /// Counts the changes of the set.
     pub epoch: u64,
     pub hosts: BTreeSet<IpAddr>,
@@ -38,12 +40,15 @@ pub fn latest(replicas: &[Replica], committed: Option<&Arc<Ledger>>) -> Arc<Ledg
         let replica = replicas.iter().find(|it| it.address == *host)?;
         Some(replica.copy?.in_sync.as_ref())
     };
-    let is_on_read_members =
-        |set: &InSync| (set.hosts.iter().filter_map(set_on)).all(|it| it == Some(set));
+    // A member that has gone on to another set never held this one, or has all that it had.
+    let is_refuted = |set: &InSync| {
+        let mut held = set.hosts.iter().filter_map(set_on).flatten();
+        held.any(|it| it != set && it.epoch >= set.epoch)
+    };
     let is_on_all_members = |set: &InSync| set.hosts.iter().all(|it| set_on(it) == Some(Some(set)));
     let all = replicas.iter().filter_map(|it| it.copy).chain(committed);
-    let newest = (all.clone().filter_map(|it| it.in_sync.as_ref()))
-        .max_by_key(|it| (it.epoch, is_on_read_members(it), *it));
+    let newest =
+        (all.clone().filter_map(|it| it.in_sync.as_ref())).max_by_key(|it| (!is_refuted(it), *it));
     let mut copies: Vec<&Arc<Ledger>> = Vec::new();
     for copy in all {
         let counts =
@@ -138,6 +143,7 @@ pub fn next(latest: &Ledger, candidates: &[Candidate]) -> Option<InSync> {
         Some(same) if same.hosts == hosts => Some(same.clone()),
         _ if hosts.is_disjoint(&witnesses) => None,
         old => Some(InSync {
+            era: old.as_ref().map_or(0, |it| it.era),
             epoch: old.as_ref().map_or(0, |it| it.epoch).saturating_add(1),
             hosts,
         }),

@@ -169,8 +169,8 @@ impl Ledger {
         (self.rank.stamp, self.roster.stamp) = (latest, latest);
         // That host's rank may have been raised once over this one's.
         self.rank.value = rank::next(self.rank.value, [self.rank.value.saturating_add(1)], false);
-        let epoch = &mut self.in_sync.get_or_insert_default().epoch;
-        *epoch = epoch.saturating_add(LEAD);
+        let era = &mut self.in_sync.get_or_insert_default().era;
+        *era = era.saturating_add(1);
     }
 
     /// It tells nothing of the past, as on a new machine.

@@ -62,9 +62,11 @@ impl World {
         let latest = all
             .clone()
             .filter_map(|it| self.set_on(it))
-            .map(|it| it.epoch)
+            .map(|it| (it.era, it.epoch))
             .max();
-        let set = self.set_on(machine).filter(|it| Some(it.epoch) == latest)?;
+        let set = self
+            .set_on(machine)
+            .filter(|it| Some((it.era, it.epoch)) == latest)?;
         let peers = all.filter(|it| *it != machine && set.hosts.contains(&address(*it)));
         set.hosts
             .contains(&address(machine))
