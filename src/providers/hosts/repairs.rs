@@ -18,7 +18,7 @@ pub type Repairs = BTreeMap<String, Record>;
 pub fn applied(ledger: &Ledger, repairs: &Repairs) -> Ledger {
     let mut served = ledger.clone();
     for (id, record) in repairs {
-        served.set_record(id, record.clone());
+        enter(&mut served, id, record.clone());
     }
     served
 }
@@ -33,19 +33,14 @@ pub fn complete(
     claims: &Claims,
     pools: &Pools,
 ) -> Repairs {
-    let mut served = ledger.clone();
-    for (id, record) in repairs {
-        if can_enter(&served, &id, &record.addresses) {
-            served.set_record(&id, record);
-        }
-    }
+    let mut served = applied(ledger, &repairs);
     for (id, claim) in &claims.published {
         // Another cluster may have inherited it since this one last looked.
         let owner = served.record(id).map(|it| it.mark.cluster());
         let is_ours =
             owner.is_none_or(|it| it == cluster || claims.former_cluster.as_deref() == Some(it));
         if let Some(record) = as_claimed(&served, id, claim, pools).filter(|_| is_ours) {
-            served.set_record(id, record);
+            enter(&mut served, id, record);
         }
     }
     let is_abandoned = |id: &String, record: &Record| {
@@ -64,10 +59,19 @@ pub fn complete(
     served.live().filter_map(repair).collect()
 }
 
-/// Whether the cluster publishes a balancer that the ledger has no trace of, and could have.
-pub fn lacks_any(ledger: &Ledger, claims: &Claims, pools: &Pools) -> bool {
-    (claims.published.iter())
-        .any(|(id, it)| ledger.entry(id).is_none() && as_claimed(ledger, id, it, pools).is_some())
+/// The balancers that the cluster publishes, that the ledger has no trace of, and whose addresses
+/// are free.
+pub fn lost<'a>(
+    ledger: &'a Ledger,
+    claims: &'a Claims,
+    pools: &'a Pools,
+) -> impl Iterator<Item = &'a String> {
+    let is_lost = |(id, claim): &(&String, &Claim)| {
+        ledger.entry(id).is_none()
+            && as_claimed(ledger, id, claim, pools).is_some()
+            && rivals(ledger, id, &claim.addresses).next().is_none()
+    };
+    claims.published.iter().filter(is_lost).map(|(id, _)| id)
 }
 
 /// Enters these repairs for good, apart from those that would take another cluster's balancer.
@@ -75,7 +79,7 @@ pub fn adopt(ledger: &mut Ledger, repairs: Repairs) {
     for (id, record) in repairs {
         let entry = ledger.record(&id);
         if entry.is_none_or(|it| it.mark.cluster() == record.mark.cluster()) {
-            ledger.set_record(&id, record);
+            enter(ledger, &id, record);
         }
     }
 }
@@ -92,15 +96,21 @@ fn as_claimed(ledger: &Ledger, id: &str, claim: &Claim, pools: &Pools) -> Option
         .into();
     let known = ledger.record(id);
     let held = known.map_or(&[][..], |it| &it.addresses);
-    let mut gained = claim.addresses.clone();
-    gained.retain(|new| held.iter().all(|it| it.is_ipv4() != new.is_ipv4()));
-    if known.is_some_and(|it| it.mark == mark) && gained.is_empty() {
+    let mut gained = claim.addresses.iter().filter(|it| !held.contains(it));
+    if known.is_some_and(|it| it.mark == mark) && gained.clone().next().is_none() {
         return None;
     }
-    if !gained.iter().all(|it| pools.contains(*it)) || !can_enter(ledger, id, &gained) {
+    if !ledger::is_id(id) || ledger.has_deleted(id) || !gained.all(|it| pools.contains(*it)) {
         return None;
     }
-    let mut addresses = [held, &gained].concat();
+    let is_unclaimed = |held: &&IpAddr| {
+        claim
+            .addresses
+            .iter()
+            .all(|it| it.is_ipv4() != held.is_ipv4())
+    };
+    let unclaimed = held.iter().filter(is_unclaimed);
+    let mut addresses: Vec<_> = unclaimed.chain(&claim.addresses).copied().collect();
     addresses.sort_unstable();
     Some(Record {
         created: known.map_or(Timestamp::UNIX_EPOCH, |it| it.created),
@@ -111,8 +121,26 @@ fn as_claimed(ledger: &Ledger, id: &str, claim: &Claim, pools: &Pools) -> Option
     })
 }
 
-fn can_enter(ledger: &Ledger, id: &str, addresses: &[IpAddr]) -> bool {
-    let others = ledger.live().filter(|(other, _)| *other != id);
-    let mut taken = others.flat_map(|(_, it)| &it.addresses);
-    ledger::is_id(id) && !ledger.has_deleted(id) && !taken.any(|it| addresses.contains(it))
+/// An outdated ledger can have the address in a write that was never committed, so any other
+/// balancer loses it.
+fn enter(ledger: &mut Ledger, id: &str, record: Record) {
+    if ledger.has_deleted(id) {
+        return;
+    }
+    let losers = rivals(ledger, id, &record.addresses).map(|(id, it)| (id.clone(), it.clone()));
+    for (other, mut loser) in losers.collect::<Vec<_>>() {
+        loser.addresses.retain(|it| !record.addresses.contains(it));
+        ledger.set_record(&other, loser);
+    }
+    ledger.set_record(id, record);
+}
+
+fn rivals<'a>(
+    ledger: &'a Ledger,
+    id: &'a str,
+    addresses: &'a [IpAddr],
+) -> impl Iterator<Item = (&'a String, &'a Record)> {
+    (ledger.live()).filter(move |(other, it)| {
+        *other != id && it.addresses.iter().any(|it| addresses.contains(it))
+    })
 }

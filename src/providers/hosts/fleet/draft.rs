@@ -243,12 +243,14 @@ impl Fleet {
                 ledger.take_the_lead();
             }
             repairs::adopt(ledger, self.repairs());
-        } else if repairs::lacks_any(ledger, &self.claims, pools) {
-            let mut lost = self.repairs();
-            lost.retain(|id, _| {
-                ledger.entry(id).is_none() && self.claims.published.contains_key(id)
-            });
-            repairs::adopt(ledger, lost);
+        }
+        let lost: Vec<_> = repairs::lost(ledger, &self.claims, pools)
+            .cloned()
+            .collect();
+        if !lost.is_empty() {
+            let mut repairs = self.repairs();
+            repairs.retain(|id, _| lost.contains(id));
+            repairs::adopt(ledger, repairs);
         }
         // A repair of an outdated entry may have outdated parts, so the cluster must send that anew.
         for (id, (stamp, repair)) in &self.own_repairs {

@@ -108,7 +108,7 @@ impl Fleet {
             Some(_) => self.committed.as_ref(),
             None => Some(&self.latest),
         };
-        let whole = whole.filter(|it| !repairs::lacks_any(it, &self.claims, pools));
+        let whole = whole.filter(|it| repairs::lost(it, &self.claims, pools).next().is_none());
         let incomplete = match (self.later_version(), whole) {
             (Some(error), _) => error,
             (None, _) if !self.is_current() => self.why_not_current(),

@@ -181,7 +181,9 @@ impl Fleet {
     pub(super) fn lacks_former_hosts(&self) -> bool {
         let settings = &self.setup.settings;
         self.latest.is_blank()
-            && repairs::lacks_any(&self.latest, &self.claims, &settings.pools)
+            && repairs::lost(&self.latest, &self.claims, &settings.pools)
+                .next()
+                .is_some()
             && !settings.forgotten_clusters.contains(self.cluster())
     }
 
