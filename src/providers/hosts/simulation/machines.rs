@@ -127,6 +127,8 @@ impl Session for Connection {
         let (version, found) = {
             let mut world = self.world.get();
             world.elect();
+            let cluster = world.processes[self.process].cluster;
+            world.note_listing(cluster);
             let machine = &world.machines[self.machine];
             let report = Report {
                 interface: Some("eth0".into()),

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    cluster::{Goal, node_port},
+    cluster::{Cluster, Goal, node_port},
     world::{World, address},
 };
 use crate::{
@@ -30,7 +30,7 @@ pub struct Referee {
     pub deleted: BTreeMap<String, Option<usize>>,
     /// Each ID with the names that have given it away.
     givers: BTreeSet<(String, String)>,
-    ever_published: BTreeSet<String>,
+    ever_published: BTreeSet<(String, IpAddr)>,
     /// Writes that left a machine out while another process had a session to it: that session, and
     /// the machine and version that were written.
     unnoticed: Vec<(u64, usize, u64)>,
@@ -78,6 +78,21 @@ impl World {
         let peers = self.peers_of_current(machine);
         if peers.is_some_and(|all| all.iter().all(|it| ledger(*it) != ledger(machine))) {
             self.except("the only current host lost its disk");
+        }
+    }
+
+    /// A cluster that publishes nothing, and lists only empty machines, cannot know of the others.
+    /// It has given them up, and starts a second ledger.
+    pub fn note_listing(&mut self, cluster: usize) {
+        let Cluster {
+            listed, objects, ..
+        } = &self.clusters[cluster];
+        let has_ledger = |machine: &usize| self.set_on(*machine).is_some();
+        let starts_anew =
+            objects.values().all(|it| it.published.is_none()) && !listed.iter().any(has_ledger);
+        if starts_anew && (0..self.machines.len()).any(|it| has_ledger(&it)) {
+            self.referee.was_split = true;
+            self.except("the only current host was given up");
         }
     }
 
@@ -211,14 +226,17 @@ impl World {
                 (stored.served().live()).any(|(other, it)| {
                     other != id
                         && it.addresses.contains(&address)
-                        && self.referee.ever_published.contains(other)
+                        && self
+                            .referee
+                            .ever_published
+                            .contains(&(other.clone(), address))
                 })
             });
         self.require(!stray, || {
             format!("a host has {address} for another balancer")
         });
         self.referee.retained.remove(id);
-        self.referee.ever_published.insert(id.clone());
+        self.referee.ever_published.insert((id.clone(), address));
         self.clusters[cluster].edit(name, |it| it.published = Some((id.clone(), address)));
     }
 
