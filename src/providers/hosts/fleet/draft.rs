@@ -151,7 +151,10 @@ impl Fleet {
 
     /// Those that the hosts have, this process's own, and those that the cluster calls for now.
     pub(super) fn repairs(&self) -> Repairs {
-        let stored = (self.hosts.values().filter_map(Host::held)).flat_map(|it| &it.repairs);
+        let stored = (self.hosts.values().filter_map(Host::held)).flat_map(|held| {
+            // One that replaces an outdated entry is made of that entry.
+            (held.repairs.iter()).filter(|(id, _)| held.ledger.entry(id) == self.latest.entry(id))
+        });
         let known = stored.chain(self.own_repairs.iter().map(|(id, (_, it))| (id, it)));
         let known = known.map(|(id, it)| (id.clone(), it.clone())).collect();
         let pools = &self.setup.settings.pools;
