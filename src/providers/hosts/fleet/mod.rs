@@ -69,6 +69,8 @@ pub struct Fleet {
     setup: Setup,
     /// `None` in a command.
     leader: Option<Arc<dyn Leader>>,
+    /// A command leaves the hosts alone until it has a change for them.
+    may_write: bool,
     claims: Claims,
     /// Those of the flags, and those that the ledger names.
     hosts: BTreeMap<IpAddr, Host>,
@@ -95,6 +97,7 @@ impl Fleet {
         Self {
             view: Arc::new(View::empty(setup.settings.clone())),
             setup,
+            may_write: leader.is_some(),
             leader,
             claims: Claims::default(),
             hosts: BTreeMap::new(),
@@ -137,7 +140,8 @@ impl Fleet {
     /// Gives whether a host was written for a reason other than a change.
     async fn answer(&mut self, batch: Vec<Request>, is_care_due: bool) -> bool {
         let is_newer = |at: Option<Instant>, age| at.is_some_and(|at| at.elapsed() < age);
-        let takes_care = is_care_due && self.setup.fence.check().is_ok();
+        self.may_write |= batch.iter().any(|(job, _)| matches!(job, Job::Change(_)));
+        let takes_care = is_care_due && self.may_write && self.setup.fence.check().is_ok();
         let mut needs_survey = takes_care;
         let (mut needs_all_health, mut inspected) = (false, Vec::new());
         let (mut looks, mut changes, mut writers) = (Vec::new(), Vec::new(), Vec::new());
