@@ -8,15 +8,27 @@ use std::{
 use futures::future::join_all;
 use tokio::time::Instant;
 
-use super::Fleet;
+use super::{AGE_FOR_A_CHANGE, Fleet};
 use crate::providers::{
     Error,
     hosts::{host::Host, in_sync, repairs, session, settings::Machine},
 };
 
 impl Fleet {
-    /// A ledger can name hosts that the flags do not, so it goes on until it has tried them all.
     pub(super) async fn survey(&mut self) {
+        let began = Instant::now();
+        self.read_hosts().await;
+        // What the others told is old by the time that a silent host has been waited for.
+        let answering = self.hosts.values().filter_map(Host::link).count();
+        if began.elapsed() > AGE_FOR_A_CHANGE && (1..self.hosts.len()).contains(&answering) {
+            self.read_hosts().await;
+        }
+        self.surveyed = Some(Instant::now());
+        self.review();
+    }
+
+    /// A ledger can name hosts that the flags do not, so it goes on until it has tried them all.
+    async fn read_hosts(&mut self) {
         let has_no_session = self.hosts.values().all(|it| it.link().is_none());
         let (mut surveyed, mut retried) = (BTreeSet::new(), BTreeSet::new());
         self.follow_roster();
@@ -37,8 +49,6 @@ impl Fleet {
             self.merge();
             self.follow_roster();
         }
-        self.surveyed = Some(Instant::now());
-        self.review();
     }
 
     /// Keeps a `Host` for each machine of the flags and of the ledger.
