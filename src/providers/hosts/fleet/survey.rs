@@ -24,7 +24,6 @@ impl Fleet {
             self.read_hosts().await;
         }
         self.surveyed = Some(Instant::now());
-        self.review();
     }
 
     /// A ledger can name hosts that the flags do not, so it goes on until it has tried them all.
@@ -49,6 +48,7 @@ impl Fleet {
             self.merge();
             self.follow_roster();
         }
+        self.review();
     }
 
     /// Keeps a `Host` for each machine of the flags and of the ledger.
