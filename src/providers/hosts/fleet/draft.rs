@@ -35,9 +35,7 @@ impl Fleet {
         let mut ledger = Ledger::clone(&self.latest);
         self.enrol(&mut ledger);
         let writable = self.writable(&ledger.roster.value);
-        let keeps_set = changes.is_empty()
-            && self.own_repairs.is_empty()
-            && self.are_absent_members_readmitted();
+        let keeps_set = changes.is_empty() && self.can_leave_set_to_others();
         if !keeps_set {
             let candidate = |address: &IpAddr| Candidate {
                 address: *address,
@@ -172,12 +170,24 @@ impl Fleet {
         roster.hosts().into_iter().filter(is_writable).collect()
     }
 
-    /// Another cluster has taken back every member that this process had left out. Leaving them out
-    /// again with nothing to write would only start a fight.
-    fn are_absent_members_readmitted(&self) -> bool {
-        let members = (self.hosts.values()).filter(|it| in_sync::names(&self.latest, it.address()));
-        let mut absent = members.filter(|it| it.obstacle().is_some()).peekable();
-        absent.peek().is_some() && absent.all(|it| it.is_left_out)
+    /// Another cluster has taken back every member that this process had left out, and the hosts
+    /// that it reaches serve the right balancers. Leaving those out again would only start a fight.
+    fn can_leave_set_to_others(&self) -> bool {
+        let (absent, present): (Vec<_>, Vec<_>) =
+            self.in_use().partition(|it| it.obstacle().is_some());
+        let mut members = (absent.iter())
+            .filter(|it| in_sync::names(&self.latest, it.address()))
+            .peekable();
+        let is_right = |host: &&Host| {
+            host.held().is_some_and(|it| {
+                let has_own_repair = it
+                    .repairs
+                    .values()
+                    .any(|it| it.mark.cluster() == self.cluster());
+                it.ledger.has_same_balancers(&self.latest) && !has_own_repair
+            })
+        };
+        members.peek().is_some() && members.all(|it| it.is_left_out) && present.iter().all(is_right)
     }
 
     /// Records this cluster's list, the hosts' keys and addresses, and the hosts that have left.
