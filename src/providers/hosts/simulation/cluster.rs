@@ -148,6 +148,10 @@ fn connect(world: &Shared, index: usize) -> (usize, Hosts) {
     state.log(format!(
         "process {process} starts in cluster {index} with {listed:?}"
     ));
+    let before = state.processes.iter().rfind(|it| it.cluster == index);
+    if before.is_some_and(|it| !listed.is_subset(&it.listed)) {
+        state.note_return();
+    }
     state.processes.push(Process {
         cluster: index,
         fence: fence.clone(),

@@ -23,7 +23,8 @@ pub struct Referee {
     pub violations: Vec<String>,
     /// The only current ledger is gone, or two were written apart. No protocol for a pair survives that.
     pub exception: Option<&'static str>,
-    was_split: bool,
+    /// Two ledgers may have been written apart.
+    has_two_ledgers: bool,
     /// By ID, each with its cluster.
     pub retained: BTreeMap<String, (usize, IpAddr)>,
     /// By ID, each with the cluster whose leader saw it go.
@@ -73,7 +74,13 @@ impl World {
             .then(|| peers.collect())
     }
 
+    /// After a give-up, a host with the ledger from before may come to count again.
+    pub fn note_return(&mut self) {
+        self.referee.has_two_ledgers |= self.referee.exception.is_some();
+    }
+
     pub fn note_loss_of(&mut self, machine: usize) {
+        self.note_return();
         let ledger = |it: usize| self.machines[it].stored().map(|it| &it.ledger);
         let peers = self.peers_of_current(machine);
         if peers.is_some_and(|all| all.iter().all(|it| ledger(*it) != ledger(machine))) {
@@ -91,7 +98,7 @@ impl World {
         let starts_anew =
             objects.values().all(|it| it.published.is_none()) && !listed.iter().any(has_ledger);
         if starts_anew && (0..self.machines.len()).any(|it| has_ledger(&it)) {
-            self.referee.was_split = true;
+            self.referee.has_two_ledgers = true;
             self.except("the only current host was given up");
         }
     }
@@ -141,7 +148,7 @@ impl World {
                 && writer.seen.get(other) < Some(version)
         });
         let is_giving_up = left_out.iter().any(is_given_up);
-        self.referee.was_split |= is_split;
+        self.referee.has_two_ledgers |= is_split;
         if is_giving_up {
             self.except("the only current host was given up");
         } else if is_split {
@@ -198,7 +205,7 @@ impl World {
             let complaint = || format!("balancer {id} has lost {address}");
             // Giving a host up excuses no loss of what a lone cluster publishes.
             let is_promised = self.clusters.len() == 1
-                && !self.referee.was_split
+                && !self.referee.has_two_ledgers
                 && !self.referee.retained.contains_key(&id);
             if !is_kept && is_promised {
                 self.log(format!("VIOLATION: {}", complaint()));
@@ -267,7 +274,9 @@ impl World {
             .ok_or("a ledger is damaged")?;
         let port = |id: &str| node_port(&stored.record(id)?.config);
         for (id, _) in (self.referee.deleted.iter()).filter(|(_, by)| **by == Some(cluster)) {
-            if port(id).is_some() && self.referee.exception.is_none() {
+            // The real planner parks a balancer before it is retained.
+            let is_retained = stored.record(id).is_some_and(|it| it.mark().retained);
+            if port(id).is_some() && !is_retained && self.referee.exception.is_none() {
                 return Err(format!(
                     "machine {machine} serves the deleted balancer {id}"
                 ));
