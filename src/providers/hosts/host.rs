@@ -206,17 +206,8 @@ impl Host {
         )
     }
 
-    /// Reads the host if it can be reached. Only with `patience` does it wait for a login. What it
-    /// has read counts once it is [trusted](Self::trust).
-    pub async fn survey(
-        &mut self,
-        transport: &Arc<dyn Transport>,
-        pinned: Option<String>,
-        patience: bool,
-    ) {
-        if self.link.is_err() {
-            self.reconnect(transport, pinned, patience).await;
-        }
+    /// Reads the host if it has a session. That counts once it is [trusted](Self::trust).
+    pub async fn survey(&mut self) {
         let Ok(link) = &mut self.link else {
             return;
         };
@@ -261,12 +252,16 @@ impl Host {
         }
     }
 
-    async fn reconnect(
+    /// Only with `patience` does it wait for a login.
+    pub async fn connect(
         &mut self,
         transport: &Arc<dyn Transport>,
         pinned: Option<String>,
         patience: bool,
     ) {
+        if self.link.is_ok() {
+            return;
+        }
         if self.attempt.is_none() && self.next_attempt.is_none_or(|it| Instant::now() >= it) {
             let (transport, machine) = (transport.clone(), self.machine.clone());
             let task = tokio::spawn(async move {

@@ -29,21 +29,23 @@ impl Fleet {
     /// A ledger can name hosts that the flags do not, so it goes on until it has tried them all.
     async fn read_hosts(&mut self) {
         let has_no_session = self.hosts.values().all(|it| it.link().is_none());
-        let (mut surveyed, mut retried) = (BTreeSet::new(), BTreeSet::new());
+        let (mut tried, mut retried) = (BTreeSet::new(), BTreeSet::new());
         self.follow_roster();
-        while self.hosts.keys().any(|it| !surveyed.contains(it)) {
+        while self.hosts.keys().any(|it| !tried.contains(it)) {
             let pins: Vec<_> = self.hosts.values().map(|it| self.pin(it)).collect();
             let (latest, transport) = (&self.latest, &self.setup.transport);
             let due =
-                (self.hosts.values_mut().zip(pins)).filter(|(it, _)| surveyed.insert(it.address()));
-            let surveys = due.map(|(host, pin)| {
+                (self.hosts.values_mut().zip(pins)).filter(|(it, _)| tried.insert(it.address()));
+            let logins = due.map(|(host, pin)| {
                 let is_new_member = !host.was_tried() && in_sync::names(latest, host.address());
                 let patience = has_no_session || is_new_member || retried.contains(&host.address());
-                host.survey(transport, pin.or(host.key.clone()), patience)
+                host.connect(transport, pin.or(host.key.clone()), patience)
             });
-            join_all(surveys).await;
+            join_all(logins).await;
+            // All are read together, so that no session is younger than what another host has told.
+            join_all(self.hosts.values_mut().map(Host::survey)).await;
             for address in self.judge_hosts(&mut retried) {
-                surveyed.remove(&address);
+                tried.remove(&address);
             }
             self.merge();
             self.follow_roster();
