@@ -168,13 +168,12 @@ impl Fleet {
         }
         // One that has answered since the list was changed is not gone.
         let has_answered = (self.hosts.get(&address)).is_some_and(|it| it.last_held().is_some());
-        let is_member = in_sync::names(&self.latest, address);
-        settings.forgotten_hosts.contains(&address)
-            || !settings.lists(address)
-                && !(has_answered && is_member)
-                && (listers.contains(&self.cluster())
-                    || (listers.iter())
-                        .all(|it| it.is_empty() || settings.forgotten_clusters.contains(*it)))
+        let is_needed =
+            settings.lists(address) || has_answered && in_sync::names(&self.latest, address);
+        let is_forgotten =
+            |cluster: &&str| cluster.is_empty() || settings.forgotten_clusters.contains(*cluster);
+        let has_left_list = listers.contains(&self.cluster()) || listers.iter().all(is_forgotten);
+        settings.forgotten_hosts.contains(&address) || has_left_list && !is_needed
     }
 
     fn has_witness(&self) -> bool {
