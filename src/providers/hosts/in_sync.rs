@@ -7,7 +7,8 @@
 //! 3. A new set keeps a witness. So whoever reads a host that was left out is led to a later ledger.
 //! 4. A host joins only once it holds the latest ledger, and the old members are written first.
 //!
-//! A process that is not current changes no ledger. Two processes that each reach a different witness can still write apart.
+//! A process that is not current changes no ledger. Two processes that each reach a different
+//! witness can still write apart.
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 

@@ -1,6 +1,8 @@
 //! The one task that talks to the hosts. Requests that wait together share a survey and a write.
 
 mod draft;
+mod enrol;
+mod repair;
 mod status;
 mod survey;
 mod write;

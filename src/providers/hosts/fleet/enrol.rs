@@ -1,0 +1,65 @@
+//! Keeping the ledger's roster and pins in step with the flags and the hosts.
+
+use super::Fleet;
+use crate::providers::hosts::{
+    ledger::Ledger,
+    roster::{Roster, Wish},
+};
+
+impl Fleet {
+    /// Records this cluster's list, the hosts' keys and addresses, and the hosts that have left.
+    pub(super) fn enrol(&self, ledger: &mut Ledger) {
+        let mut roster = self.next_roster();
+        let (own, forgotten) = (self.own_addresses(), &self.setup.settings.forgotten_hosts);
+        roster.retired.retain(|machine| {
+            let (address, host) = (machine.address, self.hosts.get(&machine.address));
+            let has_left = host.is_some_and(|host| match host.link() {
+                Some(link) => link.is_cleaned && host.held().is_some_and(|it| it.ledger.is_blank()),
+                None => host.was_tried() && forgotten.contains(&address),
+            });
+            // One with no pin was never written.
+            !has_left && ledger.host_keys.contains_key(&address) && !own.contains_key(&address)
+        });
+        let hosts = roster.hosts();
+        roster.second_addresses.retain(|it, _| hosts.contains(it));
+        for host in self
+            .hosts
+            .values()
+            .filter(|it| hosts.contains(&it.address()))
+        {
+            let (address, Some(link)) = (host.address(), host.link()) else {
+                continue;
+            };
+            let (key, pin) = (&link.login.host_key, ledger.host_keys.get(&address));
+            if pin.is_none_or(|it| it.value != *key && !link.is_pinned) {
+                let pin = ledger.stamped(key.clone());
+                ledger.host_keys.insert(address, pin);
+            }
+            // While the interface has no address, the last ones stand.
+            let interface = roster.network.interface.as_deref();
+            let second = interface.map(|it| link.report.second_addresses(it));
+            (roster.second_addresses)
+                .extend(second.filter(|it| !it.is_empty()).map(|it| (address, it)));
+        }
+        if roster != ledger.roster.value {
+            ledger.roster = ledger.stamped(roster);
+        }
+    }
+
+    /// A command changes no cluster's list.
+    pub(super) fn next_roster(&self) -> Roster {
+        let mut roster = self.latest.roster.value.clone();
+        if self.leader.is_some() && self.refusal().is_none() || !roster.has_cluster() {
+            let wish = Wish::new(&self.setup.settings, &self.claims.nodes);
+            roster.record(self.cluster(), wish);
+            self.pinned_machines().for_each(|it| roster.retire(it));
+        }
+        roster
+    }
+
+    /// Why this cluster's list cannot be recorded.
+    pub(super) fn refusal(&self) -> Option<String> {
+        let roster = &self.latest.roster.value;
+        roster.refusal(self.cluster(), &self.setup.settings, &self.own_addresses())
+    }
+}
