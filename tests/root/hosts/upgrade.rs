@@ -282,6 +282,33 @@ async fn hosts_that_cannot_be_upgraded_keep_serving_and_say_why() {
     assert_eq!(bed.cloud.holders(web.address()), [active]);
 }
 
+#[tokio::test]
+async fn an_upgrade_with_a_host_down_follows_published_balancers_and_waits_with_the_rest() {
+    let mut bed = pair_under(Build::Released).await;
+    let web = App::serve(&bed, &service("web")).await;
+    for index in 0..2 {
+        runs(&bed.cloud, index, &["web"]).await;
+    }
+    bed.mooring.stop().await;
+    bed.cloud.power_off(0);
+    run(&mut bed, Build::Current).await;
+    let mut new = App::apply(&bed, &service("new")).await;
+    let waiting = format!("waiting for host {}", bed.cloud.machine(0).address());
+    bed.says("new", "Ready", &waiting).await;
+    bed.set("web", "proxy-protocol-ports", "53/TCP").await;
+    let has_header = async || {
+        ensure!(ask_tcp(web.address(), PORT).await?.contains("PROXY"));
+        Ok(())
+    };
+    eventually("the edit", has_header).await;
+
+    bed.cloud.power_on(0).await;
+    new.wait_until_served(&bed).await;
+    is_upgraded(&bed, &["new", "web"]).await;
+    eventually("the edit", has_header).await;
+    fails_over(&mut bed, &[&new, &web]).await;
+}
+
 /// The commands that the changelog gives for each host.
 fn rollback_commands() -> String {
     let changelog = std::fs::read_to_string(repository_path("CHANGELOG.md")).unwrap();
