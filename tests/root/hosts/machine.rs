@@ -7,7 +7,10 @@ use mooring_e2e::wait::eventually;
 
 use super::support::*;
 
-const SURVEY: &str = include_str!("../../../src/providers/hosts/scripts/survey.sh");
+const SURVEY: &str = concat!(
+    include_str!("../../../src/providers/hosts/scripts/ledger.sh"),
+    include_str!("../../../src/providers/hosts/scripts/survey.sh")
+);
 
 /// A pair at rest that serves `web`, with the active host's index.
 pub async fn without_mooring(mut bed: Bed<Hosts>) -> (Bed<Hosts>, App, usize) {
