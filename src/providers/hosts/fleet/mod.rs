@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{
-    change::Change,
+    change::{Action, Change},
     health::{self, Health},
     host::Host,
     in_sync::Reading,
@@ -169,8 +169,11 @@ impl Fleet {
                 .for_each(|it| drop(it.send(Ok(self.view.clone()))));
             return false;
         }
-        // Changes go first, since a pod that is stopping may be waiting for one.
-        let is_recent = !changes.is_empty() && is_newer(self.surveyed, AGE_FOR_A_CHANGE);
+        // A pod that is stopping may be waiting for a change. A create must know what memory is free now.
+        let is_urgent = |it: &Change| !matches!(it.action, Action::Create(_));
+        let is_recent = !changes.is_empty()
+            && changes.iter().all(is_urgent)
+            && is_newer(self.surveyed, AGE_FOR_A_CHANGE);
         if !is_recent {
             self.survey().await;
         }
