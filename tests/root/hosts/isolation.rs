@@ -77,9 +77,14 @@ async fn balancers_with_more_backends_than_the_hosts_can_check_are_refused_alone
             .await;
     bed.set("web", "node-selector", "kubernetes.io/hostname in (a,b)")
         .await;
+    for name in NODES {
+        bed.set_ready(name, true).await;
+    }
+    // These do not exist, and the hosts judge their own reach by nodes that are ready.
     for number in 1..=88 {
-        let node = fixtures::node(&format!("node-{number}"), format!("192.0.2.{number}"));
-        bed.apply(&node).await;
+        let name = format!("node-{number}");
+        (bed.apply(&fixtures::node(&name, format!("192.0.2.{number}")))).await;
+        bed.set_ready(&name, false).await;
     }
     let listeners = (1..=250).map(|port| json!({"port": port, "nodePort": 20_000 + port}));
     let spec = json!({"listeners": listeners.collect::<Vec<_>>()});
