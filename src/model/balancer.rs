@@ -8,7 +8,7 @@ use std::{
 use ipnet::IpNet;
 use jiff::Timestamp;
 
-use super::Config;
+use super::{Config, addresses::AddressRequest};
 use crate::api::objects::Key;
 
 /// Each part is a valid label value: letters, digits, `-` and `.`, 63 at most.
@@ -74,6 +74,8 @@ pub struct Balancer {
     pub addresses: Vec<IpAddr>,
     /// The subnets on which its addresses are announced, if the provider announces them itself.
     pub subnets: Vec<IpNet>,
+    /// The names of the pools that have its addresses, if the provider has named pools.
+    pub pools: Vec<String>,
     /// Every name of its location, the most readable first.
     pub location: Vec<String>,
     pub created: Option<Timestamp>,
@@ -160,7 +162,5 @@ pub struct Order {
     pub node_region: Option<String>,
     /// A node of the cluster, for a cloud that can park a listener only by aiming it somewhere.
     pub parking_address: Option<IpAddr>,
-    /// The user's choice, with one of each family at most. It counts only for a family of which the
-    /// balancer has no address yet.
-    pub addresses: Vec<IpAddr>,
+    pub addresses: AddressRequest,
 }

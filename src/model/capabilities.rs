@@ -28,6 +28,8 @@ pub struct Capabilities {
     pub ipv6: bool,
     /// A new balancer can be given an address that the user names.
     pub chosen_addresses: bool,
+    /// An address costs nothing, so a deleted balancer leaves a reservation that `create` honours.
+    pub reserves_addresses: bool,
     pub dedicated_clusters: bool,
     pub locations: bool,
     /// Whether the region label of such a node names a place where balancers can be.

@@ -1,6 +1,7 @@
 //! Balancers and servers in terms that no one cloud owns. Plans are made of these, and providers
 //! translate them.
 
+pub mod addresses;
 mod balancer;
 mod capabilities;
 mod claims;

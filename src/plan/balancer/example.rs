@@ -58,6 +58,7 @@ pub static CAPABILITIES: Capabilities = Capabilities {
     http_health_checks: false,
     ipv6: false,
     chosen_addresses: false,
+    reserves_addresses: false,
     dedicated_clusters: false,
     locations: false,
     region_is_location: |_| false,

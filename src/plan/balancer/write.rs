@@ -127,6 +127,7 @@ impl Write {
                     state: State::Active,
                     addresses: vec![Ipv4Addr::UNSPECIFIED.into()],
                     subnets: Vec::new(),
+                    pools: Vec::new(),
                     location: order.location.iter().cloned().collect(),
                     created: None,
                     updated: None,

@@ -66,6 +66,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     http_health_checks: true,
     ipv6: false,
     chosen_addresses: false,
+    reserves_addresses: false,
     dedicated_clusters: false,
     locations: true,
     region_is_location: |_| true,

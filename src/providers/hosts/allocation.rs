@@ -2,13 +2,10 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use super::{
-    ledger::{Ledger, Record},
-    pools::Pools,
-};
+use super::ledger::{Ledger, Record};
 use crate::{
     api::conditions::Reason,
-    model::Family,
+    model::{Family, addresses::Pools},
     providers::{Error, Result},
 };
 

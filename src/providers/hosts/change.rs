@@ -5,11 +5,10 @@ use jiff::Timestamp;
 use super::{
     allocation::Allocator,
     ledger::{Entry, Ledger, Record},
-    pools::Pools,
     shares::{self, Capacity},
 };
 use crate::{
-    model::{Family, Mark, Order, Owner},
+    model::{Family, Mark, Order, Owner, addresses::Pools},
     providers::{Error, Result},
 };
 
@@ -53,7 +52,7 @@ impl Change {
             Action::Configure(owner, order) => {
                 let mut record = claim(owner)?;
                 record.config.clone_from(&order.config);
-                record.awaited.clone_from(&order.addresses);
+                record.awaited.clone_from(&order.addresses.chosen);
                 forget_fulfilled(&mut record);
                 record
             }
@@ -124,7 +123,8 @@ impl Context<'_> {
             created: self.now,
             mark: (&order.mark).into(),
             addresses: Vec::new(),
-            awaited: order.addresses.clone(),
+            awaited: order.addresses.chosen.clone(),
+            interfaces: Default::default(),
             config: order.config.clone(),
         };
         let failures = self.give_addresses(ledger, &mut record);
@@ -144,7 +144,11 @@ impl Context<'_> {
         let pools = self.pools;
         for (family, outcome) in (Allocator { ledger, pools }).lacking(record) {
             match outcome {
-                Ok(address) => record.addresses.push(address),
+                Ok(address) => {
+                    let named = pools.of(address).and_then(|it| it.interface.clone());
+                    record.interfaces.extend(named.map(|it| (address, it)));
+                    record.addresses.push(address);
+                }
                 Err(error) => failures.push((family, error)),
             }
         }

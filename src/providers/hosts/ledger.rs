@@ -69,6 +69,9 @@ pub struct Record {
     /// Addresses that the user asked for, of families that it has yet to get.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub awaited: Vec<IpAddr>,
+    /// The interface that each address's pool named when it was last seen to have that address.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub interfaces: BTreeMap<IpAddr, String>,
     pub config: Config,
 }
 

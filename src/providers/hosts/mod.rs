@@ -61,6 +61,7 @@ pub const DRIVER: Driver = Driver {
         http_health_checks: true,
         ipv6: true,
         chosen_addresses: true,
+        reserves_addresses: true,
         dedicated_clusters: false,
         locations: false,
         region_is_location: |_| false,

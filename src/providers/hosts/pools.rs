@@ -1,4 +1,4 @@
-//! The addresses that balancers may have.
+//! The pools, as users write them.
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
@@ -9,37 +9,22 @@ use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 
 use super::settings::items;
-use crate::{api::validate::quoted, model::Family};
+use crate::{
+    api::validate::quoted,
+    model::{
+        Family,
+        addresses::{Pool, Pools},
+    },
+};
 
-/// In the user's order.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pools(Vec<RangeInclusive<IpAddr>>);
-
-impl Pools {
-    pub fn parse(list: &str) -> Result<Self> {
-        let ends: Vec<_> = list.split(['-', '–']).map(str::trim).collect();
-        let ranges: Vec<_> = items(&ends.join("-")).map(range).collect::<Result<_>>()?;
-        ensure!(
-            !ranges.is_empty(),
-            "list the addresses that balancers may have, such as 192.0.2.16-192.0.2.31,2001:db8::100/120"
-        );
-        Ok(Self(ranges))
-    }
-
-    pub fn contains(&self, address: IpAddr) -> bool {
-        self.0.iter().any(|range| range.contains(&address))
-    }
-
-    pub fn has(&self, family: Family) -> bool {
-        self.addresses(family).next().is_some()
-    }
-
-    pub fn addresses(&self, family: Family) -> impl Iterator<Item = IpAddr> {
-        (self.0.iter())
-            .filter(move |it| Family::of(*it.start()) == family)
-            .flat_map(|it| number(*it.start())..=number(*it.end()))
-            .map(move |number| address(family, number))
-    }
+pub fn parse(list: &str) -> Result<Pools> {
+    let ends: Vec<_> = list.split(['-', '–']).map(str::trim).collect();
+    let ranges: Vec<_> = items(&ends.join("-")).map(range).collect::<Result<_>>()?;
+    ensure!(
+        !ranges.is_empty(),
+        "list the addresses that balancers may have, such as 192.0.2.16-192.0.2.31,2001:db8::100/120"
+    );
+    Ok(Pools(vec![Pool::for_everybody(ranges)]))
 }
 
 fn number(address: IpAddr) -> u128 {

@@ -6,11 +6,8 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use jiff::Timestamp;
 
-use super::{
-    ledger::{self, Ledger, Record},
-    pools::Pools,
-};
-use crate::model::{Claim, Claims, Config, Mark};
+use super::ledger::{self, Ledger, Record};
+use crate::model::{Claim, Claims, Config, Mark, addresses::Pools};
 
 /// By the ID of the balancer.
 pub type Repairs = BTreeMap<String, Record>;
@@ -117,6 +114,7 @@ fn as_claimed(ledger: &Ledger, id: &str, claim: &Claim, pools: &Pools) -> Option
         mark,
         addresses,
         awaited: Vec::new(),
+        interfaces: known.map(|it| it.interfaces.clone()).unwrap_or_default(),
         config: known.map_or_else(Config::default, |it| it.config.clone()),
     })
 }

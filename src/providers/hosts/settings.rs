@@ -8,8 +8,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{pools::Pools, roster::Network};
-use crate::{api::validate::quoted, providers::ssh};
+use super::{pools, roster::Network};
+use crate::{api::validate::quoted, model::addresses::Pools, providers::ssh};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -53,7 +53,7 @@ impl Settings {
     pub fn new(flags: Flags) -> Result<Self> {
         let machines = machines(&flags.hosts_machines.unwrap_or_default())
             .map_err(|error| anyhow::anyhow!("--hosts-machines: {error}"))?;
-        let pools = Pools::parse(&flags.hosts_pools.unwrap_or_default())
+        let pools = pools::parse(&flags.hosts_pools.unwrap_or_default())
             .map_err(|error| anyhow::anyhow!("--hosts-pools: {error}"))?;
         for Machine { address, .. } in &machines {
             ensure!(

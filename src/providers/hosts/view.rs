@@ -148,6 +148,9 @@ impl View {
             state: self.state(id, record),
             addresses: record.addresses.clone(),
             subnets: self.subnets(record),
+            pools: (record.addresses.iter())
+                .filter_map(|it| Some(self.settings.pools.of(*it)?.name.clone()))
+                .collect(),
             location: Vec::new(),
             created: Some(record.created),
             updated: None,

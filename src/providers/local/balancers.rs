@@ -83,7 +83,7 @@ impl Balancers for LocalBalancers {
         self.fence.check()?;
         let balancer = self
             .store
-            .create(&order.config.name, &order.mark, &order.addresses)
+            .create(&order.config.name, &order.mark, &order.addresses.chosen)
             .await?;
         Ok(haproxy::Running::default().inspection(balancer))
     }

@@ -46,6 +46,7 @@ pub const DRIVER: Driver = Driver {
         http_health_checks: true,
         ipv6: false,
         chosen_addresses: true,
+        reserves_addresses: true,
         dedicated_clusters: false,
         locations: false,
         region_is_location: |_| false,

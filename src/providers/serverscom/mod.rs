@@ -84,6 +84,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     http_health_checks: false,
     ipv6: false,
     chosen_addresses: false,
+    reserves_addresses: false,
     dedicated_clusters: true,
     locations: true,
     region_is_location: servers::region_is_location,

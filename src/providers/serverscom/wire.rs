@@ -105,6 +105,7 @@ impl Reply {
                 .filter_map(|address| address.parse().ok())
                 .collect(),
             subnets: Vec::new(),
+            pools: Vec::new(),
             location: self
                 .location_code
                 .iter()

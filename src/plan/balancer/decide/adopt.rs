@@ -16,7 +16,8 @@ use crate::{
     },
 };
 
-/// Goes on if the object only wanted back what it gave away, and that no longer exists.
+/// Goes on if the balancer no longer exists, and the provider may have its reservation or the object
+/// only wanted back what it gave away.
 pub fn adopt(inputs: &Inputs, id: &str) -> Flow {
     let desired = inputs.desired;
     let is_named = desired.settings.adopt_id.is_some();
@@ -31,7 +32,9 @@ pub fn adopt(inputs: &Inputs, id: &str) -> Flow {
     };
     let balancer = match inputs.observed.entry(id) {
         Some(balancer) => balancer,
-        None if is_named => return refuse(Reason::Conflict, "the account has no such balancer"),
+        None if is_named && !desired.reserves_addresses => {
+            return refuse(Reason::Conflict, "the account has no such balancer");
+        }
         None => return Continue(()),
     };
     hand_over(inputs, &balancer)?;

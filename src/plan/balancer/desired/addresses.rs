@@ -4,15 +4,25 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use super::DesiredListener;
 use crate::{
-    api::{objects::Service, spec::Settings, validate::quoted, values},
+    api::{
+        objects::{Key, Service},
+        spec::Settings,
+        validate::quoted,
+        values,
+    },
     model::{Capabilities, Family},
-    plan::subject::Subject,
+    plan::{
+        subject::Subject,
+        world::{World, in_namespace},
+    },
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct Addresses {
     pub families: Vec<Family>,
     pub chosen: Vec<IpAddr>,
+    /// What its Services show, if the provider can give a new balancer those.
+    pub shown: Vec<IpAddr>,
     /// Why the user's choice is unclear. It stops a create, and nothing else.
     pub problem: Option<String>,
 }
@@ -21,6 +31,7 @@ impl Addresses {
     /// `settings` have been fitted to the provider.
     pub fn of(
         can: &Capabilities,
+        world: &World,
         subject: &Subject,
         settings: &Settings,
         listeners: &[DesiredListener],
@@ -41,6 +52,10 @@ impl Addresses {
         Self {
             families: families.into_iter().collect(),
             chosen,
+            shown: match can.chosen_addresses {
+                true => shown_addresses(world, subject),
+                false => Vec::new(),
+            },
             problem,
         }
     }
@@ -86,6 +101,29 @@ pub fn chosen_addresses(
     }
     chosen.sort_unstable();
     Ok(chosen)
+}
+
+/// A Service that joins or leaves a shared balancer still shows the address of its last one, and
+/// that is not to be had.
+fn shown_addresses(world: &World, subject: &Subject) -> Vec<IpAddr> {
+    let Key { namespace, name } = &subject.key;
+    let is_declared = subject.is_declared();
+    let sharing = in_namespace(&world.services, namespace)
+        .map(|(_, it)| it)
+        .filter(|it| is_declared && it.shared_balancer().as_ref() == Some(name));
+    let is_of_last_balancer = |address: &&str| {
+        in_namespace(&world.balancers, namespace).any(|(_, other)| {
+            (is_declared || !other.is_mirror())
+                && other.status.addresses.iter().any(|it| it == address)
+        })
+    };
+    let shown = subject
+        .service
+        .iter()
+        .chain(sharing)
+        .flat_map(|it| it.addresses());
+    let shown = shown.filter(|it| !is_of_last_balancer(it));
+    shown.filter_map(|it| it.parse().ok()).collect()
 }
 
 pub fn parsed(texts: &[String]) -> impl Iterator<Item = IpAddr> {

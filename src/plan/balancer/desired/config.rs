@@ -6,7 +6,7 @@ use super::{BackendSource, Desired, DesiredListener, is_within, ranges};
 use crate::{
     api::status::Status,
     digest,
-    model::{Backend, Config, Listener, Mark, Order},
+    model::{Backend, Config, Listener, Mark, Order, addresses::AddressRequest},
 };
 
 impl Desired {
@@ -75,7 +75,15 @@ impl Desired {
             location: self.settings.location.clone(),
             node_region: self.members.region.clone(),
             parking_address: self.members.parking_address,
-            addresses: self.addresses.chosen.clone(),
+            addresses: AddressRequest {
+                chosen: self.addresses.chosen.clone(),
+                pool: None,
+                shown: self.addresses.shown.clone(),
+                adopt_id: (self.handover.wanted_id.clone())
+                    .filter(|it| self.settings.adopt_id.as_ref() == Some(it)),
+                former_cluster: self.inherit_from.clone(),
+                is_trusted: self.trusted,
+            },
         }
     }
 

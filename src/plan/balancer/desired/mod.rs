@@ -60,6 +60,8 @@ pub struct Desired {
     /// The former cluster, whose balancers this one may claim.
     pub inherit_from: Option<String>,
     pub max_retained: Option<usize>,
+    /// As in `Capabilities`.
+    pub reserves_addresses: bool,
     /// Its namespace may import balancers, and name node ports and targets.
     pub trusted: bool,
     /// Why the spec is not accepted.
@@ -189,7 +191,7 @@ impl Desired {
             builder.build(listeners, &mut notes)
         });
         let served = built.as_deref().unwrap_or_default();
-        let addresses = Addresses::of(policy.capabilities, subject, &settings, served);
+        let addresses = Addresses::of(policy.capabilities, world, subject, &settings, served);
         let obstacle =
             (subject.service.as_ref()).and_then(|it| service::obstacle(policy, world, it));
         notes.extend(
@@ -281,6 +283,7 @@ impl Desired {
             trusted,
             inherit_from: policy.inherit_from.clone(),
             max_retained: policy.max_retained,
+            reserves_addresses: policy.capabilities.reserves_addresses,
             max_connection_limit: policy.tuning.ceiling(policy.capabilities),
             digest: String::new(),
             hold: None,

@@ -24,7 +24,7 @@ use crate::{
         Balancers, Leader, Listing, Result,
         hosts::{
             balancers::Hosts,
-            pools::Pools,
+            pools,
             roster::Network as Vrrp,
             settings::{Machine, Settings},
         },
@@ -136,7 +136,7 @@ fn connect(world: &Shared, index: usize) -> (usize, Hosts) {
     };
     let settings = Settings {
         machines: cluster.listed.iter().map(machine).collect(),
-        pools: Pools::parse(POOL).unwrap(),
+        pools: pools::parse(POOL).unwrap(),
         network: Vrrp {
             interface: None,
             router_id: cluster.router_id,
@@ -278,7 +278,7 @@ fn order(identity: Identity, node_port: u16) -> Order {
         location: None,
         node_region: None,
         parking_address: None,
-        addresses: Vec::new(),
+        addresses: Default::default(),
     }
 }
 

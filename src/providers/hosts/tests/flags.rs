@@ -1,12 +1,12 @@
 //! The flags, as people write them.
 
 use super::parse;
-use crate::{model::Family, providers::hosts::pools::Pools};
+use crate::{model::Family, providers::hosts::pools};
 
 #[test]
 fn pools_are_read_as_people_write_them() {
     let all = |text: &str| {
-        let pools = Pools::parse(text).unwrap();
+        let pools = pools::parse(text).unwrap();
         let of = |family| pools.addresses(family).take(4);
         format!(
             "{:?}",

@@ -55,7 +55,7 @@ fn order(families: &[Family], chosen: &[&str]) -> Order {
         parking_address: None,
         addresses: Default::default(),
     };
-    order.addresses = chosen.iter().copied().map(ip).collect();
+    order.addresses.chosen = chosen.iter().copied().map(ip).collect();
     order
 }
 

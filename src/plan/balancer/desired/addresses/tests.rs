@@ -41,7 +41,7 @@ fn set(example: &mut Example, field: &str, value: Value) {
 #[test]
 fn a_new_balancer_is_ordered_with_the_chosen_addresses_or_not_at_all() {
     let chosen = |example: &mut Example| match example.advance(&mut example.planner()) {
-        Ok(Write::Create { order }) => format!("{:?}", order.addresses),
+        Ok(Write::Create { order }) => format!("{:?}", order.addresses.chosen),
         Ok(other) => other.to_string(),
         Err(outcome) => outcome.reason.to_string(),
     };
