@@ -4,6 +4,7 @@
 pub mod annotations;
 pub mod conditions;
 pub mod crd;
+pub mod durations;
 pub mod events;
 pub mod names;
 pub mod objects;

@@ -3,13 +3,13 @@
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
-    time::Duration,
 };
 
 use ipnet::IpNet;
 use kube::core::Selector;
 use url::Url;
 
+pub use crate::api::durations::{grace_period, period};
 use crate::{
     api::{
         objects::Key,
@@ -22,7 +22,6 @@ use crate::{
 
 type Parsed<T> = Result<T, String>;
 
-const LONGEST_PERIOD: Duration = Duration::from_secs(365 * 86_400);
 const CONTROLLER_NAMES: [[&str; 2]; 4] = [
     ["cloud-node", "cloud-node-controller"],
     ["cloud-node-lifecycle", "cloud-node-lifecycle-controller"],
@@ -89,26 +88,6 @@ pub fn boolean(text: &str) -> Parsed<bool> {
         "1" | "t" | "true" => Ok(true),
         "0" | "f" | "false" => Ok(false),
         _ => Err("use true or false".into()),
-    }
-}
-
-pub fn period(text: &str) -> Parsed<Duration> {
-    text.trim()
-        .parse::<kube::core::Duration>()
-        .ok()
-        .filter(|period| !period.is_negative())
-        .map(Duration::from)
-        .filter(|period| (Duration::from_millis(1)..=LONGEST_PERIOD).contains(period))
-        .ok_or_else(|| {
-            "use a duration from 1ms to 8760h, with its unit, such as 30s or 1m30s".into()
-        })
-}
-
-/// It may be zero, and a bare number is seconds, as for `kubectl drain`.
-pub fn grace_period(text: &str) -> Parsed<Duration> {
-    match text.trim().trim_end_matches('s').parse::<u32>() {
-        Ok(seconds) => Ok(Duration::from_secs(seconds.into())),
-        Err(_) => period(text).map_err(|_| "use a duration such as 0, 60 or 5m".into()),
     }
 }
 
