@@ -79,6 +79,8 @@ hosts:
   routerID: 77
   # What is gone for good: addresses of unlisted hosts, and IDs of clusters that shared the hosts.
   forget: []
+  # Ask the network whether an address is in use before a balancer gets it. Turn it off under proxy ARP.
+  probe: true
 
 # The API server's own address, for when the `kubernetes` Service does not work before Mooring has
 # run. The host must be in the API server's certificate.

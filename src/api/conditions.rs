@@ -47,6 +47,7 @@ reasons! {
     SyncLoadBalancerFailed: "On a Service: Kubernetes rejects its mirror L4Balancer, for example because of a ResourceQuota. The message gives the reason.",
     BalancerNotFound: "On a Service: the L4Balancer that `mooring.dev/balancer` names is missing, or has no listener for it.",
     Conflict: "The requested name, ID or address belongs to another balancer or owner, or the ID does not exist. Nothing was written to it. Choose another, import it with `adoptID`, or have its owner set `handOverTo`.",
+    AddressInUse: "On `hosts`: another machine, or a host itself, has the address that the object shows or asks for. The balancer is created once that machine lets it go: within seconds if the Service shows the address or its namespace is trusted, and otherwise after an hour.",
     DeletionHeld: "Deletion is blocked because the balancer is paused, or because it is unclear whether to keep it: `paused` or `deletion-policy` is invalid or misspelt, the spec and an annotation disagree, or `mooring.dev/balancer` names an L4Balancer that does not exist. Fix that on the Service or the L4Balancer, and the deletion continues.",
     CloudRejected: "The cloud rejects the request. Fix what the message names. An edit is sent within 30 s; an unchanged request is retried only occasionally.",
     TooManyBackends: "The number of nodes times the number of listeners exceeds a balancer's backend limit, so no balancer is created. Set `maxNodes`. A balancer that exists serves with as many nodes as fit, and is `Degraded`.",

@@ -1,7 +1,9 @@
-//! `mooring prune`: the only way in which a retained or orphaned balancer is deleted.
+//! `mooring prune`: the only way in which a retained or orphaned balancer is deleted, or a
+//! reservation ends early.
 
 use std::{
     io::{self, BufRead, Read},
+    net::IpAddr,
     process::ExitCode,
     sync::Arc,
     time::Duration,
@@ -14,10 +16,10 @@ use super::{flags::Flags, output, survey::Survey};
 use crate::{
     api::objects::Key,
     controllers::Context,
-    model::{Balancer, Inventory},
+    model::{Balancer, Inventory, Owner},
     plan::{
         balancer::{DeleteReason, Need, Write},
-        unattached,
+        unattached::{self, Reserved},
     },
     providers::Priority,
     runtime::fence::Fence,
@@ -25,6 +27,28 @@ use crate::{
 
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
 const LONGEST_ANSWER: u64 = 64;
+
+struct Doomed {
+    balancers: Vec<Arc<Balancer>>,
+    reservations: Vec<Reserved>,
+}
+
+impl Doomed {
+    /// What the user agrees to.
+    fn facts(&self) -> Vec<(&String, Option<&Owner>, &Vec<IpAddr>)> {
+        let balancers = self
+            .balancers
+            .iter()
+            .map(|it| (&it.id, Some(&it.owner), &it.addresses));
+        balancers
+            .chain(
+                self.reservations
+                    .iter()
+                    .map(|it| (&it.id, None, &it.addresses)),
+            )
+            .collect()
+    }
+}
 
 pub async fn run(flags: &Flags, key: &Key, yes: bool) -> anyhow::Result<ExitCode> {
     let agreed = if yes {
@@ -37,12 +61,22 @@ pub async fn run(flags: &Flags, key: &Key, yes: bool) -> anyhow::Result<ExitCode
     // An answer can take hours, and the object may be back.
     let survey = Survey::take(flags, Fence::open()).await?;
     let doomed = prunable(&survey, key).await?;
-    let facts = |it: &Arc<Balancer>| (it.id.clone(), it.owner.clone(), it.addresses.clone());
     ensure!(
-        agreed.is_none_or(|agreed| agreed.iter().map(facts).eq(doomed.iter().map(facts))),
+        agreed.is_none_or(|agreed| agreed.facts() == doomed.facts()),
         "the balancer of {key} changed while waiting for confirmation, so nothing was deleted"
     );
-    for balancer in doomed {
+    for Reserved { id, addresses, .. } in doomed.reservations {
+        (survey
+            .context
+            .cloud
+            .provider
+            .balancers
+            .end_reservation(&id)
+            .await)
+            .with_context(|| format!("cannot end the reservation of balancer {id}"))?;
+        output::print(&[format!("The reservation of {addresses:?} has ended.")])?;
+    }
+    for balancer in doomed.balancers {
         delete(&survey.context, balancer).await?;
     }
     Ok(ExitCode::SUCCESS)
@@ -57,17 +91,28 @@ async fn list(context: &Context) -> anyhow::Result<Inventory> {
     (list.and_then(|it| it.value.into_whole())).context("cannot list the balancers")
 }
 
-async fn prunable(survey: &Survey, key: &Key) -> anyhow::Result<Vec<Arc<Balancer>>> {
+async fn prunable(survey: &Survey, key: &Key) -> anyhow::Result<Doomed> {
     let context = &survey.context;
     let inventory = list(context).await?;
     // While the CRD is being deleted, declared balancers begin to look orphaned.
     let has_crd = survey.has_crd && context.cluster.crd_installed().await?.is_some();
-    let world = context.cluster.cache.world();
-    unattached::prunable(&context.policy, &world, &inventory, key, has_crd)
-        .map_err(|why| anyhow::anyhow!("{why}; nothing was deleted"))
+    let book = context.cloud.provider.balancers.address_book().await?;
+    let (policy, world) = (&context.policy, context.cluster.cache.world());
+    let reservations: Vec<_> = book
+        .iter()
+        .flat_map(|it| unattached::releasable(policy, &world, it, key))
+        .collect();
+    let balancers = match unattached::prunable(policy, &world, &inventory, key, has_crd) {
+        Err(why) if reservations.is_empty() => bail!("{why}; nothing was deleted"),
+        found => found.unwrap_or_default(),
+    };
+    Ok(Doomed {
+        balancers,
+        reservations,
+    })
 }
 
-fn ask(key: &Key, balancers: &[Arc<Balancer>]) -> anyhow::Result<()> {
+fn ask(key: &Key, doomed: &Doomed) -> anyhow::Result<()> {
     let describe = |balancer: &Arc<Balancer>| {
         let state = if balancer.is_retained() {
             "retained"
@@ -77,7 +122,12 @@ fn ask(key: &Key, balancers: &[Arc<Balancer>]) -> anyhow::Result<()> {
         let (id, addresses) = (&balancer.id, &balancer.addresses);
         format!("{key}: {state} balancer {id} {addresses:?}")
     };
-    let mut lines: Vec<_> = balancers.iter().map(describe).collect();
+    let mut lines: Vec<_> = doomed.balancers.iter().map(describe).collect();
+    for Reserved { id, addresses, .. } in &doomed.reservations {
+        lines.push(format!(
+            "{key}: reservation of deleted balancer {id} {addresses:?}"
+        ));
+    }
     lines.push("Its address cannot be recovered. Type yes to delete it:".into());
     output::print(&lines)?;
     let mut answer = String::new();
@@ -97,7 +147,8 @@ async fn delete(context: &Context, balancer: Arc<Balancer>) -> anyhow::Result<()
     let id = balancer.id.clone();
     let write = Write::Delete {
         balancer,
-        why: DeleteReason::Unwanted,
+        why: DeleteReason::Pruned,
+        asked_for: Vec::new(),
     };
     (context.cloud.write(&write, Instant::now()).await)
         .with_context(|| format!("cannot delete balancer {id}"))?;

@@ -40,6 +40,7 @@ impl Running {
             config: self.config,
             process: self.process,
             unmanaged: self.unmanaged,
+            warnings: Vec::new(),
             health: self.health,
             connections: None,
         }

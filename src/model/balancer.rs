@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::{Config, addresses::AddressRequest};
-use crate::api::objects::Key;
+use crate::api::{events::Event, objects::Key};
 
 /// Each part is a valid label value: letters, digits, `-` and `.`, 63 at most.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +36,8 @@ pub struct Mark {
     pub hold: Option<String>,
     /// The taker that may adopt it while it is retained, as a digest of 16 hexadecimal digits.
     pub heir: Option<String>,
+    /// The object of the same namespace that owned it before, as the same kind of digest.
+    pub former: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -119,6 +121,14 @@ pub struct Inspection {
     pub health: BTreeMap<SocketAddr, bool>,
     /// `None` if the provider cannot count them.
     pub connections: Option<Connections>,
+    /// What the user must know of how a create was carried out.
+    pub warnings: Vec<Warning>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Warning {
+    pub event: Event,
+    pub message: String,
 }
 
 /// The state of the program that serves a balancer. Configuring makes it current.

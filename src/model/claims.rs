@@ -5,7 +5,7 @@ use std::{
     net::IpAddr,
 };
 
-use super::Identity;
+use super::{Identity, addresses::Uses};
 
 /// A provider whose own records may be outdated goes by these.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -14,6 +14,8 @@ pub struct Claims {
     pub published: BTreeMap<String, Claim>,
     /// Every address that a Service or an L4Balancer shows, even with no ID on record.
     pub shown: BTreeSet<IpAddr>,
+    /// The addresses that nodes have, and those that objects show or ask for.
+    pub uses: Uses,
     /// The cluster whose balancers this one inherits.
     pub former_cluster: Option<String>,
     /// Of the nodes that take traffic. The ready ones come first, in an order that seldom changes.

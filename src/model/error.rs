@@ -1,6 +1,6 @@
 //! How a provider fails, sorted by what the caller may conclude.
 
-use std::{net::IpAddr, time::Duration};
+use std::time::Duration;
 
 use crate::api::conditions::Reason;
 
@@ -39,14 +39,6 @@ pub enum Error {
 }
 
 impl Error {
-    /// It does not say whose the address is: that may be another tenant.
-    pub fn address_taken(address: IpAddr) -> Self {
-        Self::NeedsUser {
-            reason: Reason::Conflict,
-            message: format!("the address {address} belongs to another balancer"),
-        }
-    }
-
     /// For a read that prepares a write: whatever became of it, the write was not sent.
     pub fn before_any_write(self) -> Self {
         match self {

@@ -13,6 +13,7 @@ mod server;
 
 pub use balancer::{
     Balancer, Connections, Identity, Inspection, Mark, Order, Owner, Process, ProviderData, State,
+    Warning,
 };
 pub use capabilities::Capabilities;
 pub use claims::{Claim, Claims};

@@ -1,17 +1,24 @@
 //! What the cluster's objects say of its balancers.
 
+use std::{collections::BTreeMap, net::IpAddr};
+
 use super::{
-    balancer::desired::parsed,
+    balancer::desired::{chosen_addresses, parsed},
+    subject::Subject,
     world::{Policy, World},
 };
 use crate::{
     api::status::Status,
-    model::{Claim, Claims},
+    model::{
+        Claim, Claims,
+        addresses::{Use, Uses},
+    },
 };
 
 pub fn of(policy: &Policy, world: &World) -> Claims {
     let mut claims = Claims {
         nodes: world.members.addresses_by_readiness(),
+        uses: uses(policy, world),
         former_cluster: policy.inherit_from.clone(),
         ..Claims::default()
     };
@@ -38,7 +45,7 @@ pub fn of(policy: &Policy, world: &World) -> Claims {
     }
     for service in world.services.values() {
         let ingress = service.status.load_balancer.ingress.iter();
-        let addresses = ingress.filter_map(|it| it.address().parse::<std::net::IpAddr>().ok());
+        let addresses = ingress.filter_map(|it| it.address().parse::<IpAddr>().ok());
         claims.shown.extend(addresses);
     }
     let is_deleted = |it: &&Status| it.id.iter().any(|id| it.progress.deleting.contains(id));
@@ -51,6 +58,46 @@ pub fn of(policy: &Policy, world: &World) -> Claims {
         claims.shown.remove(&address);
     }
     claims
+}
+
+pub fn uses(policy: &Policy, world: &World) -> Uses {
+    let mut uses = Uses::default();
+    if !policy.capabilities.chosen_addresses {
+        return uses;
+    }
+    for node in world.nodes.values() {
+        let addresses = node.status.addresses.iter();
+        for address in addresses.filter_map(|it| it.address.parse().ok()) {
+            uses.add(address, Use::Node(node.metadata.name.clone()));
+        }
+    }
+    let mut shown = BTreeMap::<_, Vec<IpAddr>>::new();
+    for (key, service) in &world.services {
+        parsed(&service.spec.external_ips).for_each(|it| uses.add(it, Use::External(key.clone())));
+        if service.is_load_balancer() {
+            let addresses = service
+                .addresses()
+                .filter_map(|it| it.parse::<IpAddr>().ok());
+            shown.entry(key).or_default().extend(addresses);
+        }
+    }
+    for (key, object) in &world.balancers {
+        (shown.entry(key).or_default()).extend(parsed(&object.status.addresses));
+    }
+    for (key, addresses) in shown {
+        addresses
+            .iter()
+            .for_each(|it| uses.add(*it, Use::Shown(key.clone())));
+        if addresses.is_empty() {
+            let subject = Subject::of(world, key);
+            let chosen = chosen_addresses(
+                &subject.resolve(policy).settings,
+                subject.service.as_deref(),
+            );
+            (chosen.into_iter().flatten()).for_each(|it| uses.add(it, Use::Wanted(key.clone())));
+        }
+    }
+    uses
 }
 
 fn published_id(status: &Status) -> Option<&String> {

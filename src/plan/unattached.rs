@@ -1,6 +1,8 @@
 //! Balancers of this cluster that no object owns. They are billed, and only a person deletes them.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
+
+use jiff::Timestamp;
 
 use super::{
     handover::taker_digest,
@@ -10,7 +12,10 @@ use super::{
 };
 use crate::{
     api::objects::Key,
-    model::{Balancer, Inventory},
+    model::{
+        Balancer, Inventory,
+        addresses::{AddressBook, Freed},
+    },
 };
 
 pub struct Unattached {
@@ -46,6 +51,45 @@ pub fn find(policy: &Policy, world: &World, inventory: &Inventory) -> Vec<Unatta
         })
     };
     inventory.iter().filter_map(unattached).collect()
+}
+
+/// What is left of a deleted balancer of this cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reserved {
+    pub key: Key,
+    pub id: String,
+    pub addresses: Vec<IpAddr>,
+    pub until: Timestamp,
+    pub is_in_force: bool,
+}
+
+pub fn reserved(policy: &Policy, book: &AddressBook) -> Vec<Reserved> {
+    let of_cluster = |Freed {
+                          id,
+                          addresses,
+                          reservation,
+                          ..
+                      }| {
+        let reservation = reservation.filter(|it| it.mark.identity.cluster == policy.cluster)?;
+        Some(Reserved {
+            key: reservation.mark.identity.key(),
+            id,
+            addresses,
+            until: reservation.until,
+            is_in_force: reservation.is_in_force(book.now),
+        })
+    };
+    book.reserved().into_iter().filter_map(of_cluster).collect()
+}
+
+/// The reservations of this name that a person may end: all but those that an object is about to use.
+pub fn releasable(policy: &Policy, world: &World, book: &AddressBook, key: &Key) -> Vec<Reserved> {
+    let is_served = (world.balancers.get(key)).is_some_and(|it| !it.status.addresses.is_empty());
+    let is_returning = Subject::is_living(policy, world, key) && !is_served;
+    let named = Subject::of(world, key).named_by_neighbours(world);
+    let mut found = reserved(policy, book);
+    found.retain(|it| it.key == *key && !is_returning && !named.contains(&it.id));
+    found
 }
 
 /// The balancers of this name that a person may delete, or why there are none.

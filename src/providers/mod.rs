@@ -13,6 +13,7 @@ mod serverscom;
 mod ssh;
 mod steps;
 mod stored_mark;
+mod stored_reservation;
 #[cfg(test)]
 mod tests;
 mod traits;

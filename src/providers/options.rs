@@ -1,5 +1,7 @@
 //! The flags that are for providers: those that they share, and each one's own.
 
+use std::time::Duration;
+
 use clap::{ArgMatches, Args, Command, Error, FromArgMatches};
 
 use super::DRIVERS;
@@ -9,6 +11,9 @@ pub struct Options {
     /// The percentage of a metered API's request limit that background checks may use
     #[arg(long, value_name = "PERCENT", default_value_t = 10, value_parser = clap::value_parser!(u8).range(1..=50))]
     pub sweep_share: u8,
+    /// How long a deleted balancer's addresses are kept for its owner, on hosts and local
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = crate::api::durations::grace_period)]
+    pub address_reservation: Duration,
     #[command(flatten)]
     own: OwnFlags,
 }

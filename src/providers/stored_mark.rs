@@ -13,6 +13,8 @@ pub struct StoredMark {
     hold: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     heir: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    former: Option<String>,
 }
 
 impl StoredMark {
@@ -34,6 +36,7 @@ impl From<&Mark> for StoredMark {
             retained: mark.retained,
             hold: mark.hold.clone(),
             heir: mark.heir.clone(),
+            former: mark.former.clone(),
         }
     }
 }
@@ -49,6 +52,7 @@ impl From<StoredMark> for Mark {
             retained: stored.retained,
             hold: stored.hold,
             heir: stored.heir,
+            former: stored.former,
         }
     }
 }

@@ -1,13 +1,14 @@
 //! What a provider implements. It caches no list of balancers or servers, and never repeats a
 //! write whose outcome is unknown: controllers see to both.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
 use super::{Error, Result};
 use crate::model::{
     Allowance, Balancer, Claims, Inspection, Mark, Order, Priority, ProviderData, Route, Server,
+    addresses::{AddressBook, Answers},
 };
 
 #[derive(Debug)]
@@ -78,6 +79,27 @@ pub trait Balancers: Send + Sync {
     /// Succeeds once the cloud has accepted the deletion. The list may lag. For a balancer that is
     /// gone already, `NotFound` will do too.
     async fn delete(&self, balancer: &Balancer) -> Result<()>;
+
+    /// As `delete`. A provider that reserves addresses keeps them for the balancer's owner, and
+    /// `create` gives them back. `asked_for` are those that its object asks for.
+    async fn delete_and_reserve(&self, balancer: &Balancer, _asked_for: &[IpAddr]) -> Result<()> {
+        self.delete(balancer).await
+    }
+
+    /// Ends the reservation of the deleted balancer with this ID, if it has one.
+    async fn end_reservation(&self, _id: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// What `create` goes by, for commands. `None` if the cloud picks the addresses.
+    async fn address_book(&self) -> Result<Option<AddressBook>> {
+        Ok(None)
+    }
+
+    /// Asks the network who has these addresses, and changes nothing.
+    async fn probe(&self, _: &BTreeSet<IpAddr>) -> Result<Answers> {
+        Ok(Answers::new())
+    }
 
     /// Called before any request, and only in a process that leads. Commands never call it.
     fn follow(&self, _: Arc<dyn Leader>) {}

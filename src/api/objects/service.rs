@@ -29,6 +29,8 @@ pub struct ServiceSpec {
     pub load_balancer_source_ranges: Vec<String>,
     #[serde(rename = "loadBalancerIP")]
     pub load_balancer_ip: String,
+    #[serde(rename = "externalIPs")]
+    pub external_ips: Vec<String>,
     pub allocate_load_balancer_node_ports: Option<bool>,
     pub session_affinity: String,
     pub ip_families: Vec<String>,

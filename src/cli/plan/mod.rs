@@ -38,6 +38,7 @@ pub async fn run(flags: &Flags, request: &Plan) -> anyhow::Result<ExitCode> {
         let shown: BTreeSet<_> = named.chain([namespace.clone()]).collect();
         (preview.forecasts).retain(|key, _| shown.contains(&key.namespace));
         (preview.unattached).retain(|it| shown.contains(&it.key.namespace));
+        (preview.reserved).retain(|it| shown.contains(&it.key.namespace));
         if preview.forecasts.is_empty() && preview.unattached.is_empty() {
             tracing::warn!("namespace {namespace} has no balancers");
         }

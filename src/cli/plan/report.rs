@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr, process::ExitCode};
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::overlay::Placeholders;
@@ -30,6 +31,10 @@ pub struct Report {
     retained: Vec<Leftover>,
     orphaned: Vec<Leftover>,
     waiting: Vec<Leftover>,
+    /// The deleted balancers whose addresses are kept for their owners.
+    reserved: Vec<Leftover>,
+    #[serde(skip)]
+    reserves_addresses: bool,
     /// The balancers with an address that the plan deletes.
     lost: Vec<Leftover>,
     /// How many balancers each has.
@@ -65,6 +70,9 @@ struct Leftover {
     cluster_id: Option<String>,
     id: String,
     addresses: Vec<IpAddr>,
+    /// When its reservation ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    until: Option<Timestamp>,
 }
 
 impl Report {
@@ -84,6 +92,8 @@ impl Report {
         }
         other_clusters.remove(&policy.cluster);
         let forecasts = &preview.forecasts;
+        let is_given_again =
+            |address: &IpAddr| forecasts.values().any(|it| it.given.contains(address));
         Self {
             cluster_id: policy.cluster.clone(),
             provider: policy.capabilities.name,
@@ -96,7 +106,20 @@ impl Report {
             retained: leftovers(Cause::Retained),
             orphaned: leftovers(Cause::Orphaned),
             waiting: leftovers(Cause::Waiting),
-            lost: forecasts.iter().flat_map(losses).collect(),
+            reserved: (preview.reserved.iter())
+                .map(|it| Leftover {
+                    namespace: it.key.namespace.clone(),
+                    name: it.key.name.clone(),
+                    cluster_id: Some(policy.cluster.clone()),
+                    id: it.id.clone(),
+                    addresses: it.addresses.clone(),
+                    until: Some(it.until),
+                })
+                .collect(),
+            reserves_addresses: policy.capabilities.reserves_addresses,
+            lost: (forecasts.iter().flat_map(losses))
+                .filter(|it| !it.addresses.iter().all(is_given_again))
+                .collect(),
             other_clusters,
         }
     }
@@ -134,6 +157,12 @@ impl Report {
                 object.lines(),
             );
         }
+        let lost = match self.reserves_addresses {
+            true => {
+                "Addresses that would be lost, unless their owners return while they are reserved:"
+            }
+            false => "Addresses that would be lost permanently:",
+        };
         let billed = "and still billed (mooring prune deletes one)";
         for (title, leftovers) in [
             (format!("Retained, {billed}:"), &self.retained),
@@ -143,9 +172,10 @@ impl Report {
                 &self.waiting,
             ),
             (
-                "Addresses that would be lost permanently:".into(),
-                &self.lost,
+                "Reserved for their owners (mooring prune frees one):".into(),
+                &self.reserved,
             ),
+            (lost.into(), &self.lost),
         ] {
             let lines = leftovers.iter().map(|it| it.line(&self.cluster_id));
             section(title, lines.collect());
@@ -208,7 +238,7 @@ impl Object {
             Step {
                 action: action(write),
                 id: real.as_ref().map(|it| it.id.clone()),
-                addresses: real.map(|it| it.addresses.clone()).unwrap_or_default(),
+                addresses: real.map_or(forecast.given.clone(), |it| it.addresses.clone()),
                 summary: placeholders.reword(&write.to_string()),
                 changes: write.changes().into_iter().map(reworded).collect(),
             }
@@ -262,16 +292,21 @@ impl Leftover {
             cluster_id: balancer.mark().map(|mark| mark.identity.cluster.clone()),
             id: balancer.id.clone(),
             addresses: balancer.addresses.clone(),
+            until: None,
         }
     }
 
     fn line(&self, this_cluster: &str) -> String {
+        let until = self
+            .until
+            .map(|it| format!(", until {}", it.strftime("%FT%TZ")));
+        let until = until.unwrap_or_default();
         let inherited = self
             .cluster_id
             .as_ref()
             .is_some_and(|it| it != this_cluster);
         format!(
-            "{}/{}: balancer {}{}{}",
+            "{}/{}: balancer {}{}{until}{}",
             self.namespace,
             self.name,
             self.id,
@@ -290,6 +325,7 @@ fn losses((key, forecast): (&Key, &Forecast)) -> impl Iterator<Item = Leftover> 
         Write::Delete {
             balancer,
             why: DeleteReason::Unwanted,
+            ..
         } if !balancer.addresses.is_empty() => Some(Leftover::new(key, balancer)),
         _ => None,
     })

@@ -1,7 +1,10 @@
 //! A dry run: the controllers' plans for every balancer, with each write assumed instead of sent.
 
+mod addresses;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
     sync::Arc,
     time::Duration,
 };
@@ -10,6 +13,7 @@ use anyhow::Context as _;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use self::addresses::AssumedAddresses;
 use super::executor::{Executor, Reply};
 use crate::{
     api::{
@@ -19,15 +23,15 @@ use crate::{
         status::{Change, Status},
     },
     controllers::{Context, cluster},
-    model::{Inspection, Inventory},
+    model::{Inspection, Inventory, Order},
     plan::{
         account::Account,
         balancer::{Desired, Fact, Goal, Hints, Need, Outcome, Planner, Read, Requeue, Write},
-        risks,
+        claims, risks,
         schedule::Wait,
         service::{self, Step},
         subject::Subject,
-        unattached::{self, Unattached},
+        unattached::{self, Reserved, Unattached},
         world::World,
     },
     providers::{Error, Priority},
@@ -47,6 +51,8 @@ pub struct Preview {
     pub forecasts: BTreeMap<Key, Forecast>,
     /// Those that no object owns, and that the plan does not adopt.
     pub unattached: Vec<Unattached>,
+    /// The reservations of this cluster that are in force now.
+    pub reserved: Vec<Reserved>,
     /// The account as it is now.
     pub inventory: Inventory,
 }
@@ -54,6 +60,8 @@ pub struct Preview {
 #[derive(Default)]
 pub struct Forecast {
     pub writes: Vec<Write>,
+    /// The addresses that its new balancer is sure to get.
+    pub given: Vec<IpAddr>,
     /// What changes for clients in the Service's status.
     pub shown: Vec<Change>,
     /// Why the writes alone will not bring the cloud in step.
@@ -106,7 +114,14 @@ pub async fn preview(context: &Context) -> anyhow::Result<Preview> {
         .cloned()
         .collect();
     let crd_installed = context.cluster.crd_installed().await?;
+    let book = context.cloud.provider.balancers.address_book().await;
+    let book = book.context("cannot read the addresses")?;
+    let reserved = book
+        .iter()
+        .flat_map(|it| unattached::reserved(&context.policy, it));
+    let reserved = reserved.filter(|it| it.is_in_force).collect();
     let mut run = DryRun {
+        addresses: book.map(AssumedAddresses::new),
         context,
         now: context.clock.now(),
         crd_installed,
@@ -141,6 +156,7 @@ pub async fn preview(context: &Context) -> anyhow::Result<Preview> {
         forecasts: run.forecasts,
         inventory: run.inventory,
         unattached,
+        reserved,
     })
 }
 
@@ -156,6 +172,8 @@ struct DryRun<'a> {
     inventory: Inventory,
     /// The account, once the writes so far have been made.
     assumed: Inventory,
+    /// `None` if the cloud picks them.
+    addresses: Option<AssumedAddresses>,
     /// By ID, as read or as assumed.
     inspected: BTreeMap<String, Inspection>,
     /// Both sides of each move.
@@ -359,6 +377,28 @@ impl DryRun<'_> {
         reply
     }
 
+    async fn give_addresses(
+        &mut self,
+        key: &Key,
+        order: &Order,
+        reply: &mut Inspection,
+    ) -> Result<(), Error> {
+        let Some(addresses) = &mut self.addresses else {
+            return Ok(());
+        };
+        let uses = claims::uses(&self.context.policy, &self.world);
+        let provider = &*self.context.cloud.provider.balancers;
+        let probed = addresses.probe_for(order, uses, provider).await;
+        probed.inspect_err(|_| self.failure = Some(Hindrance::Error))?;
+        let wait = addresses.create(order, reply)?;
+        let forecast = self.forecast(key);
+        (wait.iter()).for_each(|it| forecast.hinder(Hindrance::Waiting, Reason::AddressInUse, it));
+        let given = reply.balancer.addresses.iter();
+        forecast.given = given.filter(|it| !it.is_unspecified()).copied().collect();
+        (forecast.warnings).extend(reply.warnings.iter().map(|it| it.message.clone()));
+        Ok(())
+    }
+
     fn forecast(&mut self, key: &Key) -> &mut Forecast {
         self.forecasts.entry(key.clone()).or_default()
     }
@@ -377,8 +417,11 @@ impl Executor for DryRun<'_> {
     async fn write(&mut self, planner: &Planner, write: &Write) -> Result<Reply, Wait> {
         let (key, mut reply) = (planner.key(), write.expected());
         if let Fact::Inspection(inspection) = &mut reply {
-            if write.balancer().is_none() {
+            if let Write::Create { order } = write {
                 inspection.balancer.id = format!("(new for {key})");
+                if let Err(refusal) = self.give_addresses(&key, order, inspection).await {
+                    return Ok(Err(refusal));
+                }
             }
             let id = &inspection.balancer.id;
             self.assumed.set(id, Some(&inspection.balancer));
@@ -386,6 +429,7 @@ impl Executor for DryRun<'_> {
         } else if let Fact::Entry { id, balancer } = &reply {
             self.assumed.set(id, balancer.as_ref());
         }
+        self.addresses.iter_mut().for_each(|it| it.follow(write));
         self.forecast(&key).writes.push(write.clone());
         Ok(Ok(reply))
     }

@@ -26,7 +26,7 @@ use crate::{
     model::{Balancer, Inspection, Inventory, Server},
     plan::{
         account::{Account, ServerIndex},
-        balancer::{Fact, Need, Pace, Read, Write},
+        balancer::{DeleteReason, Fact, Need, Pace, Read, Write},
     },
     providers::{Error, Priority, Provider, Result, Servers, http::resting_on_reads},
     runtime::{fence::Fence, lock},
@@ -269,10 +269,18 @@ impl Cloud {
                     balancer: Some(marked),
                 })
             }
-            Write::Delete { balancer, .. } => provider
-                .delete(balancer)
-                .await
-                .map(|()| Fact::DeleteAccepted),
+            Write::Delete {
+                balancer,
+                why,
+                asked_for,
+            } => {
+                match why {
+                    DeleteReason::Unwanted => provider.delete_and_reserve(balancer, asked_for),
+                    _ => provider.delete(balancer),
+                }
+                .await?;
+                Ok(Fact::DeleteAccepted)
+            }
         }
     }
 

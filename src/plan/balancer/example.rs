@@ -141,6 +141,7 @@ pub fn mark(cluster: &str, name: &str) -> Owner {
         retained: false,
         hold: None,
         heir: None,
+        former: None,
     })
 }
 

@@ -168,6 +168,10 @@ impl Planner {
                 if !write.changes_only_roles() {
                     self.notices.push(events::after_write(&self.status, write));
                 }
+                if let Fact::Inspection(inspection) = &fact {
+                    let warnings = inspection.warnings.iter();
+                    (self.notices).extend(warnings.map(|it| Notice::of(it.event, &it.message)));
+                }
                 record::after_write(&mut self.status, write, &fact);
                 self.observed.learn_reply(write, fact);
                 None

@@ -53,7 +53,11 @@ pub fn of(inputs: &Inputs) -> Flow<Phase> {
         return stop(Outcome::of_error(error, inputs.working_reason()));
     }
     let mut deleting = progress.deleting.iter();
-    if let Some(id) = deleting.clone().find(|id| observed.entry(id).is_none()) {
+    // Another object can revive a deleted balancer from its reservation, under the same ID.
+    let is_revived = |it: Arc<Balancer>| {
+        inputs.desired.reserves_addresses && it.mark().is_some() && !inputs.desired.owns(&it)
+    };
+    if let Some(id) = (deleting.clone()).find(|id| observed.entry(id).is_none_or(is_revived)) {
         return Continue(Phase::Deleted(id.clone()));
     }
     if let Some(phase) = by_recorded_id(inputs)? {

@@ -170,7 +170,7 @@ pub fn after_write(status: &mut Status, write: &Write, reply: &Fact) {
                 status.progress.shortfalls = readback.declined;
             }
         }
-        (Write::Delete { balancer, why }, _) => {
+        (Write::Delete { balancer, why, .. }, _) => {
             status.progress.deleting.push(balancer.id.clone());
             status.progress.failed_starts += u16::from(*why == DeleteReason::FailedStart);
         }

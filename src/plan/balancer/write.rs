@@ -1,6 +1,11 @@
 //! The four writes to a cloud, and why each is made.
 
-use std::{collections::BTreeMap, fmt, net::Ipv4Addr, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+};
 
 use super::Fact;
 use crate::{
@@ -30,6 +35,8 @@ pub enum Write {
     Delete {
         balancer: Arc<Balancer>,
         why: DeleteReason,
+        /// The addresses that its object asks for.
+        asked_for: Vec<IpAddr>,
     },
 }
 
@@ -61,6 +68,8 @@ pub enum DeleteReason {
     Unwanted,
     Twin,
     FailedStart,
+    /// By `mooring prune`.
+    Pruned,
 }
 
 impl Write {
@@ -116,6 +125,7 @@ impl Write {
                 unmanaged: Vec::new(),
                 health: BTreeMap::new(),
                 connections: None,
+                warnings: Vec::new(),
             })
         };
         match self {
@@ -160,7 +170,7 @@ impl fmt::Display for Write {
             Self::Create { order } => return write!(f, "create balancer {}", order.config.name),
             Self::Configure { balancer, why, .. } => (balancer, why.words()),
             Self::Mark { balancer, why, .. } => (balancer, why.words()),
-            Self::Delete { balancer, why } => (balancer, why.words()),
+            Self::Delete { balancer, why, .. } => (balancer, why.words()),
         };
         write!(f, "{verb} balancer {}{rest}", balancer.id)
     }
@@ -198,7 +208,7 @@ impl MarkReason {
 impl DeleteReason {
     fn words(self) -> Words {
         match self {
-            Self::Unwanted => ("delete", ""),
+            Self::Unwanted | Self::Pruned => ("delete", ""),
             Self::Twin => ("delete", ", a duplicate of the one that was published"),
             Self::FailedStart => ("delete", ", which failed before it had an address"),
         }

@@ -1,6 +1,6 @@
 //! What a new status of a Service changes for its clients.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use crate::{
     api::{events::Event, objects::Ingress, status::Change},
@@ -34,10 +34,10 @@ pub fn address_moved(before: &[Ingress], after: &[Ingress]) -> Option<Notice> {
 
 fn addresses(ingress: &[Ingress]) -> String {
     // What a dry run gives a balancer that it has only assumed.
-    let unknown = Ipv4Addr::UNSPECIFIED.to_string();
+    let is_unknown = |it: &str| it.parse().is_ok_and(|it: IpAddr| it.is_unspecified());
     let shown = ingress.iter().map(Ingress::address);
     let shown: Vec<_> = shown
-        .map(|it| if it == unknown { "(new address)" } else { it })
+        .map(|it| if is_unknown(it) { "(new address)" } else { it })
         .collect();
     match shown.is_empty() {
         true => "none".into(),

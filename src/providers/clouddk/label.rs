@@ -64,6 +64,7 @@ impl Label {
                 retained,
                 hold: hold.map(String::from),
                 heir: heir.map(String::from),
+                former: None,
             },
             salt: (*salt).into(),
             ssh_port,
@@ -126,6 +127,7 @@ mod tests {
             retained,
             hold: hold.map(String::from),
             heir: retained.then(|| "0123456789abcdef".into()),
+            former: None,
         }
     }
 

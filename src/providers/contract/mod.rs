@@ -58,6 +58,7 @@ impl Account {
                 retained: false,
                 hold: None,
                 heir: None,
+                former: None,
             },
             config: Config {
                 name: name.into(),

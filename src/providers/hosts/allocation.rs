@@ -1,90 +1,55 @@
-//! Which address a balancer gets.
-
-use std::{collections::BTreeSet, net::IpAddr};
+//! The ledger in the terms of the address book, which decides what a balancer gets.
 
 use super::ledger::{Ledger, Record};
-use crate::{
-    api::conditions::Reason,
-    model::{Family, addresses::Pools},
-    providers::{Error, Result},
+use crate::model::{
+    Identity,
+    addresses::{AddressBook, AddressRequest, Applicant, Holder, Use},
 };
 
-pub struct Allocator<'a> {
-    pub ledger: &'a Ledger,
-    pub pools: &'a Pools,
+/// `surroundings` has all that is known apart from the ledger.
+pub fn book(surroundings: &AddressBook, ledger: &Ledger) -> AddressBook {
+    let mut book = surroundings.clone();
+    ledger.freed().for_each(|it| book.free(&it));
+    for (id, record) in ledger.live() {
+        let (id, mark) = (id.clone(), Some(record.mark()));
+        book.hold(&Holder { id, mark }, &record.addresses);
+        // They include the nodes of other clusters.
+        for backend in record.config.listeners.iter().flat_map(|it| &it.backends) {
+            if book.pools.contains(backend.address) {
+                book.known_to_provider.add(backend.address, Use::Backend);
+            }
+        }
+    }
+    book
 }
 
-impl Allocator<'_> {
-    /// The address, or the reason for none, for each family that the balancer lacks.
-    pub fn lacking(&self, record: &Record) -> Vec<(Family, Result<IpAddr>)> {
-        let mut families: BTreeSet<_> = record.config.families.iter().copied().collect();
-        families.extend(record.awaited.iter().copied().map(Family::of));
-        if families.is_empty() && record.addresses.is_empty() {
-            let has_ipv4 = self.pools.has(Family::V4);
-            families.insert(if has_ipv4 { Family::V4 } else { Family::V6 });
-        }
-        let of = |family, addresses: &[IpAddr]| {
-            (addresses.iter().copied()).find(|it| Family::of(*it) == family)
-        };
-        families.retain(|family| of(*family, &record.addresses).is_none());
-        let allocate = |family| match of(family, &record.awaited) {
-            Some(address) => self.chosen(address),
-            None => self.any(family),
-        };
-        families.into_iter().map(|it| (it, allocate(it))).collect()
-    }
+/// A balancer that exists, and waits for an address.
+pub struct Lack<'a> {
+    record: &'a Record,
+    identity: Identity,
+    request: AddressRequest,
+}
 
-    fn in_use(&self) -> BTreeSet<IpAddr> {
-        let live = self.ledger.live().flat_map(|(_, it)| &it.addresses);
-        live.copied().collect()
-    }
-
-    fn not_yet_dropped(&self) -> BTreeSet<IpAddr> {
-        let deleted = self.ledger.deleted();
-        deleted.flat_map(|(_, it)| it).copied().collect()
-    }
-
-    fn chosen(&self, address: IpAddr) -> Result<IpAddr> {
-        if !self.pools.contains(address) {
-            Err(Error::Rejected(format!(
-                "the address {address} is outside --hosts-pools"
-            )))
-        } else if self.in_use().contains(&address) {
-            Err(Error::address_taken(address))
-        } else if self.not_yet_dropped().contains(&address) {
-            Err(Error::Busy(format!(
-                "the address {address} is free once every host has dropped the balancer that had it"
-            )))
-        } else {
-            Ok(address)
-        }
-    }
-
-    /// Clients may remember an address, so one that was freed comes last.
-    fn any(&self, family: Family) -> Result<IpAddr> {
-        if !self.pools.has(family) {
-            return Err(shortage(format!("--hosts-pools has no {family} addresses")));
-        }
-        let (in_use, waiting) = (self.in_use(), self.not_yet_dropped());
-        let dropped = self.ledger.dropped();
-        let freed = dropped.iter().flat_map(|(_, it)| *it).copied();
-        let is_ours = |it: &IpAddr| Family::of(*it) == family && self.pools.contains(*it);
-        let used_before: BTreeSet<_> = freed.clone().collect();
-        let found = (self.pools.addresses(family))
-            .filter(|it| !used_before.contains(it))
-            .chain(freed.filter(is_ours))
-            .find(|it| !in_use.contains(it) && !waiting.contains(it));
-        found.ok_or_else(|| {
-            shortage(if waiting.iter().any(is_ours) {
-                format!("the {family} pool is full until every host has dropped the balancers that were deleted")
-            } else {
-                format!("the {family} pool is full: delete a balancer, or widen --hosts-pools")
-            })
+impl<'a> Lack<'a> {
+    pub fn of(record: &'a Record) -> Option<Self> {
+        record.lacks_an_address().then(|| Self {
+            record,
+            identity: record.mark().identity,
+            request: AddressRequest {
+                chosen: record.awaited.clone(),
+                pool: record.pool.clone(),
+                is_trusted: record.is_trusted,
+                ..AddressRequest::default()
+            },
         })
     }
-}
 
-fn shortage(message: String) -> Error {
-    let reason = Reason::CloudRejected;
-    Error::NeedsUser { reason, message }
+    pub fn applicant(&self) -> Applicant<'_> {
+        Applicant {
+            identity: &self.identity,
+            request: &self.request,
+            families: &self.record.config.families,
+            held: &self.record.addresses,
+        }
+    }
 }

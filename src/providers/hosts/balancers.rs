@@ -1,6 +1,10 @@
 //! `Balancers`, as requests to the fleet.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    collections::BTreeSet,
+    net::IpAddr,
+    sync::{Arc, OnceLock},
+};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -15,7 +19,10 @@ use super::{
     view::View,
 };
 use crate::{
-    model::{Balancer, Inspection, Mark, Order, ProviderData},
+    model::{
+        Balancer, Inspection, Mark, Order, ProviderData,
+        addresses::{AddressBook, Answers},
+    },
     providers::{Balancers, Error, Leader, Listing, Priority, Result},
     runtime::fence::Fence,
 };
@@ -90,7 +97,10 @@ impl Balancers for Hosts {
     async fn create(&self, order: &Order) -> Result<Inspection> {
         let id = ledger::new_id();
         let view = self.change(&id, Action::Create(order.clone())).await?;
-        view.inspect(&id)
+        Ok(Inspection {
+            warnings: view.warnings.get(&id).cloned().unwrap_or_default(),
+            ..view.inspect(view.ledger.made_by(&id).unwrap_or(&id))?
+        })
     }
 
     async fn configure(
@@ -111,8 +121,27 @@ impl Balancers for Hosts {
     }
 
     async fn delete(&self, balancer: &Balancer) -> Result<()> {
-        let action = Action::Delete(balancer.owner.clone());
+        let action = Action::Delete(balancer.owner.clone(), None);
         self.change(&balancer.id, action).await.map(drop)
+    }
+
+    async fn delete_and_reserve(&self, balancer: &Balancer, asked_for: &[IpAddr]) -> Result<()> {
+        let action = Action::Delete(balancer.owner.clone(), Some(asked_for.into()));
+        self.change(&balancer.id, action).await.map(drop)
+    }
+
+    async fn end_reservation(&self, id: &str) -> Result<()> {
+        self.change(id, Action::EndReservation).await.map(drop)
+    }
+
+    async fn address_book(&self) -> Result<Option<AddressBook>> {
+        let view = self.ask(Job::Survey).await?;
+        (view.incomplete.clone()).map_or_else(|| Ok(Some(view.book().clone())), Err)
+    }
+
+    async fn probe(&self, addresses: &BTreeSet<IpAddr>) -> Result<Answers> {
+        let view = self.ask(Job::Probe(addresses.clone())).await?;
+        Ok(view.surroundings.probes.clone().unwrap_or_default().answers)
     }
 
     fn follow(&self, leader: Arc<dyn Leader>) {

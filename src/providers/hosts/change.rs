@@ -1,14 +1,17 @@
-//! The four writes, as changes of the ledger.
+//! The writes, as changes of the ledger.
 
-use jiff::Timestamp;
+use std::net::IpAddr;
 
 use super::{
-    allocation::Allocator,
-    ledger::{Entry, Ledger, Record},
+    allocation::{self, Lack},
+    ledger::{Entry, Ledger, Record, Remains},
     shares::{self, Capacity},
 };
 use crate::{
-    model::{Family, Mark, Order, Owner, addresses::Pools},
+    model::{
+        Mark, Order, Owner, Warning,
+        addresses::{AddressBook, AddressRequest, Applicant, Grant, Holder},
+    },
     providers::{Error, Result},
 };
 
@@ -22,20 +25,21 @@ pub enum Action {
     Create(Order),
     Configure(Owner, Order),
     Mark(Owner, Mark),
-    Delete(Owner),
+    /// With the addresses that the object asks for, if it leaves a reservation.
+    Delete(Owner, Option<Vec<IpAddr>>),
+    EndReservation,
 }
 
 /// What a change depends on, besides the ledger.
-pub struct Context<'a> {
-    pub pools: &'a Pools,
+pub struct Context {
+    pub surroundings: AddressBook,
     pub capacity: Capacity,
-    pub now: Timestamp,
 }
 
 impl Change {
     /// Applied twice, it changes nothing more. An error leaves the ledger as it was, unless it is
     /// `Unknown`.
-    pub fn apply(&self, ledger: &mut Ledger, context: &Context) -> Result<()> {
+    pub fn apply(&self, ledger: &mut Ledger, context: &Context) -> Result<Vec<Warning>> {
         let id = &self.id;
         let claim = |owner: &Owner| match ledger.record(id) {
             None => Err(Error::NotFound(format!("there is no balancer {id:?}"))),
@@ -45,32 +49,42 @@ impl Change {
             ))),
         };
         let record = match &self.action {
-            Action::Create(_) if ledger.entry(id).is_some() => return Ok(()),
-            Action::Mark(_, mark) if claim(&Owner::Marked(mark.clone())).is_ok() => return Ok(()),
-            Action::Delete(_) if ledger.has_deleted(id) => return Ok(()),
-            Action::Create(order) => context.create(ledger, order)?,
+            Action::Create(_) if ledger.made_by(id).is_some() => return Ok(Vec::new()),
+            Action::Mark(_, mark) if claim(&Owner::Marked(mark.clone())).is_ok() => {
+                return Ok(Vec::new());
+            }
+            Action::Delete(..) if ledger.has_deleted(id) => return Ok(Vec::new()),
+            Action::Create(order) => return context.create(ledger, id, order),
             Action::Configure(owner, order) => {
                 let mut record = claim(owner)?;
                 record.config.clone_from(&order.config);
-                record.awaited.clone_from(&order.addresses.chosen);
-                forget_fulfilled(&mut record);
+                ask(&mut record, &order.addresses);
                 record
             }
             Action::Mark(owner, mark) => Record {
                 mark: mark.into(),
                 ..claim(owner)?
             },
-            Action::Delete(owner) => {
-                let addresses = claim(owner)?.addresses;
-                ledger.set(id, Entry::Deleted(addresses));
-                return Ok(());
+            Action::Delete(owner, asked_for) => {
+                let record = claim(owner)?;
+                let reservation = (asked_for.as_ref())
+                    .map(|it| context.surroundings.reserve(record.mark(), it).into());
+                ledger.set(
+                    id,
+                    Entry::Deleted(Remains::new(record.addresses, reservation)),
+                );
+                return Ok(Vec::new());
+            }
+            Action::EndReservation => {
+                ledger.end_reservation(id);
+                return Ok(Vec::new());
             }
         };
         if let Err(refusal) = shares::check(ledger, id, &record, context.capacity) {
             return Err(self.apply_without_more_backends(ledger, &record, context, refusal));
         }
         ledger.set_record(id, record);
-        Ok(())
+        Ok(Vec::new())
     }
 
     /// Once a node has joined, every later change has it too. A balancer with no room for that node
@@ -98,68 +112,95 @@ impl Change {
     }
 }
 
-impl Context<'_> {
+impl Context {
     /// Gives each of these balancers the addresses that it lacks, if they can be had by now.
     pub fn complete(&self, ledger: &mut Ledger, is_ours: impl Fn(&str, &Record) -> bool) {
-        let allocator = Allocator {
-            ledger,
-            pools: self.pools,
-        };
-        let can_gain = |record| allocator.lacking(record).iter().any(|(_, it)| it.is_ok());
-        let gaining: Vec<_> = (ledger
+        let lacking = ledger
             .live()
-            .filter(|(id, it)| is_ours(id, it) && can_gain(it)))
-        .map(|(id, record)| (id.clone(), record.clone()))
-        .collect();
-        for (id, mut record) in gaining {
-            self.give_addresses(ledger, &mut record);
+            .filter(|(id, it)| it.lacks_an_address() && is_ours(id, it));
+        let lacking: Vec<_> = lacking.map(|(id, it)| (id.clone(), it.clone())).collect();
+        if lacking.is_empty() {
+            return;
+        }
+        let mut book = allocation::book(&self.surroundings, ledger);
+        for (id, mut record) in lacking {
+            let grant = Lack::of(&record).map(|it| book.for_lacking(&it.applicant()));
+            let Grant {
+                mut addresses,
+                warnings,
+                ..
+            } = grant.unwrap_or_default();
+            addresses.retain(|it| !book.is_unprobed(*it) && !book.may_be_served(*it));
+            if addresses.is_empty() {
+                continue;
+            }
+            for warning in warnings {
+                tracing::warn!(balancer = id, "{}", warning.message);
+            }
+            let holder = Holder {
+                id: id.clone(),
+                mark: Some(record.mark()),
+            };
+            book.hold(&holder, &addresses);
+            self.give(&mut record, &addresses);
+            ledger.take_from_reservations(&addresses);
             ledger.set_record(&id, record);
         }
     }
 
-    /// A family with no pool at all need not keep a dual-stack Service from the other.
-    fn create(&self, ledger: &Ledger, order: &Order) -> Result<Record> {
+    /// It has the ID of the create, unless it comes back from a reservation.
+    fn create(&self, ledger: &mut Ledger, create: &str, order: &Order) -> Result<Vec<Warning>> {
+        let book = allocation::book(&self.surroundings, ledger);
+        let grant = book.for_new(&Applicant::new(order))?;
+        if let Some(address) = grant.addresses.iter().find(|it| book.is_unprobed(**it)) {
+            return Err(Error::Busy(format!(
+                "the hosts have yet to learn whether {address} is free: each needs a link on that network to ask, or set --hosts-probe=false"
+            )));
+        }
         let mut record = Record {
-            created: self.now,
-            mark: (&order.mark).into(),
+            created: book.now,
+            mark: (&book.mark_for(&grant, &order.mark)).into(),
             addresses: Vec::new(),
-            awaited: order.addresses.chosen.clone(),
+            awaited: Vec::new(),
+            pool: None,
+            is_trusted: false,
+            revived_by: grant.revives.is_some().then(|| create.into()),
             interfaces: Default::default(),
             config: order.config.clone(),
         };
-        let failures = self.give_addresses(ledger, &mut record);
-        let is_fatal = |family: Family| {
-            let chosen = record.awaited.iter().any(|it| Family::of(*it) == family);
-            chosen || self.pools.has(family) || record.addresses.is_empty()
-        };
-        match failures.into_iter().find(|(family, _)| is_fatal(*family)) {
-            Some((_, error)) => Err(error),
-            None => Ok(record),
-        }
+        ask(&mut record, &order.addresses);
+        self.give(&mut record, &grant.addresses);
+        let id = grant.revives.as_deref().unwrap_or(create);
+        shares::check(ledger, id, &record, self.capacity)?;
+        ledger.set_record(id, record);
+        ledger.take_from_reservations(&grant.addresses);
+        Ok(grant.warnings)
     }
 
-    /// Returns the reason for each family that it still lacks.
-    fn give_addresses(&self, ledger: &Ledger, record: &mut Record) -> Vec<(Family, Error)> {
-        let mut failures = Vec::new();
-        let pools = self.pools;
-        for (family, outcome) in (Allocator { ledger, pools }).lacking(record) {
-            match outcome {
-                Ok(address) => {
-                    let named = pools.of(address).and_then(|it| it.interface.clone());
-                    record.interfaces.extend(named.map(|it| (address, it)));
-                    record.addresses.push(address);
-                }
-                Err(error) => failures.push((family, error)),
-            }
+    fn give(&self, record: &mut Record, addresses: &[IpAddr]) {
+        for address in addresses {
+            let named = (self.surroundings.pools.of(*address)).and_then(|it| it.interface.clone());
+            record.interfaces.extend(named.map(|it| (*address, it)));
+            record.addresses.push(*address);
         }
         record.addresses.sort_unstable();
         forget_fulfilled(record);
-        failures
     }
+}
+
+fn ask(record: &mut Record, request: &AddressRequest) {
+    record.awaited.clone_from(&request.chosen);
+    record.pool.clone_from(&request.pool);
+    record.is_trusted = request.is_trusted;
+    forget_fulfilled(record);
 }
 
 /// A balancer awaits no address of a family that it has.
 fn forget_fulfilled(record: &mut Record) {
     let held = &record.addresses;
     (record.awaited).retain(|it| held.iter().all(|held| held.is_ipv4() != it.is_ipv4()));
+    record.is_trusted &= !record.awaited.is_empty();
+    if !record.lacks_an_address() {
+        record.pool = None;
+    }
 }

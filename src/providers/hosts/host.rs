@@ -388,6 +388,13 @@ impl Host {
             .ok()
     }
 
+    pub async fn probe(&mut self, targets: Vec<(String, IpAddr)>) -> Option<String> {
+        let outcome = self.link_mut()?.login.session.probe(&targets).await;
+        outcome
+            .map_err(|error| self.lose(Error::Busy(error.to_string())))
+            .ok()
+    }
+
     fn refuse(&mut self, why: &str) {
         tracing::warn!(host = %self.address(), "{why}");
         let until = Instant::now() + PAUSE_AFTER_REFUSAL;

@@ -15,13 +15,15 @@ use serde::{Deserialize, Serialize};
 use super::{in_sync::InSync, rank, roster::Roster};
 use crate::{
     digest,
-    model::{Config, Mark},
-    providers::stored_mark::StoredMark,
+    model::{Config, Family, Mark, addresses::Freed},
+    providers::{stored_mark::StoredMark, stored_reservation::StoredReservation},
 };
 
 const ID_DIGITS: usize = 12;
 /// They outlast a host that comes back from a backup, or is listed again.
 const DELETIONS_KEPT: usize = 1000;
+/// Reservations that are in force stay beyond that, up to this number.
+const RESERVATIONS_KEPT: usize = 10_000;
 /// More than a host that was given up can have counted in the meantime.
 const LEAD: u64 = 1 << 32;
 
@@ -55,12 +57,64 @@ pub struct Stamped<T> {
 pub enum Entry {
     Live(Box<Record>),
     /// Some host may still serve it, so nobody else gets its addresses.
-    Deleted(Vec<IpAddr>),
+    Deleted(Remains),
     /// Every host has been seen without it.
-    Dropped(Vec<IpAddr>),
+    Dropped(Remains),
+}
+
+/// What is left of a deleted balancer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Remains {
+    Free(Vec<IpAddr>),
+    Reserved {
+        addresses: Vec<IpAddr>,
+        reservation: Box<StoredReservation>,
+    },
+}
+
+impl Remains {
+    pub fn new(addresses: Vec<IpAddr>, reservation: Option<StoredReservation>) -> Self {
+        match reservation.filter(|_| !addresses.is_empty()).map(Box::new) {
+            Some(reservation) => Self::Reserved {
+                addresses,
+                reservation,
+            },
+            None => Self::Free(addresses),
+        }
+    }
+
+    pub fn addresses(&self) -> &Vec<IpAddr> {
+        let (Self::Free(addresses) | Self::Reserved { addresses, .. }) = self;
+        addresses
+    }
+
+    pub fn reservation(&self) -> Option<&StoredReservation> {
+        match self {
+            Self::Free(_) => None,
+            Self::Reserved { reservation, .. } => Some(reservation),
+        }
+    }
+}
+
+impl Entry {
+    pub fn remains(&self) -> Option<&Remains> {
+        match self {
+            Self::Live(_) => None,
+            Self::Deleted(remains) | Self::Dropped(remains) => Some(remains),
+        }
+    }
+
+    fn with_remains(&self, remains: Remains) -> Self {
+        match self {
+            Self::Dropped(_) => Self::Dropped(remains),
+            _ => Self::Deleted(remains),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Record {
     pub created: Timestamp,
     pub mark: StoredMark,
@@ -69,6 +123,15 @@ pub struct Record {
     /// Addresses that the user asked for, of families that it has yet to get.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub awaited: Vec<IpAddr>,
+    /// The pool that the user asked for, while it lacks an address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// Whether its namespace is trusted, while it awaits an address.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_trusted: bool,
+    /// The ID of the create that brought it back from a reservation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revived_by: Option<String>,
     /// The interface that each address's pool named when it was last seen to have that address.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub interfaces: BTreeMap<IpAddr, String>,
@@ -78,6 +141,13 @@ pub struct Record {
 impl Record {
     pub fn mark(&self) -> Mark {
         self.mark.clone().into()
+    }
+
+    pub fn lacks_an_address(&self) -> bool {
+        let has = |family: &Family| self.addresses.iter().any(|it| Family::of(*it) == *family);
+        self.addresses.is_empty()
+            || !self.awaited.is_empty()
+            || !self.config.families.iter().all(has)
     }
 }
 
@@ -146,8 +216,22 @@ impl Ledger {
 
     /// Forgets the oldest deletions, and the keys of hosts that have left.
     pub fn trim(&mut self) {
-        let oldest = self.dropped().into_iter().rev().skip(DELETIONS_KEPT);
-        for id in oldest.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+        let dropped = self.dropped();
+        // The latest deletion stands in for a clock, so that every process trims alike.
+        let now = (dropped.iter().filter_map(|(_, it)| it.reservation()))
+            .map(|it| it.since)
+            .max();
+        let is_due = |(age, (_, remains)): &(usize, (_, &Remains))| {
+            *age >= RESERVATIONS_KEPT
+                || remains.reservation().is_none_or(|it| Some(it.until) <= now)
+        };
+        let oldest = dropped
+            .into_iter()
+            .rev()
+            .enumerate()
+            .skip(DELETIONS_KEPT)
+            .filter(is_due);
+        for id in oldest.map(|(_, (id, _))| id.clone()).collect::<Vec<_>>() {
             self.entries.remove(&id);
         }
         if !self.roster.value.is_empty() {
@@ -223,36 +307,80 @@ impl Ledger {
         })
     }
 
-    pub fn deleted(&self) -> impl Iterator<Item = (&String, &Vec<IpAddr>)> {
+    pub fn deleted(&self) -> impl Iterator<Item = (&String, &Remains)> {
         self.entries.iter().filter_map(|(id, it)| match &it.value {
-            Entry::Deleted(addresses) => Some((id, addresses)),
+            Entry::Deleted(remains) => Some((id, remains)),
             _ => None,
         })
     }
 
     /// The earliest first.
-    pub fn dropped(&self) -> Vec<(&String, &Vec<IpAddr>)> {
+    pub fn dropped(&self) -> Vec<(&String, &Remains)> {
         let mut dropped: Vec<_> = (self.entries.iter())
             .filter_map(|(id, it)| match &it.value {
-                Entry::Dropped(addresses) => Some((it.stamp, id, addresses)),
+                Entry::Dropped(remains) => Some((it.stamp, id, remains)),
                 _ => None,
             })
             .collect();
-        dropped.sort_unstable();
-        (dropped
-            .into_iter()
-            .map(|(_, id, addresses)| (id, addresses)))
-        .collect()
+        dropped.sort_unstable_by_key(|(stamp, id, _)| (*stamp, *id));
+        (dropped.into_iter().map(|(_, id, remains)| (id, remains))).collect()
+    }
+
+    /// The earliest first.
+    pub fn freed(&self) -> impl Iterator<Item = Freed> {
+        let dropped = self.dropped().into_iter().map(|it| (it, false));
+        let all = dropped.chain(self.deleted().map(|it| (it, true)));
+        all.map(|((id, remains), may_be_served)| Freed {
+            id: id.clone(),
+            addresses: remains.addresses().clone(),
+            reservation: remains.reservation().cloned().map(Into::into),
+            may_be_served,
+        })
+    }
+
+    /// The balancer that the create of this ID has made, or has revived.
+    pub fn made_by(&self, create: &str) -> Option<&String> {
+        let own = self.entries.get_key_value(create).map(|(id, _)| id);
+        let mut live = self.live();
+        own.or_else(|| {
+            Some(
+                live.find(|(_, it)| it.revived_by.as_deref() == Some(create))?
+                    .0,
+            )
+        })
+    }
+
+    pub fn end_reservation(&mut self, id: &str) {
+        if let Some((entry, remains)) = self.entry(id).and_then(|it| Some((it, it.remains()?))) {
+            let entry = entry.with_remains(Remains::Free(remains.addresses().clone()));
+            self.set(id, entry);
+        }
+    }
+
+    /// They have gone to another balancer.
+    pub fn take_from_reservations(&mut self, taken: &[IpAddr]) {
+        let loses = |(id, remains): (&String, &Remains)| {
+            let mut left = remains.addresses().clone();
+            left.retain(|it| !taken.contains(it));
+            let reservation = remains
+                .reservation()
+                .filter(|_| left != *remains.addresses())?;
+            Some((id.clone(), Remains::new(left, Some(reservation.clone()))))
+        };
+        let losers: Vec<_> = self.dropped().into_iter().filter_map(loses).collect();
+        for (id, remains) in losers {
+            self.set(&id, Entry::Dropped(remains));
+        }
     }
 
     /// Frees the addresses of the deleted balancers that every one of these copies knows to be gone.
     pub fn note_dropped(&mut self, running: &[&Self]) {
         let gone: Vec<_> = (self.deleted())
             .filter(|(id, _)| running.iter().all(|copy| copy.has_deleted(id)))
-            .map(|(id, addresses)| (id.clone(), addresses.clone()))
+            .map(|(id, remains)| (id.clone(), remains.clone()))
             .collect();
-        for (id, addresses) in gone {
-            self.set(&id, Entry::Dropped(addresses));
+        for (id, remains) in gone {
+            self.set(&id, Entry::Dropped(remains));
         }
     }
 

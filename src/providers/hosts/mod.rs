@@ -20,6 +20,7 @@ mod known_hosts;
 mod layout;
 mod ledger;
 mod pools;
+mod probe;
 mod rank;
 mod release;
 mod repairs;
@@ -77,7 +78,7 @@ pub const DRIVER: Driver = Driver {
 };
 
 fn connect(setup: &Setup) -> anyhow::Result<Provider> {
-    let settings = settings::Settings::new(setup.options.own()?)?;
+    let settings = settings::Settings::new(&setup.options)?;
     let access = session::Access::new(setup, &settings)?;
     let (fence, clock) = (setup.fence.clone(), jiff::Timestamp::now);
     let hosts = Arc::new(balancers::Hosts::new(

@@ -6,8 +6,9 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use jiff::Timestamp;
 
-use super::ledger::{self, Ledger, Record};
+use super::ledger::{self, Entry, Ledger, Record};
 use crate::model::{Claim, Claims, Config, Mark, addresses::Pools};
+use crate::providers::stored_mark::StoredMark;
 
 /// By the ID of the balancer.
 pub type Repairs = BTreeMap<String, Record>;
@@ -89,6 +90,7 @@ fn as_claimed(ledger: &Ledger, id: &str, claim: &Claim, pools: &Pools) -> Option
         retained: false,
         hold: None,
         heir: None,
+        former: None,
     })
         .into();
     let known = ledger.record(id);
@@ -97,7 +99,7 @@ fn as_claimed(ledger: &Ledger, id: &str, claim: &Claim, pools: &Pools) -> Option
     if known.is_some_and(|it| it.mark == mark) && gained.clone().next().is_none() {
         return None;
     }
-    if !ledger::is_id(id) || ledger.has_deleted(id) || !gained.all(|it| pools.contains(*it)) {
+    if !ledger::is_id(id) || is_gone(ledger, id, &mark) || !gained.all(|it| pools.contains(*it)) {
         return None;
     }
     let is_unclaimed = |held: &&IpAddr| {
@@ -114,6 +116,9 @@ fn as_claimed(ledger: &Ledger, id: &str, claim: &Claim, pools: &Pools) -> Option
         mark,
         addresses,
         awaited: Vec::new(),
+        pool: None,
+        is_trusted: false,
+        revived_by: None,
         interfaces: known.map(|it| it.interfaces.clone()).unwrap_or_default(),
         config: known.map_or_else(Config::default, |it| it.config.clone()),
     })
@@ -122,7 +127,7 @@ fn as_claimed(ledger: &Ledger, id: &str, claim: &Claim, pools: &Pools) -> Option
 /// An outdated ledger can have the address in a write that was never committed, so any other
 /// balancer loses it.
 fn enter(ledger: &mut Ledger, id: &str, record: Record) {
-    if ledger.has_deleted(id) {
+    if is_gone(ledger, id, &record.mark) {
         return;
     }
     let losers = rivals(ledger, id, &record.addresses).map(|(id, it)| (id.clone(), it.clone()));
@@ -131,6 +136,12 @@ fn enter(ledger: &mut Ledger, id: &str, record: Record) {
         ledger.set_record(&other, loser);
     }
     ledger.set_record(id, record);
+}
+
+/// A balancer that this ledger has as reserved may have been revived on a host that is away.
+fn is_gone(ledger: &Ledger, id: &str, mark: &StoredMark) -> bool {
+    let remains = ledger.entry(id).and_then(Entry::remains);
+    remains.is_some_and(|it| (it.reservation()).is_none_or(|it| !it.mark.has_namespace_of(mark)))
 }
 
 fn rivals<'a>(

@@ -33,6 +33,8 @@ pub struct Report {
     pub addresses: Vec<(String, IpAddr)>,
     /// Each with its interface.
     pub subnets: Vec<(String, IpNet)>,
+    /// Of all its routes.
+    pub gateways: Vec<IpAddr>,
     pub free_memory_kib: u64,
     pub cores: u32,
     /// How many files one process may open.
@@ -115,6 +117,7 @@ impl Report {
                     let subnet = detail.parse().map(|it: IpNet| (subject.into(), it.trunc()));
                     report.subnets.extend(subnet);
                 }
+                "gateway" => report.gateways.extend(value.parse::<IpAddr>()),
                 "memory" => report.free_memory_kib = value.parse().unwrap_or_default(),
                 "cores" => report.cores = value.parse().unwrap_or_default(),
                 "files" => report.file_limit = value.parse().ok(),

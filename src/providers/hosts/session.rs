@@ -36,6 +36,7 @@ const HEALTH: Step = Step::reading(
     "read the backends' health",
     r#"perl /var/lib/mooring/current/health.pl "$@" || true"#,
 );
+const PROBE: Step = Step::reading("ask the network", r#"perl - "$@""#);
 const APPLY: Step = Step {
     // Long enough to start a process for each of a few thousand balancers.
     deadline: Duration::from_secs(300),
@@ -171,6 +172,15 @@ impl transport::Session for Session {
 
     async fn health(&mut self, ids: &[&str]) -> Result<String> {
         self.take(&HEALTH, ids, "").await
+    }
+
+    async fn probe(&mut self, targets: &[(String, IpAddr)]) -> Result<String> {
+        let words: Vec<_> = (targets.iter())
+            .map(|(interface, it)| format!("{interface}={it}"))
+            .collect();
+        let arguments: Vec<_> = words.iter().map(String::as_str).collect();
+        self.take(&PROBE, &arguments, include_str!("scripts/probe.pl"))
+            .await
     }
 
     async fn install(&mut self) -> Result<()> {

@@ -3,13 +3,18 @@
 use std::{
     collections::BTreeSet,
     net::{IpAddr, SocketAddr},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{pools, roster::Network};
-use crate::{api::validate::quoted, model::addresses::Pools, providers::ssh};
+use super::{pools, report::Report, roster::Network};
+use crate::{
+    api::validate::quoted,
+    model::addresses::{DEFAULT_POOL, Pools},
+    providers::{Options, ssh},
+};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -29,6 +34,9 @@ pub struct Flags {
     /// What is gone for good: addresses of unlisted hosts, and IDs of clusters that shared the hosts
     #[arg(long, value_name = "LIST")]
     hosts_forget: Option<String>,
+    /// Ask the network whether an address is in use before a balancer gets it; turn it off under proxy ARP
+    #[arg(long, value_name = "BOOL", default_value_t = true, num_args = 0..=1, default_missing_value = "true", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    hosts_probe: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -36,6 +44,9 @@ pub struct Settings {
     /// Sorted by address, so that every process has one order.
     pub machines: Vec<Machine>,
     pub pools: Pools,
+    /// Whether the network is asked about an address before it is given out.
+    pub probes: bool,
+    pub reservation_period: Duration,
     pub network: Network,
     pub forgotten_hosts: BTreeSet<IpAddr>,
     pub forgotten_clusters: BTreeSet<String>,
@@ -50,7 +61,8 @@ pub struct Machine {
 }
 
 impl Settings {
-    pub fn new(flags: Flags) -> Result<Self> {
+    pub fn new(options: &Options) -> Result<Self> {
+        let flags: Flags = options.own()?;
         let machines = machines(&flags.hosts_machines.unwrap_or_default())
             .map_err(|error| anyhow::anyhow!("--hosts-machines: {error}"))?;
         let pools = pools::parse(&flags.hosts_pools.unwrap_or_default())
@@ -73,6 +85,8 @@ impl Settings {
         let mut settings = Self {
             machines,
             pools,
+            probes: flags.hosts_probe,
+            reservation_period: options.address_reservation,
             network: Network {
                 interface,
                 router_id: flags.hosts_router_id,
@@ -106,6 +120,20 @@ impl Settings {
         );
         self.forgotten_hosts.insert(address);
         Ok(())
+    }
+
+    /// For messages.
+    pub fn pool_flags(&self) -> &'static str {
+        match &self.pools.0[..] {
+            [only] if only.name == DEFAULT_POOL => "--hosts-pools",
+            _ if self.pools.named(DEFAULT_POOL).is_none() => "--hosts-address-pools",
+            _ => "--hosts-pools or --hosts-address-pools",
+        }
+    }
+
+    /// Where a new address of the pools would go on this host.
+    pub fn interface_for(&self, _: IpAddr, report: &Report) -> Option<String> {
+        (self.network.interface.clone()).or(report.interface.clone())
     }
 
     pub fn lists(&self, address: IpAddr) -> bool {

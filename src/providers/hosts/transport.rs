@@ -1,6 +1,6 @@
 //! How hosts are reached: over SSH, or in the simulation.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use async_trait::async_trait;
 
@@ -32,6 +32,9 @@ pub trait Session: Send + Sync {
 
     /// Of the balancers with these IDs, or with none of all.
     async fn health(&mut self, ids: &[&str]) -> Result<String>;
+
+    /// What `scripts/probe.pl` prints of these addresses, each with its interface.
+    async fn probe(&mut self, targets: &[(String, IpAddr)]) -> Result<String>;
 
     async fn install(&mut self) -> Result<()>;
 

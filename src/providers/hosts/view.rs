@@ -1,11 +1,15 @@
 //! What the hosts amount to at one moment, in the terms of the core.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::{Arc, OnceLock},
+};
 
 use ipnet::IpNet;
 
 use super::{
-    allocation::Allocator,
+    allocation::{self, Lack},
     health::Health,
     ledger::{Ledger, Record},
     report::Report,
@@ -14,7 +18,10 @@ use super::{
 };
 use crate::{
     haproxy,
-    model::{Balancer, Family, Inspection, Listener, Owner, Process, Protocol, State},
+    model::{
+        Balancer, Family, Inspection, Listener, Owner, Process, Protocol, State, Warning,
+        addresses::AddressBook,
+    },
     providers::{Error, Listing, Result},
 };
 
@@ -29,6 +36,11 @@ pub struct View {
     pub hosts: Vec<HostView>,
     /// What every balancer lacks.
     pub notes: Vec<String>,
+    /// All that is known of the addresses, apart from the ledger.
+    pub surroundings: AddressBook,
+    pub book: OnceLock<AddressBook>,
+    /// Of the creates that were just made, by their IDs.
+    pub warnings: BTreeMap<String, Vec<Warning>>,
     pub health: Arc<Health>,
     /// The hosts have yet to agree on one that is active.
     pub is_electing: bool,
@@ -61,6 +73,9 @@ impl View {
             claimed: None,
             hosts: Vec::new(),
             notes: Vec::new(),
+            surroundings: AddressBook::default(),
+            book: OnceLock::new(),
+            warnings: BTreeMap::new(),
             health: Arc::default(),
             is_electing: false,
             is_unsettled: false,
@@ -74,7 +89,15 @@ impl View {
             &self.notes,
             self.active(),
             self.is_unsettled,
+            self.ledger
+                .live()
+                .filter(|(_, it)| it.lacks_an_address())
+                .count(),
         )
+    }
+
+    pub fn book(&self) -> &AddressBook {
+        (self.book).get_or_init(|| allocation::book(&self.surroundings, &self.ledger))
     }
 
     fn answering(&self) -> impl Iterator<Item = &HostView> + Clone {
@@ -130,6 +153,7 @@ impl View {
             unmanaged: lag.into_iter().collect(),
             health: reading.backends,
             connections: reading.connections,
+            warnings: Vec::new(),
         })
     }
 
@@ -255,13 +279,16 @@ impl View {
     }
 
     fn notes_on_addresses(&self, record: &Record) -> Vec<String> {
-        let (ledger, pools) = (&*self.ledger, &self.settings.pools);
-        let lacking = Allocator { ledger, pools }.lacking(record);
-        let note = |(family, outcome): (Family, Result<IpAddr>)| match outcome {
-            Ok(_) => format!("it has no {family} address yet"),
-            Err(why) => format!("it has no {family} address: {why}"),
-        };
-        lacking.into_iter().map(note).collect()
+        let mut notes = Vec::new();
+        if let Some(lack) = Lack::of(record) {
+            let grant = self.book().for_lacking(&lack.applicant());
+            let due = grant.addresses.into_iter().map(Family::of);
+            notes.extend(due.map(|family| format!("it has no {family} address yet")));
+            let lacks = grant.lacks.into_iter();
+            notes.extend(lacks.map(|(family, why)| format!("it has no {family} address: {why}")));
+        }
+        notes.extend((record.addresses.iter()).filter_map(|it| self.surroundings.clash(*it)));
+        notes
     }
 
     fn notes_on_listener(&self, record: &Record, listener: &Listener) -> Vec<String> {

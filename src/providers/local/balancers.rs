@@ -2,10 +2,12 @@
 
 use std::{
     io::{self, ErrorKind},
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
+    sync::{Arc, OnceLock},
 };
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 use rustix::process::{Resource, getrlimit};
 use tokio::net::TcpSocket;
 
@@ -15,8 +17,11 @@ use super::{
 };
 use crate::{
     haproxy,
-    model::{Balancer, Config, Connections, Inspection, Mark, Order, ProviderData},
-    providers::{Balancers, Error, Listing, Priority, Result},
+    model::{
+        Balancer, Config, Connections, Inspection, Mark, Order, ProviderData,
+        addresses::{AddressBook, Reservation},
+    },
+    providers::{Balancers, Error, Leader, Listing, Priority, Result},
     runtime::fence::Fence,
 };
 
@@ -24,6 +29,7 @@ pub struct LocalBalancers {
     pub store: Store,
     pub program: Program,
     pub fence: Fence,
+    pub leader: OnceLock<Arc<dyn Leader>>,
 }
 
 impl LocalBalancers {
@@ -43,6 +49,12 @@ impl LocalBalancers {
         }
         self.fence.check()?;
         Ok((id, record, lock))
+    }
+
+    async fn remove(&self, balancer: &Balancer, reservation: Option<Reservation>) -> Result<()> {
+        let (id, _, _lock) = self.claim(balancer).await?;
+        self.instance(id).await?.end().await?;
+        self.store.remove(id, reservation).await
     }
 }
 
@@ -81,11 +93,12 @@ impl Balancers for LocalBalancers {
 
     async fn create(&self, order: &Order) -> Result<Inspection> {
         self.fence.check()?;
-        let balancer = self
-            .store
-            .create(&order.config.name, &order.mark, &order.addresses.chosen)
-            .await?;
-        Ok(haproxy::Running::default().inspection(balancer))
+        let uses = self.leader.get().map(|it| it.claims().uses);
+        let (balancer, warnings) = self.store.create(order, uses.unwrap_or_default()).await?;
+        Ok(Inspection {
+            warnings,
+            ..haproxy::Running::default().inspection(balancer)
+        })
     }
 
     async fn configure(
@@ -118,9 +131,30 @@ impl Balancers for LocalBalancers {
     }
 
     async fn delete(&self, balancer: &Balancer) -> Result<()> {
-        let (id, _, _lock) = self.claim(balancer).await?;
-        self.instance(id).await?.end().await?;
-        self.store.remove(id).await
+        self.remove(balancer, None).await
+    }
+
+    async fn delete_and_reserve(&self, balancer: &Balancer, asked_for: &[IpAddr]) -> Result<()> {
+        let (now, period) = (Timestamp::now(), self.store.reservation_period);
+        let reservation =
+            (balancer.mark()).map(|it| Reservation::new(it.clone(), asked_for, now, period));
+        self.remove(balancer, reservation).await
+    }
+
+    async fn end_reservation(&self, id: &str) -> Result<()> {
+        self.fence.check()?;
+        self.store
+            .reservations
+            .remove(|it| it.to_string() == id)
+            .await
+    }
+
+    async fn address_book(&self) -> Result<Option<AddressBook>> {
+        self.store.address_book().await.map(Some)
+    }
+
+    fn follow(&self, leader: Arc<dyn Leader>) {
+        self.leader.get_or_init(|| leader);
     }
 
     fn needs_supervision(&self) -> bool {

@@ -36,11 +36,26 @@ fn mark() -> Mark {
         retained: true,
         hold: Some("9f3a61c2-pr".into()),
         heir: None,
+        former: None,
     }
 }
 
 fn store(dir: &Scratch) -> Store {
-    Store::new(dir.path().into(), "127.80.0.0/16".parse().unwrap())
+    Store::new(
+        dir.path().into(),
+        "127.80.0.0/16".parse().unwrap(),
+        Default::default(),
+    )
+}
+
+async fn create(dir: &Scratch) -> crate::model::Balancer {
+    let mut order = super::tests::order(&[]);
+    (order.config.name, order.mark) = ("shop-front".into(), mark());
+    store(dir)
+        .create(&order, Default::default())
+        .await
+        .unwrap()
+        .0
 }
 
 #[tokio::test]
@@ -65,10 +80,7 @@ async fn a_record_reads_as_its_balancer() {
 #[tokio::test]
 async fn a_new_balancer_gets_the_same_record() {
     let dir = Scratch::new("state");
-    let balancer = store(&dir)
-        .create("shop-front", &mark(), &[])
-        .await
-        .unwrap();
+    let balancer = create(&dir).await;
     let record = dir.join(&format!("balancers/{}/balancer.json", balancer.id));
     let created = balancer.created.unwrap().to_string();
     let expected = RECORD.replace("2026-01-01T00:00:00.123456789Z", &created);
@@ -79,10 +91,7 @@ async fn a_new_balancer_gets_the_same_record() {
 async fn addresses_go_on_from_the_last_one_given() {
     let dir = Scratch::new("state");
     let last = dir.write("last-address", "127.80.0.7\n");
-    let balancer = store(&dir)
-        .create("shop-front", &mark(), &[])
-        .await
-        .unwrap();
+    let balancer = create(&dir).await;
     assert!(balancer.id.starts_with("127-80-0-8-"), "{}", balancer.id);
     assert_eq!(fs::read_to_string(last).unwrap(), "127.80.0.8\n");
 }

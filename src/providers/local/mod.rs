@@ -7,6 +7,7 @@ mod contract;
 mod golden;
 mod instance;
 mod processes;
+mod reservations;
 mod routes;
 mod sockets;
 mod store;
@@ -91,9 +92,14 @@ fn connect(setup: &Setup) -> anyhow::Result<Provider> {
     let state_dir = usable(&state_dir)
         .map_err(|error| anyhow!("--local-state-dir: cannot use {state_dir:?}: {error}"))?;
     let balancers = balancers::LocalBalancers {
-        store: store::Store::new(state_dir, flags.local_address_pool),
+        store: store::Store::new(
+            state_dir,
+            flags.local_address_pool,
+            setup.options.address_reservation,
+        ),
         program: instance::Program::at(find_haproxy()?).context("cannot run haproxy")?,
         fence: setup.fence.clone(),
+        leader: Default::default(),
     };
     Ok(Provider {
         balancers: Arc::new(balancers),

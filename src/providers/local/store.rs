@@ -10,14 +10,17 @@ use std::{
     time::Duration,
 };
 
-use ipnet::Ipv4Net;
+use ipnet::{IpAdd, Ipv4Net};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::{fs, io::AsyncWriteExt, time::Instant};
 
-use super::failed;
+use super::{failed, reservations::Reservations};
 use crate::{
-    model::{Balancer, Mark, Owner, State},
+    model::{
+        Balancer, Order, Owner, State, Warning,
+        addresses::{AddressBook, Applicant, DEFAULT_POOL, Holder, Pool, Pools, Reservation, Uses},
+    },
     providers::{Error, Result, stored_mark::StoredMark},
 };
 
@@ -70,7 +73,7 @@ impl Record {
             state: State::Active,
             addresses: vec![id.address.into()],
             subnets: Vec::new(),
-            pools: Vec::new(),
+            pools: vec![DEFAULT_POOL.into()],
             location: Vec::new(),
             created: Some(self.created),
             updated: None,
@@ -87,15 +90,21 @@ pub struct Lock {
 pub struct Store {
     root: PathBuf,
     balancers: PathBuf,
+    pub reservations: Reservations,
     pool: Ipv4Net,
+    pub reservation_period: Duration,
 }
 
 impl Store {
-    pub fn new(root: PathBuf, pool: Ipv4Net) -> Self {
+    pub fn new(root: PathBuf, pool: Ipv4Net, reservation_period: Duration) -> Self {
         Self {
             balancers: root.join("balancers"),
+            reservations: Reservations {
+                dir: root.join("reservations"),
+            },
             root,
             pool,
+            reservation_period,
         }
     }
 
@@ -109,16 +118,7 @@ impl Store {
     }
 
     pub async fn ids(&self) -> Result<BTreeSet<Id>> {
-        let fail = |error| failed("list", &self.balancers, error);
-        let mut ids = BTreeSet::new();
-        let mut entries = match fs::read_dir(&self.balancers).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(ids),
-            other => other.map_err(fail)?,
-        };
-        while let Some(entry) = entries.next_entry().await.map_err(fail)? {
-            ids.extend(entry.file_name().to_str().and_then(Id::parse));
-        }
-        Ok(ids)
+        ids_in(&self.balancers).await
     }
 
     /// In the wrong state directory, as under `sudo`, every balancer would look gone.
@@ -147,7 +147,7 @@ impl Store {
             state: State::Failed(format!("damaged: {error}")),
             addresses: vec![id.address.into()],
             subnets: Vec::new(),
-            pools: Vec::new(),
+            pools: vec![DEFAULT_POOL.into()],
             location: Vec::new(),
             created: None,
             updated: None,
@@ -183,87 +183,125 @@ impl Store {
     }
 
     pub async fn save(&self, id: Id, record: &Record) -> Result<()> {
-        save(&self.dir(id), record).await
+        save_json(&self.dir(id).join(RECORD_FILE), record).await
     }
 
-    pub async fn create(&self, name: &str, mark: &Mark, chosen: &[IpAddr]) -> Result<Balancer> {
+    /// `uses` is what the cluster knows.
+    pub async fn create(&self, order: &Order, uses: Uses) -> Result<(Balancer, Vec<Warning>)> {
         let mut builder = fs::DirBuilder::new();
         builder.recursive(true).mode(0o700);
         let made = builder.create(&self.balancers).await;
         made.map_err(|error| failed("create", &self.balancers, error))?;
 
         let _lock = lock(&self.balancers).await?;
-        let id = Id {
-            address: match self.check_choice(chosen).await? {
-                Some(address) => address,
-                None => self.take_address().await?,
-            },
-            nonce: fastrand::u32(..),
+        let mut book = self.address_book().await?;
+        book.known_to_cluster = uses;
+        let grant = book.for_new(&Applicant::new(order))?;
+        let [IpAddr::V4(address)] = grant.addresses[..] else {
+            return Err(Error::Rejected(
+                "a balancer has one IPv4 address here".into(),
+            ));
         };
+        let revived = grant.revives.as_deref().and_then(Id::parse);
+        let id = revived.unwrap_or(Id {
+            address,
+            nonce: fastrand::u32(..),
+        });
+        if revived.is_none() && order.addresses.chosen.is_empty() {
+            let last = self.root.join(LAST_ADDRESS_FILE);
+            write(
+                &last,
+                format!(
+                    "{address}
+"
+                )
+                .as_bytes(),
+            )
+            .await?;
+        }
         let record = Record {
             version: VERSION,
-            name: name.into(),
-            created: Timestamp::now(),
-            mark: Some(mark.into()),
+            name: order.config.name.clone(),
+            created: book.now,
+            mark: Some((&book.mark_for(&grant, &order.mark)).into()),
         };
         let draft = self.hidden_dir(id);
         let made = builder.create(&draft).await;
         made.map_err(|error| failed("create", &draft, error))?;
-        save(&draft, &record).await?;
+        save_json(&draft.join(RECORD_FILE), &record).await?;
         rename(&draft, &self.dir(id)).await?;
-        Ok(record.balancer(id))
+        self.reservations.remove(|it| it.address == address).await?;
+        Ok((record.balancer(id), grant.warnings))
     }
 
-    async fn check_choice(&self, chosen: &[IpAddr]) -> Result<Option<Ipv4Addr>> {
-        let mut usable = None;
-        for address in chosen {
-            let in_pool = self.pool.hosts().find(|it| it == address);
-            usable = Some(in_pool.ok_or_else(|| {
-                Error::Rejected(format!(
-                    "the address {address} is outside --local-address-pool ({})",
-                    self.pool
-                ))
-            })?);
+    pub async fn address_book(&self) -> Result<AddressBook> {
+        let flag = format!("--local-address-pool ({})", self.pool);
+        let mut book = AddressBook::new(
+            self.pools().await,
+            flag,
+            self.reservation_period,
+            Timestamp::now(),
+        );
+        (self.reservations.all().await?.iter()).for_each(|it| book.free(it));
+        for id in self.ids().await? {
+            let mark = self.record(id).await.ok().and_then(|it| it.mark);
+            let holder = Holder {
+                id: id.to_string(),
+                mark: mark.map(Into::into),
+            };
+            book.hold(&holder, &[id.address.into()]);
         }
-        match usable {
-            Some(address) if self.ids().await?.iter().any(|id| id.address == address) => {
-                Err(Error::address_taken(address.into()))
-            }
-            usable => Ok(usable),
-        }
+        Ok(book)
     }
 
-    /// Goes round the pool, so that an address that clients may still remember is reused last.
-    async fn take_address(&self) -> Result<Ipv4Addr> {
-        let taken: BTreeSet<_> = self.ids().await?.iter().map(|id| id.address).collect();
-        let path = self.root.join(LAST_ADDRESS_FILE);
-        let last = fs::read_to_string(&path).await.unwrap_or_default();
-        let last = last.trim().parse().ok();
-        let last = last.filter(|last: &Ipv4Addr| self.pool.contains(last));
-        let onward = self.pool.hosts().filter(|address| Some(*address) > last);
-        let address = onward
-            .chain(self.pool.hosts())
-            .find(|address| !taken.contains(address))
-            .ok_or_else(|| {
-                Error::Busy(format!(
-                    "every address of {} is in use: delete a balancer, or widen --local-address-pool",
-                    self.pool
-                ))
-            })?;
-        write(&path, format!("{address}\n").as_bytes()).await?;
-        Ok(address)
+    /// It begins after the address that was given last, so that one that clients may still remember
+    /// is reused last.
+    async fn pools(&self) -> Pools {
+        let last = fs::read_to_string(self.root.join(LAST_ADDRESS_FILE)).await;
+        let last = last.unwrap_or_default().trim().parse::<Ipv4Addr>().ok();
+        let (mut hosts, mut ranges) = (self.pool.hosts(), Vec::new());
+        if let Some(first) = hosts.next() {
+            let end = hosts.next_back().unwrap_or(first);
+            let range = |from: Ipv4Addr, to: Ipv4Addr| from.into()..=to.into();
+            ranges = match last.filter(|it| (first..end).contains(it)) {
+                Some(last) => vec![range(last.saturating_add(1_u32), end), range(first, last)],
+                None => vec![range(first, end)],
+            };
+        }
+        Pools(vec![Pool::for_everybody(ranges)])
     }
 
     pub async fn lock(&self, id: Id) -> Result<Lock> {
         lock(&self.dir(id)).await
     }
 
-    pub async fn remove(&self, id: Id) -> Result<()> {
+    /// A create sees the balancer or its reservation, and a crash leaves one of them.
+    pub async fn remove(&self, id: Id, reservation: Option<Reservation>) -> Result<()> {
+        let _lock = lock(&self.balancers).await?;
+        self.reservations
+            .remove(|it| it.address == id.address && (*it != id || reservation.is_none()))
+            .await?;
+        if let Some(reservation) = reservation {
+            self.reservations.save(id, reservation).await?;
+        }
         let remains = self.hidden_dir(id);
         rename(&self.dir(id), &remains).await?;
         let removed = fs::remove_dir_all(&remains).await;
         removed.map_err(|error| failed("remove", &remains, error))
     }
+}
+
+pub async fn ids_in(dir: &Path) -> Result<BTreeSet<Id>> {
+    let fail = |error| failed("list", dir, error);
+    let mut ids = BTreeSet::new();
+    let mut entries = match fs::read_dir(dir).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(ids),
+        other => other.map_err(fail)?,
+    };
+    while let Some(entry) = entries.next_entry().await.map_err(fail)? {
+        ids.extend(entry.file_name().to_str().and_then(Id::parse));
+    }
+    Ok(ids)
 }
 
 async fn lock(dir: &Path) -> Result<Lock> {
@@ -293,13 +331,12 @@ async fn lock(dir: &Path) -> Result<Lock> {
     )))
 }
 
-async fn save(dir: &Path, record: &Record) -> Result<()> {
-    let path = dir.join(RECORD_FILE);
-    let json = serde_json::to_vec_pretty(record);
-    let json = json.map_err(|error| failed("write", &path, error.into()))?;
+pub async fn save_json(path: &Path, value: &(impl Serialize + Sync)) -> Result<()> {
+    let json = serde_json::to_vec_pretty(value);
+    let json = json.map_err(|error| failed("write", path, error.into()))?;
     let draft = path.with_extension("new");
     write(&draft, &json).await?;
-    rename(&draft, &path).await
+    rename(&draft, path).await
 }
 
 pub async fn write(path: &Path, content: &[u8]) -> Result<()> {

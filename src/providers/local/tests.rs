@@ -37,9 +37,10 @@ impl StateDir {
         let root = scratch.join(&"a deep #folder/".repeat(12));
         let pool = ipnet::Ipv4Net::new(LoopbackNet::unused().address(0), 29).unwrap();
         let cloud = LocalBalancers {
-            store: Store::new(root.clone(), pool),
+            store: Store::new(root.clone(), pool, std::time::Duration::from_secs(3600)),
             program: super::instance::Program::at(find_haproxy().unwrap()).unwrap(),
             fence: Fence::open(),
+            leader: Default::default(),
         };
         Self {
             cloud,
@@ -57,7 +58,7 @@ impl StateDir {
     }
 }
 
-fn order(ports: &[u16]) -> Order {
+pub fn order(ports: &[u16]) -> Order {
     let listener = |port: &u16| Listener {
         port: *port,
         protocol: Protocol::Tcp,
@@ -76,6 +77,7 @@ fn order(ports: &[u16]) -> Order {
             retained: false,
             hold: None,
             heir: None,
+            former: None,
         },
         config: Config {
             name: "edge".into(),

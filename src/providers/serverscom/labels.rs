@@ -25,6 +25,7 @@ pub fn owner(labels: &Labels) -> Owner {
             retained: labels.contains_key(RETAINED),
             hold: labels.get(HOLD).cloned(),
             heir: labels.get(HEIR).cloned(),
+            former: None,
         }),
         _ => Owner::Unreadable,
     }

@@ -157,6 +157,7 @@ impl Reply {
             config: Some(config),
             process: Process::Current,
             unmanaged,
+            warnings: Vec::new(),
             health,
             connections: None,
         }

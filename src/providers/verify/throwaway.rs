@@ -40,6 +40,7 @@ pub fn new_identity() -> (String, Mark) {
         retained: false,
         hold: None,
         heir: None,
+        former: None,
     };
     (format!("{NAME_PREFIX}{digits}"), mark)
 }

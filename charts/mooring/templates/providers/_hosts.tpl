@@ -4,6 +4,7 @@
 {{- $_ := set .env "MOORING_HOSTS_INTERFACE" .values.interface }}
 {{- $_ := set .env "MOORING_HOSTS_ROUTER_ID" (include "mooring.text" .values.routerID) }}
 {{- $_ := set .env "MOORING_HOSTS_FORGET" (join "," .values.forget) }}
+{{- $_ := set .env "MOORING_HOSTS_PROBE" (toString (ne .values.probe false)) }}
 {{- $_ := set .env "HOSTS_SSH_PRIVATE_KEY_FILE" (print .secret "ssh-privatekey") }}
 {{- $_ := set .env "HOSTS_KNOWN_HOSTS_FILE" (print .secret "known_hosts") }}
 {{- end }}

@@ -21,7 +21,7 @@ const MAX_FAILED_STARTS: u16 = 3;
 /// no other object has a claim to it: by `handOverTo`, by `adoptID`, or as the one that gave it.
 pub fn if_unwanted(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let unwanted = inputs.desired.goal == Goal::Delete && !inputs.desired.retains(balancer);
-    delete_if(unwanted, balancer, DeleteReason::Unwanted)
+    delete_if(inputs, unwanted, balancer, DeleteReason::Unwanted)
 }
 
 /// A create was repeated, and nobody was ever told this one's address. A published twin goes only
@@ -32,7 +32,7 @@ pub fn if_spare_twin(inputs: &Inputs, twin: &Arc<Balancer>) -> Flow {
         Goal::Serve | Goal::Retain => inputs.is_spare(twin),
         _ => false,
     };
-    delete_if(spare, twin, DeleteReason::Twin)
+    delete_if(inputs, spare, twin, DeleteReason::Twin)
 }
 
 /// Mooring made it, and it failed before it had an address. Another is made in its place.
@@ -45,13 +45,18 @@ pub fn if_failed_start(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let may_retry =
         inputs.status.progress.failed_starts < MAX_FAILED_STARTS && desired.refusal.is_none();
     let hopeless = failed && !had_address && !imported && may_retry;
-    delete_if(hopeless, balancer, DeleteReason::FailedStart)
+    delete_if(inputs, hopeless, balancer, DeleteReason::FailedStart)
 }
 
-fn delete_if(due: bool, balancer: &Arc<Balancer>, why: DeleteReason) -> Flow {
+fn delete_if(inputs: &Inputs, due: bool, balancer: &Arc<Balancer>, why: DeleteReason) -> Flow {
     if !due || balancer.is_retained() {
         return Continue(());
     }
     let balancer = balancer.clone();
-    write(Write::Delete { balancer, why })
+    let asked_for = inputs.desired.addresses.chosen.clone();
+    write(Write::Delete {
+        balancer,
+        why,
+        asked_for,
+    })
 }

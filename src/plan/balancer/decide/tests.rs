@@ -25,7 +25,7 @@ fn round(example: &mut Example) -> String {
         Write::Create { .. } => "create".into(),
         Write::Configure { why, .. } => format!("{why:?}"),
         Write::Mark { why, .. } => format!("mark {why:?}"),
-        Write::Delete { balancer, why } => format!("delete {} {why:?}", balancer.id),
+        Write::Delete { balancer, why, .. } => format!("delete {} {why:?}", balancer.id),
     };
     let end = match outcome.requeue {
         Requeue::Never => "finalize".into(),

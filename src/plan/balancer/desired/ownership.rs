@@ -23,6 +23,7 @@ impl Desired {
             retained: false,
             hold: self.hold.clone(),
             heir: None,
+            former: None,
         }
     }
 

@@ -24,6 +24,7 @@ fn admitted(example: &mut Example) -> String {
         why: MarkReason::Regain,
     };
     let delete = Write::Delete {
+        asked_for: Vec::new(),
         balancer: balancer.clone(),
         why: DeleteReason::Twin,
     };

@@ -52,6 +52,7 @@ fn the_label_of_a_server() {
             retained,
             hold: hold.map(String::from),
             heir: None,
+            former: None,
         };
         let label = Label::new(&mark, Some(SALT.into()));
         assert_eq!(label.text(), text);

@@ -108,16 +108,15 @@ impl Fleet {
         members.peek().is_some() && members.all(|it| it.is_left_out) && present.iter().all(is_right)
     }
 
-    pub(super) fn context(&self) -> Context<'_> {
+    pub(super) fn context(&self) -> Context {
         Context {
-            pools: &self.setup.settings.pools,
+            surroundings: self.surroundings(),
             capacity: (self.in_use().filter_map(Host::capacity))
                 .fold(Capacity::UNLIMITED, Capacity::least),
-            now: (self.setup.clock)(),
         }
     }
 
-    fn change(&self, ledger: &mut Ledger, changes: &[Change], verdicts: &mut [Result<()>]) {
+    pub(super) fn note_dropped(&self, ledger: &mut Ledger) {
         let hosts = ledger.roster.value.hosts();
         let running = hosts
             .iter()
@@ -125,9 +124,18 @@ impl Fleet {
         if let Some(running) = running.collect::<Option<Vec<_>>>() {
             ledger.note_dropped(&running);
         }
+    }
+
+    fn change(&mut self, ledger: &mut Ledger, changes: &[Change], verdicts: &mut [Result<()>]) {
+        self.note_dropped(ledger);
         let context = self.context();
         for (change, verdict) in changes.iter().zip(verdicts) {
-            *verdict = change.apply(ledger, &context);
+            *verdict = change.apply(ledger, &context).map(|warnings| {
+                // A second attempt may find the balancer made, and has none.
+                if !warnings.is_empty() {
+                    self.warnings.insert(change.id.clone(), warnings);
+                }
+            });
         }
         // Another cluster's balancers get their addresses from its own pools.
         context.complete(ledger, |id, record| {

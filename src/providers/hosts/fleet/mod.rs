@@ -1,5 +1,6 @@
 //! The one task that talks to the hosts. Requests that wait together share a survey and a write.
 
+mod addresses;
 mod draft;
 mod enrol;
 mod repair;
@@ -7,7 +8,12 @@ mod status;
 mod survey;
 mod write;
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use tokio::{
@@ -27,7 +33,7 @@ use super::{
     view::View,
 };
 use crate::{
-    model::Claims,
+    model::{Claims, Warning},
     providers::{Leader, Result},
     runtime::fence::Fence,
 };
@@ -52,6 +58,8 @@ pub enum Job {
         id: String,
         routine: bool,
     },
+    /// A survey, with the network's answers for these addresses.
+    Probe(BTreeSet<IpAddr>),
     Change(Box<Change>),
 }
 
@@ -63,7 +71,7 @@ pub struct Setup {
     pub settings: Arc<Settings>,
     pub transport: Arc<dyn Transport>,
     pub fence: Fence,
-    /// It only dates new balancers.
+    /// It only dates new balancers and reservations.
     pub clock: fn() -> Timestamp,
 }
 
@@ -85,6 +93,9 @@ pub struct Fleet {
     /// What this process has configured while it could not write the ledger, each with the stamp of
     /// the entry that it replaced.
     own_repairs: BTreeMap<String, (Option<u64>, Record)>,
+    neighbourhood: addresses::Neighbourhood,
+    /// Of the creates under way, by their IDs.
+    warnings: BTreeMap<String, Vec<Warning>>,
     /// The result of the last survey or write.
     view: Arc<View>,
     health: Arc<Health>,
@@ -108,6 +119,8 @@ impl Fleet {
             committed: None,
             reading: Reading::default(),
             own_repairs: BTreeMap::new(),
+            neighbourhood: Default::default(),
+            warnings: BTreeMap::new(),
             health: Arc::default(),
             health_read: None,
             unsettled_since: None,
@@ -147,9 +160,14 @@ impl Fleet {
         let mut needs_survey = takes_care;
         let (mut needs_all_health, mut inspected) = (false, Vec::new());
         let (mut looks, mut changes, mut writers) = (Vec::new(), Vec::new(), Vec::new());
+        let mut probed = BTreeSet::new();
         for (job, reply) in batch {
             match job {
                 Job::Survey => needs_survey = true,
+                Job::Probe(addresses) => {
+                    needs_survey = true;
+                    probed.extend(addresses);
+                }
                 Job::Inspect { routine: true, .. } => {
                     needs_all_health |= !is_newer(self.health_read, ROUTINE_AGE);
                 }
@@ -178,11 +196,15 @@ impl Fleet {
             self.survey().await;
         }
         self.claims = (self.leader.as_ref()).map_or_else(Claims::default, |it| it.claims());
+        self.forget_old_answers();
+        self.ask_before_giving(&changes, takes_care).await;
+        self.probe(&probed).await;
         let mut verdicts = vec![Ok(()); changes.len()];
         let mut has_corrected = false;
         // A host that has just come back is put right before anything is told of it.
         if takes_care || !changes.is_empty() || self.has_work() {
             let has_written = self.write(&changes, &mut verdicts).await;
+            self.note_who_waits(&changes, &verdicts);
             has_corrected = has_written && changes.is_empty();
             if has_written || is_recent {
                 // Only now can it be told which balancers did not load, and what is draining.
@@ -196,8 +218,9 @@ impl Fleet {
             self.health = Arc::new(self.ask_for_health(&[]).await);
             self.health_read = Some(Instant::now());
         } else {
-            let changed = changes.iter().map(|it| &it.id);
-            self.read_health(inspected.iter().chain(changed)).await;
+            let changed = changes.iter().filter_map(|it| self.latest.made_by(&it.id));
+            inspected.extend(changed.cloned());
+            self.read_health(inspected.iter()).await;
         }
         self.update_view();
         let answers = looks.into_iter().map(|it| (it, Ok(())));

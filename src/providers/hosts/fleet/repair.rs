@@ -42,6 +42,7 @@ impl Fleet {
             });
         }
         let mut served = repairs::applied(&self.latest, &self.repairs());
+        let context = self.context();
         for (change, verdict) in changes.iter().zip(verdicts) {
             let (id, is_configure) = (&change.id, matches!(change.action, Action::Configure(..)));
             let Some(before) = (served.record(id).cloned())
@@ -50,7 +51,7 @@ impl Fleet {
                 *verdict = Err(self.wait());
                 continue;
             };
-            *verdict = change.apply(&mut served, &self.context());
+            *verdict = change.apply(&mut served, &context).map(drop);
             if let Some(after) = served
                 .record(id)
                 .filter(|it| verdict.is_ok() || **it != before)
@@ -90,7 +91,11 @@ impl Fleet {
             // One that replaces an outdated entry is made of that entry.
             (held.repairs.iter()).filter(|(id, _)| held.ledger.entry(id) == self.latest.entry(id))
         });
-        let known = stored.chain(self.own_repairs.iter().map(|(id, (_, it))| (id, it)));
+        let is_deleted_since =
+            |id: &str, stamp| self.latest.has_deleted(id) && self.latest.stamp(id) != stamp;
+        let own =
+            (self.own_repairs.iter()).filter(|(id, (stamp, _))| !is_deleted_since(id, *stamp));
+        let known = stored.chain(own.map(|(id, (_, it))| (id, it)));
         let known = known.map(|(id, it)| (id.clone(), it.clone())).collect();
         let pools = &self.setup.settings.pools;
         repairs::complete(known, &self.latest, self.cluster(), &self.claims, pools)

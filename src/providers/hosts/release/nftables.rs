@@ -137,7 +137,12 @@ fn of_family(family: Family, ledger: &Ledger, routes: &[Route], place: &Place) -
         }
     }
     // The address of a deleted balancer goes a moment after its rules do.
-    floating.extend(ledger.deleted().flat_map(|(_, it)| it).filter(is_ours));
+    floating.extend(
+        ledger
+            .deleted()
+            .flat_map(|(_, it)| it.addresses())
+            .filter(is_ours),
+    );
     floating.sort_unstable();
     floating.dedup();
     let floating = floating.iter().map(ToString::to_string).collect();

@@ -36,6 +36,8 @@ ip -oneline address show 2>/dev/null | awk -v own="$1" -v current=$state/current
   { sub("/.*", "", $4) }
   $4 == own { print "interface", $2 }
   !/ scope host | temporary / { print "address", $2, $4 }'
+ip -oneline route show table all 2>/dev/null |
+  awk '{ for (i = 1; i < NF; i++) if ($i == "via") found[$(i + 1 + ($(i + 1) ~ /^inet/))] } END { for (it in found) print "gateway", it }'
 ss --no-header --listening --tcp --numeric 2>/dev/null | awk '{ print "listens", $4 }'
 awk '/^MemAvailable/ { print "memory", $2 } /^Max open files/ { print "files", $5 }' /proc/meminfo /proc/1/limits
 echo "cores $(nproc)"

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     model::{
         Backend, Balancer, Claim, Claims, Config, Identity, Listener, Mark, Order, Priority,
-        Protocol, Role, State,
+        Protocol, Role, State, addresses::AddressRequest,
     },
     providers::{
         Balancers, Leader, Listing, Result,
@@ -50,6 +50,7 @@ pub struct Object {
     pub node_port: u16,
     /// The ID of a balancer to take.
     pub wants: Option<String>,
+    pub request: AddressRequest,
     /// The ID of its balancer, and the address that it shows.
     pub published: Option<(String, IpAddr)>,
     /// What the provider last told of it.
@@ -90,6 +91,7 @@ impl Cluster {
             goal: Goal::Serve,
             node_port: fastrand::u16(30_000..),
             wants,
+            request: AddressRequest::default(),
             published: None,
             state: None,
             message: String::new(),
@@ -137,6 +139,8 @@ fn connect(world: &Shared, index: usize) -> (usize, Hosts) {
     let settings = Settings {
         machines: cluster.listed.iter().map(machine).collect(),
         pools: pools::parse(POOL).unwrap(),
+        probes: true,
+        reservation_period: Duration::from_secs(1_000_000_000),
         network: Vrrp {
             interface: None,
             router_id: cluster.router_id,
@@ -270,6 +274,7 @@ fn order(identity: Identity, node_port: u16) -> Order {
             retained: false,
             hold: None,
             heir: None,
+            former: None,
         },
         config: Config {
             listeners: vec![listener],
@@ -329,10 +334,11 @@ impl Controller {
         name: &str,
         object: &Object,
     ) -> Result<bool> {
-        let order = order(
+        let mut order = order(
             self.world.get().clusters[self.index].identity(name),
             object.node_port,
         );
+        order.addresses.clone_from(&object.request);
         let is_own = |it: &&Balancer| it.identity() == Some(&order.mark.identity);
         let find = |id: &String| list.items.iter().find(|it| it.id == *id);
         let recorded = object.published.as_ref().and_then(|(id, _)| find(id));
@@ -366,7 +372,7 @@ impl Controller {
         } else if let Some(twin) = list.items.iter().filter(is_own).find(|it| it.id != own.id) {
             hosts.delete(twin).await?;
         } else if object.goal == Goal::Delete {
-            hosts.delete(own).await?;
+            hosts.delete_and_reserve(own, &[]).await?;
         } else if object.goal == Goal::Retain {
             let retained = true;
             hosts

@@ -1,6 +1,6 @@
 //! The transport to the simulated machines. Each step takes time, and may be lost either way.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tokio::time::sleep;
@@ -152,6 +152,16 @@ impl Session for Connection {
 
     async fn health(&mut self, _: &[&str]) -> Result<String> {
         Ok(String::new())
+    }
+
+    async fn probe(&mut self, targets: &[(String, IpAddr)]) -> Result<String> {
+        self.travel(WEIGHT_OF_A_READ).await?;
+        let world = self.world.get();
+        let answer = |(_, address): &(_, IpAddr)| match world.strangers.contains(address) {
+            true => format!("reply {address} 02:00:00:00:00:01\n"),
+            false => format!("silence {address}\n"),
+        };
+        Ok(targets.iter().map(answer).collect())
     }
 
     async fn install(&mut self) -> Result<()> {

@@ -29,6 +29,10 @@ pub struct Referee {
     pub retained: BTreeMap<String, (usize, IpAddr)>,
     /// By ID, each with the cluster whose leader saw it go.
     pub deleted: BTreeMap<String, Option<usize>>,
+    /// The deleted objects that may come back, by cluster and name, each with its ID and address.
+    pub departed: BTreeMap<(usize, String), (String, IpAddr)>,
+    /// The balancers that any write has given each address, since it was last published.
+    holders: BTreeMap<IpAddr, BTreeSet<String>>,
     /// Each ID with the names that have given it away.
     givers: BTreeSet<(String, String)>,
     ever_published: BTreeSet<(String, IpAddr)>,
@@ -114,6 +118,15 @@ impl World {
             "process {process} writes to machine {machine}: {:?}, {live}, {repairs} repairs",
             ledger.in_sync
         ));
+        for (id, record) in ledger.live() {
+            for address in &record.addresses {
+                self.referee
+                    .holders
+                    .entry(*address)
+                    .or_default()
+                    .insert(id.clone());
+            }
+        }
         let served = stored.served();
         let held: Vec<_> = served.live().flat_map(|(_, it)| &it.addresses).collect();
         if held.len() != BTreeSet::from_iter(&held).len() {
@@ -242,6 +255,17 @@ impl World {
         self.require(!stray, || {
             format!("a host has {address} for another balancer")
         });
+        if let Some((old_id, old)) = self.referee.departed.remove(&(cluster, name.into())) {
+            let was_given_away = self
+                .referee
+                .holders
+                .get(&old)
+                .is_none_or(|it| it.iter().ne([&old_id]));
+            self.require(was_given_away || (id, address) == (&old_id, old), || {
+                format!("{name} has not got {old} back")
+            });
+        }
+        self.referee.holders.insert(address, [id.clone()].into());
         self.referee.retained.remove(id);
         self.referee.ever_published.insert((id.clone(), address));
         self.clusters[cluster].edit(name, |it| it.published = Some((id.clone(), address)));
@@ -252,6 +276,9 @@ impl World {
         let object = self.clusters[cluster].objects.remove(name).unwrap();
         let (id, address) = object.published.unwrap();
         self.log(format!("cluster {cluster} lets go of {name}: {id}"));
+        if object.goal == Goal::Delete {
+            (self.referee.departed).insert((cluster, name.into()), (id.clone(), address));
+        }
         let was_asked = match (object.goal, balancer) {
             (Goal::Delete, None) => self
                 .referee
@@ -265,6 +292,13 @@ impl World {
             _ => false,
         };
         self.require(was_asked, || format!("{name} has lost balancer {id}"));
+    }
+
+    /// A deleted object is applied again, so its balancer may be revived.
+    pub fn bring_back(&mut self, cluster: usize, name: &str) {
+        let (id, _) = &self.referee.departed[&(cluster, name.into())];
+        self.referee.deleted.remove(id);
+        self.clusters[cluster].add(name, None);
     }
 
     /// Whether this machine serves each of the cluster's objects as it is now, and none that is gone.

@@ -509,3 +509,53 @@ fn clusters_that_each_reached_a_different_host_end_with_every_balancer_and_no_do
         assert_ne!(one.addresses, other.addresses);
     });
 }
+
+#[test]
+fn a_balancer_that_was_revived_while_a_host_was_away_is_served_by_that_host() {
+    pair(async |world| {
+        let before = world.published(0, "web").await;
+        world.get().clusters[0].edit("web", |it| it.goal = Goal::Delete);
+        world.until(0, "web", |it| it.is_none()).await;
+        world.converges().await;
+        world.get().power(B, false);
+        world.get().bring_back(0, "web");
+        assert_eq!(world.published(0, "web").await, before);
+        stop(world, 0);
+        world.get().power(A, false);
+        world.get().power(B, true);
+        restart(world, 0);
+        world.expect(|it| it.serves(B, 0)).await;
+        world.get().power(A, true);
+        world.converges().await;
+    });
+}
+
+#[test]
+fn other_machines_keep_their_addresses_through_a_reboot_unless_a_service_shows_one() {
+    pair(async |world| {
+        let [shown, asked, skipped, free] = [2, 3, 4, 5].map(|it| IpAddr::from([198, 51, 100, it]));
+        world.get().strangers = [shown, asked, skipped].into();
+        assert_eq!(world.create(0, "plain").await.1, free);
+        world.get().clusters[0].add("shows", None);
+        world.get().clusters[0].edit("shows", |it| it.request.shown = vec![shown]);
+        world.get().clusters[0].add("asks", None);
+        world.get().clusters[0].edit("asks", |it| it.request.chosen = vec![asked]);
+        world.says(0, "shows", "in use by another machine").await;
+        // Long after the first answer, which alone would have been forgotten.
+        sleep(seconds(4_000)).await;
+        world.get().strangers.clear();
+        let is_served =
+            |world: &World, name: &str| world.clusters[0].objects[name].published.is_some();
+        let shows = |it: &World| {
+            is_served(it, "shows")
+                .then_some(())
+                .ok_or("it waits".into())
+        };
+        world.within(6, shows).await.unwrap();
+        assert_eq!(world.published(0, "shows").await.1, shown);
+        sleep(seconds(3_400)).await;
+        assert!(!is_served(&world.get(), "asks"));
+        sleep(seconds(200)).await;
+        assert_eq!(world.published(0, "asks").await.1, asked);
+    });
+}

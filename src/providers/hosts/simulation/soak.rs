@@ -158,10 +158,18 @@ fn change_objects(world: &Shared, index: usize, name: &str) {
         it.goal == Goal::Serve && it.published.is_some() && !(is_moving && it.wants.is_some())
     });
     let serving = fastrand::choice(serving.map(|(name, _)| name.clone()).collect::<Vec<_>>());
+    let departed = state.referee.departed.keys();
+    let departed =
+        departed.filter(|(cluster, name)| *cluster == index && !objects.contains_key(name));
+    let departed = fastrand::choice(departed.map(|(_, name)| name.clone()).collect::<Vec<_>>());
     let (has_room, kind) = (objects.len() < MOST_OBJECTS, fastrand::u8(..10));
     state.log(format!(
         "cluster {index}: change {kind} of {serving:?} or {retained:?}"
     ));
+    if let Some(name) = departed.filter(|_| has_room && kind >= 8 && fastrand::u8(..4) > 0) {
+        state.log(format!("{name} comes back"));
+        return state.bring_back(index, &name);
+    }
     let cluster = &mut state.clusters[index];
     match (kind, serving, retained) {
         (0, _, Some(id)) => cluster.add(name, Some(id)),

@@ -43,6 +43,8 @@ pub struct World {
     pub processes: Vec<Process>,
     /// As (cluster, machine).
     pub cut_links: BTreeSet<(usize, usize)>,
+    /// The addresses that other machines answer for.
+    pub strangers: BTreeSet<IpAddr>,
     /// The chance of a failure before and after each step on a machine.
     pub failure_rate: f64,
     pub writes: u64,
@@ -76,6 +78,7 @@ impl Shared {
                 .collect(),
             processes: Vec::new(),
             cut_links: BTreeSet::new(),
+            strangers: BTreeSet::new(),
             failure_rate: 0.0,
             writes: 0,
             referee: Referee::default(),

@@ -8,7 +8,10 @@ use jiff::Timestamp;
 use super::{Writer, ip, order, owner, settings};
 use crate::{
     model::Family,
-    providers::hosts::{change::Action, ledger::Ledger},
+    providers::hosts::{
+        change::Action,
+        ledger::{Entry, Ledger, Remains},
+    },
 };
 
 #[test]
@@ -126,4 +129,45 @@ fn copies_that_were_written_apart_merge_in_any_order_with_no_double_and_no_balan
         }
     }
     assert!(doubles > 0, "no address was ever given twice");
+}
+
+#[test]
+fn a_create_that_revives_a_balancer_can_be_repeated_and_the_reservation_is_stored() {
+    let mut writer = Writer::new("10.0.0.1-10.0.0.3");
+    writer.create(1, &[], &["10.0.0.2"]);
+    writer
+        .apply(1, Action::Delete(owner(), Some(Vec::new())))
+        .unwrap();
+    let text = serde_json::to_string(&writer.ledger).unwrap();
+    let reservation = r#""deleted":{"addresses":["10.0.0.2"],"reservation":{"mark":{"cluster":"ours","namespace":"shop","name":"web","retained":false,"hold":null},"since":"1970-01-01T00:00:00Z","until":"1970-01-01T01:00:00Z","askedFor":[]}}"#;
+    assert!(text.contains(reservation), "{text}");
+    writer.ledger = serde_json::from_str(&text).unwrap();
+    let mut pruned = writer.clone();
+    pruned.apply(1, Action::EndReservation).unwrap();
+    assert_eq!(pruned.create(2, &[], &[]), "[10.0.0.1]");
+    writer.create(2, &[], &[]);
+    writer.create(2, &[], &[]);
+    assert_eq!(
+        (writer.ledger.live().count(), writer.addresses(1)),
+        (1, vec![ip("10.0.0.2")])
+    );
+}
+
+#[test]
+fn a_thousand_deletions_end_no_reservation_that_is_in_force() {
+    let mut writer = Writer::new("10.0.0.0/24");
+    writer.create(0, &[], &[]);
+    writer
+        .apply(0, Action::Delete(owner(), Some(Vec::new())))
+        .unwrap();
+    writer.compare_with(&writer.ledger.clone());
+    for number in 1..1100 {
+        (writer.ledger).set(
+            &format!("{number:012x}"),
+            Entry::Dropped(Remains::Free(Vec::new())),
+        );
+    }
+    writer.ledger.trim();
+    assert_eq!(writer.ledger.dropped().len(), 1001);
+    assert!(writer.ledger.freed().next().unwrap().reservation.is_some());
 }

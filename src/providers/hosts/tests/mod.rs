@@ -16,12 +16,12 @@ use super::{
     shares::Capacity,
 };
 use crate::{
-    model::{Config, Family, Identity, Mark, Order, Owner},
+    model::{Config, Family, Identity, Mark, Order, Owner, addresses::AddressBook},
     providers::{Options, Result},
 };
 
 fn parse(flags: &[&str]) -> anyhow::Result<Settings> {
-    Settings::new(Options::parse(flags).own()?)
+    Settings::new(&Options::parse(flags))
 }
 
 pub fn settings(pools: &str) -> Settings {
@@ -45,6 +45,7 @@ fn order(families: &[Family], chosen: &[&str]) -> Order {
             retained: false,
             hold: None,
             heir: None,
+            former: None,
         },
         config: Config {
             families: families.into(),
@@ -81,9 +82,13 @@ impl Writer {
     /// Gives the balancer's addresses afterwards.
     fn apply(&mut self, number: u32, action: Action) -> Result<Vec<IpAddr>> {
         let context = Context {
-            pools: &self.settings.pools,
+            surroundings: AddressBook::new(
+                self.settings.pools.clone(),
+                self.settings.pool_flags().into(),
+                self.settings.reservation_period,
+                self.now,
+            ),
             capacity: self.capacity,
-            now: self.now,
         };
         let id = format!("{number:012x}");
         let change = Change { id, action };
@@ -105,7 +110,7 @@ impl Writer {
     }
 
     fn delete(&mut self, number: u32) -> Result<Vec<IpAddr>> {
-        self.apply(number, Action::Delete(owner()))
+        self.apply(number, Action::Delete(owner(), None))
     }
 
     /// As when the other host runs `other`.

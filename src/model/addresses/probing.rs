@@ -1,0 +1,100 @@
+//! Which addresses the network must be asked about, and what its answers mean.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use super::{AddressBook, Applicant, Holder, Use, obstacle::Way};
+
+/// How many further choices are asked about in each round, while none has been free. They begin with
+/// few, since switches limit the rate of ARP.
+pub const LOOKAHEADS: [usize; 4] = [16, 256, 256, 256];
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Answer {
+    Silence,
+    /// Silence, but a host has lately talked to the machine of this hardware address there.
+    Remembered(String),
+    /// From this hardware address.
+    Reply(String),
+}
+
+/// An address that could not be asked about is left out.
+pub type Answers = BTreeMap<IpAddr, Answer>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Probes {
+    /// The machines that have answered lately, by their hardware addresses.
+    pub earlier: BTreeMap<IpAddr, String>,
+    /// From a moment ago.
+    pub answers: Answers,
+}
+
+impl Probes {
+    /// A machine that has fallen silent may only be rebooting.
+    pub(super) fn machine_at(&self, address: IpAddr, silence_suffices: bool) -> Option<&str> {
+        match self.answers.get(&address) {
+            Some(Answer::Reply(machine)) => Some(machine),
+            _ if silence_suffices => None,
+            Some(Answer::Remembered(machine)) => Some(machine),
+            _ => self.earlier.get(&address).map(String::as_str),
+        }
+    }
+}
+
+impl AddressBook {
+    /// A host that may still serve an address would answer for it itself.
+    pub fn is_unprobed(&self, address: IpAddr) -> bool {
+        (self.probes.as_ref()).is_some_and(|it| !it.answers.contains_key(&address))
+            && !self.may_be_served(address)
+    }
+
+    /// As if the machines that the applicant may wait for had let go.
+    pub fn assume_wait_is_over(&mut self, applicant: &Applicant) {
+        let request = applicant.request;
+        let named = request.chosen.iter().chain(&request.shown).copied();
+        for address in named.filter(|it| applicant.may_wait_for(*it)) {
+            self.known_to_provider
+                .retain(address, |it| !matches!(it, Use::Host(_)));
+            if let Some(probes) = &mut self.probes {
+                probes.answers.insert(address, Answer::Silence);
+            }
+        }
+    }
+
+    /// What these would get, one after the other, and the network has not been asked about.
+    pub fn to_probe(&self, applicants: &[Applicant], lookahead: usize) -> BTreeSet<IpAddr> {
+        let (mut book, mut due) = (self.clone(), BTreeSet::new());
+        for applicant in applicants {
+            let grant = match applicant.held {
+                [] => book.for_new(applicant).unwrap_or_default(),
+                _ => book.for_lacking(applicant),
+            };
+            let unprobed = grant.addresses.iter().filter(|it| self.is_unprobed(**it));
+            if unprobed.clone().next().is_some() {
+                due.extend(self.next_choices(applicant, lookahead));
+            }
+            due.extend(unprobed);
+            let (id, mark) = (String::new(), None);
+            book.hold(&Holder { id, mark }, &grant.addresses);
+        }
+        due
+    }
+
+    fn next_choices(&self, applicant: &Applicant, count: usize) -> Vec<IpAddr> {
+        // These are what other Services show or ask for.
+        let named = (self.known_to_cluster.addresses()).filter(|it| {
+            self.pools.contains(*it) && !self.holders.contains_key(it) && self.is_unprobed(*it)
+        });
+        let mut choices: Vec<_> = named.take(count).collect();
+        for family in self.lacking_families(applicant) {
+            let pools = self.pools_for(applicant, applicant.held, family);
+            let is_free = |it: &IpAddr| self.rival(*it, applicant, Way::Assignment).is_none();
+            let pools = pools.unwrap_or_default();
+            choices.extend(self.candidates(&pools, family).filter(is_free).take(count));
+        }
+        choices.retain(|it| self.is_unprobed(*it));
+        choices
+    }
+}

@@ -1,0 +1,241 @@
+//! Learning which addresses other machines have, and watching for those that objects wait for.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    time::Duration,
+};
+
+use futures::future::join_all;
+use tokio::time::Instant;
+
+use super::Fleet;
+use crate::{
+    model::{
+        Identity, Order,
+        addresses::{AddressBook, Answer, Answers, Applicant, LOOKAHEADS, Probes, Use},
+    },
+    providers::{
+        Error, Result,
+        hosts::{
+            allocation::{self, Lack},
+            change::{Action, Change},
+            ledger::Ledger,
+            probe,
+        },
+    },
+};
+
+/// How long a machine that has answered keeps its address, though it is silent.
+const MEMORY: Duration = Duration::from_secs(3600);
+/// How often such machines are asked again, while an object waits for an address.
+const REFRESH_PERIOD: Duration = Duration::from_secs(60);
+const MOST_REFRESHED: usize = 256;
+/// Longer than the longest backoff, so an object that has not asked for so long is gone.
+const WAIT_WITHOUT_ASKING: Duration = Duration::from_secs(15 * 60);
+
+#[derive(Default)]
+pub struct Neighbourhood {
+    /// Each machine's hardware address, and when it last answered.
+    sightings: BTreeMap<IpAddr, (String, Instant)>,
+    refreshed: Option<Instant>,
+    answers: Answers,
+    /// Each host's own addresses, by its listed one. They are kept while it is down.
+    hosts: BTreeMap<IpAddr, Vec<IpAddr>>,
+    /// The creates that were refused an address, and when.
+    waiting: BTreeMap<Identity, (Order, Instant)>,
+}
+
+impl Fleet {
+    /// All that is known of the addresses, apart from the ledger's balancers.
+    pub(super) fn surroundings(&self) -> AddressBook {
+        let (settings, near) = (&self.setup.settings, &self.neighbourhood);
+        let mut book = AddressBook::new(
+            settings.pools.clone(),
+            settings.pool_flags().into(),
+            settings.reservation_period,
+            (self.setup.clock)(),
+        );
+        book.known_to_cluster.clone_from(&self.claims.uses);
+        let uses = &mut book.known_to_provider;
+        for (host, own) in near
+            .hosts
+            .iter()
+            .chain(&self.latest.roster.value.layout().hosts)
+        {
+            (own.iter().chain([host])).for_each(|it| uses.add(*it, Use::Host(*host)));
+        }
+        for report in self.hosts.values().filter_map(|it| it.report()) {
+            (report.gateways.iter()).for_each(|it| uses.add(*it, Use::Gateway));
+            let subnets = report.subnets.iter().map(|(_, it)| *it);
+            for subnet in subnets.filter(|it| it.max_prefix_len() - it.prefix_len() >= 2) {
+                let broadcast = Some(subnet.broadcast()).filter(IpAddr::is_ipv4);
+                for address in broadcast.into_iter().chain([subnet.network()]) {
+                    uses.add(address, Use::Subnet(subnet));
+                }
+            }
+        }
+        let earlier = (near.sightings.iter()).map(|(it, (machine, _))| (*it, machine.clone()));
+        book.probes = settings.probes.then(|| Probes {
+            earlier: earlier.collect(),
+            answers: near.answers.clone(),
+        });
+        book
+    }
+
+    /// Follows a survey. Silence counts only for the write that it was asked for.
+    pub(super) fn forget_old_answers(&mut self) {
+        let near = &mut self.neighbourhood;
+        near.hosts.retain(|it, _| self.hosts.contains_key(it));
+        for host in self.hosts.values() {
+            let own = (host.report()).map(|it| it.addresses.iter().map(|it| it.1).collect());
+            near.hosts.extend(own.map(|it| (host.address(), it)));
+        }
+        near.answers.retain(|_, it| matches!(it, Answer::Reply(_)));
+        near.sightings.retain(|_, (_, at)| at.elapsed() < MEMORY);
+        (near.waiting).retain(|_, (_, at)| at.elapsed() < WAIT_WITHOUT_ASKING);
+        if !near.sightings.is_empty() {
+            for address in self.latest.live().flat_map(|(_, it)| &it.addresses) {
+                near.sightings.remove(address);
+            }
+        }
+    }
+
+    /// Asks the network about each address that the next write would give out. With `takes_care`,
+    /// also about those that balancers and objects wait for.
+    pub(super) async fn ask_before_giving(&mut self, changes: &[Change], takes_care: bool) {
+        if !self.is_current() {
+            return;
+        }
+        let latest = self.latest.clone();
+        let mut applicants: Vec<_> = (changes.iter())
+            .filter_map(|it| applicant(it, &latest))
+            .collect();
+        let own = latest.live().map(|(_, it)| it);
+        let own = own.filter(|it| takes_care && it.mark.cluster() == self.cluster());
+        let lacks: Vec<_> = own.filter_map(Lack::of).collect();
+        applicants.extend(lacks.iter().map(Lack::applicant));
+        let waiting = self.neighbourhood.waiting.values().filter(|_| takes_care);
+        let waiting: Vec<_> = waiting.map(|(order, _)| order.clone()).collect();
+        applicants.extend(waiting.iter().map(Applicant::new));
+        if applicants.is_empty() {
+            return;
+        }
+        if takes_care {
+            self.refresh_sightings().await;
+        }
+        self.neighbourhood.answers.clear();
+        let mut ledger = Ledger::clone(&latest);
+        self.note_dropped(&mut ledger);
+        let mut asked = BTreeSet::new();
+        for lookahead in [0].into_iter().chain(LOOKAHEADS) {
+            let book = allocation::book(&self.surroundings(), &ledger);
+            let mut due = book.to_probe(&applicants, lookahead);
+            due.retain(|it| asked.insert(*it));
+            if due.is_empty() {
+                break;
+            }
+            self.probe(&due).await;
+        }
+        self.wake_those_who_can_be_served(&waiting, &ledger);
+    }
+
+    async fn refresh_sightings(&mut self) {
+        let near = &mut self.neighbourhood;
+        if near
+            .refreshed
+            .is_none_or(|it| it.elapsed() > REFRESH_PERIOD)
+        {
+            near.refreshed = Some(Instant::now());
+            let known = near
+                .sightings
+                .keys()
+                .take(MOST_REFRESHED)
+                .copied()
+                .collect();
+            self.probe(&known).await;
+        }
+    }
+
+    /// Their next attempt may be minutes away.
+    fn wake_those_who_can_be_served(&mut self, waiting: &[Order], ledger: &Ledger) {
+        let Some(leader) = self.leader.as_ref().filter(|_| !waiting.is_empty()) else {
+            return;
+        };
+        let book = allocation::book(&self.surroundings(), ledger);
+        for order in waiting {
+            if book.for_new(&Applicant::new(order)).is_ok() {
+                self.neighbourhood.waiting.remove(&order.mark.identity);
+                leader.recheck();
+            }
+        }
+    }
+
+    /// Follows the write of these changes.
+    pub(super) fn note_who_waits(&mut self, changes: &[Change], verdicts: &[Result<()>]) {
+        let mut book = None;
+        for (change, verdict) in changes.iter().zip(verdicts) {
+            let Action::Create(order) = &change.action else {
+                continue;
+            };
+            let identity = order.mark.identity.clone();
+            self.neighbourhood.waiting.remove(&identity);
+            if let Err(Error::NeedsUser { .. } | Error::Busy(_)) = verdict {
+                let book = book
+                    .get_or_insert_with(|| allocation::book(&self.surroundings(), &self.latest));
+                if book.for_new(&Applicant::new(order)).is_err() {
+                    let waiter = (order.clone(), Instant::now());
+                    self.neighbourhood.waiting.insert(identity, waiter);
+                }
+            }
+        }
+    }
+
+    /// Every host asks, since any of them may be cut off from that network.
+    pub(super) async fn probe(&mut self, addresses: &BTreeSet<IpAddr>) {
+        if addresses.is_empty() {
+            return;
+        }
+        let settings = &self.setup.settings;
+        let outputs = join_all(self.hosts.values_mut().map(|host| {
+            let on_interface = |address: &IpAddr| {
+                Some((settings.interface_for(*address, host.report()?)?, *address))
+            };
+            let targets = addresses.iter().filter_map(on_interface).collect();
+            host.probe(targets)
+        }));
+        let outputs: String = outputs.await.into_iter().flatten().collect();
+        let freed: BTreeSet<_> = self.latest.freed().flat_map(|it| it.addresses).collect();
+        let near = &mut self.neighbourhood;
+        for (address, mut answer) in probe::parse(&outputs) {
+            match &answer {
+                Answer::Reply(machine) => {
+                    near.sightings
+                        .insert(address, (machine.clone(), Instant::now()));
+                }
+                // That may be a host that is down now.
+                Answer::Remembered(_) if freed.contains(&address) => answer = Answer::Silence,
+                Answer::Remembered(machine) => {
+                    let sighting = (machine.clone(), Instant::now());
+                    near.sightings.entry(address).or_insert(sighting);
+                }
+                Answer::Silence => {}
+            }
+            near.answers.insert(address, answer);
+        }
+    }
+}
+
+/// `None` unless the change needs an address.
+fn applicant<'a>(change: &'a Change, ledger: &'a Ledger) -> Option<Applicant<'a>> {
+    let (order, held) = match &change.action {
+        Action::Create(order) => (order, &[][..]),
+        Action::Configure(_, order) => (order, &ledger.record(&change.id)?.addresses[..]),
+        Action::Mark(..) | Action::Delete(..) | Action::EndReservation => return None,
+    };
+    let applicant = Applicant {
+        held,
+        ..Applicant::new(order)
+    };
+    Some(applicant).filter(Applicant::lacks_an_address)
+}
