@@ -7,4 +7,5 @@ mod keep;
 mod plan;
 mod prune;
 mod pull_request;
+mod reserve;
 mod support;

@@ -65,6 +65,12 @@ async fn verify_only_reads_until_it_is_told_to_try_and_then_leaves_no_balancer()
         assert!(report.lines().any(confirmed), "{id}\n{report}");
     }
     runs(&bed.cloud, 1, &[]).await;
+    let ledger = bed
+        .cloud
+        .machine(1)
+        .sh("cat /var/lib/mooring/current/ledger.json")
+        .await;
+    assert!(!ledger.contains("reservation"), "{ledger}");
 }
 
 #[tokio::test]

@@ -13,6 +13,7 @@ mod keys;
 mod lists;
 mod load;
 mod machine;
+mod neighbours;
 mod outage;
 mod outdated;
 mod postgres;
