@@ -42,6 +42,8 @@ trustedNamespaces: []
 defaultDeletionPolicy: Delete
 # A namespace that has more retained balancers than this gets no new one. null for no limit.
 maxRetained: null
+# On hosts: how long the address of a deleted balancer is kept for its owner.
+addressReservation: 1h
 # For balancers that do not set these, in place of the provider's defaults. For example:
 #   connectionLimit: 20000
 #   timeouts: {client: 1h, server: 1h}

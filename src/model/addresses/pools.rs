@@ -48,10 +48,6 @@ impl Pools {
     pub fn has(&self, family: Family) -> bool {
         self.iter().any(|it| it.has(family))
     }
-
-    pub fn addresses(&self, family: Family) -> impl Iterator<Item = IpAddr> {
-        self.iter().flat_map(move |it| it.addresses(family))
-    }
 }
 
 impl Pool {
