@@ -175,6 +175,13 @@ pub const SETTINGS: &[Annotation] = &[
         meaning: "The addresses to give a new balancer. An existing balancer keeps its addresses.",
     },
     Annotation {
+        field: "addressPool",
+        key: Some("mooring.dev/address-pool"),
+        parse: |text| json(values::identifier(text).map(|pool| pool.to_ascii_lowercase())),
+        syntax: Syntax::Identifier,
+        meaning: "The pool that a new balancer's addresses come from. An existing balancer keeps its addresses.",
+    },
+    Annotation {
         field: "location",
         key: Some("mooring.dev/location"),
         parse: |text| json(values::identifier(text).map(|location| location.to_ascii_lowercase())),

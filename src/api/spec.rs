@@ -134,6 +134,10 @@ pub struct Settings {
         inner(length(max = 45), pattern(r"^ *[0-9a-fA-F:.]+ *$"))
     )]
     pub addresses: Vec<String>,
+    /// The name of the pool that a new balancer's addresses come from. An existing balancer keeps its addresses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63))]
+    pub address_pool: Option<String>,
     /// The code or the ID of the cloud's location. Used only when the balancer is created.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]

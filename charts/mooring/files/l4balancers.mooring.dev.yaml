@@ -62,6 +62,13 @@ spec:
               The desired state of the balancer. An omitted setting takes the provider's
               default.
             properties:
+              addressPool:
+                description: >-
+                  The name of the pool that a new balancer's addresses come from. An existing
+                  balancer keeps its addresses.
+                maxLength: 63
+                minLength: 1
+                type: string
               addresses:
                 description: "The addresses to give a new balancer: one IPv4, one IPv6, or one of each. An existing balancer keeps its addresses."
                 items:
@@ -691,6 +698,11 @@ spec:
               settings:
                 description: The settings in effect, from the spec, the annotations and the defaults.
                 properties:
+                  addressPool:
+                    description: >-
+                      The name of the pool that a new balancer's addresses come from. An existing
+                      balancer keeps its addresses.
+                    type: string
                   addresses:
                     description: "The addresses to give a new balancer: one IPv4, one IPv6, or one of each. An existing balancer keeps its addresses."
                     items:

@@ -163,6 +163,8 @@ fn settings() -> Vec<(Value, Verdict)> {
         (with(json!({"location": "AMS1", "cloudName": "a".repeat(255), "hostname": "edge.example.com"})), Good),
         (with(json!({"location": 1})), BadInSpelling("spec.location")),
         (with(json!({"location": "a/b"})), BadInMeaning("spec.location")),
+        (with(json!({"addressPool": "public"})), Good),
+        (with(json!({"addressPool": "a/b"})), BadInMeaning("spec.addressPool")),
         (with(json!({"cloudName": ""})), Bad("spec.cloudName")),
         (with(json!({"cloudName": "a".repeat(256)})), Bad("spec.cloudName")),
         (with(json!({"hostname": "192.0.2.1"})), BadInMeaning("spec.hostname")),

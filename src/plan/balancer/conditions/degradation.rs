@@ -80,7 +80,7 @@ pub fn of_balancer(inputs: &Inputs) -> Vec<String> {
     }));
     if let Some(balancer) = inputs.recorded_balancer() {
         notes.extend(placement_notes(inputs, &balancer));
-        notes.extend(inputs.desired.addresses.notes(&balancer.addresses));
+        notes.extend(inputs.desired.addresses.notes(&balancer));
         notes.extend_from_slice(&balancer.notes);
     }
     notes

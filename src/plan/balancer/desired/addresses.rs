@@ -10,7 +10,7 @@ use crate::{
         validate::quoted,
         values,
     },
-    model::{Capabilities, Family},
+    model::{Balancer, Capabilities, Family},
     plan::{
         subject::Subject,
         world::{World, in_namespace},
@@ -21,6 +21,7 @@ use crate::{
 pub struct Addresses {
     pub families: Vec<Family>,
     pub chosen: Vec<IpAddr>,
+    pub pool: Option<String>,
     /// What its Services show, if the provider can give a new balancer those.
     pub shown: Vec<IpAddr>,
     /// Why the user's choice is unclear. It stops a create, and nothing else.
@@ -52,6 +53,7 @@ impl Addresses {
         Self {
             families: families.into_iter().collect(),
             chosen,
+            pool: settings.address_pool.clone(),
             shown: match can.chosen_addresses {
                 true => shown_addresses(world, subject),
                 false => Vec::new(),
@@ -60,15 +62,23 @@ impl Addresses {
         }
     }
 
-    /// What a balancer with these addresses lacks of the user's choice.
-    pub fn notes(&self, held: &[IpAddr]) -> impl Iterator<Item = String> {
+    /// What a balancer lacks of the user's choice.
+    pub fn notes(&self, balancer: &Balancer) -> impl Iterator<Item = String> {
+        let held = &balancer.addresses;
         let unmet = self.chosen.iter().filter_map(|chosen| {
             let kept = held.iter().find(|it| it.is_ipv4() == chosen.is_ipv4());
             let kept = kept.or(held.first().filter(|_| self.families.is_empty()))?;
             (kept != chosen)
                 .then(|| format!("the balancer keeps {kept}, and cannot move to {chosen}"))
         });
-        unmet.chain(self.problem.clone())
+        let elsewhere = (self.pool.iter())
+            .filter(|pool| !held.is_empty() && !balancer.pools.contains(pool))
+            .map(|pool| {
+                let kept: Vec<_> = held.iter().map(ToString::to_string).collect();
+                let kept = kept.join(" and ");
+                format!("the balancer keeps {kept}, and cannot move to pool {pool}")
+            });
+        unmet.chain(elsewhere).chain(self.problem.clone())
     }
 }
 

@@ -77,7 +77,7 @@ impl Desired {
             parking_address: self.members.parking_address,
             addresses: AddressRequest {
                 chosen: self.addresses.chosen.clone(),
-                pool: None,
+                pool: self.addresses.pool.clone(),
                 shown: self.addresses.shown.clone(),
                 adopt_id: (self.handover.wanted_id.clone())
                     .filter(|it| self.settings.adopt_id.as_ref() == Some(it)),

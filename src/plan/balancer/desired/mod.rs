@@ -230,6 +230,7 @@ impl Desired {
         warnings.extend(unusable.take(NODES_NAMED));
         let traffic = Settings {
             addresses: Vec::new(),
+            address_pool: None,
             paused: None,
             deletion_policy: None,
             adopt_id: None,
@@ -302,7 +303,8 @@ impl Desired {
         let taker = self.handover.named_taker.as_ref().map(|it| &it.key);
         let moves = (lack, taker, &self.handover.wanted_id);
         let messages = (self.all_notes(), &self.warnings, &self.refusal);
-        let addresses = (&self.addresses.chosen, &self.addresses.problem);
+        let asked = &self.addresses;
+        let addresses = (&asked.chosen, &asked.pool, &asked.problem);
         let own = (&self.goal, &self.provider_annotations);
         let all = (spec, urgent, moves, messages, addresses, own);
         digest::of(&format!("{all:?}"))

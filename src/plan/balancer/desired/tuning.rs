@@ -60,6 +60,9 @@ pub fn fit(
     if !settings.addresses.is_empty() && !fitter.require(can.chosen_addresses, "addresses") {
         settings.addresses.clear();
     }
+    settings
+        .address_pool
+        .take_if(|_| !fitter.require(can.chosen_addresses, "addressPool"));
     let mut asked = with_both_timeouts(in_effect(settings), can);
     let preset = with_both_timeouts(cluster.defaults, can);
     let ceiling = cluster.ceiling(can).unwrap_or(u32::MAX);

@@ -123,6 +123,59 @@ fn a_live_balancer_keeps_its_address_and_says_so() {
 }
 
 #[test]
+fn a_new_balancer_is_ordered_from_the_chosen_pool() {
+    let mut example = example();
+    example.annotate("address-pool", " Public ");
+    let write = example.advance(&mut example.planner());
+    assert!(
+        matches!(write, Ok(Write::Create { order }) if order.addresses.pool.as_deref() == Some("public"))
+    );
+}
+
+#[test]
+fn a_pool_changes_no_live_balancer_and_says_what_is_not_applied() {
+    let not_applied = |example: &mut Example| {
+        example.settle();
+        example.balancer().pools = vec!["internal".into()];
+        let before = example.desired();
+        example.annotate("address-pool", "internal");
+        let (writes, _) = example.settle();
+        assert!(writes.is_empty());
+        let same_pool = example.status.not_applied.join("; ");
+        example.annotate("address-pool", "public");
+        let (writes, _) = example.settle();
+        let after = example.desired();
+        assert!(writes.is_empty());
+        assert_eq!(
+            (before.digest, before.edition),
+            (after.digest, after.edition)
+        );
+        let other_pool = example.status.not_applied.join("; ");
+        let kept = &example.status.addresses[0];
+        format!("{same_pool}|{}", other_pool.replace(kept, "IP"))
+    };
+    let mut example = example();
+    example.service["spec"]["ports"] = json!([{"port": 80, "nodePort": 30080}]);
+    check(
+        &example,
+        not_applied,
+        &[(
+            "with pools",
+            |_| {},
+            "|the balancer keeps IP, and cannot move to pool public",
+        )],
+    );
+    example.policy.capabilities = &CAPABILITIES;
+    example.annotate("address-pool", "public");
+    assert!(
+        example
+            .desired()
+            .all_notes()
+            .contains("does not support addressPool")
+    );
+}
+
+#[test]
 fn a_second_family_is_a_change_of_a_live_balancer() {
     let mut example = example();
     example.service["spec"]["ports"] = json!([{"port": 80, "nodePort": 30080}]);
