@@ -1,6 +1,7 @@
 //! The annotations that every provider shares, and what a provider may add to them.
 
 pub mod policy;
+pub mod predecessors;
 mod syntax;
 mod table;
 
@@ -169,15 +170,15 @@ pub const SETTINGS: &[Annotation] = &[
     },
     Annotation {
         field: "addresses",
-        key: Some("mooring.dev/addresses"),
+        key: Some(names::ADDRESSES_ANNOTATION),
         parse: |text| json(values::addresses(text)),
         syntax: Syntax::Addresses,
         meaning: "The addresses to give a new balancer. An existing balancer keeps its addresses.",
     },
     Annotation {
         field: "addressPool",
-        key: Some("mooring.dev/address-pool"),
-        parse: |text| json(values::identifier(text).map(|pool| pool.to_ascii_lowercase())),
+        key: Some(names::POOL_ANNOTATION),
+        parse: |text| json(values::pool(text)),
         syntax: Syntax::Identifier,
         meaning: "The pool that a new balancer's addresses come from. An existing balancer keeps its addresses.",
     },

@@ -42,7 +42,7 @@ events! {
     Warning SyncLoadBalancerFailed on Service: "Kubernetes rejected a write, for example because of a ResourceQuota. The message gives the reason.",
     Normal DeletedLoadBalancer on Service: "The Service no longer has a balancer of its own.",
 
-    Warning IgnoredAnnotation on L4Balancer: "The key is unknown, holds another provider's ID, or is a setting on a Service that shares a balancer. The message says which.",
+    Warning IgnoredAnnotation on L4Balancer: "The key is unknown, holds another provider's ID, is one of MetalLB's or kube-vip's that has no effect here, or is a setting on a Service that shares a balancer. The message says which.",
     Warning ProxyProtocolOnUDP on L4Balancer: "`proxyProtocol` covers UDP ports too, where few servers expect the header. Name the ports that need it in `mooring.dev/proxy-protocol-ports`.",
     Warning IneffectiveTimeout on L4Balancer: "One timeout was raised, but the other is shorter and still ends quiet connections. Raise both.",
     Warning WriteRefused on L4Balancer: "Kubernetes rejected Mooring's write to this object, for example because of an admission policy. Nodes get this event too. The message gives the reason.",

@@ -10,6 +10,8 @@ pub const UPSTREAM_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanu
 pub const MIRROR_LABEL: &str = "mooring.dev/service";
 /// On a mirror: a digest of each part that Mooring last wrote, to tell edits by others.
 pub const COPIED_ANNOTATION: &str = "mooring.dev/copied";
+pub const ADDRESSES_ANNOTATION: &str = "mooring.dev/addresses";
+pub const POOL_ANNOTATION: &str = "mooring.dev/address-pool";
 pub const IP_MODE_ANNOTATION: &str = "mooring.dev/ip-mode";
 pub const ADOPT_ID_ANNOTATION: &str = "mooring.dev/adopt-id";
 pub const HAND_OVER_ANNOTATION: &str = "mooring.dev/hand-over-to";

@@ -108,6 +108,10 @@ pub fn identifier(text: &str) -> Parsed<String> {
     Err("up to 63 letters, digits, hyphens, underscores and dots".into())
 }
 
+pub fn pool(text: &str) -> Parsed<String> {
+    identifier(text).map(|name| name.to_ascii_lowercase())
+}
+
 /// `NAME` or `NAMESPACE/NAME`, of an object that can have a balancer.
 pub fn object_reference(text: &str) -> Parsed<String> {
     let text = text.to_ascii_lowercase();

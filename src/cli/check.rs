@@ -1,5 +1,6 @@
 //! `mooring check`: the controllers' rules, applied to files.
 
+mod addresses;
 mod references;
 
 use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
@@ -22,9 +23,7 @@ use crate::{
     },
     model::Capabilities,
     plan::{
-        balancer::desired::{
-            chosen_addresses, idle_annotations, service_notes, tuning, unsupported,
-        },
+        balancer::desired::{idle_annotations, service_notes, tuning, unsupported},
         service::mirror_spec,
         world::is_trusted,
     },
@@ -50,6 +49,7 @@ pub fn run(flags: &Flags, paths: &[PathBuf], strict: bool) -> anyhow::Result<Exi
         .filter(|it| it.kind == Kind::Service)
         .filter_map(|it| Some((it.key(), Service::deserialize(&it.object).ok()?)))
         .collect();
+    let mut clashes = addresses::clashes(flags, &declared, &services);
     let mut lines = Vec::new();
     for (level, found) in [
         ("error", &manifests.failures),
@@ -68,6 +68,8 @@ pub fn run(flags: &Flags, paths: &[PathBuf], strict: bool) -> anyhow::Result<Exi
             warnings: Vec::new(),
         };
         review.object(manifest);
+        let clashes = clashes.remove(&(manifest.kind, manifest.key()));
+        review.warnings.extend(clashes.into_iter().flatten());
         errors += review.errors.len();
         warnings += review.warnings.len();
         for (level, found) in [("error", review.errors), ("warning", review.warnings)] {
@@ -108,7 +110,12 @@ impl Review<'_> {
         if let (Kind::L4Balancer, Ok(meta)) = (manifest.kind, Meta::deserialize(&meta)) {
             self.balancer(&meta, spec);
             self.references(&meta, spec);
-        } else if let Ok(service) = Service::deserialize(json!({"metadata": meta, "spec": spec})) {
+            self.own_addresses(&meta, spec, None);
+        } else if let Ok(mut service) =
+            Service::deserialize(json!({"metadata": meta, "spec": spec}))
+        {
+            service.status =
+                Deserialize::deserialize(&manifest.object["status"]).unwrap_or_default();
             self.service(&service);
         }
     }
@@ -138,8 +145,17 @@ impl Review<'_> {
             None,
         );
         let algorithm = resolved.settings.algorithm.filter(|_| own);
-        self.warn_of(|provider| service_notes(service, provider, own, algorithm));
-        (self.warnings).extend(chosen_addresses(&resolved.settings, Some(service)).err());
+        let mut unmet = service.clone();
+        if own {
+            self.own_addresses(meta, &Value::Null, Some(service));
+        } else if let Some(asked) = self.asked_by_shared(service) {
+            self.warnings.extend(asked.unmet_by_sharing(service));
+            let field = &mut unmet.spec.load_balancer_ip;
+            if field.parse().is_ok_and(|it| asked.addresses.contains(&it)) {
+                field.clear();
+            }
+        }
+        self.warn_of(|provider| service_notes(&unmet, provider, own, algorithm));
         if service.spec.ports.is_empty() {
             return self.errors.push("spec.ports is required".into());
         }

@@ -7,7 +7,7 @@ use anyhow::Context;
 use super::flags;
 use crate::{
     api::{
-        annotations::{PROXY_PORTS, SETTINGS, allowed, policy},
+        annotations::{PROXY_PORTS, SETTINGS, allowed, policy, predecessors},
         conditions::REASONS,
         crd,
         events::EVENTS,
@@ -88,11 +88,13 @@ fn annotations() -> anyhow::Result<String> {
             )?;
         }
     }
+    page += "- The aliases of [MetalLB and kube-vip](../switch.md#annotations) have rules of their own.\n";
     page +=
         "\n| Annotation, then its aliases | Spec field | Value | Meaning |\n|---|---|---|---|\n";
     let table = providers::annotations();
     for annotation in SETTINGS {
-        let keys = table.keys_of(annotation).map(|key| format!("`{key}`"));
+        let aliases = predecessors::aliases_of(annotation.field).iter().copied();
+        let keys = (table.keys_of(annotation).chain(aliases)).map(|key| format!("`{key}`"));
         let keys = keys.collect::<Vec<_>>().join("<br>");
         let field = match annotation.field {
             PROXY_PORTS => String::new(),

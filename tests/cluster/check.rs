@@ -353,3 +353,95 @@ async fn a_timeout_that_the_other_defeats_is_warned_of_unless_the_cluster_raises
     ];
     assert!(!check(&input, &flags).await.success().contains("timeout"));
 }
+
+/// A Service, `NAME` or `NAMESPACE/NAME`, in which `spec.`, `status` and annotations are set.
+fn claimant(name: &str, values: &[(&str, &str)]) -> String {
+    let (namespace, name) = name.split_once('/').unwrap_or(("shop", name));
+    let mut service = fixtures::service(name, &[80]);
+    service["metadata"]["namespace"] = json!(namespace);
+    for (key, value) in values {
+        match (*key, key.strip_prefix("spec.")) {
+            ("status", _) => {
+                service["status"] = json!({"loadBalancer": {"ingress": [{"ip": value}]}})
+            }
+            (_, Some(field)) => service["spec"][field] = json!(value),
+            (key, None) => service["metadata"]["annotations"][key] = json!(value),
+        }
+    }
+    service.to_string()
+}
+
+/// The L4Balancer `shop/edge`, in front of the Services `a` and `b`.
+fn edge(mut spec: Value) -> String {
+    let listener = |port, name| json!({"port": port, "service": {"name": name, "port": 80}});
+    spec["listeners"] = json!([listener(80, "a"), listener(81, "b")]);
+    let mut edge = balancer(spec);
+    edge["metadata"]["namespace"] = json!("shop");
+    edge.to_string()
+}
+
+const IP: &str = "192.0.2.7";
+const ASKS: (&str, &str) = ("spec.loadBalancerIP", IP);
+const SHOWS: (&str, &str) = ("status", IP);
+const SHARES: (&str, &str) = ("mooring.dev/balancer", "edge");
+const ADOPTS: (&str, &str) = ("mooring.dev/adopt-id", "lb-1");
+const METALLB: (&str, &str) = ("metallb.io/loadBalancerIPs", IP);
+const CLASS: (&str, &str) = ("spec.loadBalancerClass", "example.com/metallb");
+
+#[tokio::test]
+async fn two_objects_with_one_address_are_both_named() {
+    let both = "Service shop/b: it asks for the address 192.0.2.7, which Service shop/a asks for: \
+        only one gets it; to share an address, declare an L4Balancer";
+    let other_id = ("mooring.dev/adopt-id", "lb-2");
+    #[rustfmt::skip]
+    let cases = [
+        (claimant("a", &[ASKS]), claimant("b", &[ASKS]), both),
+        (claimant("a", &[METALLB]), claimant("b", &[("mooring.dev/addresses", IP)]), both),
+        (claimant("a", &[ASKS, ADOPTS]), claimant("b", &[ASKS, other_id]), both),
+        (claimant("a", &[ASKS, ("mooring.dev/hand-over-to", "b")]), claimant("b", &[ASKS]), both),
+        (claimant("a", &[SHOWS]), claimant("b", &[SHOWS]), "it shows the address 192.0.2.7, which Service shop/a shows"),
+        (claimant("a", &[SHOWS, SHARES]), claimant("b", &[SHOWS]), "which Service shop/a shows"),
+        (edge(json!({"addresses": [IP]})), claimant("b", &[METALLB]), "which L4Balancer shop/edge asks for"),
+        (claimant("a", &[ASKS]), claimant("store/b", &[ASKS, ADOPTS]), "must all be in one namespace"),
+        (claimant("a", &[ASKS, CLASS]), claimant("b", &[ASKS]), "give one another address"),
+    ];
+    for (first, second, words) in cases {
+        assert_says(&check(first + &second, &["--strict"]).await, 1, words);
+    }
+}
+
+#[tokio::test]
+async fn a_move_or_a_shared_balancer_is_no_clash_of_addresses() {
+    let sharing = [SHARES, ASKS, METALLB, ("metallb.io/allow-shared-ip", "a")];
+    let gives = ("mooring.dev/hand-over-to", "store/b");
+    let dhcp = ("kube-vip.io/loadbalancerIPs", "0.0.0.0");
+    #[rustfmt::skip]
+    let cases = [
+        [claimant("a", &[ASKS]), claimant("b", &[ASKS, ADOPTS])].concat(),
+        [claimant("a", &[ASKS, gives]), claimant("store/b", &[ASKS, ADOPTS])].concat(),
+        [claimant("a", &sharing), claimant("b", &sharing), edge(json!({"addresses": [IP]}))].concat(),
+        [claimant("a", &[SHOWS, SHARES]), claimant("b", &[SHOWS, SHARES])].concat(),
+        [claimant("a", &[ASKS]), edge(json!({"addresses": [IP], "adoptID": "lb-1"}))].concat(),
+        [claimant("a", &[METALLB, CLASS]), claimant("b", &[METALLB, CLASS])].concat(),
+        [claimant("a", &[ASKS, METALLB, SHOWS]), claimant("b", &[ASKS, ("spec.type", "NodePort")])].concat(),
+    ];
+    for input in cases {
+        let output = check(&input, &["--strict", "--cloud-provider=hosts"]).await;
+        assert_says(&output, 0, "0 errors, 0 warnings");
+    }
+    let output = check(claimant("a", &[dhcp]) + &claimant("b", &[dhcp]), &[]).await;
+    assert_says(&output, 0, "asks for DHCP");
+    assert_says(&output, 0, "0 errors, 2 warnings");
+}
+
+#[tokio::test]
+async fn an_alias_is_judged_as_the_provider_would() {
+    let input = claimant("a", &[METALLB, ("spec.loadBalancerIP", "192.0.2.8")]);
+    for (provider, words) in [
+        ("hosts", "and spec.loadBalancerIP (192.0.2.8) disagree"),
+        ("serverscom", "metallb.io/loadBalancerIPs has no effect"),
+    ] {
+        let output = check(&input, &["--strict", "--cloud-provider", provider]).await;
+        assert_says(&output, 1, words);
+    }
+}

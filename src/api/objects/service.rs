@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Kind, Meta, Object};
 use crate::api::{
-    annotations::Table,
+    annotations::{Table, predecessors},
     names,
     spec::{Listener, Protocol},
 };
@@ -128,7 +128,7 @@ impl Object for Service {
         self.metadata.owner_references = Vec::new();
         self.metadata
             .annotations
-            .retain(|key, _| annotations.concerns_us(key));
+            .retain(|key, _| annotations.concerns_us(key) || predecessors::is_read(key));
     }
 }
 

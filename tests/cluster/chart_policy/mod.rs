@@ -269,6 +269,17 @@ async fn kubectl_shows_the_warning_of_an_edit_and_the_edit_is_stored() {
 }
 
 #[tokio::test]
+async fn the_annotations_of_metallb_and_kube_vip_are_left_to_them() {
+    let theirs = json!({
+        "metallb.io/loadBalancerIPs": "192.0.2.7",
+        "metallb.io/allow-shared-ip": "dns",
+        "kube-vip.io/loadbalancerIPs": "edge.example.com",
+    });
+    let warnings = Installed::start().await.warnings(&service(theirs)).await;
+    assert_eq!(warnings, [""; 0]);
+}
+
+#[tokio::test]
 async fn a_service_that_is_too_costly_to_check_is_not_refused() {
     let installed = Installed::start().await;
     let unknown = (0..3000).map(|number| (format!("mooring.dev/key-{number}"), json!("")));

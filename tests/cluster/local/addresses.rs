@@ -32,6 +32,20 @@ async fn a_chosen_address_is_given_to_one_balancer_and_waits_for_the_next() {
 }
 
 #[tokio::test]
+async fn a_service_from_metallb_gets_its_address_and_advice_on_sharing() {
+    let (bed, pool) = with_pool().await;
+    let address = pool.address(77).to_string();
+    let mut web = service("web", &[]);
+    web["metadata"]["annotations"]["metallb.io/loadBalancerIPs"] = address.clone().into();
+    web["metadata"]["annotations"]["metallb.io/allow-shared-ip"] = "web".into();
+    let served = Served::apply(&bed, &web).await;
+    assert_eq!(served.address.ip().to_string(), address);
+    bed.admin
+        .wait_for_warning("svc", "web", "mooring.dev/balancer")
+        .await;
+}
+
+#[tokio::test]
 async fn an_address_outside_the_pool_is_refused_by_name() {
     let (bed, _) = with_pool().await;
     let mut web = service("web", &[]);

@@ -33,7 +33,7 @@ pub fn create_or_adopt(inputs: &Inputs) -> Flow {
 
 fn create(inputs: &Inputs) -> Flow {
     let desired = inputs.desired;
-    if let Some(problem) = &desired.addresses.problem {
+    if let Some(problem) = &desired.addresses.asked.problem {
         return stop(Outcome::rest(Reason::InvalidSetting, problem));
     }
     // A declared balancer may come before its Services; a mirror that cannot serve is only a bill.

@@ -76,8 +76,8 @@ impl Desired {
             node_region: self.members.region.clone(),
             parking_address: self.members.parking_address,
             addresses: AddressRequest {
-                chosen: self.addresses.chosen.clone(),
-                pool: self.addresses.pool.clone(),
+                chosen: self.addresses.asked.addresses.clone(),
+                pool: self.addresses.asked.pool.clone(),
                 shown: self.addresses.shown.clone(),
                 adopt_id: (self.handover.wanted_id.clone())
                     .filter(|it| self.settings.adopt_id.as_ref() == Some(it)),

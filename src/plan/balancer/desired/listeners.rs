@@ -1,12 +1,12 @@
 //! Where each listener sends its traffic.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Serialize;
 
-use super::{addresses, affinity, is_within, restriction, roles};
+use super::{affinity, is_within, restriction, roles};
 use crate::{
     api::{
         annotations::Table,
@@ -113,6 +113,7 @@ pub struct Builder<'a> {
     pub identity: &'a Identity,
     pub resolved: &'a Resolved,
     pub settings: &'a Settings,
+    pub chosen_addresses: &'a [IpAddr],
     /// Set under a refusal.
     pub last_good: Option<&'a Status>,
     pub source_ranges: &'a [IpNet],
@@ -210,7 +211,7 @@ impl Builder<'_> {
         } else if !self.policy.trusts(&self.identity.namespace) {
             desired.source = BackendSource::Forbidden;
         } else if let Some(node_port) = wanted.node_port {
-            let chosen = addresses::parsed(&self.settings.addresses);
+            let chosen = self.chosen_addresses.iter().copied();
             desired.facts.families = chosen.map(Family::of).collect();
             self.fill_with_nodes(&mut desired, node_port, &BTreeSet::new(), false);
         } else {

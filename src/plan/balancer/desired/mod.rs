@@ -20,7 +20,7 @@ use std::{
 use ipnet::IpNet;
 use jiff::Timestamp;
 
-pub use addresses::{chosen_addresses, parsed};
+pub use addresses::{Asked, parsed};
 pub use config::park;
 pub use listeners::{
     BackendSource, DesiredListener, MAX_BACKENDS, idle_annotations, service_notes, unsupported,
@@ -144,6 +144,13 @@ impl Desired {
 
         let (mut tuning, mut notes) =
             tuning::fit(&mut settings, policy.capabilities, &policy.tuning);
+        let owner = subject.service.as_deref();
+        let asked = Asked::on(
+            policy.capabilities,
+            &settings,
+            &subject.annotations(),
+            owner,
+        );
         let asks_for_affinity =
             affinity::is_asked_for(world, &subject.key, listeners.iter().flatten());
         if asks_for_affinity
@@ -182,6 +189,7 @@ impl Desired {
                 identity: &identity,
                 resolved: &resolved,
                 settings: &settings,
+                chosen_addresses: &asked.addresses,
                 last_good: refusal.is_some().then_some(status),
                 source_ranges: &source_ranges,
                 declared: subject.is_declared(),
@@ -191,7 +199,7 @@ impl Desired {
             builder.build(listeners, &mut notes)
         });
         let served = built.as_deref().unwrap_or_default();
-        let addresses = Addresses::of(policy.capabilities, world, subject, &settings, served);
+        let addresses = Addresses::of(policy.capabilities, world, subject, asked, served);
         let obstacle =
             (subject.service.as_ref()).and_then(|it| service::obstacle(policy, world, it));
         notes.extend(
@@ -200,13 +208,14 @@ impl Desired {
                 .and_then(Obstacle::message)
                 .map(Into::into),
         );
-        let mut warnings = resolved.warnings.clone();
+        let mut warnings = [&resolved.warnings[..], &addresses.asked.warnings].concat();
         if subject.is_declared() {
             let sharing = in_namespace(&world.services, &identity.namespace)
                 .filter(|(_, it)| it.shared_balancer().as_ref() == Some(&identity.name));
-            warnings.extend(
-                sharing.flat_map(|(_, service)| idle_annotations(policy.annotations, service)),
-            );
+            for (_, service) in sharing {
+                warnings.extend(idle_annotations(policy.annotations, service));
+                warnings.extend(addresses.asked.unmet_by_sharing(service));
+            }
         }
         let ignored = |warning| Notice::of(Event::IgnoredAnnotation, warning);
         let mut warnings: Vec<_> = warnings.into_iter().map(ignored).collect();
@@ -303,8 +312,8 @@ impl Desired {
         let taker = self.handover.named_taker.as_ref().map(|it| &it.key);
         let moves = (lack, taker, &self.handover.wanted_id);
         let messages = (self.all_notes(), &self.warnings, &self.refusal);
-        let asked = &self.addresses;
-        let addresses = (&asked.chosen, &asked.pool, &asked.problem);
+        let asked = &self.addresses.asked;
+        let addresses = (&asked.addresses, &asked.pool, &asked.problem);
         let own = (&self.goal, &self.provider_annotations);
         let all = (spec, urgent, moves, messages, addresses, own);
         digest::of(&format!("{all:?}"))
