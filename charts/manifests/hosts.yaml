@@ -4,6 +4,7 @@
 #     --from-file=ssh-privatekey=mooring-key --from-file=known_hosts
 #   kubectl -n kube-system create configmap mooring-hosts \
 #     --from-literal=machines=192.0.2.2,192.0.2.3 --from-literal=pools=192.0.2.16-192.0.2.31
+# For named pools, add --from-file=addressPools=pools.yaml, with or without the key pools.
 provider: hosts
 existingSecret: mooring-hosts
 servicesOnly: true
@@ -11,4 +12,6 @@ extraEnv:
   - name: MOORING_HOSTS_MACHINES
     valueFrom: {configMapKeyRef: {name: mooring-hosts, key: machines}}
   - name: MOORING_HOSTS_POOLS
-    valueFrom: {configMapKeyRef: {name: mooring-hosts, key: pools}}
+    valueFrom: {configMapKeyRef: {name: mooring-hosts, key: pools, optional: true}}
+  - name: MOORING_HOSTS_ADDRESS_POOLS
+    valueFrom: {configMapKeyRef: {name: mooring-hosts, key: addressPools, optional: true}}

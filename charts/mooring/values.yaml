@@ -73,9 +73,17 @@ clouddk:
 hosts:
   # Each as [USER@]ADDRESS[:PORT].
   machines: []
-  # CIDRs, and ranges as FIRST-LAST.
+  # CIDRs, and ranges as FIRST-LAST. They are the pool `default`.
   pools: []
-  # Where balancers' addresses go. If empty: the interface that has the machine's address.
+  # Named pools, beside that one or in its place. Only name and addresses are required.
+  #   - name: public
+  #     addresses: [203.0.113.16/28]
+  #     interface: eth1      # by default, the one whose subnet has the address
+  #     namespaces: [edge]   # by default, all
+  #     autoAssign: false    # only for balancers that ask for the pool, or for one of its addresses
+  addressPools: []
+  # Where the addresses of `pools` go, and others that are in no subnet of a machine.
+  # If empty: the interface whose subnet has the address, or else the one with the machine's address.
   interface: ""
   # The VRRP router ID, which no other keepalived on the machines may have.
   routerID: 77

@@ -59,6 +59,8 @@ async fn bad_values_are_refused_by_name() {
         ("trustedNamespaces={a b}", "trustedNamespaces"),
         ("defaultDeletionPolicy=Keep", "defaultDeletionPolicy"),
         ("leaderElection.leaseDuration=15", "leaseDuration"),
+        ("hosts.addressPools[0].name=a", "addresses"),
+        ("hosts.addressPools[0].avoidBuggyIPs=true", "avoidBuggyIPs"),
         ("loadBalancerClass=a/b/c", "loadBalancerClass"),
         (
             "loadBalancerClass=a,controllers={cloud-node}",
@@ -101,6 +103,35 @@ async fn the_program_accepts_every_argument_that_the_chart_can_give() {
 
     let chart = std::fs::read_to_string(repository_path("charts/mooring/Chart.yaml")).unwrap();
     assert!(chart.contains(concat!("appVersion: ", env!("CARGO_PKG_VERSION"), "\n")));
+}
+
+#[tokio::test]
+async fn the_program_reads_the_pools_that_the_chart_gives() {
+    let pool = |index: u8, keys: &[&str]| {
+        let keys = keys.iter();
+        String::from_iter(keys.map(|it| format!(",hosts.addressPools[{index}].{it}")))
+    };
+    let first = ["name=20270101", "addresses=10.0.0.0/28", "namespaces=7"];
+    let second = [
+        "name=public",
+        "addresses={10.0.1.1 - 10.0.1.9,10.0.0.14}",
+        "namespaces={a,42}",
+        "interface=eth1.100",
+        "autoAssign=false",
+    ];
+    let values = "provider=hosts,hosts.machines={127.0.0.1:1}".to_owned();
+    let objects = render(&(values + &pool(0, &first) + &pool(1, &second))).await;
+    let mut mooring = Mooring::new(env!("CARGO_BIN_EXE_mooring"))
+        .flag("cloud-provider", "hosts")
+        .kubeconfig("/nonexistent");
+    for variable in items(&container(&objects, "DaemonSet")["env"]) {
+        let [name, value] = ["name", "value"].map(|key| variable[key].as_str().unwrap());
+        mooring = mooring.env(name, value);
+    }
+    // It can tell this only once it has read both whole.
+    let overlap = r#"pool "public" overlaps pool "20270101", from 10.0.0.14"#;
+    let output = mooring.run(&[]).await;
+    assert!(output.stderr.contains(overlap), "{output:?}");
 }
 
 #[tokio::test]

@@ -86,6 +86,7 @@ impl Network {
     /// Gives a host an interface on this network, with only a link-local address.
     pub fn plug(&self, host: &Host, interface: &str) {
         let number = host.address().octets()[3];
+        self.last_host.fetch_max(number, Ordering::Relaxed);
         let hardware = format!("02:00:00:00:{:02x}:{number:02x}", self.number);
         ip(&format!(
             "link add {} up master {} type veth peer name {interface} address {hardware} netns {}",

@@ -44,6 +44,11 @@ impl Uses {
         self.0.get(&address).map_or(&[], Vec::as_slice)
     }
 
+    pub fn of_nodes(&self) -> impl Iterator<Item = IpAddr> {
+        let is_node = |usage: &Use| matches!(usage, Use::Node(_));
+        (self.addresses()).filter(move |it| self.of(*it).iter().any(is_node))
+    }
+
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.0.keys().copied()
     }

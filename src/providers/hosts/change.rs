@@ -178,12 +178,9 @@ impl Context {
     }
 
     fn give(&self, record: &mut Record, addresses: &[IpAddr]) {
-        for address in addresses {
-            let named = (self.surroundings.pools.of(*address)).and_then(|it| it.interface.clone());
-            record.interfaces.extend(named.map(|it| (*address, it)));
-            record.addresses.push(*address);
-        }
+        record.addresses.extend(addresses);
         record.addresses.sort_unstable();
+        record.follow(&self.surroundings.pools);
         forget_fulfilled(record);
     }
 }

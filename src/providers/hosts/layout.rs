@@ -6,19 +6,25 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
-use super::report::Report;
+use super::{
+    placement::{Links, Span},
+    report::Report,
+};
 use crate::model::Family;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
-    /// Every VRRP peer by its listed address, with its own addresses on `interface`: global IPv4
-    /// and link-local IPv6. None if they are unknown, or if `interface` has the listed address.
-    pub hosts: BTreeMap<IpAddr, Vec<IpAddr>>,
+    /// Every VRRP peer, by its listed address.
+    pub hosts: BTreeMap<IpAddr, Links>,
     pub router_id: u8,
-    /// Where the balancers' addresses go, if not beside the listed address.
+    /// The `--hosts-interface` that is in effect.
     pub interface: Option<String>,
+    /// Of every cluster's pools.
+    pub spans: Vec<Span>,
     /// A sample of the clusters' nodes. It may be empty.
     pub nodes: Vec<IpAddr>,
+    /// They may reach an address by another pool's interface.
+    pub all_nodes: BTreeSet<IpAddr>,
     /// Of the pools.
     pub families: BTreeSet<Family>,
     /// By listed address.

@@ -12,7 +12,7 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{in_sync::InSync, rank, roster::Roster};
+use super::{in_sync::InSync, placement::Placement, rank, roster::Roster};
 use crate::{
     digest,
     model::{Config, Family, Mark, addresses::Freed},
@@ -132,9 +132,9 @@ pub struct Record {
     /// The ID of the create that brought it back from a reservation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revived_by: Option<String>,
-    /// The interface that each address's pool named when it was last seen to have that address.
+    /// What each address's pool said when it was last seen to have that address.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub interfaces: BTreeMap<IpAddr, String>,
+    pub interfaces: BTreeMap<IpAddr, Placement>,
     pub config: Config,
 }
 

@@ -19,6 +19,8 @@ mod in_sync;
 mod known_hosts;
 mod layout;
 mod ledger;
+mod named_pools;
+mod placement;
 mod pools;
 mod probe;
 mod rank;

@@ -5,26 +5,85 @@ use std::{
     ops::RangeInclusive,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use ipnet::IpNet;
 
-use super::settings::items;
+use super::{
+    named_pools,
+    settings::{Machine, items},
+};
 use crate::{
     api::validate::quoted,
     model::{
         Family,
-        addresses::{Pool, Pools},
+        addresses::{DEFAULT_POOL, Pool, Pools},
     },
 };
 
+/// From the values of `--hosts-pools` and `--hosts-address-pools`.
+pub fn of_flags(plain: &str, named: &str, machines: &[Machine]) -> Result<Pools> {
+    let named =
+        named_pools::parse(named).map_err(|error| anyhow!("--hosts-address-pools: {error}"))?;
+    let mut pools = Pools::default();
+    if items(plain).next().is_some() || named.is_empty() {
+        pools = parse(plain).map_err(|error| anyhow!("--hosts-pools: {error}"))?;
+    }
+    let own = |pool: &Pool| {
+        let address = machines
+            .iter()
+            .find(|it| pool.contains(it.address))?
+            .address;
+        Some(format!(
+            "holds {address}, which is a machine's own address: give a range without it"
+        ))
+    };
+    if let Some(fault) = pools.iter().find_map(own) {
+        bail!("--hosts-pools {fault}");
+    }
+    let has_plain = !pools.0.is_empty();
+    for pool in named {
+        let clashes = || pools.iter().find_map(|it| clash(&pool, it, has_plain));
+        if let Some(fault) = clashes().or_else(|| own(&pool)) {
+            bail!("--hosts-address-pools: pool {:?} {fault}", pool.name);
+        }
+        pools.0.push(pool);
+    }
+    Ok(pools)
+}
+
+/// It completes "pool X ...".
+fn clash(pool: &Pool, earlier: &Pool, has_plain: bool) -> Option<String> {
+    let is_plain = has_plain && earlier.name == DEFAULT_POOL;
+    if pool.name == earlier.name {
+        return Some(match is_plain {
+            true => "is what --hosts-pools lists: rename it, or give only one of the two".into(),
+            false => "is listed twice: give each pool a name of its own".into(),
+        });
+    }
+    let starts = (pool.ranges.iter().chain(&earlier.ranges)).map(|it| *it.start());
+    let common = starts.filter(|it| pool.contains(*it) && earlier.contains(*it));
+    let other = match is_plain {
+        true => "--hosts-pools".into(),
+        false => format!("pool {:?}", earlier.name),
+    };
+    let address = common.min()?;
+    Some(format!(
+        "overlaps {other}, from {address}: an address can be in one pool only"
+    ))
+}
+
 pub fn parse(list: &str) -> Result<Pools> {
+    Ok(Pools(vec![Pool::for_everybody(ranges(list)?)]))
+}
+
+pub fn ranges(list: &str) -> Result<Vec<RangeInclusive<IpAddr>>> {
     let ends: Vec<_> = list.split(['-', '–']).map(str::trim).collect();
     let ranges: Vec<_> = items(&ends.join("-")).map(range).collect::<Result<_>>()?;
     ensure!(
         !ranges.is_empty(),
         "list the addresses that balancers may have, such as 192.0.2.16-192.0.2.31,2001:db8::100/120"
     );
-    Ok(Pools(vec![Pool::for_everybody(ranges)]))
+    Ok(ranges)
 }
 
 fn number(address: IpAddr) -> u128 {

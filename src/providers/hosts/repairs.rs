@@ -111,7 +111,7 @@ fn as_claimed(ledger: &Ledger, id: &str, claim: &Claim, pools: &Pools) -> Option
     let unclaimed = held.iter().filter(is_unclaimed);
     let mut addresses: Vec<_> = unclaimed.chain(&claim.addresses).copied().collect();
     addresses.sort_unstable();
-    Some(Record {
+    let mut record = Record {
         created: known.map_or(Timestamp::UNIX_EPOCH, |it| it.created),
         mark,
         addresses,
@@ -121,7 +121,9 @@ fn as_claimed(ledger: &Ledger, id: &str, claim: &Claim, pools: &Pools) -> Option
         revived_by: None,
         interfaces: known.map(|it| it.interfaces.clone()).unwrap_or_default(),
         config: known.map_or_else(Config::default, |it| it.config.clone()),
-    })
+    };
+    record.follow(pools);
+    Some(record)
 }
 
 /// An outdated ledger can have the address in a write that was never committed, so any other

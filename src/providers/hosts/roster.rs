@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     layout::Layout,
+    placement::{Links, Span},
+    report::Report,
     settings::{Machine, Settings, is_interface_name},
 };
 use crate::model::Family;
@@ -27,8 +29,12 @@ pub struct Roster {
     pub network: Network,
     /// Hosts that no cluster lists. Until they are cleaned, the others must still hear their adverts.
     pub retired: Vec<Machine>,
-    /// Each host's own addresses on the network's interface.
-    pub second_addresses: BTreeMap<IpAddr, Vec<IpAddr>>,
+    /// By the host's listed address.
+    #[serde(default)]
+    pub links: BTreeMap<IpAddr, Links>,
+    /// Every address of each cluster's nodes, while some host has pools on several interfaces.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    all_nodes: BTreeMap<String, BTreeSet<IpAddr>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,27 +50,19 @@ pub struct Network {
 pub struct Wish {
     machines: Vec<Machine>,
     network: Network,
-    /// Of its pools.
-    families: BTreeSet<Family>,
+    #[serde(default)]
+    pools: Vec<Span>,
     nodes: BTreeSet<IpAddr>,
     /// While one cluster names another here, that one records no wish.
     forgotten_clusters: BTreeSet<String>,
 }
 
-impl Network {
-    /// Whether it is safe in a configuration file.
-    pub fn is_valid(&self) -> bool {
-        self.interface.as_deref().is_none_or(is_interface_name)
-    }
-}
-
 impl Wish {
     pub fn new(settings: &Settings, nodes: &[IpAddr]) -> Self {
-        let families = [Family::V4, Family::V6].into_iter();
         Self {
             machines: settings.machines.clone(),
             network: settings.network.clone(),
-            families: families.filter(|it| settings.pools.has(*it)).collect(),
+            pools: Span::of_pools(&settings.pools),
             nodes: nodes.iter().take(NODES_PROBED).copied().collect(),
             forgotten_clusters: settings.forgotten_clusters.clone(),
         }
@@ -78,6 +76,17 @@ impl Wish {
 impl Roster {
     pub fn is_empty(&self) -> bool {
         self.clusters.is_empty()
+    }
+
+    /// Whether it is safe in a configuration file.
+    pub fn is_valid(&self) -> bool {
+        (self.network.interface.as_deref()).is_none_or(is_interface_name)
+            && self.spans().all(|it| it.placement.is_valid())
+            && self.links.values().all(Links::is_valid)
+    }
+
+    fn spans(&self) -> impl Iterator<Item = &Span> {
+        self.clusters.values().flat_map(|it| &it.pools)
     }
 
     pub fn has_cluster(&self) -> bool {
@@ -154,12 +163,33 @@ impl Roster {
         let network = wish.network.clone();
         self.clusters.insert(cluster.into(), wish);
         let wishes = || self.clusters.values().map(|it| &it.network);
-        if wishes().all(|it| *it == network) && self.network != network {
+        if wishes().all(|it| *it == network) {
             self.network = network;
-            self.second_addresses.clear();
         }
         self.retired.clear();
         before.into_iter().for_each(|it| self.retire(it));
+    }
+
+    /// Takes in what these hosts tell of their interfaces, and all of this cluster's nodes. `held`
+    /// has the balancers' addresses.
+    pub fn note_networks<'a>(
+        &mut self,
+        reports: impl Iterator<Item = (IpAddr, &'a Report)>,
+        held: impl Iterator<Item = Span>,
+        (cluster, nodes): (&str, BTreeSet<IpAddr>),
+    ) {
+        let spans: Vec<_> = self.spans().cloned().chain(held).collect();
+        let (hosts, configured) = (self.hosts(), self.network.interface.as_deref());
+        for (host, report) in reports.filter(|(_, it)| it.interface.is_some()) {
+            let links = self.links.entry(host).or_default();
+            *links = links.updated(report, &spans, configured);
+        }
+        self.links.retain(|it, _| hosts.contains(it));
+        // Otherwise a change of the nodes would write to the hosts for nothing.
+        let is_divided =
+            (self.links.values()).any(|it| it.interfaces(&spans, configured).len() > 1);
+        self.all_nodes.insert(cluster.into(), nodes);
+        (self.all_nodes).retain(|id, _| is_divided && self.clusters.contains_key(id));
     }
 
     /// Does nothing if the roster has that host.
@@ -191,6 +221,9 @@ impl Roster {
         let mut layout = Layout {
             router_id: self.network.router_id,
             interface: self.network.interface.clone(),
+            spans: self.spans().cloned().collect(),
+            families: self.spans().map(|it| Family::of(it.first)).collect(),
+            all_nodes: self.all_nodes.values().flatten().copied().collect(),
             ..Layout::default()
         };
         let is_ipv4 = self.listed().all(|it| it.address.is_ipv4());
@@ -198,13 +231,12 @@ impl Roster {
             layout.ssh_ports.entry(*address).or_default().insert(*port);
             // A retired host may be from before the list changed its IP family.
             if address.is_ipv4() == is_ipv4 {
-                let second = self.second_addresses.get(address).cloned();
-                layout.hosts.insert(*address, second.unwrap_or_default());
+                let links = self.links.get(address).cloned();
+                layout.hosts.insert(*address, links.unwrap_or_default());
             }
         }
         for wish in self.clusters.values() {
             layout.nodes.extend(&wish.nodes);
-            layout.families.extend(&wish.families);
         }
         layout
     }

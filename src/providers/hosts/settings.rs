@@ -9,7 +9,12 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{pools, report::Report, roster::Network};
+use super::{
+    placement::{Links, Placement, Span},
+    pools,
+    report::Report,
+    roster::Network,
+};
 use crate::{
     api::validate::quoted,
     model::addresses::{DEFAULT_POOL, Pools},
@@ -25,7 +30,10 @@ pub struct Flags {
     /// Where the hosts provider takes balancers' addresses from: CIDRs, and ranges as FIRST-LAST
     #[arg(long, value_name = "LIST")]
     hosts_pools: Option<String>,
-    /// The interface that gets balancers' addresses [default: the one with the machine's address]
+    /// Named pools, as a list in YAML or JSON, each with name and addresses, and optionally interface, namespaces and autoAssign
+    #[arg(long, value_name = "YAML", allow_hyphen_values = true)]
+    hosts_address_pools: Option<String>,
+    /// The interface for the addresses of --hosts-pools, and for others that are in no subnet of a machine [default: the one whose subnet has the address, or else the one with the machine's address]
     #[arg(long, value_name = "NAME")]
     hosts_interface: Option<String>,
     /// The VRRP router ID, which no other keepalived on the machines may have
@@ -65,23 +73,13 @@ impl Settings {
         let flags: Flags = options.own()?;
         let machines = machines(&flags.hosts_machines.unwrap_or_default())
             .map_err(|error| anyhow::anyhow!("--hosts-machines: {error}"))?;
-        let pools = pools::parse(&flags.hosts_pools.unwrap_or_default())
-            .map_err(|error| anyhow::anyhow!("--hosts-pools: {error}"))?;
-        for Machine { address, .. } in &machines {
-            ensure!(
-                !pools.contains(*address),
-                "--hosts-pools holds {address}, which is a machine's own address: give a range without it"
-            );
-        }
-        let interface = flags.hosts_interface.map(|name| name.trim().to_owned());
-        let interface = interface.filter(|name| !name.is_empty());
-        if let Some(name) = &interface {
-            ensure!(
-                is_interface_name(name),
-                "--hosts-interface: {} is not the name of an interface, such as eth1",
-                quoted(name)
-            );
-        }
+        let pools = pools::of_flags(
+            &flags.hosts_pools.unwrap_or_default(),
+            &flags.hosts_address_pools.unwrap_or_default(),
+            &machines,
+        )?;
+        let interface = interface_name(flags.hosts_interface)
+            .map_err(|error| anyhow::anyhow!("--hosts-interface: {error}"))?;
         let mut settings = Self {
             machines,
             pools,
@@ -132,13 +130,31 @@ impl Settings {
     }
 
     /// Where a new address of the pools would go on this host.
-    pub fn interface_for(&self, _: IpAddr, report: &Report) -> Option<String> {
-        (self.network.interface.clone()).or(report.interface.clone())
+    pub fn interface_for(&self, address: IpAddr, report: &Report) -> Option<String> {
+        let placement = (self.pools.of(address).map(Placement::of)).unwrap_or_default();
+        let (spans, configured) = (
+            Span::of_pools(&self.pools),
+            self.network.interface.as_deref(),
+        );
+        let links = Links::default().updated(report, &spans, configured);
+        let interface = links.interface(address, &placement, configured);
+        (!interface.is_empty()).then(|| interface.into())
     }
 
     pub fn lists(&self, address: IpAddr) -> bool {
         self.machines.iter().any(|it| it.address == address)
     }
+}
+
+/// `None` if it is blank.
+pub fn interface_name(text: Option<String>) -> Result<Option<String>> {
+    let name = text.as_deref().unwrap_or_default().trim();
+    ensure!(
+        name.is_empty() || is_interface_name(name),
+        "{} is not the name of an interface, such as eth1",
+        quoted(name)
+    );
+    Ok((!name.is_empty()).then(|| name.into()))
 }
 
 /// Such a name is safe in a configuration file.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::{
     ledger::{self, Ledger, Record},
+    placement::Placement,
     repairs::{self, Repairs},
 };
 use crate::model::error::one_line;
@@ -48,8 +49,10 @@ impl Stored {
             let file: File<Ledger, Repairs> = serde_json::from_str(text)?;
             let (ledger, repairs) = (Arc::new(file.ledger), file.repairs.unwrap_or_default());
             let has_good_ids = (ledger.ids().chain(repairs.keys())).all(|id| ledger::is_id(id));
+            let has_good_interfaces = (ledger.live().map(|(_, it)| it).chain(repairs.values()))
+                .all(|it| it.interfaces.values().all(Placement::is_valid));
             Ok(
-                match has_good_ids && ledger.roster.value.network.is_valid() {
+                match has_good_ids && has_good_interfaces && ledger.roster.value.is_valid() {
                     true => Held::Intact(Arc::new(Self { ledger, repairs })),
                     false => Held::Damaged("is damaged (a name is malformed)".into()),
                 },

@@ -12,6 +12,7 @@ use super::{
     allocation::{self, Lack},
     health::Health,
     ledger::{Ledger, Record},
+    placement,
     report::Report,
     settings::Settings,
     stored::Stored,
@@ -162,6 +163,7 @@ impl View {
         notes.extend(self.note_on_rivals());
         notes.extend(self.notes_on_process(id));
         notes.extend(self.notes_on_addresses(record));
+        notes.extend(placement::notes(&self.ledger.roster.value, record));
         for listener in &record.config.listeners {
             notes.extend(self.notes_on_listener(record, listener));
         }
@@ -190,17 +192,19 @@ impl View {
     /// For each address, the hosts' subnets that have it. An address that is in none is announced
     /// all the same, to every subnet of its interface.
     fn subnets(&self, record: &Record) -> Vec<IpNet> {
+        let roster = &self.ledger.roster.value;
         let mut found = BTreeSet::new();
-        for HostView { report, .. } in &self.hosts {
-            let interface =
-                (self.ledger.roster.value.network.interface.as_ref()).or(report.interface.as_ref());
-            let attached = (report.subnets.iter())
-                .filter(|(name, _)| Some(name) == interface)
-                .map(|(_, subnet)| *subnet);
+        for host in &self.hosts {
+            let configured = roster.network.interface.as_deref();
+            let known = roster.links.get(&host.address).cloned().unwrap_or_default();
+            let links = known.updated(&host.report, &Vec::from_iter(record.spans()), configured);
             for address in &record.addresses {
+                let interface = links.interface(*address, record.placement(*address), configured);
+                let attached = (host.report.subnets.iter())
+                    .filter(|(name, _)| name == interface)
+                    .map(|(_, subnet)| *subnet);
                 let own = attached.clone().find(|it| it.contains(address));
-                let alike =
-                    (attached.clone()).filter(|it| it.addr().is_ipv4() == address.is_ipv4());
+                let alike = attached.filter(|it| it.addr().is_ipv4() == address.is_ipv4());
                 found.extend(own.map_or_else(|| alike.collect(), |it| vec![it]));
             }
         }

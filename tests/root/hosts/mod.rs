@@ -16,6 +16,7 @@ mod machine;
 mod neighbours;
 mod outage;
 mod outdated;
+mod pools;
 mod postgres;
 mod repairs;
 mod setup;

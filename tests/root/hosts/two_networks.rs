@@ -9,7 +9,7 @@ use super::support::*;
 use super::upgrade::{Build, run, switch_to};
 
 /// With the carrier up. Without `arp off`, this process would answer for the gateway on the loose link.
-const CUT: &str = "nomaster arp off";
+pub const CUT: &str = "nomaster arp off";
 
 async fn with_public_network() -> (Builder<Hosts>, Network) {
     let (hosts, public) = (installed(2).await, Network::create());

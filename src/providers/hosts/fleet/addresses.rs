@@ -58,10 +58,10 @@ impl Fleet {
         );
         book.known_to_cluster.clone_from(&self.claims.uses);
         let uses = &mut book.known_to_provider;
-        for (host, own) in near
-            .hosts
-            .iter()
-            .chain(&self.latest.roster.value.layout().hosts)
+        let layout = self.latest.roster.value.layout();
+        let recorded = (layout.hosts.iter())
+            .map(|(host, it)| (*host, it.sources.values().flatten().copied().collect()));
+        for (host, own) in near.hosts.iter().chain(&BTreeMap::from_iter(recorded))
         {
             (own.iter().chain([host])).for_each(|it| uses.add(*it, Use::Host(*host)));
         }

@@ -10,7 +10,7 @@ use crate::providers::{
         host::Host,
         in_sync::{self, Candidate},
         ledger::Ledger,
-        rank,
+        placement, rank,
         roster::Roster,
         shares::Capacity,
         stored::Stored,
@@ -49,6 +49,7 @@ impl Fleet {
         }
         self.recover(&mut ledger);
         self.change(&mut ledger, changes, verdicts);
+        placement::follow_pools(&mut ledger, self.cluster(), &self.setup.settings.pools);
         self.outrank_the_absent(&mut ledger, &writable);
         ledger.trim();
 

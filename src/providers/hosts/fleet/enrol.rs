@@ -3,6 +3,7 @@
 use super::Fleet;
 use crate::providers::hosts::{
     ledger::Ledger,
+    placement::Span,
     roster::{Roster, Wish},
 };
 
@@ -21,7 +22,6 @@ impl Fleet {
             !has_left && ledger.host_keys.contains_key(&address) && !own.contains_key(&address)
         });
         let hosts = roster.hosts();
-        roster.second_addresses.retain(|it, _| hosts.contains(it));
         for host in self
             .hosts
             .values()
@@ -35,12 +35,10 @@ impl Fleet {
                 let pin = ledger.stamped(key.clone());
                 ledger.host_keys.insert(address, pin);
             }
-            // While the interface has no address, the last ones stand.
-            let interface = roster.network.interface.as_deref();
-            let second = interface.map(|it| link.report.second_addresses(it));
-            (roster.second_addresses)
-                .extend(second.filter(|it| !it.is_empty()).map(|it| (address, it)));
         }
+        let reports = (self.hosts.values()).filter_map(|it| Some((it.address(), it.report()?)));
+        let nodes = self.claims.uses.of_nodes().collect();
+        roster.note_networks(reports, Span::of_balancers(ledger), (self.cluster(), nodes));
         if roster != ledger.roster.value {
             ledger.roster = ledger.stamped(roster);
         }

@@ -63,6 +63,9 @@ fn a_ledger_of_a_later_version_or_with_damage_is_refused() {
             "version 3",
         ),
         (LEDGER_2.replace("eth1", "eth1 }"), "damaged"),
+        (LEDGER_2.replace("eth0", "eth0 }"), "damaged"),
+        (LEDGER_2.replace("eth2", "eth2 }"), "damaged"),
+        (LEDGER_2.replace("eth3", "eth3 }"), "damaged"),
         (LEDGER[..200].into(), "damaged"),
         (LEDGER.replace("00000000000a", "a\\n bind :1"), "damaged"),
     ] {

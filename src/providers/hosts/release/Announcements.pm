@@ -10,7 +10,7 @@ use Socket qw(:DEFAULT inet_pton pack_sockaddr_in6 IPPROTO_IPV6 IPV6_MULTICAST_H
 
 my ($REPEAT_SECONDS, $REFRESH_SECONDS) = (2, 30);
 
-my (@queue, %is_announced, $hardware, $index, $arp, $icmpv6);
+my (@queue, %is_announced, $network, $arp, $icmpv6);
 my $next_pass = 0;
 
 # Another host may have announced them.
@@ -19,15 +19,15 @@ sub begin_again {
     $next_pass = now() + $REPEAT_SECONDS;
 }
 
+# Each is "ADDRESS INTERFACE".
 sub plan {
-    my ($network, $interface, @addresses) = @_;
+    ($network, my @floating) = @_;
     ($next_pass, %is_announced) = (now() + $REFRESH_SECONDS) if now() >= $next_pass;
-    ($hardware, $index) = map { $network->{$_}{$interface} } qw(hardware index);
-    @queue = grep { $hardware && !$is_announced{$_} && $network->{has}{"$_ $interface"} } @addresses;
+    @queue = grep { !$is_announced{$_} && $network->{has}{$_} && $network->{hardware}{(split)[1]} } @floating;
 }
 
 sub send_arp {
-    my ($address) = @_;
+    my ($address, $hardware, $index) = @_;
     my ($af_packet, $everybody) = (17, "\xff" x 6);
     $arp or socket($arp, $af_packet, SOCK_DGRAM, 0) or return undef $arp;
     my $request = pack 'n n C C n a6 a4 a6 a4', 1, 0x800, 6, 4, 1, $hardware, $address, $everybody, $address;
@@ -35,7 +35,7 @@ sub send_arp {
 }
 
 sub send_neighbour_advertisement {
-    my ($address) = @_;
+    my ($address, $hardware, $index) = @_;
     my ($protocol, $overrides) = (58, 0x20);
     $icmpv6 or socket($icmpv6, AF_INET6, SOCK_RAW, $protocol) or return undef $icmpv6;
     setsockopt $icmpv6, IPPROTO_IPV6, IPV6_MULTICAST_HOPS, 255;
@@ -45,9 +45,11 @@ sub send_neighbour_advertisement {
 
 # It is false if none is due. keepalived begins with the first address, so this begins with the last.
 sub send_one {
-    my $address = pop @queue // return 0;
-    $address =~ /:/ ? send_neighbour_advertisement(inet_pton(AF_INET6, $address)) : send_arp(inet_pton(AF_INET, $address));
-    return $is_announced{$address} = 1;
+    my $floating = pop @queue // return 0;
+    my ($address, $interface) = split ' ', $floating;
+    my @link = map { $network->{$_}{$interface} } qw(hardware index);
+    $address =~ /:/ ? send_neighbour_advertisement(inet_pton(AF_INET6, $address), @link) : send_arp(inet_pton(AF_INET, $address), @link);
+    return $is_announced{$floating} = 1;
 }
 
 1;

@@ -3,6 +3,7 @@ package Gateways;
 use strict;
 use warnings;
 use Host;
+use List::Util qw(all any);
 use Socket qw(:DEFAULT inet_pton pack_sockaddr_in6 MSG_DONTWAIT);
 
 # What has been seen since the boot: "FAMILY", "FAMILY INTERFACE" for a route, and "GATEWAY INTERFACE" for an echo.
@@ -51,25 +52,27 @@ sub answers {
     return !($can_ping && $seen{"$gateway $interface"}) && is_neighbour($gateway, $interface);
 }
 
-# Ends a round and begins the next. $interface has the balancers' addresses: if it has had a default
-# route, no other counts.
+# Ends a round and begins the next. @interfaces have the balancers' addresses. Each of them that has
+# had a default route needs one, and then no other counts.
 sub probe {
-    my ($network, $family, $interface) = @_;
+    my ($network, $family, @interfaces) = @_;
     my @routes = @{$network->{routes}{$family}};
     $seen{$_} = 1 for map { ($family, "$family $_->{interface}") } @routes;
-    @routes = grep { $_->{interface} eq $interface } @routes if $seen{"$family $interface"};
+    my %is_needed = map { $_ => 1 } grep { $seen{"$family $_"} } @interfaces;
+    @routes = grep { $is_needed{$_->{interface}} } @routes if %is_needed;
     # A host that has never had such a route does not need one. That is kept on its disk, so that
     # a host which boots without its route does not look better than one which has lost it.
     my $has_had = "/var/lib/mooring/gateway-$family";
     eval { put($has_had, '') } if @routes && !-e $has_had;
-    my $is_well = !$seen{$family} && !-e $has_had;
+    my $needs_none = !$seen{$family} && !-e $has_had;
 
-    my $last = delete $pings{$family};
+    my ($last, %leads_out) = delete $pings{$family};
     for (@routes) {
         my @hop = @$_{qw(gateway interface)};
-        $is_well ||= !defined $hop[0] || answers($network, $last->{"@hop"}, @hop);
+        $leads_out{$hop[1]} ||= !defined $hop[0] || answers($network, $last->{"@hop"}, @hop);
         $pings{$family}{"@hop"} = ping(@hop, $network->{index}{$hop[1]} // 0) if defined $hop[0];
     }
+    my $is_well = %is_needed ? all { $leads_out{$_} } keys %is_needed : $needs_none || any {$_} values %leads_out;
     $missed_rounds{$family} = $is_well ? 0 : missed_rounds($family) + 1;
     save("$RUN/gateways", join '', map {"$_\n"} sort keys %seen);
 }

@@ -71,11 +71,11 @@ sub has_slept {
 # Commands for `ip` that give the active host every balancer's address, and leave a standby none.
 sub address_repairs {
     my ($settings, $network) = @_;
-    my ($is_active, $interface) = ($network->{has}{$settings->{anchor}[0]}, $settings->{interface}[0]);
-    my $commands = '';
-    for (grep { $is_active xor $network->{has}{"$_ $interface"} } @{$settings->{floating}}) {
-        my ($length, $options) = /:/ ? (128, ' nodad preferred_lft 0') : (32, '');
-        $commands .= $is_active ? "address add $_/$length dev $interface$options\n" : "address del $_/$length dev $interface\n";
+    my ($is_active, $commands) = ($network->{has}{$settings->{anchor}[0]}, '');
+    for (grep { $is_active xor $network->{has}{$_} } @{$settings->{floating}}) {
+        my ($address, $interface) = split;
+        my ($length, $options) = $address =~ /:/ ? (128, ' nodad preferred_lft 0') : (32, '');
+        $commands .= $is_active ? "address add $address/$length dev $interface$options\n" : "address del $address/$length dev $interface\n";
     }
     return $commands;
 }

@@ -5,11 +5,14 @@ use warnings;
 use Errno;
 use Socket qw(MSG_DONTWAIT SOCK_RAW);
 
+# The protocol number of the routes that Replies.pm has copied.
+our $COPY = 77;
+
 my ($changes, $snapshot);
 
 sub subscribe {
-    # The groups are those of links, and of the addresses and routes of both families, in <linux/rtnetlink.h>.
-    my ($af_netlink, $netlink_route, $groups) = (16, 0, 0x551);
+    # The groups are those of links, and of the addresses, routes and rules of both families, in <linux/rtnetlink.h>.
+    my ($af_netlink, $netlink_route, $groups) = (16, 0, 0x405d1);
     socket(my $socket, $af_netlink, SOCK_RAW, $netlink_route) or die "cannot watch the network: $!\n";
     bind $socket, pack('S x2 L L', $af_netlink, 0, $groups) or die "cannot watch the network: $!\n";
     return $socket;
@@ -21,10 +24,14 @@ sub ip {
     return @lines;
 }
 
+sub table_of { $_[0] =~ / table (\d+) / ? $1 : 0 }
+
+sub is_copy { $_[0] =~ / proto $COPY / && table_of($_[0]) >> 24 == 0x4d }
+
 # Of every table, since a second network often has its own.
 sub default_routes {
     my @routes;
-    for (grep {/^default /} `ip -oneline $_[0] route show table all default 2>/dev/null`) {
+    for (grep { /^default / && !is_copy($_) } `ip -oneline $_[0] route show table all default 2>/dev/null`) {
         push @routes, {gateway => $1, interface => $2} while /(?:via (?:inet6 )?(\S+) )?dev (\S+)/g;
     }
     return \@routes;

@@ -1,4 +1,4 @@
-# Loads the table `inet mooring`, and tells whether another program has changed it since.
+# Loads the tables `inet mooring` and `arp mooring`, and tells whether another program has changed them since.
 package Table;
 use strict;
 use warnings;
@@ -22,7 +22,7 @@ sub generation {
 
 sub intact_at { slurp($INTACT_AT) || 0 }
 
-sub list { scalar `nft --stateless list table inet mooring 2>/dev/null` }
+sub list { join '', map {`nft --stateless list table $_ mooring 2>/dev/null`} qw(inet arp) }
 
 # Keeps a listing, so that a change of another table causes no load.
 sub remember {

@@ -8,12 +8,18 @@ mkdir -p $run
 
 [ ! -e $units/mooring-haproxy.service ] || exec sh upgrade.sh
 
-# The active host has all of the addresses, the anchor first among them. No host has any other.
+# Each address that the host has, as the file `addresses` would list it.
+held() {
+  ip -oneline address show | awk '{ print $4, "dev", $2 }'
+}
+
+# The active host has all of the addresses, the anchor first among them. No host has any other, or
+# has one on another interface.
 addresses_are_current() {
-  ip -oneline address show | awk '
-    FILENAME == "-" { held[$4]; next }
-    FILENAME == "addresses" { if (FNR == 1) active = $1 in held; wanted[$1]; wrong += active && !($1 in held); next }
-    { wrong += !($1 in wanted) && ($1 in held) }
+  held | awk '
+    FILENAME == "-" { held[$0]; next }
+    FILENAME == "addresses" { if (FNR == 1) active = $0 in held; wanted[$0]; wrong += active && !($0 in held); next }
+    { wrong += !($0 in wanted) && ($0 in held) }
     END { exit wrong > 0 }
   ' - addresses $run/announced
 }
@@ -32,13 +38,14 @@ wait_for_addresses() {
   return 1
 }
 
+# Whether it has the anchors of the first $1 instances.
 holds() {
-  ip -oneline address show | grep -qF " $(sed -n "$1s/ .*//p" addresses) "
+  ! head -n "$1" addresses | grep -qvxF "$(held)"
 }
 
 # At a reload keepalived stays active only if every instance of the group is. So on the active host,
 # an instance that is new to it first becomes active outside the group.
-start_second_instance() {
+start_new_instances() {
   grep -q '^vrrp_sync_group' keepalived.conf && holds 1 || return 0
   identity='^    (interface|virtual_router_id|unicast_src_ip) '
   [ "$(grep -E "$identity" keepalived.conf)" != "$(grep -sE "$identity" $run/keepalived.conf)" ] || return 0
@@ -47,7 +54,7 @@ start_second_instance() {
   # The instance that it replaces may have the same anchor.
   for _ in 1 2 3 4 5; do
     sleep 1
-    ! holds 2 || break
+    ! holds "$(grep -c '^vrrp_instance' keepalived.conf)" || break
   done
 }
 
@@ -88,7 +95,7 @@ if ! systemctl --quiet is-active mooring-keepalived; then
 elif ! cmp -s keepalived.conf $run/keepalived.conf; then
   touch $run/announced
   sort -u -o $run/announced addresses $run/announced
-  start_second_instance
+  start_new_instances
   systemctl reload mooring-keepalived
 fi
 wait_for_addresses

@@ -11,9 +11,10 @@ use Announcements;
 use Gateways;
 use Host;
 use Keepalived;
-use List::Util qw(max min);
+use List::Util qw(max min uniq);
 use Network;
 use Nodes;
+use Replies;
 use Socket qw(pack_sockaddr_un AF_UNIX SOCK_DGRAM);
 use Updates;
 
@@ -26,8 +27,8 @@ my ($TURNS_IN_ROUND, $MISSED_ROUNDS) = (2, 3);
 my ($ACTIVE_LOWERS_AFTER, $STANDBY_RAISES_AFTER) = (1.75, 3);
 # Ranks differ for a moment while the hosts are written one after another.
 my $RANK_SECONDS = 5;
-# Degrees of trouble. Degrees 1 and 2 are the number of families that have lost their gateway.
-my ($NO_NODE, $NO_ADDRESS) = (3, 4);
+# Degrees of trouble. The first two count the lost links of pools, and the families that have lost a gateway.
+my ($MANY_LOSSES, $NO_NODE, $NO_ADDRESS) = (2, 3, 4);
 
 # Each key of the current release's file `fitness`, with the values of its lines.
 my ($settings, $settings_from) = (undef, '');
@@ -35,7 +36,7 @@ my ($settings, $settings_from) = (undef, '');
 sub read_settings {
     my $release = release();
     return if $release eq $settings_from;
-    my %settings = map { $_ => [] } qw(family node floating);
+    my %settings = map { $_ => [] } qw(interface replies family node floating);
     for (split /\n/, slurp("$release/fitness") || die "there are no settings in $release\n") {
         my ($key, $value) = split ' ', $_, 2;
         push @{$settings{$key}}, $value;
@@ -73,11 +74,16 @@ sub set_priority {
     return $trouble;
 }
 
+# Those without which it can serve nothing: the listed address's, and the pools' if they have only one.
+sub vital_interfaces {
+    my @of_pools = @{$settings->{interface}};
+    return uniq((split ' ', $settings->{source}[0])[1], @of_pools == 1 ? @of_pools : ());
+}
+
 # Why keepalived should be in the state FAULT. Each completes "host X ...".
 sub obstacles {
     my ($network) = @_;
-    my %interfaces = map { (split)[-1] => 1 } @{$settings->{source}}, @{$settings->{interface}};
-    my @unlinked = grep { !$network->{has_link}{$_} } sort keys %interfaces;
+    my @unlinked = grep { !$network->{has_link}{$_} } vital_interfaces();
     my @lacking = grep { !$network->{has}{$_} && $network->{has_link}{(split)[1]} } @{$settings->{source}};
     my $is_set = sub { slurp("$RUN/$_[0]") =~ /^\s*[-+]?0*[1-9]/ };
     return (
@@ -90,7 +96,7 @@ sub obstacles {
 
 sub follow_keepalived {
     Announcements::begin_again() if Keepalived::has_won();
-    Announcements::plan(Network::snapshot(), $settings->{interface}[0], @{$settings->{floating}});
+    Announcements::plan(Network::snapshot(), @{$settings->{floating}});
 }
 
 my @pending;
@@ -103,16 +109,19 @@ sub turn {
     my $is_active = $network->{has}{$settings->{anchor}[0]};
     if ($number % $TURNS_IN_ROUND == 0) {
         Nodes::probe(@{$settings->{node}});
-        Gateways::probe($network, $_, $settings->{interface}[0]) for @{$settings->{family}};
+        Gateways::probe($network, $_, @{$settings->{interface}}) for @{$settings->{family}};
     }
     my $reaches_no_node = Nodes::missed_rounds() >= $MISSED_ROUNDS;
     my @lost = grep { Gateways::missed_rounds($_) >= $MISSED_ROUNDS } @{$settings->{family}};
+    my @unlinked = grep { !$network->{has_link}{$_} } @{$settings->{interface}};
+    my $losses = min(@lost + @unlinked, $MANY_LOSSES);
     # Without its listed address it hears no advert, and would be active beside another host.
-    my $trouble = !$network->{has}{$settings->{source}[0]} ? $NO_ADDRESS : $reaches_no_node ? $NO_NODE : @lost;
+    my $trouble = !$network->{has}{$settings->{source}[0]} ? $NO_ADDRESS : $reaches_no_node ? $NO_NODE : $losses;
     $trouble = set_priority($is_active, $trouble, $settings->{rank}[0]);
 
     my @obstacles = obstacles($network);
     follow_keepalived();
+    Replies::route($network, @{$settings->{replies}});
     my $is_at_fault = Keepalived::is_at_fault($is_active);
     Keepalived::repair($settings, $network, $is_at_fault, @obstacles || $trouble == $NO_ADDRESS);
     if ($number % 12 == 0) {
@@ -120,8 +129,9 @@ sub turn {
         @pending = (Keepalived::update($is_active) ? () : 'fail-over', Updates::awaits_reboot() ? 'reboot' : ());
     }
 
-    my @impairments = (
+    my @impairments = uniq(
         @obstacles,
+        (map {"has no link on $_"} @unlinked),
         $is_at_fault && !@obstacles ? 'has a keepalived in the state FAULT' : (),
         $reaches_no_node            ? 'reaches no node'                     : (),
         map {"has lost its $_ gateway"} grep { Gateways::had_since_boot($_) } @lost,

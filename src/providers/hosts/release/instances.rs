@@ -2,10 +2,16 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use crate::{model::Family, providers::hosts::layout::Layout};
+use crate::{
+    model::Family,
+    providers::hosts::{
+        layout::Layout,
+        placement::{Links, Placement, Span},
+    },
+};
 
 pub struct Instance<'a> {
-    pub name: &'static str,
+    pub name: String,
     pub interface: &'a str,
     /// The host's own address there.
     pub source: IpAddr,
@@ -14,23 +20,45 @@ pub struct Instance<'a> {
     pub anchor: IpAddr,
 }
 
-/// The first is between the listed addresses. `interface` has the one of this host.
-pub fn of<'a>(layout: &'a Layout, host: IpAddr, interface: &'a str) -> Vec<Instance<'a>> {
-    let first = Instance {
-        name: "mooring",
-        interface,
+/// The first is between the listed addresses.
+pub fn of<'a>(
+    layout: &'a Layout,
+    spans: &'a [Span],
+    host: IpAddr,
+    links: &'a Links,
+) -> Vec<Instance<'a>> {
+    let mut instances = vec![Instance {
+        name: "mooring".into(),
+        interface: &links.listed,
         source: host,
         peers: (layout.hosts.keys().copied().filter(|it| *it != host)).collect(),
         anchor: layout.anchor(),
-    };
-    let second = second(layout, host).filter(|it| it.interface != interface);
-    [first].into_iter().chain(second).collect()
+    }];
+    for (address, placement) in links.samples(spans) {
+        let interface = links.interface(address, placement, layout.interface.as_deref());
+        if instances.iter().all(|it| it.interface != interface) {
+            instances.extend(beside(layout, address, placement, host, interface));
+        }
+    }
+    instances[1..].sort_by_key(|it| it.interface);
+    instances
 }
 
-/// On the balancers' own network, so that a host which is cut off from the first still hears that
-/// another is active. A host whose addresses there are unknown is left out.
-fn second(layout: &Layout, host: IpAddr) -> Option<Instance<'_>> {
-    let known = layout.hosts.iter().filter(|(_, own)| !own.is_empty());
+/// On the network of this address, so that a host which is cut off from the others still hears
+/// that another is active. Each host may have its own name for that interface, and one whose
+/// addresses there are unknown is left out. All such instances have one anchor, each on its own
+/// interface, so a change of the pools changes none.
+fn beside<'a>(
+    layout: &Layout,
+    address: IpAddr,
+    placement: &Placement,
+    host: IpAddr,
+    interface: &'a str,
+) -> Option<Instance<'a>> {
+    let known = layout.hosts.iter().filter_map(|(host, links)| {
+        let interface = links.interface(address, placement, layout.interface.as_deref());
+        Some((host, links.sources.get(interface)?))
+    });
     let of_family = |family| {
         let sources = known.clone().map(|(host, own)| {
             let source = own.iter().find(|it| Family::of(**it) == family)?;
@@ -43,8 +71,8 @@ fn second(layout: &Layout, host: IpAddr) -> Option<Instance<'_>> {
     let (_, source) = *own.first().filter(|_| !others.is_empty())?;
     let id = layout.router_id;
     Some(Instance {
-        name: "mooring-second",
-        interface: layout.interface.as_deref()?,
+        name: format!("mooring-{interface}"),
+        interface,
         source,
         peers: others.into_iter().map(|(_, it)| it).collect(),
         anchor: match source {
@@ -57,17 +85,27 @@ fn second(layout: &Layout, host: IpAddr) -> Option<Instance<'_>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::providers::hosts::tests::settings;
 
     /// The source and the peers of the first host's second instance, given each host's addresses.
     fn second_of(hosts: &[&str]) -> Option<String> {
         let listed = (2..).map(|last| IpAddr::from([192, 0, 2, last]));
         let own = |text: &&str| Vec::from_iter(text.split(' ').flat_map(str::parse));
+        let links = |own: Vec<_>| Links {
+            listed: "eth0".into(),
+            sources: (Some(("eth1".into(), own)).into_iter())
+                .filter(|(_, it)| !it.is_empty())
+                .collect(),
+            ..Links::default()
+        };
         let layout = Layout {
-            hosts: listed.zip(hosts.iter().map(own)).collect(),
+            hosts: listed.zip(hosts.iter().map(own).map(links)).collect(),
             interface: Some("eth1".into()),
             ..Layout::default()
         };
-        let instances = of(&layout, [192, 0, 2, 2].into(), "eth0");
+        let spans = Span::of_pools(&settings("10.0.0.9").pools);
+        let host = [192, 0, 2, 2].into();
+        let instances = of(&layout, &spans, host, &layout.hosts[&host]);
         (instances.get(1)).map(|it| format!("{} {:?}", it.source, it.peers))
     }
 

@@ -1,11 +1,11 @@
-//! keepalived's file. The first VRRP instance carries every address, and a second moves with it.
+//! keepalived's file. The first VRRP instance carries every address, and any others move with it.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 
 use super::{Place, instances::Instance, text};
-use crate::providers::hosts::{layout::Layout, ledger::Ledger};
+use crate::providers::hosts::layout::Layout;
 
 /// `fitness.pl` adds the rank to it, or takes from it while the host is in trouble.
 pub const BASE_PRIORITY: u8 = 100;
@@ -29,13 +29,6 @@ const GLOBAL: [&str; 7] = [
     "vrrp_garp_master_delay 0",
 ];
 
-pub fn floating(ledger: &Ledger) -> Vec<IpAddr> {
-    let addresses = ledger.live().flat_map(|(_, it)| &it.addresses);
-    let mut addresses: Vec<_> = addresses.copied().collect();
-    addresses.sort_unstable();
-    addresses
-}
-
 fn on(address: IpAddr, interface: &str) -> String {
     format!("{} dev {interface}", IpNet::from(address))
 }
@@ -49,13 +42,13 @@ fn deprecated_on(address: IpAddr, interface: &str) -> String {
 }
 
 /// As `ip address del` takes them, the anchors first.
-pub fn addresses(ledger: &Ledger, place: &Place) -> String {
+pub fn addresses(place: &Place) -> String {
     let anchors = place.instances.iter().map(|it| on(it.anchor, it.interface));
-    let floating = floating(ledger).into_iter();
-    text(anchors.chain(floating.map(|it| on(it, place.floating_interface))))
+    let floating = place.floating.iter();
+    text(anchors.chain(floating.map(|(it, interface)| on(*it, interface))))
 }
 
-pub fn config(ledger: &Ledger, layout: &Layout, place: &Place) -> String {
+pub fn config(layout: &Layout, place: &Place) -> String {
     let mut lines = vec!["# Written by Mooring, which undoes any edit.".to_owned()];
     lines.extend(block("global_defs", GLOBAL.map(String::from)));
     for (name, path, weight) in TRACKED {
@@ -63,18 +56,22 @@ pub fn config(ledger: &Ledger, layout: &Layout, place: &Place) -> String {
         lines.extend(block(&format!("track_file {name}"), body));
     }
     if place.instances.len() > 1 {
-        let mut body = block("group", place.instances.iter().map(|it| it.name.into()));
+        let mut body = block("group", place.instances.iter().map(|it| it.name.clone()));
         body.push("sync_group_tracking_weight".into());
         lines.extend(block("vrrp_sync_group mooring", body));
     }
     for (index, instance) in place.instances.iter().enumerate() {
         let mut body = adverts(instance, layout);
         if index == 0 {
-            body.extend(balancer_addresses(
-                ledger,
-                instance,
-                place.floating_interface,
-            ));
+            body.extend(balancer_addresses(place));
+        }
+        // Without its only pool's link a host can serve nothing. Of several, `fitness.pl` weighs
+        // each: a switch that fails for all hosts must not take the other pools down.
+        if place.is_divided() {
+            body.extend((index > 0).then(|| "dont_track_primary".into()));
+        } else if index == 0 {
+            let other = (place.interfaces.iter()).filter(|it| **it != instance.interface);
+            body.extend(block("track_interface", other.map(ToString::to_string)));
         }
         lines.extend(block(&format!("vrrp_instance {}", instance.name), body));
     }
@@ -107,14 +104,11 @@ fn adverts(instance: &Instance, layout: &Layout) -> Vec<String> {
 }
 
 /// Adverts leave the excluded addresses out, so hosts whose lists differ still hear each other.
-fn balancer_addresses(ledger: &Ledger, instance: &Instance, interface: &str) -> Vec<String> {
+fn balancer_addresses(place: &Place) -> Vec<String> {
     // keepalived would give up all of them if one were deleted. `fitness.pl` puts that one back.
-    let floating = floating(ledger).into_iter();
-    let floating = floating.map(|it| deprecated_on(it, interface) + " no_track");
-    let mut lines = block("virtual_ipaddress_excluded", floating);
-    let other = (interface != instance.interface).then(|| interface.to_owned());
-    lines.extend(block("track_interface", other));
-    lines
+    let floating = place.floating.iter();
+    let floating = floating.map(|(it, interface)| deprecated_on(*it, interface) + " no_track");
+    block("virtual_ipaddress_excluded", floating)
 }
 
 /// Nothing, if it would be empty.

@@ -2,6 +2,7 @@
 //!
 //! Apart from the ledger, the files are made of numbers, addresses, IDs and checked names alone.
 
+mod crossings;
 mod fitness;
 mod instances;
 mod keepalived;
@@ -11,7 +12,11 @@ mod proxies;
 use std::{collections::BTreeSet, net::IpAddr};
 
 use self::instances::Instance;
-use super::{report::Report, stored::Stored};
+use super::{
+    placement::{Links, Span},
+    report::Report,
+    stored::Stored,
+};
 use crate::digest;
 
 macro_rules! programs {
@@ -32,6 +37,7 @@ pub const PROGRAMS: &[(&str, &str)] = programs![
     "Keepalived.pm",
     "Network.pm",
     "Nodes.pm",
+    "Replies.pm",
     "Servers.pm",
     "Table.pm",
     "Updates.pm",
@@ -46,9 +52,18 @@ pub const PROGRAMS: &[(&str, &str)] = programs![
 /// What sets one host apart.
 struct Place<'a> {
     instances: &'a [Instance<'a>],
-    /// The one that gets the balancers' addresses.
-    floating_interface: &'a str,
+    links: &'a Links,
+    /// Those of the pools, and of any address that has outlived its pool.
+    interfaces: BTreeSet<&'a str>,
+    /// The balancers' addresses, sorted, each with its interface.
+    floating: Vec<(IpAddr, &'a str)>,
     held_ports: &'a BTreeSet<u16>,
+}
+
+impl Place<'_> {
+    fn is_divided(&self) -> bool {
+        self.interfaces.len() > 1
+    }
 }
 
 pub struct Release {
@@ -80,18 +95,36 @@ impl Release {
 /// The ledger comes first.
 pub fn files(stored: &Stored, address: IpAddr, report: &Report) -> [(&'static str, String); 8] {
     let (ledger, layout) = (&*stored.served(), &stored.ledger.roster.value.layout());
-    let interface = report.interface.as_deref().unwrap_or_default();
+    let held: Vec<_> = Span::of_balancers(ledger).collect();
+    let (spans, configured) = (
+        &[&layout.spans[..], &held].concat(),
+        layout.interface.as_deref(),
+    );
+    // A repair may be written with a roster that lacks this host's links.
+    let known = layout.hosts.get(&address).cloned().unwrap_or_default();
+    let links = &known.updated(report, spans, configured);
+    let mut floating: Vec<_> = (held.iter())
+        .map(|it| {
+            (
+                it.first,
+                links.interface(it.first, &it.placement, configured),
+            )
+        })
+        .collect();
+    floating.sort_unstable();
     let place = &Place {
-        instances: &instances::of(layout, address, interface),
-        floating_interface: layout.interface.as_deref().unwrap_or(interface),
+        instances: &instances::of(layout, spans, address, links),
+        links,
+        interfaces: links.interfaces(spans, configured),
+        floating,
         held_ports: &layout.held_ports(address, report),
     };
     [
         ("ledger.json", stored.text()),
         ("balancers", proxies::files(ledger, report, place)),
         ("namespaces", nftables::namespaces(ledger)),
-        ("keepalived.conf", keepalived::config(ledger, layout, place)),
-        ("addresses", keepalived::addresses(ledger, place)),
+        ("keepalived.conf", keepalived::config(layout, place)),
+        ("addresses", keepalived::addresses(place)),
         ("fitness", fitness::settings(ledger, layout, place)),
         ("rules.nft", nftables::rules(ledger, layout, place)),
         ("udp", nftables::udp_table(ledger)),

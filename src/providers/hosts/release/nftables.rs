@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Place, text};
+use super::{Place, crossings, text};
 use crate::{
     haproxy,
     model::{Algorithm, Backend, Family, Listener, Protocol, Role},
@@ -16,12 +16,19 @@ use crate::{
     },
 };
 
-const FAMILIES: [Family; 2] = [Family::V4, Family::V6];
+pub const FAMILIES: [Family; 2] = [Family::V4, Family::V6];
 
-fn keyword(family: Family) -> &'static str {
+pub fn keyword(family: Family) -> &'static str {
     match family {
         Family::V4 => "ip",
         Family::V6 => "ip6",
+    }
+}
+
+pub fn address_type(family: Family) -> &'static str {
+    match family {
+        Family::V4 => "ipv4_addr",
+        Family::V6 => "ipv6_addr",
     }
 }
 
@@ -112,7 +119,9 @@ pub fn rules(ledger: &Ledger, layout: &Layout, place: &Place) -> String {
         lines.extend(of_family(family, ledger, &routes, place));
     }
     lines.extend(fixed_chains(layout, place));
+    lines.extend(crossings::chains(layout, place));
     lines.push("}".into());
+    lines.extend(crossings::arp_table(layout, place));
     text(lines)
 }
 
@@ -163,20 +172,14 @@ fn of_family(family: Family, ledger: &Ledger, routes: &[Route], place: &Place) -
         "policy = { unreplied: 3, replied: 120 }".into(),
     ];
     lines.extend(block("ct timeout", &format!("brief_{ip}"), brief));
-    let address = match family {
-        Family::V4 => "ipv4_addr",
-        Family::V6 => "ipv6_addr",
-    };
     for (kind, name, rest_of_type, elements) in [
         ("set", "floating", "", floating),
         ("set", "tcp", " . inet_service", tcp),
         ("map", "guards", " : verdict", guards),
         ("map", "udp", " . inet_service : verdict", udp.collect()),
     ] {
-        let elements = (!elements.is_empty())
-            .then(|| format!("elements = {{ {} }}", elements.join(",\n            ")));
-        let body = [format!("type {address}{rest_of_type}")].into_iter();
-        lines.extend(block(kind, &format!("{name}_{ip}"), body.chain(elements)));
+        let of_type = format!("{}{rest_of_type}", address_type(family));
+        lines.extend(set(kind, &format!("{name}_{ip}"), &of_type, elements));
     }
     lines
 }
@@ -278,7 +281,17 @@ fn fixed_chains(layout: &Layout, place: &Place) -> Vec<String> {
     (chains.flat_map(|(name, rules)| block("chain", name, rules.concat()))).collect()
 }
 
-fn block(kind: &str, name: &str, body: impl IntoIterator<Item = String>) -> Vec<String> {
+pub fn set(kind: &str, name: &str, of_type: &str, elements: Vec<String>) -> Vec<String> {
+    let elements = (!elements.is_empty())
+        .then(|| format!("elements = {{ {} }}", elements.join(",\n            ")));
+    block(
+        kind,
+        name,
+        [format!("type {of_type}")].into_iter().chain(elements),
+    )
+}
+
+pub fn block(kind: &str, name: &str, body: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut lines = vec![format!("    {kind} {name} {{")];
     lines.extend(body.into_iter().map(|line| format!("        {line}")));
     lines.push("    }".into());

@@ -22,9 +22,17 @@ for setting in ipv4/ip_forward ipv6/conf/all/forwarding; do
     echo 0 >/proc/sys/net/$setting
   fi
 done
-if nft list chains 2>/dev/null | grep -q '^table inet mooring '; then
-  nft delete table inet mooring
-fi
+for family in inet arp; do
+  if nft list chains 2>/dev/null | grep -q "^table $family mooring "; then
+    nft delete table $family mooring
+  fi
+done
+for family in -4 -6; do
+  for table in $(ip $family rule show 2>/dev/null | sed -n 's/^32700:.* fwmark 0x4d.* lookup //p'); do
+    ip $family route flush table "$table" 2>/dev/null || true
+    ip $family rule del pref 32700 lookup "$table"
+  done
+done
 
 for name in keepalived fitness watch proxies haproxy; do
   rm -f $units/mooring-$name.service

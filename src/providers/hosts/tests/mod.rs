@@ -2,6 +2,8 @@
 
 mod addresses;
 mod flags;
+mod named_pools;
+mod networks;
 mod reports;
 mod shares;
 

@@ -1,0 +1,107 @@
+//! The rules for a host whose pools are on several interfaces. Linux takes a packet for any of its
+//! addresses on any interface, answers ARP for it there too, and routes a reply by the client alone.
+
+use std::net::IpAddr;
+
+use super::{
+    Place,
+    nftables::{FAMILIES, address_type, block, keyword, set},
+};
+use crate::{digest, model::Family, providers::hosts::layout::Layout};
+
+/// `Replies.pm` and `uninstall.sh` know their own marks by this first byte.
+const MARKS: u64 = 0x4d00_0000;
+
+/// Each interface with the mark of the connections that arrive on it. A mark depends on the name
+/// alone, so open connections keep their way when the pools change.
+pub fn marks<'a>(place: &'a Place) -> impl Iterator<Item = (&'a str, u64)> {
+    let interfaces = place.interfaces.iter().filter(|_| place.is_divided());
+    interfaces.map(|it| (*it, MARKS | digest::number(it.as_bytes()) & 0xff_ffff))
+}
+
+/// Each address, with each of the pools' interfaces that is not its own.
+fn foreign(family: Family, place: &Place) -> Vec<String> {
+    let floating = (place.floating.iter()).filter(|(it, _)| Family::of(*it) == family);
+    let pairs = floating.flat_map(|(address, own)| {
+        let others = place.interfaces.iter().filter(move |it| *it != own);
+        others.map(move |it| format!("{address} . \"{it}\""))
+    });
+    pairs.collect()
+}
+
+fn nodes(family: Family, layout: &Layout) -> impl Iterator<Item = &IpAddr> {
+    (layout.all_nodes.iter()).filter(move |it| Family::of(**it) == family)
+}
+
+/// For the table `inet mooring`.
+pub fn chains(layout: &Layout, place: &Place) -> Vec<String> {
+    if !place.is_divided() {
+        return Vec::new();
+    }
+    let hook = |place: &str| format!("type {place}; policy accept;");
+    // Before conntrack, so that every packet passes here, and one that is dropped takes no entry.
+    let mut borders = vec![hook("filter hook prerouting priority -260")];
+    // After the usual place of an operator's own marks, which stand.
+    let mut arrivals = vec![hook("filter hook prerouting priority -140")];
+    let (mut lines, mut crossing) = (Vec::new(), Vec::new());
+    for family in FAMILIES {
+        let (ip, address) = (keyword(family), address_type(family));
+        let (pair, foreign) = (format!("{address} . ifname"), foreign(family, place));
+        lines.extend(set("set", &format!("foreign_{ip}"), &pair, foreign));
+        let nodes = nodes(family, layout).map(ToString::to_string).collect();
+        lines.extend(set("set", &format!("nodes_{ip}"), address, nodes));
+        borders.push(format!("{ip} daddr . iifname @foreign_{ip} goto crossing"));
+        // Anybody can write a node's address, so it counts only from where the host reaches that node.
+        crossing.push(format!(
+            "{ip} saddr @nodes_{ip} fib saddr . iif oif exists accept"
+        ));
+        arrivals.extend(marks(place).map(|(interface, mark)| {
+            format!(
+                "ct mark 0 iifname \"{interface}\" {ip} daddr @floating_{ip} ct direction original ct mark set {mark:#x}"
+            )
+        }));
+    }
+    crossing.push("drop".into());
+    let marks: Vec<_> = marks(place).map(|(_, it)| format!("{it:#x}")).collect();
+    let reply = format!(
+        "ct direction reply ct mark {{ {} }} meta mark set ct mark",
+        marks.join(", ")
+    );
+    // A UDP backend's reply is forwarded, and HAProxy's is the host's own.
+    arrivals.push(reply.clone());
+    let replies = vec![hook("route hook output priority -140"), reply];
+    for (name, rules) in [
+        ("crossing", crossing),
+        ("borders", borders),
+        ("arrivals", arrivals),
+        ("replies", replies),
+    ] {
+        lines.extend(block("chain", name, rules));
+    }
+    lines
+}
+
+/// The table `arp mooring`. IPv6 needs none: it answers only for the addresses of the interface.
+pub fn arp_table(layout: &Layout, place: &Place) -> Vec<String> {
+    let mut lines = vec![
+        "table arp mooring".into(),
+        "delete table arp mooring".into(),
+    ];
+    if !place.is_divided() {
+        return lines;
+    }
+    let neighbours = nodes(Family::V4, layout)
+        .filter_map(|it| Some(format!("{it} . \"{}\"", place.links.by_subnet(*it)?)));
+    let pair = "ipv4_addr . ifname";
+    let rules = [
+        "type filter hook input priority 0; policy accept;",
+        "arp saddr ip . iifname @nodes accept",
+        "arp operation request arp daddr ip . iifname @foreign drop",
+    ];
+    lines.push("table arp mooring {".into());
+    lines.extend(set("set", "foreign", pair, foreign(Family::V4, place)));
+    lines.extend(set("set", "nodes", pair, neighbours.collect()));
+    lines.extend(block("chain", "input", rules.map(String::from)));
+    lines.push("}".into());
+    lines
+}
