@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use super::{
-    balancer::desired::{chosen_addresses, parsed},
+    balancer::desired::{Asked, parsed},
     subject::Subject,
     world::{Policy, World},
 };
@@ -90,11 +90,9 @@ pub fn uses(policy: &Policy, world: &World) -> Uses {
             .for_each(|it| uses.add(*it, Use::Shown(key.clone())));
         if addresses.is_empty() {
             let subject = Subject::of(world, key);
-            let chosen = chosen_addresses(
-                &subject.resolve(policy).settings,
-                subject.service.as_deref(),
-            );
-            (chosen.into_iter().flatten()).for_each(|it| uses.add(it, Use::Wanted(key.clone())));
+            let (settings, annotations) = (subject.resolve(policy).settings, subject.annotations());
+            let asked = Asked::of(&settings, &annotations, subject.service.as_deref());
+            (asked.addresses.into_iter()).for_each(|it| uses.add(it, Use::Wanted(key.clone())));
         }
     }
     uses

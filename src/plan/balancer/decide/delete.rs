@@ -53,7 +53,7 @@ fn delete_if(inputs: &Inputs, due: bool, balancer: &Arc<Balancer>, why: DeleteRe
         return Continue(());
     }
     let balancer = balancer.clone();
-    let asked_for = inputs.desired.addresses.chosen.clone();
+    let asked_for = inputs.desired.addresses.asked.addresses.clone();
     write(Write::Delete {
         balancer,
         why,

@@ -61,8 +61,7 @@ impl Fleet {
         let layout = self.latest.roster.value.layout();
         let recorded = (layout.hosts.iter())
             .map(|(host, it)| (*host, it.sources.values().flatten().copied().collect()));
-        for (host, own) in near.hosts.iter().chain(&BTreeMap::from_iter(recorded))
-        {
+        for (host, own) in near.hosts.iter().chain(&BTreeMap::from_iter(recorded)) {
             (own.iter().chain([host])).for_each(|it| uses.add(*it, Use::Host(*host)));
         }
         for report in self.hosts.values().filter_map(|it| it.report()) {

@@ -7,7 +7,7 @@ use crate::{model::Family, providers::hosts::pools};
 fn pools_are_read_as_people_write_them() {
     let all = |text: &str| {
         let pools = pools::parse(text).unwrap();
-        let of = |family| pools.addresses(family).take(4);
+        let of = |family| pools.0[0].addresses(family).take(4);
         format!(
             "{:?}",
             of(Family::V4).chain(of(Family::V6)).collect::<Vec<_>>()
