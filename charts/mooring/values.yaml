@@ -40,6 +40,8 @@ inheritFrom: ""
 trustedNamespaces: []
 # Delete or Retain.
 defaultDeletionPolicy: Delete
+# How long a delete waits for another object of the namespace to adopt the balancer. 0s for not at all.
+deletionGrace: 15s
 # A namespace that has more retained balancers than this gets no new one. null for no limit.
 maxRetained: null
 # On hosts: how long the address of a deleted balancer is kept for its owner.

@@ -184,6 +184,9 @@ pub struct Progress {
     /// The namespace that handed the balancer over, while listeners may still point at its node ports.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub taken_from: Option<String>,
+    /// A digest of the object of this namespace that had the balancer before, as in its mark.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub former_owner: Option<String>,
     /// The drains that the cloud has finished, each as NODE/VALUE of the node's mooring.dev/drain label.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drained: Vec<String>,

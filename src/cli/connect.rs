@@ -123,6 +123,7 @@ fn policy(flags: &Flags, driver: &Driver, cluster: &str) -> Policy {
         class: flags.load_balancer_class.clone(),
         trusted_namespaces: flags.trusted_namespaces.clone(),
         deletion_policy: flags.default_deletion_policy,
+        deletion_grace: flags.deletion_grace,
         max_retained: flags.max_retained,
         tuning: flags.tuning(),
     }

@@ -1,17 +1,19 @@
 //! A balancer moves between two objects by the consent of both. The *taker* names its ID in
 //! `adoptID`. The *giver* names the taker, or is on its way out. The taker then changes the mark,
 //! and the giver learns of that from the cloud, so the mark alone says whose the balancer is.
+//!
+//! The owner before the giver needs no `adoptID`, so that reverting a move keeps the address.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{
     balancer::{
         Desired, Goal,
-        desired::{BackendSource, DesiredListener},
+        desired::{BackendSource, DesiredListener, parsed},
     },
     service,
     subject::Subject,
-    world::{Policy, World},
+    world::{Policy, World, in_namespace},
 };
 use crate::{
     api::{
@@ -28,7 +30,8 @@ use crate::{
 pub struct Handover {
     /// The balancer that it is to adopt, while it has none.
     pub wanted_id: Option<String>,
-    /// The other objects that have that balancer on record.
+    /// The other objects that have that balancer on record or, if it wants none, one that an earlier
+    /// object of its name had.
     pub holders: Vec<Holder>,
     /// Its balancer's listeners may still be as the giver left them.
     pub is_under_way: bool,
@@ -95,23 +98,32 @@ impl Handover {
         subject: &Subject,
         goal: &Goal,
         settings: &Settings,
+        asked_for: &[IpAddr],
         status: &Status,
     ) -> Self {
         let key = &subject.key;
         let shared =
             (subject.service.as_ref()).and_then(|it| Some(key.sibling(&it.shared_balancer()?)));
         let wanted_id = wanted_id(settings, status).filter(|_| shared.is_none());
-        let holder = |other: &L4Balancer| Holder {
+        let holder = |other: &L4Balancer, consents| Holder {
             key: other.metadata.key(),
-            consents: consents(policy, world, other, key),
+            consents,
             node_ports: other.status.progress.node_ports.clone(),
             serves: Serves::of(world, other),
         };
-        let holders = wanted_id.filter(|_| status.id.is_none()).map(|id| {
-            let all = world.balancers.values();
-            let holders = all.filter(|it| it.status.id.as_ref() == Some(id));
-            holders.map(|it| holder(it)).collect()
-        });
+        let holders = match wanted_id {
+            _ if status.id.is_some() => Vec::new(),
+            Some(id) => (world.balancers.values())
+                .filter(|it| it.status.id.as_ref() == Some(id))
+                .map(|it| holder(it, consents(policy, world, it, key)))
+                .collect(),
+            None if shared.is_some() || settings.hand_over_to.is_some() => Vec::new(),
+            None => (in_namespace(&world.balancers, &key.namespace).map(|(_, it)| it))
+                .filter(|it| is_successor(&it.status, key))
+                .filter(|it| has_all(&it.status.addresses, asked_for))
+                .map(|it| holder(it, gives_back(policy, world, it, key)))
+                .collect(),
+        };
         let ending = matches!(goal, Goal::Delete | Goal::Retain);
         let former = || former_owner(world, key, status.id.as_ref().filter(|_| ending)?);
         let named = named_taker(key, settings).or_else(former);
@@ -119,7 +131,14 @@ impl Handover {
         let id = status.id.as_ref().filter(|_| giving);
         let active = id.and_then(|id| {
             let mut others = world.balancers.iter();
-            others.find(|(other, it)| *other != key && is_taking(policy, world, it, id))
+            others.find(|(other, it)| {
+                let may_take = || it.mentions(id) || is_successor(status, other);
+                let is_concerned = match it.status.has_record() {
+                    true => it.status.id.as_ref() == Some(id),
+                    false => may_take(),
+                };
+                *other != key && is_concerned && is_taking(policy, world, it, key)
+            })
         });
         let taker = |key: Key| {
             let theirs = world.balancers.get(&key).map(|it| &it.status);
@@ -134,7 +153,7 @@ impl Handover {
         };
         Self {
             wanted_id: wanted_id.cloned(),
-            holders: holders.unwrap_or_default(),
+            holders,
             is_under_way: status.addresses.is_empty() || status.progress.taken_from.is_some(),
             named_taker: named.map(taker),
             shared_taker: shared.map(taker),
@@ -157,26 +176,48 @@ impl Handover {
     }
 }
 
-/// Whether the object has taken the balancer and its Services do not show that yet, or is about to take it.
-fn is_taking(policy: &Policy, world: &World, object: &L4Balancer, id: &str) -> bool {
+/// Whether the object has taken the giver's balancer and its Services do not show that yet, or is
+/// about to take it.
+fn is_taking(policy: &Policy, world: &World, object: &L4Balancer, giver: &Key) -> bool {
     let status = &object.status;
-    let has_it = status.id.as_deref() == Some(id);
-    if !has_it && (status.has_record() || !object.mentions(id)) {
-        return false;
-    }
     let subject = Subject::of(world, &object.metadata.key());
     if Goal::of(policy, world, &subject, false) != Some(Goal::Serve) {
         return false;
     }
-    if has_it {
+    if status.id.is_some() {
         return status.addresses.is_empty() || service::is_yet_to_be_shown(policy, world, object);
     }
     let desired = Desired::of(policy, world, &subject, Goal::Serve, status);
-    let mut givers = desired.handover.holders.iter().filter(|it| it.consents);
+    // What comes back to its former owner would be deleted otherwise, so it waits for no pod.
+    let is_ready = |giver: &Holder| {
+        desired.handover.wanted_id.is_none() || desired.lack_of_backends(&giver.serves).is_none()
+    };
     desired.refusal.is_none()
         && !desired.is_paused()
-        && desired.handover.wanted_id.as_deref() == Some(id)
-        && givers.any(|giver| desired.lack_of_backends(&giver.serves).is_none())
+        && desired.handover.giver(giver).is_some_and(is_ready)
+}
+
+/// Whether the balancer in this status came from an object of that name.
+pub fn is_successor(status: &Status, of: &Key) -> bool {
+    (status.progress.former_owner.iter()).any(|it| *it == taker_digest(of))
+}
+
+fn has_all(addresses: &[String], asked_for: &[IpAddr]) -> bool {
+    (asked_for.iter()).all(|it| parsed(addresses).any(|address| address == *it))
+}
+
+/// Whether the object is on its way out, and its balancer is meant for nobody but its former owner.
+fn gives_back(policy: &Policy, world: &World, giver: &L4Balancer, to: &Key) -> bool {
+    let subject = Subject::of(world, &giver.metadata.key());
+    let goal = Goal::of(policy, world, &subject, false);
+    let is_free = |id: &String| {
+        let named = named_taker(&subject.key, &subject.resolve(policy).settings);
+        named.is_none_or(|it| it == *to)
+            && !giver.status.progress.deleting.contains(id)
+            && !subject.named_by_neighbours(world).contains(id)
+    };
+    matches!(goal, Some(Goal::Delete | Goal::Retain))
+        && giver.status.id.as_ref().is_some_and(is_free)
 }
 
 impl Desired {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::api::{
     names::ADOPT_ID_ANNOTATION as ADOPT_ID,
-    objects::{Key, L4Balancer, Service},
+    objects::{Key, L4Balancer, Meta, Service},
     safeguard,
     settings::Resolved,
 };
@@ -107,16 +107,19 @@ impl Subject {
         on_service.chain(self.object.iter().flat_map(|it| &it.metadata.annotations))
     }
 
-    /// The IDs that other objects of the namespace name in `adoptID`, or seem to mean to.
+    /// The IDs that other objects of the namespace name in `adoptID`, or seem to mean to. One that is
+    /// being deleted does not count, so that tearing a namespace down leaves nothing billed.
     pub fn named_by_neighbours(&self, world: &World) -> BTreeSet<String> {
         let namespace = &self.key.namespace;
-        let is_other = |key: &Key| *key != self.key;
-        let balancers = in_namespace(&world.balancers, namespace).filter(|(key, _)| is_other(key));
-        let balancers: Vec<_> = balancers.map(|(_, balancer)| balancer).collect();
-        let services = in_namespace(&world.services, namespace).filter(|(key, _)| is_other(key));
-        let annotated = (services.flat_map(|(_, it)| &it.metadata.annotations))
-            .chain(balancers.iter().flat_map(|it| &it.metadata.annotations))
-            .filter(|(key, _)| *key == ADOPT_ID || safeguard::misspelt(key) == Some(ADOPT_ID));
+        let counts = |it: &Meta| it.name != self.key.name && !it.is_deleting();
+        let balancers = in_namespace(&world.balancers, namespace).map(|(_, it)| it);
+        let balancers: Vec<_> = balancers.filter(|it| counts(&it.metadata)).collect();
+        let services = in_namespace(&world.services, namespace).map(|(_, it)| &it.metadata);
+        let annotated = (services
+            .filter(|it| counts(it))
+            .flat_map(|it| &it.annotations))
+        .chain(balancers.iter().flat_map(|it| &it.metadata.annotations))
+        .filter(|(key, _)| *key == ADOPT_ID || safeguard::misspelt(key) == Some(ADOPT_ID));
         let declared = balancers
             .iter()
             .filter_map(|it| it.spec["adoptID"].as_str());

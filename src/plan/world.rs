@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use serde_json::Value;
@@ -30,6 +31,8 @@ pub struct Policy {
     pub class: Option<String>,
     pub trusted_namespaces: Vec<String>,
     pub deletion_policy: DeletionPolicy,
+    /// How far apart the delete and the create of one sync may be.
+    pub deletion_grace: Duration,
     /// For each namespace.
     pub max_retained: Option<usize>,
     pub tuning: ClusterTuning,

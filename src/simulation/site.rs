@@ -38,6 +38,7 @@ use crate::{
 };
 
 pub const TRUSTED_NAMESPACE: &str = "infra";
+pub const DELETION_GRACE: Duration = Duration::from_secs(15);
 const WRONG_TOKEN: &str = "token-of-another-account";
 
 #[derive(Clone, Default)]
@@ -187,6 +188,7 @@ async fn mooring(links: Arc<Links>) {
         class: None,
         trusted_namespaces: vec![TRUSTED_NAMESPACE.into()],
         deletion_policy: DeletionPolicy::Delete,
+        deletion_grace: DELETION_GRACE,
         max_retained: None,
         tuning: Default::default(),
     };

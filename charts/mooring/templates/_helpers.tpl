@@ -133,6 +133,9 @@ labels:
 {{- if not (kindIs "invalid" .maxRetained) }}
 - --max-retained={{ int .maxRetained }}
 {{- end }}
+{{- with include "mooring.text" .deletionGrace }}
+- --deletion-grace={{ . }}
+{{- end }}
 {{- with include "mooring.text" .addressReservation }}
 - --address-reservation={{ . }}
 {{- end }}

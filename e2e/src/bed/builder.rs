@@ -17,7 +17,7 @@ enum PlaneKind {
 }
 
 /// Unless told otherwise: a reused control plane, the initialised node `node-1`, and one Mooring
-/// that holds no election.
+/// that holds no election, and deletes with no grace.
 #[must_use]
 pub struct Builder<P> {
     mooring: Mooring,
@@ -32,8 +32,10 @@ pub struct Builder<P> {
 impl<P: Provider> Builder<P> {
     /// Tests pass `env!("CARGO_BIN_EXE_mooring")`.
     pub fn new(binary: impl Into<PathBuf>, cloud: P) -> Self {
+        // A variable, since the released binaries lack the flag.
+        let mooring = Mooring::new(binary).env("MOORING_DELETION_GRACE", "0s");
         Self {
-            mooring: cloud.connect(Mooring::new(binary).flag("leader-elect", "false")),
+            mooring: cloud.connect(mooring.flag("leader-elect", "false")),
             cloud,
             plane: PlaneKind::Reused,
             controller_manager: false,
@@ -82,6 +84,11 @@ impl<P: Provider> Builder<P> {
     /// Mooring takes the Lease, as it does by default.
     pub fn leader_election(self) -> Self {
         self.mooring(|it| it.without_flag("leader-elect"))
+    }
+
+    /// A delete waits as long as it does by default.
+    pub fn deletion_grace(self) -> Self {
+        self.mooring(|it| it.without_env("MOORING_DELETION_GRACE"))
     }
 
     pub fn flag(self, name: &str, value: impl AsRef<OsStr>) -> Self {

@@ -177,6 +177,9 @@ pub struct Flags {
     /// What happens to a balancer when its object is deleted: Delete or Retain
     #[arg(long, help_heading = BALANCERS, value_name = "POLICY", default_value = "Delete")]
     pub default_deletion_policy: DeletionPolicy,
+    /// How long a delete waits for another object of the namespace to adopt the balancer; 0s for not at all
+    #[arg(long, help_heading = BALANCERS, value_name = "DURATION", default_value = "15s", value_parser = crate::api::durations::grace_period)]
+    pub deletion_grace: Duration,
     /// A namespace that has more retained balancers than this gets no new one [default: no limit]
     #[arg(long, help_heading = BALANCERS, value_name = "COUNT")]
     pub max_retained: Option<usize>,

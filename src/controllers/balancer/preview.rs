@@ -190,6 +190,8 @@ impl DryRun<'_> {
 
     /// Endings go first: a name or a balancer that one gives up may be what another waits for.
     async fn follow(&mut self, keys: &BTreeSet<Key>) -> anyhow::Result<()> {
+        // An ending must know of the mirrors that are about to be made.
+        keys.iter().try_for_each(|key| self.follow_service(key))?;
         for serving in [false, true] {
             for key in keys {
                 if let Some(forecast) = self.forecasts.get_mut(key).filter(|_| !serving) {

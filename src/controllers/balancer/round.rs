@@ -72,7 +72,8 @@ impl<'a> Round<'a> {
         drop(world);
         let fingerprint = desired.fingerprint(&subject, &status);
         let memory = &mut remembered.memory;
-        let (hints, need) = memory.begin(&goal, fingerprint, cache.members_lag(), pace)?;
+        let grace = context.policy.deletion_grace;
+        let (hints, need) = memory.begin(&goal, fingerprint, cache.members_lag(), grace, pace)?;
         let warnings = desired.warnings.clone();
         let mut planner = Planner::new(desired, status, hints, context.clock.now());
         planner.recall(memory.take_kept_reads(pace.now), remembered.outline.clone());

@@ -43,7 +43,10 @@ pub fn report(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestam
         .clone()
         .filter(|(reason, _)| STALLS.contains(reason));
     // The owner's consent may be a later object of the same sync.
-    let awaits_consent = outcome.reason == Reason::Conflict && !desired.handover.holders.is_empty();
+    let handover = &desired.handover;
+    let awaits_consent = outcome.reason == Reason::Conflict
+        && handover.wanted_id.is_some()
+        && !handover.holders.is_empty();
     let stall = (blocker.clone().filter(|_| !awaits_consent)).or(stuck);
     let failure = inputs
         .recorded_balancer()

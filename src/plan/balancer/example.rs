@@ -158,6 +158,7 @@ impl Example {
                 class: None,
                 trusted_namespaces: Vec::new(),
                 deletion_policy: DeletionPolicy::Delete,
+                deletion_grace: Duration::ZERO,
                 max_retained: None,
                 tuning: Default::default(),
             },

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Outcome, Requeue, Step, UpdateReason, Write, harm,
+    Goal, Outcome, Requeue, Step, UpdateReason, Write, harm,
     inputs::Inputs,
     record::Record,
     step::{Decision, Flow, read, stop},
@@ -102,8 +102,9 @@ pub fn ticket(inputs: &Inputs, write: &Write) -> Ticket {
         }
         Write::Delete { balancer, .. } => (WriteKind::Delete, balancer.id.clone()),
     };
-    let is_urgent =
-        kind == WriteKind::Park || inputs.desired.released_port(inputs.status).is_some();
+    // What is about to be deleted must not use up the reserve.
+    let is_urgent = kind == WriteKind::Park && inputs.desired.goal != Goal::Delete
+        || inputs.desired.released_port(inputs.status).is_some();
     Ticket {
         harm: if is_urgent { Harm::Outage } else { Harm::Delay },
         content,

@@ -96,6 +96,14 @@ impl Inputs<'_> {
         same_name && !self.was_published(twin)
     }
 
+    /// Whether its delete waits for the grace. A provider that reserves the address needs none.
+    pub fn awaits_taker(&self, balancer: &Balancer) -> bool {
+        self.desired.goal == Goal::Delete
+            && self.hints.in_grace
+            && !self.desired.reserves_addresses
+            && !balancer.addresses.is_empty()
+    }
+
     /// The reason to give while all goes well and the work is not done.
     pub fn working_reason(&self) -> Reason {
         match self.desired.goal {

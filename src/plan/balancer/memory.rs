@@ -30,6 +30,8 @@ pub struct Hints {
     pub show_changes: bool,
     /// The balancer has been looked for in vain for a minute.
     pub searched: bool,
+    /// Work toward this goal began less than `--deletion-grace` ago.
+    pub in_grace: bool,
     /// This process has not yet found the balancer in step, nor written to it.
     pub is_first: bool,
     /// The last round was asked for the same.
@@ -48,6 +50,11 @@ pub struct Hints {
 }
 
 impl Hints {
+    /// Whether the last round did nothing but wait for the grace to pass.
+    pub fn has_waited(&self) -> bool {
+        (self.last_outcome.iter()).any(|it| it.requeue == Requeue::Grace && self.asked_before)
+    }
+
     /// Whether the next change failed last time, and may well fail again.
     pub fn is_retrying(&self) -> bool {
         self.failure.is_some_and(|it| it != Failure::Parking)
@@ -123,6 +130,8 @@ pub struct Memory {
     absent_since: Option<Instant>,
     /// When the schedule first withheld the pending write. It too outlasts failed rounds.
     withheld_since: Option<Instant>,
+    /// The goal that is being worked on, and when its grace ends. A restart begins it anew.
+    grace: Option<(Goal, Instant)>,
 }
 
 impl Memory {
@@ -132,6 +141,7 @@ impl Memory {
         goal: &Goal,
         fingerprint: String,
         nodes_changing: bool,
+        grace: Duration,
         pace: Pace,
     ) -> Option<(Hints, Need)> {
         self.asked = fingerprint;
@@ -146,12 +156,16 @@ impl Memory {
             Waiting::User { reads } if !serving || reads.is_empty() => return None,
             _ => {}
         }
+        self.grace.take_if(|(earlier, _)| earlier != goal);
+        let (_, grace_ends) = self.grace.get_or_insert((goal.clone(), pace.now + grace));
+        let in_grace = pace.now < *grace_ends;
         let old_reads = matches!(self.waiting, Waiting::Requests { .. });
         let hints = Hints {
             check_drift: self.check_drift,
             check_running: pace.supervised && (self.check_drift || self.failure.is_some()),
             show_changes: false,
             searched: (self.absent_since).is_some_and(|since| pace.now - since >= SEARCH_TIME),
+            in_grace,
             is_first: !self.is_known,
             asked_before,
             last_outcome: self.last_outcome.clone(),
@@ -266,6 +280,7 @@ impl Memory {
         } else if !failed {
             self.absent_since = None;
         }
+        let grace_ends = self.grace.as_ref().map_or(now, |(_, end)| *end);
         match outcome.requeue {
             // The sweep comes back by itself, within its share of the budget.
             _ if outcome.requeue.is_failure() && priority == Priority::Sweep && pace.metered => {
@@ -280,10 +295,21 @@ impl Memory {
                 self.served.clear();
                 (self.waiting, self.check_drift) = (Waiting::Trigger, false);
                 self.withheld_since.get_or_insert(now);
-                NextRound::At(now + wait)
+                // A delete does not wait for a parking that is withheld.
+                let is_ending = matches!(self.grace, Some((Goal::Delete, end)) if end > now);
+                NextRound::At(match is_ending {
+                    true => grace_ends.min(now + wait),
+                    false => now + wait,
+                })
+            }
+            Requeue::Grace => {
+                (self.waiting, self.check_drift) = (Waiting::Trigger, false);
+                NextRound::At(grace_ends)
             }
             Requeue::Poll | Requeue::Search | Requeue::Reread => self.next_poll(pace),
             Requeue::OnChange | Requeue::OnNodeBatch | Requeue::Never => {
+                self.grace
+                    .take_if(|_| outcome.requeue != Requeue::OnNodeBatch);
                 (self.waiting, self.withheld_since) = (Waiting::Trigger, None);
                 self.check_drift = false;
                 NextRound::OnChange

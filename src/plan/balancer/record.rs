@@ -258,6 +258,7 @@ fn own(status: &mut Status, balancer: &Balancer, provider_state: Option<String>)
     }
     status.progress.creating_since = None;
     status.progress.owned_elsewhere = false;
+    status.progress.former_owner = balancer.mark().and_then(|it| it.former.clone());
     status.location = balancer.location.first().cloned();
 }
 

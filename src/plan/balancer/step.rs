@@ -92,6 +92,8 @@ pub enum Requeue {
     Poll,
     /// The balancer is not in the list: look again soon, and count the time.
     Search,
+    /// For the other half of a sync, until `--deletion-grace` has passed.
+    Grace,
     /// At once, with nothing kept of what was read.
     Reread,
     Backoff,

@@ -1,5 +1,5 @@
 //! The mark, as a server's `label`:
-//! `mooring_v1_CLUSTER_NAMESPACE_NAME[_retained][_hold-X][_for-HEIR][_ssh-PORT]_SALT`.
+//! `mooring_v1_CLUSTER_NAMESPACE_NAME[_retained][_hold-X][_for-HEIR|_was-FORMER][_ssh-PORT]_SALT`.
 //!
 //! The salt has a fixed length and comes last, so a label that was cut short cannot pass for
 //! another balancer's.
@@ -38,10 +38,8 @@ impl Label {
             .split_last()
             .and_then(|(last, others)| Some((last.strip_prefix("ssh-")?.parse().ok()?, others)));
         let (ssh_port, flags) = moved.unwrap_or((ssh::PORT, flags));
-        let (heir, flags) = match flags.split_last() {
-            Some((last, others)) if last.starts_with("for-") => (last.strip_prefix("for-"), others),
-            _ => (None, flags),
-        };
+        let (heir, flags) = take_last(flags, "for-");
+        let (former, flags) = take_last(flags, "was-");
         let (retained, hold) = match flags {
             [] => (false, None),
             ["retained"] => (true, None),
@@ -64,7 +62,7 @@ impl Label {
                 retained,
                 hold: hold.map(String::from),
                 heir: heir.map(String::from),
-                former: None,
+                former: former.map(String::from),
             },
             salt: (*salt).into(),
             ssh_port,
@@ -80,10 +78,19 @@ impl Label {
         let retained = if self.mark.retained { "_retained" } else { "" };
         let hold = self.mark.hold.as_ref().map(|hold| format!("_hold-{hold}"));
         let heir = self.mark.heir.as_ref().map(|heir| format!("_for-{heir}"));
+        let former = self.mark.former.as_ref().map(|it| format!("_was-{it}"));
         let moved = (self.ssh_port != ssh::PORT).then(|| format!("_ssh-{}", self.ssh_port));
-        let [hold, heir, moved] = [hold, heir, moved].map(Option::unwrap_or_default);
+        let [hold, kin, moved] = [hold, heir.or(former), moved].map(Option::unwrap_or_default);
         let salt = &self.salt;
-        format!("{FAMILY}1_{cluster}_{namespace}_{name}{retained}{hold}{heir}{moved}_{salt}")
+        format!("{FAMILY}1_{cluster}_{namespace}_{name}{retained}{hold}{kin}{moved}_{salt}")
+    }
+}
+
+/// The value of the last flag if it has this prefix, and the flags that are left.
+fn take_last<'a>(flags: &'a [&'a str], prefix: &str) -> (Option<&'a str>, &'a [&'a str]) {
+    match flags.split_last() {
+        Some((last, others)) if last.starts_with(prefix) => (last.strip_prefix(prefix), others),
+        _ => (None, flags),
     }
 }
 
@@ -127,7 +134,7 @@ mod tests {
             retained,
             hold: hold.map(String::from),
             heir: retained.then(|| "0123456789abcdef".into()),
-            former: None,
+            former: (!retained).then(|| "fedcba9876543210".into()),
         }
     }
 

@@ -12,6 +12,7 @@ const NAME: &str = "mooring.dev/name";
 const RETAINED: &str = "mooring.dev/retained";
 const HOLD: &str = "mooring.dev/hold";
 const HEIR: &str = "mooring.dev/heir";
+const FORMER: &str = "mooring.dev/former";
 
 pub fn owner(labels: &Labels) -> Owner {
     match [CLUSTER, NAMESPACE, NAME].map(|key| labels.get(key).cloned()) {
@@ -25,7 +26,7 @@ pub fn owner(labels: &Labels) -> Owner {
             retained: labels.contains_key(RETAINED),
             hold: labels.get(HOLD).cloned(),
             heir: labels.get(HEIR).cloned(),
-            former: None,
+            former: labels.get(FORMER).cloned(),
         }),
         _ => Owner::Unreadable,
     }
@@ -45,6 +46,7 @@ pub fn marked(mut labels: Labels, mark: &Mark) -> Labels {
         (RETAINED, mark.retained.then(|| "true".into())),
         (HOLD, mark.hold.clone()),
         (HEIR, mark.heir.clone()),
+        (FORMER, mark.former.clone()),
     ];
     for (key, value) in ours {
         match value {
@@ -60,15 +62,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_heir_is_a_label_that_goes_with_the_next_mark() {
+    fn an_heir_and_a_former_owner_are_labels_that_go_with_the_next_mark() {
         let plain = Labels::from([CLUSTER, NAMESPACE, NAME].map(|key| (key.into(), "a".into())));
         let mut promised = plain.clone();
         promised.insert("mooring.dev/heir".into(), "00112233aabbccdd".into());
+        promised.insert("mooring.dev/former".into(), "44556677aabbccdd".into());
         let (Owner::Marked(without), Owner::Marked(with)) = (owner(&plain), owner(&promised))
         else {
             panic!("a whole mark is not read");
         };
         assert_eq!(with.heir.as_deref(), Some("00112233aabbccdd"));
+        assert_eq!(with.former.as_deref(), Some("44556677aabbccdd"));
         assert_eq!(marked(plain.clone(), &with), promised);
         assert_eq!(marked(promised, &without), plain);
     }

@@ -21,14 +21,15 @@ const GIVE: &str = "mooring.dev/hand-over-to";
 const SHARE: &str = "mooring.dev/balancer";
 
 pub async fn play(stage: &mut Stage) -> Verdict {
-    match fastrand::u8(..10) {
+    match fastrand::u8(..13) {
         0 => to_declared_and_back(stage).await,
         1 | 2 => merge(stage).await,
         3 | 4 => rename_in_two_commits(stage).await,
         5 => rename_a_shared_balancer(stage).await,
         6 | 7 => rename_in_one_commit(stage).await,
         8 => to_a_new_cluster(stage).await,
-        _ => drain(stage).await,
+        9 => drain(stage).await,
+        _ => rename_and_revert_in_one_sync_each(stage).await,
     }
 }
 
@@ -284,6 +285,57 @@ async fn rename_in_one_commit(stage: &mut Stage) -> Verdict {
         ])
         .await;
     stage.ends_with(&new.owner, id, &[&new.service]).await
+}
+
+/// Nothing names a taker. In the end both are deleted, and nothing may be left.
+async fn rename_and_revert_in_one_sync_each(stage: &mut Stage) -> Verdict {
+    let (old, new) = (App::any("shop", "old"), App::any("shop", "new"));
+    let id = &stage.launch(&old).await?;
+    stage.promise(|it| (it.kept, it.may_be_retained) = (Some(id.clone()), true));
+    let mut owner = &old;
+    for (taker, adopt) in [(&new, Some(id.as_str())), (&old, None), (&new, Some(id))] {
+        stage
+            .sync(&[
+                ("prune", &|kube| owner.delete(kube)),
+                ("apply", &|kube| {
+                    taker.create_service(kube, adopt);
+                    taker.declare(kube, adopt);
+                }),
+            ])
+            .await;
+        stage
+            .commit(&[("start its pod", &|kube| start_pod(kube, &taker.service))])
+            .await;
+        stage.ends_with(&taker.owner, id, &[&taker.service]).await?;
+        let is_gone = || {
+            stage
+                .site
+                .kube()
+                .get(Kind::Service, &owner.service)
+                .is_none()
+        };
+        stage.until("the pruned Service is gone", is_gone).await?;
+        stage
+            .site
+            .kube()
+            .delete(Kind::EndpointSlice, &owner.service);
+        owner = taker;
+    }
+    stage.promise(|it| (it.kept, it.may_be_retained) = (None, false));
+    stage
+        .sync(&[
+            ("prune", &|kube| new.delete(kube)),
+            ("apply the former owner", &|kube| {
+                old.create_service(kube, None);
+                old.declare(kube, None);
+            }),
+        ])
+        .await;
+    stage
+        .commit(&[("tear down", &|kube| old.delete(kube))])
+        .await;
+    let is_empty = || stage.cloud.balancers().is_empty();
+    stage.until("nothing is billed", is_empty).await
 }
 
 async fn to_a_new_cluster(stage: &mut Stage) -> Verdict {

@@ -14,11 +14,12 @@ fn edit(argo_cd: &ArgoCd, file: &str, old: &str, new: &str) {
 }
 
 #[tokio::test]
-async fn argo_cd_syncs_the_shop_renames_its_balancer_and_prunes() {
+async fn argo_cd_syncs_the_shop_renames_its_balancers_reverts_and_prunes() {
     // Argo CD deletes in the foreground, which the garbage collector must end.
     let bed = serverscom()
         .fresh_plane()
         .controller_manager()
+        .deletion_grace()
         .start()
         .await;
     let argo_cd = ArgoCd::start(&bed.plane, &repository_path("examples/shop")).await;
@@ -52,8 +53,6 @@ async fn argo_cd_syncs_the_shop_renames_its_balancer_and_prunes() {
         "- edge.yaml",
         "- edge.yaml\n  - front.yaml",
     );
-    let consent = "annotations:\n    mooring.dev/hand-over-to: charts";
-    edit(&argo_cd, "reports.yaml", "annotations:", consent);
     argo_cd.commit().await;
     let giver = bed
         .says("shop/edge", "Synced", "handed over to shop/front")
@@ -65,17 +64,24 @@ async fn argo_cd_syncs_the_shop_renames_its_balancer_and_prunes() {
     assert_eq!(bed.serving("shop/front").await, edge);
 
     // One commit replaces a Service, which Argo CD prunes before it makes the new one.
-    let adopting = format!("adopt-id: {:?}", reports.id);
-    edit(&argo_cd, "reports.yaml", "hand-over-to: charts", &adopting);
+    let before = fs::read_to_string(argo_cd.file("reports.yaml")).unwrap();
+    let adopting = format!("annotations:\n    mooring.dev/adopt-id: {:?}", reports.id);
+    edit(&argo_cd, "reports.yaml", "annotations:", &adopting);
     edit(&argo_cd, "reports.yaml", "name: reports", "name: charts");
     edit(&argo_cd, "kustomization.yaml", "  - edge.yaml\n", "");
     argo_cd.commit().await;
     assert_eq!(bed.serving("shop/charts").await, reports);
     bed.admin.wait_until_gone("l4b", "shop/edge").await;
+    bed.admin.wait_until_gone("svc", "shop/reports").await;
+
+    fs::write(argo_cd.file("reports.yaml"), before).unwrap();
+    argo_cd.commit().await;
+    assert_eq!(bed.serving("shop/reports").await, reports);
+    bed.admin.wait_until_gone("l4b", "shop/charts").await;
 
     edit(&argo_cd, "kustomization.yaml", "  - reports.yaml\n", "");
     argo_cd.commit().await;
-    bed.admin.wait_until_gone("l4b", "shop/charts").await;
+    bed.admin.wait_until_gone("l4b", "shop/reports").await;
     argo_cd.wait_for_health("Healthy").await;
     assert_eq!(
         bed.admin.wait_for_address("shop/storefront").await,

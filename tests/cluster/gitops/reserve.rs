@@ -8,7 +8,7 @@ use super::support::*;
 
 #[tokio::test]
 async fn a_service_that_is_applied_again_renamed_or_reverted_has_its_address() {
-    let bed = local().nodes(&[NODE]).start().await;
+    let bed = local().nodes(&[NODE]).deletion_grace().start().await;
     let first = bed.provision(&service("web", &[])).await;
     let is_the_same = async |key| {
         let serving = bed.serving(key).await;

@@ -68,6 +68,7 @@ impl Workload {
     /// With no nodes, and Mooring not yet started. It has its defaults, and so finds the location itself.
     pub async fn empty(binary: &str) -> Self {
         let bed = Builder::new(binary, Simulator::new(realistic()).serve())
+            .deletion_grace()
             .fresh_plane()
             .nodes(&[])
             .leader_election()

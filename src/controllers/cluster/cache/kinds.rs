@@ -10,6 +10,7 @@ use crate::{
     },
     model::Role,
     plan::{
+        handover::is_successor,
         members,
         service::has_our_finalizer,
         world::{World, in_namespace},
@@ -74,6 +75,12 @@ impl Cached for L4Balancer {
                 .into_iter()
                 .chain(new_id)
                 .for_each(|id| cache.wake_other_side(world, key, id));
+        }
+        let has_former_owner = |it: &&Arc<Self>| it.status.progress.former_owner.is_some();
+        if let Some(old) = old.as_ref().filter(has_former_owner).filter(|_| edited) {
+            cache.wake_balancers(world, &key.namespace, |other| {
+                other.status.id.is_none() && is_successor(&old.status, &other.metadata.key())
+            });
         }
         if new.is_none() {
             // Its name, or its retained balancer, may be what another was refused for.

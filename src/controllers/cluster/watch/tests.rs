@@ -31,6 +31,7 @@ fn cache() -> Cache {
         class: None,
         trusted_namespaces: Vec::new(),
         deletion_policy: DeletionPolicy::Delete,
+        deletion_grace: std::time::Duration::ZERO,
         max_retained: None,
         tuning: Default::default(),
     };

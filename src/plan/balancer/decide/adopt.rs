@@ -1,14 +1,14 @@
-//! Taking the balancer that `adoptID` names.
+//! Taking the balancer that `adoptID` names, or that an earlier object of this name had.
 
 use std::{ops::ControlFlow::Continue, sync::Arc};
 
 use super::claim::{claim, wait_for_backends};
 use crate::{
     api::conditions::Reason,
-    model::{Balancer, Mark, Owner},
+    model::{Balancer, Identity, Mark, Owner},
     plan::{
         balancer::{
-            Desired, MarkReason, Outcome,
+            Desired, MarkReason, Outcome, Requeue,
             inputs::Inputs,
             step::{Flow, stop},
         },
@@ -33,7 +33,8 @@ pub fn adopt(inputs: &Inputs, id: &str) -> Flow {
     let balancer = match inputs.observed.entry(id) {
         Some(balancer) => balancer,
         None if is_named && !desired.reserves_addresses => {
-            return refuse(Reason::Conflict, "the account has no such balancer");
+            let why = "the account has no such balancer: if it was deleted, remove mooring.dev/adopt-id or spec.adoptID to get a new one";
+            return refuse(Reason::Conflict, why);
         }
         None => return Continue(()),
     };
@@ -60,6 +61,33 @@ pub fn adopt(inputs: &Inputs, id: &str) -> Flow {
         ),
         _ => claim(inputs, &balancer, MarkReason::Adopt),
     }
+}
+
+/// When a move is reverted, the object that has the balancer now may be deleted a moment later.
+pub fn take_back(inputs: &Inputs) -> Flow {
+    let desired = inputs.desired;
+    let (asked, mut wait) = (&desired.addresses.asked.addresses, Continue(()));
+    let earlier = (inputs.observed.entries()).filter(|it| desired.is_former_owner_of(it));
+    for balancer in earlier.filter(|it| asked.iter().all(|asked| it.addresses.contains(asked))) {
+        let (id, Some(owner)) = (&balancer.id, balancer.identity().map(Identity::key)) else {
+            continue;
+        };
+        let is_given = desired.handover.giver(&owner).is_some();
+        let is_held = desired.handover.holders.iter().any(|it| it.key == owner);
+        let is_free = !is_held && !desired.named_by_neighbours.contains(id);
+        match balancer.is_retained() {
+            true if is_given || is_free => return claim(inputs, balancer, MarkReason::Regain),
+            false if is_given => return claim(inputs, balancer, MarkReason::HandOver),
+            _ if inputs.hints.in_grace => {
+                let message = format!(
+                    "balancer {id} was this object's before it moved to {owner}: waiting for --deletion-grace, in case that one is deleted"
+                );
+                wait = stop(Outcome::new(Requeue::Grace, Reason::Provisioning, message));
+            }
+            _ => {}
+        }
+    }
+    wait
 }
 
 /// Takes it as it runs, if the object whose mark it has consents.

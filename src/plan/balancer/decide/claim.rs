@@ -37,7 +37,7 @@ pub fn claim(inputs: &Inputs, balancer: &Arc<Balancer>, why: MarkReason) -> Flow
         balancer: balancer.clone(),
         mark: Mark {
             hold,
-            ..desired.mark()
+            ..desired.mark_on(balancer)
         },
         why,
     })
@@ -68,7 +68,7 @@ pub fn wait_for_backends(balancer: &Balancer, owner: &str, lack: &str) -> Flow {
 
 /// Takes `retained`, or a hold that has ended, off the mark of an owned balancer.
 pub fn refresh_mark(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
-    let mark = inputs.desired.mark();
+    let mark = inputs.desired.mark_on(balancer);
     if balancer.mark() == Some(&mark) || inputs.desired.is_paused() {
         return Continue(());
     }

@@ -4,7 +4,7 @@ use std::{ops::ControlFlow::Break, sync::Arc};
 
 use super::{
     absence::{Proof, require_account},
-    adopt::adopt,
+    adopt::{adopt, take_back},
     give,
 };
 use crate::{
@@ -25,8 +25,9 @@ pub fn create_or_adopt(inputs: &Inputs) -> Flow {
     if let Some((reason, message)) = &desired.refusal {
         return stop(Outcome::rest(*reason, message));
     }
-    if let Some(id) = &desired.handover.wanted_id {
-        on_fresh_list(inputs, adopt(inputs, id))?;
+    match &desired.handover.wanted_id {
+        Some(id) => on_fresh_list(inputs, adopt(inputs, id))?,
+        None => take_back(inputs)?,
     }
     create(inputs)
 }

@@ -57,7 +57,9 @@ pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
         _ if !has_released_port(inputs, balancer) && missed_ranges(inputs, balancer).is_none() => {
             Continue(())
         }
-        _ if desired.retains(balancer) => park_for_retention(inputs, balancer),
+        _ if desired.retains(balancer) || inputs.awaits_taker(balancer) => {
+            park_for_retention(inputs, balancer)
+        }
         // The delete closes the port. Only after it has failed is a parking tried.
         Goal::Delete if !may_be_outdated && inputs.hints.failure != Some(Failure::Delete) => {
             Continue(())

@@ -35,6 +35,7 @@ pub fn end(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
             return stop(Outcome::rest(Reason::DeletionHeld, message));
         }
         give::wait_until_taken(inputs, balancer)?;
+        wait_for_a_taker(inputs, balancer)?;
         delete::if_unwanted(inputs, balancer)?;
         retain_if_asked(inputs, balancer)?;
     }
@@ -45,6 +46,22 @@ pub fn end(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     finish(inputs)
 }
 
+/// A sync may delete the old object before it creates the one that is to have the address. A
+/// balancer that is only named by another object waits too: that one may be deleted next.
+fn wait_for_a_taker(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
+    if !inputs.awaits_taker(balancer) {
+        return Continue(());
+    }
+    if !inputs.hints.has_waited() {
+        parking::park_for_retention(inputs, balancer)?;
+    }
+    let message = format!(
+        "balancer {} is parked until --deletion-grace has passed, in case another object adopts it",
+        balancer.id
+    );
+    stop(Outcome::new(Requeue::Grace, Reason::Deleting, message))
+}
+
 /// The mark comes last, so that a retained balancer is known to be parked.
 fn retain_if_asked(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     if !inputs.desired.retains(balancer) {
@@ -53,13 +70,16 @@ fn retain_if_asked(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     wait::while_busy(inputs, balancer)?;
     parking::park_for_retention(inputs, balancer)?;
     let taker = inputs.desired.handover.named_taker.as_ref();
+    let mark = inputs.desired.mark_on(balancer);
     write(Write::Mark {
         balancer: balancer.clone(),
         mark: Mark {
             retained: true,
             hold: balancer.hold().cloned(),
             heir: taker.map(|it| taker_digest(&it.key)),
-            ..inputs.desired.mark()
+            // Only the heir may have it, and a label has no room for both.
+            former: mark.former.filter(|_| taker.is_none()),
+            ..mark
         },
         why: MarkReason::Retain,
     })

@@ -11,7 +11,7 @@ use crate::{
         account::Account,
         balancer::{
             Read, Requeue, Step, Write,
-            example::{Example, FORMER_NAME, check, mark, node},
+            example::{Example, FORMER_NAME, check, mark, node, provider},
             memory::Failure,
         },
     },
@@ -30,6 +30,7 @@ fn round(example: &mut Example) -> String {
     let end = match outcome.requeue {
         Requeue::Never => "finalize".into(),
         Requeue::Search => format!("search {}", outcome.reason),
+        Requeue::Grace => "grace".into(),
         _ => outcome.reason.to_string(),
     };
     let steps: Vec<String> = writes.iter().map(write).chain([end]).collect();
@@ -156,6 +157,13 @@ fn when_a_balancer_is_deleted() {
     check(&Example::serving(), round, &[
         ("its Service is deleted", Example::delete, "delete lb-1 Unwanted, finalize"),
         ("with a bad setting", |it| { it.delete(); it.annotate("max-nodes", "many") }, "delete lb-1 Unwanted, finalize"),
+        ("within the grace", |it| { it.delete(); it.hints.in_grace = true }, "Park, grace"),
+        ("within it, with its port released", |it| { it.delete(); it.release_node_port(); it.hints.in_grace = true }, "Park, grace"),
+        ("within it, and named", |it| { neighbour(it, "mooring.dev/adopt-id"); it.hints.in_grace = true }, "Park, grace"),
+        ("within it, with no address", |it| { fail_at_start(it); it.delete(); it.hints.in_grace = true }, "delete lb-1 Unwanted, finalize"),
+        ("within it, where addresses are reserved", |it| { it.delete(); it.hints.in_grace = true; it.policy.capabilities = provider("local") }, "delete lb-1 Unwanted, finalize"),
+        ("within it, under Retain", |it| { it.delete(); it.annotate("deletion-policy", "Retain"); it.hints.in_grace = true }, "Park, mark Retain, finalize"),
+        ("the one that names it is deleted too", |it| { neighbour(it, "mooring.dev/adopt-id"); it.others[0]["metadata"]["deletionTimestamp"] = json!(Timestamp::UNIX_EPOCH) }, "delete lb-1 Unwanted, finalize"),
         ("under Retain", |it| { it.delete(); it.annotate("deletion-policy", "Retain") }, "Park, mark Retain, finalize"),
         ("a neighbour names it", |it| neighbour(it, "mooring.dev/adopt-id"), "Park, mark Retain, finalize"),
         ("under a misspelt key", |it| neighbour(it, "mooring.dev/adoptID"), "Park, mark Retain, finalize"),

@@ -90,7 +90,7 @@ pub struct Desired {
     pub chosen_nodes: Vec<String>,
     pub provider_annotations: BTreeMap<String, String>,
     pub handover: Handover,
-    /// Under the goal `Delete`: the balancers that neighbours are waiting to adopt.
+    /// The balancers that neighbours are waiting to adopt, while this object has none or deletes its own.
     pub named_by_neighbours: BTreeSet<String>,
     /// Set for a mirror whose Service exists.
     pub service: Option<ServiceFacts>,
@@ -249,7 +249,8 @@ impl Desired {
             ..resolved.settings.clone()
         };
         let settings_digest = digest::short(&(&traffic, &resolved.proxy_protocol_ports));
-        let handover = Handover::of(policy, world, subject, &goal, &settings, status);
+        let asked = &addresses.asked.addresses;
+        let handover = Handover::of(policy, world, subject, &goal, &settings, asked, status);
         // Until the first update, its listeners point where the giver's did.
         let givers = handover
             .holders
@@ -287,6 +288,7 @@ impl Desired {
             settings_digest,
             named_by_neighbours: match goal {
                 Goal::Delete => subject.named_by_neighbours(world),
+                Goal::Serve if status.id.is_none() => subject.named_by_neighbours(world),
                 _ => BTreeSet::new(),
             },
             goal,

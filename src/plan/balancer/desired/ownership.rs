@@ -27,10 +27,35 @@ impl Desired {
         }
     }
 
+    /// The same, with the owner before this one if that was in the same namespace.
+    pub fn mark_on(&self, balancer: &Balancer) -> Mark {
+        let near = balancer.mark().filter(|it| self.is_in_namespace(it));
+        let former = near.and_then(|it| match it.identity.key() == self.key() {
+            true => it.former.clone(),
+            false => Some(taker_digest(&it.identity.key())),
+        });
+        Mark {
+            former,
+            ..self.mark()
+        }
+    }
+
+    /// Whether an earlier object of this name had it just before its present owner.
+    pub fn is_former_owner_of(&self, balancer: &Balancer) -> bool {
+        let near = balancer.mark().filter(|it| self.is_in_namespace(it));
+        let former = near.and_then(|it| it.former.as_ref());
+        former.is_some_and(|it| *it == taker_digest(&self.key()))
+    }
+
+    fn is_in_namespace(&self, Mark { identity, .. }: &Mark) -> bool {
+        identity.namespace == self.identity.namespace && self.manages(&identity.cluster)
+    }
+
     /// Whoever names a balancer in `adoptID` is after its address, whatever its owner's policy.
     pub fn retains(&self, balancer: &Balancer) -> bool {
-        let is_promised = self.goal == Goal::Delete && self.handover.named_taker.is_some();
-        self.goal == Goal::Retain || is_promised || self.named_by_neighbours.contains(&balancer.id)
+        let is_promised =
+            self.handover.named_taker.is_some() || self.named_by_neighbours.contains(&balancer.id);
+        self.goal == Goal::Retain || self.goal == Goal::Delete && is_promised
     }
 
     /// Whether another object of this cluster has retained it for this one.

@@ -18,7 +18,7 @@ fn pace(now: Instant) -> Pace {
 
 /// One round that ends so. Gives what it was told, and when the next is due.
 fn round(memory: &mut Memory, requeue: Requeue, now: Instant) -> (Hints, Need, NextRound) {
-    let begun = memory.begin(&Goal::Serve, "same".into(), false, pace(now));
+    let begun = memory.begin(&Goal::Serve, "same".into(), false, seconds(15), pace(now));
     let ((hints, need), status) = (begun.unwrap(), Status::default());
     let outcome = Outcome::new(requeue, Reason::Updating, "");
     let next = memory.end(&outcome, &status, need.priority, pace(now));
@@ -32,6 +32,7 @@ fn each_outcome_sets_the_next_round() {
         (Requeue::OnChange, NextRound::OnChange),
         (Requeue::Poll, NextRound::At(now + seconds(3))),
         (Requeue::Search, NextRound::At(now + seconds(3))),
+        (Requeue::Grace, NextRound::At(now + seconds(15))),
         (Requeue::Reread, NextRound::At(now)),
         (Requeue::Backoff, NextRound::AfterBackoff),
         (
@@ -53,6 +54,22 @@ fn a_search_counts_through_failures_and_starts_anew_once_the_balancer_shows() {
         assert!(!round(memory, between, began + seconds(59)).0.searched);
         let hints = round(memory, Requeue::Search, began + seconds(60)).0;
         assert_eq!(hints.searched, searched, "{between:?}");
+    }
+}
+
+#[test]
+fn the_grace_counts_through_failures_and_begins_anew_with_the_next_work() {
+    let began = Instant::now();
+    for (goal, first, in_grace) in [
+        (Goal::Serve, Requeue::Backoff, false),
+        (Goal::Serve, Requeue::OnChange, true),
+        (Goal::Delete, Requeue::Backoff, true),
+    ] {
+        let memory = &mut Memory::default();
+        assert!(round(memory, first, began).0.in_grace);
+        let later = pace(began + seconds(15));
+        let begun = memory.begin(&goal, "same".into(), false, seconds(15), later);
+        assert_eq!(begun.unwrap().0.in_grace, in_grace, "{goal:?} {first:?}");
     }
 }
 

@@ -210,3 +210,42 @@ fn a_giver_leaves_a_removed_mark_to_the_taker() {
         .push(json!({"metadata": metadata, "spec": giver.object["spec"], "status": giver.status}));
     assert_eq!(round(&mut giver), "HandedOver");
 }
+
+#[test]
+#[rustfmt::skip]
+fn the_former_owner_takes_a_balancer_back_only_if_nobody_else_is_to_have_it() {
+    fn delete_owner(it: &mut Example) {
+        it.others[0]["metadata"]["deletionTimestamp"] = "1970-01-01T00:00:00Z".into();
+    }
+    fn retain(it: &mut Example) {
+        it.others.clear();
+        it.mark().retained = true;
+    }
+    fn add_taker(it: &mut Example) {
+        it.others.push(json!({"metadata": {"namespace": "shop", "name": "third", "annotations": {names::ADOPT_ID_ANNOTATION: "lb-1"}}}));
+    }
+    let (serving, mut base) = (Example::serving(), Example::new());
+    base.cloud = serving.cloud;
+    base.balancer().name = "www".into();
+    base.mark().identity.name = "www".into();
+    base.mark().former = Some(taker_digest(&Example::key()));
+    base.service["spec"]["selector"] = json!({"app": "web"});
+    base.others = vec![json!({
+        "metadata": {"namespace": "shop", "name": "www", "finalizers": [names::FINALIZER]},
+        "spec": serving.object["spec"],
+        "status": serving.status,
+    })];
+    base.others[0]["status"]["progress"]["formerOwner"] = json!(base.mark().former);
+    const NEW: &str = "create, UpToDate";
+    check(&base, round, &[
+        ("its owner stays, so far", |it| it.hints.in_grace = true, "grace"),
+        ("its owner stays", |_| {}, NEW),
+        ("its owner is deleted, and no pod runs yet", delete_owner, "mark HandOver, Follow, UpToDate"),
+        ("and has promised it to another", |it| { delete_owner(it); it.others[0]["spec"]["handOverTo"] = "third".into() }, NEW),
+        ("and another names it", |it| { delete_owner(it); add_taker(it) }, NEW),
+        ("it is retained", retain, "mark Regain, Follow, UpToDate"),
+        ("and another names it then", |it| { retain(it); add_taker(it) }, NEW),
+        ("in another namespace", |it| { retain(it); it.mark().identity.namespace = "store".into() }, NEW),
+        ("in another cluster", |it| { retain(it); it.mark().identity.cluster = "other".into() }, NEW),
+    ]);
+}
