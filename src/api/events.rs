@@ -57,7 +57,7 @@ events! {
     Normal ParkedLoadBalancer on L4Balancer: "Listeners were pointed at a closed port, because their node port was released or the balancer is being retained.",
     Normal AdoptedLoadBalancer on L4Balancer: "An existing balancer was taken over from the old CCM, adopted, inherited from the old cluster, or reused after being retained.",
     Normal HandedOverLoadBalancer on L4Balancer: "The object named in the message has adopted the balancer.",
-    Normal MarkedLoadBalancer on L4Balancer: "A removed mark was restored, or an edit ended the hold on settings that the old CCM ignored.",
+    Normal MarkedLoadBalancer on L4Balancer: "A removed mark was restored, or the hold on a PROXY setting that the old CCM ignored has changed.",
     Normal RetainedLoadBalancer on L4Balancer: "The balancer outlives its object, and stays billed.",
     Normal DeletingLoadBalancer on L4Balancer: "The cloud accepted the request to delete the balancer.",
 
@@ -67,6 +67,7 @@ events! {
     Warning ForeignProviderID on Node: "The node belongs to another provider, so Mooring ignores it.",
     Warning AccountUnproven on Node: "The account holds none of the cluster's servers, so no Node is deleted, and none is matched by its name. Check the credentials. If they are right, delete the Nodes whose servers have gone or whose provider IDs are mistyped.",
     Warning NodeLeftOut on Node: "The node is excluded from balancers, because its server is gone or the cloud rejects its address. The L4Balancers get this event too. Delete the Node, or give it the label `node.kubernetes.io/exclude-from-external-load-balancers`.",
+    Warning ServerGone on Node: "The Node is Ready, and the server in its provider ID no longer exists. If the server was made anew, delete the Node and restart its kubelet.",
     Warning DeletionDeferred on Node: "`--max-node-deletions` is reached. The Node is deleted once the limit allows it.",
     Warning CloudError on Node: "A request to the cloud failed and will be retried. The node is left unchanged.",
     Warning FailedToCreateRoute on Node: "The message says why: most often a pod CIDR outside `--cluster-cidr`.",

@@ -1,5 +1,5 @@
 //! The node lifecycle controller: taints nodes whose server is off, and deletes those whose server
-//! has gone.
+//! has gone. Such a node is not deleted while it is Ready, but it leaves the balancers.
 
 use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
@@ -17,7 +17,7 @@ use crate::{
     },
     plan::{
         account::ServerIndex,
-        lifecycle::{Deletions, Finding, assess},
+        lifecycle::{Deletions, Finding, assess, has_kept_its_addresses},
         members::Unusable,
         node::with_shutdown_taint,
         notice::Notice,
@@ -84,12 +84,13 @@ impl<'a> Controller<'a> {
             node.and_then(|node| Some((servers.canonical_id(&node.spec.provider_id)?, node)));
         let result = match ours {
             Some((id, node)) if !node.is_ready() => self.monitor(&node, &id, servers).await,
-            ours => {
+            Some((id, node)) => {
+                self.check_ready(&node, &id, servers).await;
+                self.taint(&node, false).await.map(|()| Action::Done)
+            }
+            None => {
                 lock(&self.watched).remove(&key);
-                match ours {
-                    Some((_, node)) => self.taint(&node, false).await.map(|()| Action::Done),
-                    None => Ok(Action::Done),
-                }
+                Ok(Action::Done)
             }
         };
         result.unwrap_or_else(Action::from)
@@ -139,6 +140,35 @@ impl<'a> Controller<'a> {
         Ok(Action::Again(
             list.map_or_else(|_| Instant::now(), |list| list.begun) + self.period(),
         ))
+    }
+
+    /// It runs after each sweep of the servers, and costs no request unless that lacks this one.
+    async fn check_ready(&self, node: &Node, id: &str, servers: &dyn Servers) {
+        let (cloud, cluster) = (&self.context.cloud, &self.context.cluster);
+        let name = &node.metadata.name;
+        if (cloud.known_servers()).is_none_or(|list| list.value.contains_key(id)) {
+            lock(&self.watched).remove(&node.metadata.key());
+            return cluster.cache.readmit_replaced(name);
+        }
+        let since = self.watch(node);
+        let list = cloud.servers(servers, &cluster.cache, |it| it >= since, Priority::Poll);
+        let Ok(list) = list.await.map(|it| it.value) else {
+            return;
+        };
+        let account = || cluster.cache.account(servers, &list);
+        let is_gone = assess(node, id, &list, true, account) == Finding::LooksGone
+            && (cluster.cache.is_replaced(name)
+                || self.may_ask(node) && matches!(servers.exists(id).await, Ok(false)));
+        if !is_gone {
+            return;
+        }
+        let message = format!(
+            "its server {id} no longer exists, and a provider ID cannot be changed: if the server was made anew, delete this Node and restart its kubelet"
+        );
+        (cluster.record(node, &Notice::of(Event::ServerGone, message))).await;
+        if !has_kept_its_addresses(node, &list) {
+            cluster.leave_out(name, Unusable::ServerReplaced).await;
+        }
     }
 
     fn watch(&self, node: &Node) -> Instant {

@@ -154,11 +154,10 @@ pub async fn refresh_addresses(context: &Context, shortest: Duration) {
             )
             .await
         {
-            Ok(_) => cache
-                .world()
-                .nodes
-                .keys()
-                .for_each(|key| cache.triggers.nodes.now(key.clone())),
+            Ok(_) => cache.world().nodes.keys().for_each(|key| {
+                cache.triggers.nodes.now(key.clone());
+                cache.triggers.lifecycle.now(key.clone());
+            }),
             Err(error) => tracing::warn!("cannot list the servers: {error}"),
         }
         sleep(period()).await;

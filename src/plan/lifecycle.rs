@@ -1,10 +1,13 @@
-//! What a list of servers says of a node that is not ready.
+//! What a list of servers says of a node.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::account::{Account, ServerIndex};
+use super::{
+    account::{Account, ServerIndex},
+    node::is_namesake,
+};
 use crate::{
     api::{names, objects::Node},
     model::Server,
@@ -59,4 +62,13 @@ pub fn assess<'a>(
         None if account() == Account::Proven => Finding::LooksGone,
         None => Finding::Unproven,
     }
+}
+
+/// Whether a server of the node's name has all of its addresses, so that traffic still reaches it.
+pub fn has_kept_its_addresses(node: &Node, list: &ServerIndex) -> bool {
+    let has_them = |server: &Server| {
+        let mut own = node.status.addresses.iter().filter_map(|it| it.ip());
+        own.all(|own| server.addresses.iter().any(|it| it.ip() == Some(own)))
+    };
+    (list.values()).any(|it| is_namesake(&node.metadata.name, &it.name) && has_them(it))
 }

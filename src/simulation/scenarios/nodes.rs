@@ -65,3 +65,41 @@ fn servers_on_the_third_page_are_found_and_a_broken_page_deletes_no_node() {
         .await;
     });
 }
+
+#[test]
+fn a_ready_node_whose_server_is_gone_leaves_the_pools_on_proof_and_stays_in_the_cluster() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(3, 1, json!({})).await;
+        let (kube, key) = (fleet.site.kube(), Key::new("", "node-0002"));
+        let question = When::get("/hosts/*");
+        fleet.cloud.inject(question, Fault::Status(500));
+        fleet.cloud.remove_server(&fleet.servers[1]);
+        sleep(seconds(1_800)).await;
+        assert_eq!(fleet.pool(WEB).len(), 3);
+        assert_eq!(fleet.events("ServerGone"), "");
+
+        fleet.cloud.clear_faults();
+        let has_left = || !fleet.pool(WEB).contains("10.1.0.2");
+        until("it leaves the pool", seconds(1_800), has_left).await;
+        assert!(fleet.events("ServerGone").contains("delete this Node"));
+        fleet.cloud.take_requests();
+        sleep(seconds(30_000)).await;
+        assert_eq!((fleet.cloud.writes().len(), fleet.pool(WEB).len()), (0, 2));
+        assert!(kube.get(Kind::Node, &key).is_some());
+    });
+}
+
+#[test]
+fn a_ready_node_whose_server_is_gone_stays_as_the_last_backend() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(2, 1, json!({})).await;
+        (fleet.site.kube()).edit(Kind::Node, &Key::new("", "node-0001"), |it| {
+            it["metadata"]["labels"] = json!({crate::api::names::EXCLUDE_LABEL: ""})
+        });
+        until("one is left", seconds(600), || fleet.pool(WEB).len() == 1).await;
+        fleet.cloud.remove_server(&fleet.servers[1]);
+        sleep(seconds(1_800)).await;
+        assert_ne!(fleet.events("ServerGone"), "");
+        assert_eq!(fleet.pool(WEB), BTreeSet::from(["10.1.0.2".into()]));
+    });
+}
