@@ -32,7 +32,7 @@ pub struct Mark {
     pub identity: Identity,
     /// Its object was deleted under the Retain policy.
     pub retained: bool,
-    /// What a take-over left switched off: up to 16 lower-case letters, digits and hyphens.
+    /// Set if a take-over left the PROXY protocol off: up to 16 lower-case letters, digits and hyphens.
     pub hold: Option<String>,
     /// The taker that may adopt it while it is retained, as a digest of 16 hexadecimal digits.
     pub heir: Option<String>,

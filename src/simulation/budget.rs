@@ -255,8 +255,9 @@ fn services_that_come_and_go_together_share_their_polls() {
         })
         .await;
         let requests = fleet.requests();
+        // Each is parked, and then deleted.
         assert!(
-            requests <= 130 && fleet.cloud.balancers().is_empty(),
+            requests <= 230 && fleet.cloud.balancers().is_empty(),
             "{requests}"
         );
     });

@@ -633,6 +633,11 @@ spec:
                     maximum: 65535
                     minimum: 0
                     type: integer
+                  formerOwner:
+                    description: >-
+                      A digest of the object of this namespace that had the balancer before, as in
+                      its mark.
+                    type: string
                   inEffect:
                     description: A digest of the spec and annotations that the balancer serves.
                     type: string

@@ -342,7 +342,7 @@ fn action(write: &Write) -> &'static str {
             | MarkReason::HandOver
             | MarkReason::Inherit
             | MarkReason::Regain => "adopt",
-            MarkReason::RestoreMark | MarkReason::EndHold => "change",
+            MarkReason::RestoreMark | MarkReason::ChangeHold => "change",
             MarkReason::Retain => "retain",
         },
     }

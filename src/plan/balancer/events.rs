@@ -42,11 +42,11 @@ pub fn after_write(status: &Status, write: &Write) -> Notice {
     let event = match write {
         Write::Create { .. } => Event::CreatingLoadBalancer,
         _ if write.is_for(UpdateReason::Restart) => Event::RestartedLoadBalancer,
-        Write::Configure { .. } if write.is_parking() => Event::ParkedLoadBalancer,
+        _ if write.is_for(UpdateReason::Park) => Event::ParkedLoadBalancer,
         Write::Configure { .. } => Event::UpdatedLoadBalancer,
         Write::Mark { why, .. } => match why {
             MarkReason::Retain => Event::RetainedLoadBalancer,
-            MarkReason::EndHold | MarkReason::RestoreMark => Event::MarkedLoadBalancer,
+            MarkReason::ChangeHold | MarkReason::RestoreMark => Event::MarkedLoadBalancer,
             _ => Event::AdoptedLoadBalancer,
         },
         Write::Delete { .. } => Event::DeletingLoadBalancer,

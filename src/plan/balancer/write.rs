@@ -45,6 +45,8 @@ pub enum UpdateReason {
     Follow,
     /// Only the backends' roles change. That happens with every rollout, so users are not told.
     Roles,
+    /// Only the nodes change, in a balancer whose other changes the cloud rejects.
+    Nodes,
     RepairDrift,
     Park,
     /// A stopped one is started as it last ran, but for its released ports.
@@ -59,7 +61,7 @@ pub enum MarkReason {
     Inherit,
     Regain,
     RestoreMark,
-    EndHold,
+    ChangeHold,
     Retain,
 }
 
@@ -86,9 +88,16 @@ impl Write {
         matches!(self, Self::Configure { why, .. } if *why == reason)
     }
 
-    /// Whether it closes released ports, and leaves all else as it ran.
-    pub fn is_parking(&self) -> bool {
-        self.is_for(UpdateReason::Park) || self.is_for(UpdateReason::Restart)
+    /// Whether it changes only backends, and leaves all else as it ran.
+    pub fn is_fallback(&self) -> bool {
+        use UpdateReason::{Nodes, Park, Restart};
+        matches!(
+            self,
+            Self::Configure {
+                why: Park | Restart | Nodes,
+                ..
+            }
+        )
     }
 
     pub fn changes_only_roles(&self) -> bool {
@@ -182,7 +191,7 @@ type Words = (&'static str, &'static str);
 impl UpdateReason {
     fn words(self) -> Words {
         match self {
-            Self::Follow | Self::Roles => ("change", ""),
+            Self::Follow | Self::Roles | Self::Nodes => ("change", ""),
             Self::RepairDrift => ("repair", ""),
             Self::Park => ("park listeners of", ""),
             Self::Restart => ("start", ", which had stopped"),
@@ -199,7 +208,7 @@ impl MarkReason {
             Self::Inherit => ("adopt", ", which the old cluster owned"),
             Self::Regain => ("adopt", ", which was retained"),
             Self::RestoreMark => ("mark", ", whose mark was removed"),
-            Self::EndHold => ("mark", " as edited since its take-over"),
+            Self::ChangeHold => ("mark", ", whose hold has changed"),
             Self::Retain => ("retain", ", which stays billed"),
         }
     }

@@ -63,19 +63,9 @@ fn the_zones_of_a_parked_listener() {
 fn a_hold_on_the_proxy_protocol() {
     assert_eq!(
         hold(json!({"servers.com/proxy-protocol": "true"})),
-        "11390089-p"
+        "6ce9e56d"
     );
-}
-
-#[test]
-fn a_hold_on_source_ranges() {
-    let key = "service.beta.kubernetes.io/load-balancer-source-ranges";
-    assert_eq!(hold(json!({key: "203.0.113.0/24"})), "3812b267-r");
-}
-
-#[test]
-fn a_hold_on_both_with_every_annotation() {
-    assert_eq!(hold(every_annotation()), "ed93b33b-pr");
+    assert_eq!(hold(every_annotation()), "2e238dbf");
 }
 
 #[test]

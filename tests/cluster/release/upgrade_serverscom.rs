@@ -7,7 +7,7 @@ use mooring_e2e::bed::Bed;
 use mooring_e2e::bed::serverscom::backends;
 use mooring_e2e::control_plane::fields::text;
 use mooring_e2e::serverscom::Server;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::releases;
 use super::restored::{Restored, read};
@@ -23,9 +23,11 @@ pub async fn upgrade(release: &Path) -> Restored<Server> {
     cluster
 }
 
+/// But for those to the balancer that is on hold.
 fn writes(cloud: &Server) -> Vec<String> {
-    let writes = cloud.writes().into_iter();
-    writes
+    let held = |it: &Value| it["labels"]["mooring.dev/name"] == "held";
+    (cloud.writes().into_iter())
+        .filter(|it| !held(&it.json()))
         .map(|it| format!("{} {} {}", it.method, it.path, it.json()))
         .collect()
 }
@@ -62,7 +64,7 @@ async fn creates_that_were_under_way_end_with_the_balancers_already_ordered() {
 }
 
 #[tokio::test]
-async fn a_take_over_hold_outlasts_the_upgrade_and_the_next_write() {
+async fn a_stored_hold_keeps_the_proxy_protocol_off_and_lets_the_source_ranges_through() {
     for release in releases() {
         let bed = upgrade(&release).await.bed;
         bed.add_node("node-new", "10.0.0.99", json!({})).await;
@@ -73,11 +75,8 @@ async fn a_take_over_hold_outlasts_the_upgrade_and_the_next_write() {
             .await;
         let listener = &held["vhost_zones"][0];
         assert_eq!(listener["proxy_protocol"], false);
-        assert_ne!(listener["acl_allow"], true);
-        assert!(
-            text(&held["labels"]["mooring.dev/hold"]).ends_with("-pr"),
-            "{held}"
-        );
+        assert_eq!(listener["acl_allow"], true);
+        assert_eq!(text(&held["labels"]["mooring.dev/hold"]).len(), 8);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use mooring_e2e::cases;
-use mooring_e2e::serverscom::{OldCcmPort, old_ccm_default_name};
+use mooring_e2e::serverscom::{OldCcmPort, ReplyOnlyFields, old_ccm_default_name};
 use serde_json::{Value, json};
 
 use super::support::*;
@@ -142,17 +142,69 @@ async fn a_service_deleted_before_the_take_over_takes_its_balancer_along(is_name
 }
 
 #[tokio::test]
-async fn a_proxy_setting_that_the_vendors_ccm_ignored_stays_off_until_an_edit() {
+async fn a_proxy_setting_that_the_vendors_ccm_ignored_stays_off_until_it_is_edited() {
     let is_proxied = |balancer: &Value| balancer["vhost_zones"][0]["proxy_protocol"] == true;
-    let shouting = service("storefront", json!({PROXY: "TRUE"}));
-    assert_held(shouting, "PROXY protocol", is_proxied).await;
+    let (mut bed, name) = (prod().await, "storefront");
+    let before = left_behind(&bed, service(name, json!({PROXY: "TRUE"}))).await;
+    assert_adopted_in_place(&mut bed, name, &before).await;
+
+    bed.mooring.restart().await;
+    bed.set(name, "algorithm", "roundrobin").await;
+    bed.add_node("node-2", "10.0.0.2", json!({})).await;
+    let balancer = bed.has_backends(name, &[NODE_IP, "10.0.0.2"]).await;
+    assert_eq!(balancer["upstream_zones"][0]["method"], "round-robin");
+    assert!(!is_proxied(&balancer), "{balancer:#}");
+    let object = bed.reports(name, "Degraded", "NotApplied", "PROXY").await;
+    assert!(is(&object, "Ready"));
+    assert_eq!(
+        ingress(&bed.admin.get("svc", name).await)[0]["ipMode"],
+        "VIP"
+    );
+
+    bed.admin.annotate("svc", name, PROXY, Some("true")).await;
+    let balancer = bed.cloud_shows(name, "the header", is_proxied).await;
+    assert_eq!(balancer["labels"]["team"], "shop");
+    bed.reports(name, "Degraded", "AsRequested", "").await;
+    assert_nothing_was_created(&bed);
 }
 
-#[tokio::test]
-async fn source_ranges_that_the_vendors_ccm_ignored_stay_off_until_an_edit() {
-    let is_restricted = |balancer: &Value| balancer["vhost_zones"][0]["acl_list"] == json!(RANGES);
-    let ranged = service_with("storefront", json!({"loadBalancerSourceRanges": RANGES}));
-    assert_held(ranged, "source ranges", is_restricted).await;
+cases!(a_take_over_sends_the_source_ranges_and_never_closes_the_listener:
+    which_the_cloud_applies(ReplyOnlyFields::Honoured, "Serving"),
+    which_the_cloud_ignores(ReplyOnlyFields::Dropped, "SourceRangesNotEnforced"),
+    which_the_cloud_rejects(ReplyOnlyFields::Refused, "CloudRejected"),
+);
+
+async fn a_take_over_sends_the_source_ranges_and_never_closes_the_listener(
+    fields: ReplyOnlyFields,
+    reason: &str,
+) {
+    let (mut bed, name) = (prod().await, "storefront");
+    bed.cloud
+        .configure(|it| it.unknowns.reply_only_fields = fields);
+    let ranged = service_with(name, json!({"loadBalancerSourceRanges": RANGES}));
+    let before = left_behind(&bed, ranged).await;
+    publish(&bed, name, &before).await;
+    let plan = bed.mooring.run(&["plan"]).await.stdout;
+    assert!(plan.contains(RANGES[0]), "{plan}");
+
+    bed.mooring.start().await;
+    bed.reports(name, "Ready", reason, "").await;
+    bed.add_node("node-2", "10.0.0.2", json!({})).await;
+    let balancer = bed.has_backends(name, &[NODE_IP, "10.0.0.2"]).await;
+    let ranges = &balancer["vhost_zones"][0]["acl_list"];
+    assert_eq!(
+        *ranges == json!(RANGES),
+        reason == "Serving",
+        "{balancer:#}"
+    );
+    assert_eq!(
+        bed.admin.wait_for_address(name).await,
+        before["external_addresses"][0]
+    );
+    let port = |it: &Value| it["upstream_zones"][0]["upstreams"][0]["port"].clone();
+    for write in &bed.writes_to(&before)[1..] {
+        assert_eq!(port(&write.json()), port(&before));
+    }
 }
 
 #[track_caller]
@@ -197,32 +249,4 @@ async fn assert_adopted_in_place(bed: &mut Bed, name: &str, before: &Value) {
     };
     assert_eq!(write.json(), json!({"labels": after["labels"]}));
     assert_nothing_was_created(bed);
-}
-
-async fn assert_held(service: Value, what: &str, is_on: fn(&Value) -> bool) {
-    let (mut bed, name) = (prod().await, "storefront");
-    let before = left_behind(&bed, service).await;
-    assert_adopted_in_place(&mut bed, name, &before).await;
-
-    // Neither a restart nor a change of nodes is an edit.
-    bed.mooring.restart().await;
-    bed.add_node("node-2", "10.0.0.2", json!({})).await;
-    let balancer = bed.has_backends(name, &[NODE_IP, "10.0.0.2"]).await;
-    assert!(!is_on(&balancer), "{balancer:#}");
-    assert!(is(
-        &bed.reports(name, "Degraded", "NotApplied", what).await,
-        "Ready"
-    ));
-    assert_eq!(
-        ingress(&bed.admin.get("svc", name).await)[0]["ipMode"],
-        "VIP"
-    );
-
-    bed.admin
-        .annotate("svc", name, "mooring.dev/algorithm", Some("roundrobin"))
-        .await;
-    let balancer = bed.cloud_shows(name, what, is_on).await;
-    assert_eq!(balancer["labels"]["team"], "shop");
-    bed.reports(name, "Degraded", "AsRequested", "").await;
-    assert_nothing_was_created(&bed);
 }

@@ -74,9 +74,8 @@ pub fn take_back(inputs: &Inputs) -> Flow {
         };
         let is_given = desired.handover.giver(&owner).is_some();
         let is_held = desired.handover.holders.iter().any(|it| it.key == owner);
-        let is_free = !is_held && !desired.named_by_neighbours.contains(id);
         match balancer.is_retained() {
-            true if is_given || is_free => return claim(inputs, balancer, MarkReason::Regain),
+            true if is_given || !is_held => return claim(inputs, balancer, MarkReason::Regain),
             false if is_given => return claim(inputs, balancer, MarkReason::HandOver),
             _ if inputs.hints.in_grace => {
                 let message = format!(

@@ -8,6 +8,7 @@ use crate::{
     model::{Balancer, Mark},
     plan::balancer::{
         MarkReason, Outcome, Write,
+        desired::{hold_of, is_proxied},
         inputs::Inputs,
         step::{Flow, stop, write},
     },
@@ -25,18 +26,19 @@ pub fn claim(inputs: &Inputs, balancer: &Arc<Balancer>, why: MarkReason) -> Flow
     }
     wait::until_writable(inputs, balancer)?;
     let desired = inputs.desired;
-    let hold = match why {
-        MarkReason::TakeOver if desired.may_need_hold() => {
-            let running = inputs.inspection(balancer)?.config.as_ref();
-            running.and_then(|running| desired.hold_for(running))
-        }
-        MarkReason::Inherit | MarkReason::HandOver => balancer.hold().cloned(),
-        _ => None,
-    };
+    let is_held = desired.may_need_hold()
+        && match why {
+            MarkReason::TakeOver => {
+                let running = inputs.inspection(balancer)?.config.as_ref();
+                running.is_some_and(|it| !is_proxied(it))
+            }
+            // A move is no edit of the setting.
+            _ => hold_of(balancer).is_some(),
+        };
     write(Write::Mark {
         balancer: balancer.clone(),
         mark: Mark {
-            hold,
+            hold: is_held.then(|| desired.proxy_digest.clone()),
             ..desired.mark_on(balancer)
         },
         why,
@@ -66,7 +68,7 @@ pub fn wait_for_backends(balancer: &Balancer, owner: &str, lack: &str) -> Flow {
     stop(Outcome::rest(Reason::WaitingForBackends, message))
 }
 
-/// Takes `retained`, or a hold that has ended, off the mark of an owned balancer.
+/// Takes `retained` off the mark of an owned balancer, and brings its hold up to date.
 pub fn refresh_mark(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let mark = inputs.desired.mark_on(balancer);
     if balancer.mark() == Some(&mark) || inputs.desired.is_paused() {
@@ -79,7 +81,7 @@ pub fn refresh_mark(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
         why: if balancer.is_retained() {
             MarkReason::Regain
         } else {
-            MarkReason::EndHold
+            MarkReason::ChangeHold
         },
     })
 }

@@ -12,6 +12,7 @@ use ipnet::IpNet;
 
 use super::update;
 use crate::{
+    api::conditions::Reason,
     model::{Balancer, Listener, Owner},
     plan::{
         balancer::{
@@ -57,9 +58,8 @@ pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
         _ if !has_released_port(inputs, balancer) && missed_ranges(inputs, balancer).is_none() => {
             Continue(())
         }
-        _ if desired.retains(balancer) || inputs.awaits_taker(balancer) => {
-            park_for_retention(inputs, balancer)
-        }
+        _ if desired.retains(balancer) => park_for_retention(inputs, balancer),
+        _ if inputs.awaits_taker(balancer) => park_for_grace(inputs, balancer),
         // The delete closes the port. Only after it has failed is a parking tried.
         Goal::Delete if !may_be_outdated && inputs.hints.failure != Some(Failure::Delete) => {
             Continue(())
@@ -92,6 +92,49 @@ pub fn park_for_retention(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let follows_cluster = |it: &Listener| !inputs.desired.has_fixed_targets(it);
     resend(inputs, balancer, UpdateReason::Park, follows_cluster)?;
     inputs.record(Record::AllPortsParked)
+}
+
+/// Many may be deleted at once, so it saves the inspection where the digests show what is running.
+pub fn park_for_grace(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
+    let (desired, status) = (inputs.desired, inputs.status);
+    if inputs.hints.has_waited() && !has_released_port(inputs, balancer) {
+        return Continue(());
+    }
+    let is_known = desired.is_applied(status) && inputs.observed.running(&balancer.id).is_none();
+    let Some(running) = desired.config_unseen(status).filter(|_| is_known) else {
+        return park_for_retention(inputs, balancer);
+    };
+    let mut parked = running.clone();
+    park(&mut parked, |it| !desired.has_fixed_targets(it));
+    let changes = diff(Some(&running), &parked);
+    if changes.is_empty() {
+        return Continue(());
+    }
+    update::configure(inputs, balancer, parked, changes, UpdateReason::Park)
+}
+
+/// A cloud that rejects the source ranges rejects every update, and the balancer serves without
+/// them. Its backends must still follow the nodes.
+pub fn follow_nodes_if_rejected(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
+    let desired = inputs.desired;
+    let was_rejected =
+        (inputs.hints.last_outcome.iter()).any(|it| it.reason == Reason::CloudRejected);
+    if !was_rejected || !desired.lacks_source_ranges(inputs.status) || desired.is_paused() {
+        return Continue(());
+    }
+    update_or(inputs, balancer, || {
+        let Some(running) = &inputs.inspection(balancer)?.config else {
+            return Continue(());
+        };
+        let mut config = running.clone();
+        desired.follow_nodes(&mut config);
+        let changes = diff(Some(running), &config);
+        if changes.is_empty() {
+            return Continue(());
+        }
+        update::require_last_write_shown(inputs)?;
+        update::configure(inputs, balancer, config, changes, UpdateReason::Nodes)
+    })
 }
 
 /// An update does all that the fallback does, so the gate gets both to choose from.

@@ -52,9 +52,7 @@ fn wait_for_a_taker(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     if !inputs.awaits_taker(balancer) {
         return Continue(());
     }
-    if !inputs.hints.has_waited() {
-        parking::park_for_retention(inputs, balancer)?;
-    }
+    parking::park_for_grace(inputs, balancer)?;
     let message = format!(
         "balancer {} is parked until --deletion-grace has passed, in case another object adopts it",
         balancer.id

@@ -92,11 +92,41 @@ fn a_balancer_that_serves() {
         ("drift, checked", |it| { drift(it); it.hints.check_drift = true }, "RepairDrift, UpToDate"),
         ("its mark is removed", |it| it.balancer().owner = Owner::Nobody, "mark RestoreMark, UpToDate"),
         ("it was retained", |it| { it.mark().retained = true; it.lose_status() }, "mark Regain, UpToDate"),
-        ("an edit ends its hold", |it| it.mark().hold = Some("0-p".into()), "mark EndHold, UpToDate"),
+        ("an edit ends its hold", |it| it.mark().hold = Some("0-p".into()), "mark ChangeHold, UpToDate"),
         ("another cluster claims it", |it| it.balancer().owner = mark("heir", "web"), "OwnedElsewhere"),
         ("it leaves the list", |it| it.cloud.clear(), "search Missing"),
         ("it stays away", |it| { it.cloud.clear(); it.hints.searched = true }, "create, UpToDate"),
         ("it stays away, in an unknown account", |it| { it.cloud.clear(); it.hints.searched = true; it.account = Account::Unknown }, "AccountUnproven"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn only_an_edit_of_the_proxy_setting_ends_a_hold() {
+    fn proxied(example: &mut Example) -> String {
+        let steps = round(example);
+        let running = example.cloud[0].config.as_ref().unwrap();
+        format!("{steps}; {} {:?}", running.listeners[0].proxy_protocol, running.source_ranges)
+    }
+    fn store(it: &mut Example, hold: &str) {
+        it.mark().hold = Some(hold.into());
+        it.service["spec"]["loadBalancerSourceRanges"] = ["10.0.0.0/8"].into();
+    }
+    let mut base = Example::serving();
+    base.lose_status();
+    base.balancer().owner = Owner::Nobody;
+    base.annotate("proxy-protocol", "TRUE");
+    check(&base, proxied, &[
+        ("a take-over", |_| {}, "mark TakeOver, UpToDate; false []"),
+        ("beside a bad setting that is then corrected", |it| { it.annotate("max-nodes", "many"); it.settle(); it.annotate("max-nodes", "2") }, "UpToDate; false []"),
+    ]);
+    base.settle();
+    check(&base, proxied, &[
+        ("another setting is edited", |it| it.annotate("max-nodes", "1"), "Follow, UpToDate; false []"),
+        ("it is spelt anew", |it| it.annotate("proxy-protocol", "true"), "mark ChangeHold, Follow, UpToDate; true []"),
+        ("it is turned off", |it| it.annotate("proxy-protocol", "false"), "mark ChangeHold, UpToDate; false []"),
+        ("a stored hold on both", |it| store(it, "22246f4e-pr"), "mark ChangeHold, Follow, UpToDate; false [10.0.0.0/8]"),
+        ("a stored hold on the ranges", |it| store(it, "3812b267-r"), "mark ChangeHold, Follow, UpToDate; true [10.0.0.0/8]"),
     ]);
 }
 
@@ -108,7 +138,7 @@ fn a_released_node_port_is_closed_first() {
     check(&base, round, &[
         ("by the update", |_| {}, "Follow, UpToDate"),
         ("while the cloud is busy", Example::make_busy, "Follow, Updating"),
-        ("before the mark is changed", |it| it.mark().hold = Some("0-p".into()), "Follow, mark EndHold, UpToDate"),
+        ("before the mark is changed", |it| it.mark().hold = Some("0-p".into()), "Follow, mark ChangeHold, UpToDate"),
         ("paused", |it| it.annotate("paused", "true"), "Park, Paused"),
         ("slowed", |it| it.slowed = true, "Park, Slowed"),
         ("the update failed", |it| it.hints.failure = Some(Failure::Other), "Park, Follow, UpToDate"),

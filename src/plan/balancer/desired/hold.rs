@@ -1,72 +1,63 @@
-//! A take-over changes no traffic: what the former CCM ignored stays off until a setting is edited.
-//! This *hold* is kept in the mark, as `DIGEST-FLAGS`, so that it outlives the status.
+//! Turning the PROXY protocol on breaks every client of a backend that does not expect it. So where
+//! the old CCM ignored that setting, it stays off until the setting is edited. This *hold* is kept in
+//! the mark, as a digest of the setting as it was written.
 
 use super::Desired;
-use crate::model::{Balancer, Config};
+use crate::{
+    api::annotations::PROXY_PORTS,
+    digest,
+    model::{Balancer, Config},
+    plan::{subject::Subject, world::Policy},
+};
 
-const PROXY_PROTOCOL: char = 'p';
-const SOURCE_RANGES: char = 'r';
+/// Of the text and not of its meaning, so that correcting `TRUE` to `true` is an edit.
+pub fn proxy_digest(policy: &Policy, subject: &Subject) -> String {
+    let (spec, annotations) = (subject.spec(), subject.annotations());
+    let is_proxy = |key: &str| {
+        let field = policy.annotations.field_of(key);
+        matches!(field, Some("proxyProtocol" | PROXY_PORTS))
+    };
+    let annotated = Vec::from_iter(annotations.iter().filter(|(key, _)| is_proxy(key)));
+    let parts = (spec["listeners"].as_array().into_iter().flatten()).chain([&*spec]);
+    let declared = Vec::from_iter(parts.filter_map(|it| it["proxyProtocol"].as_bool()));
+    digest::short(&(annotated, declared))
+}
 
 impl Desired {
-    /// Whether it asks for anything that the former CCM may have ignored.
+    /// Whether it asks for the PROXY protocol, or might once its settings can be read.
     pub fn may_need_hold(&self) -> bool {
-        self.refusal.is_none() && (self.wants_proxy_protocol() || self.restricted)
+        self.refusal.is_some() || self.served().any(|it| it.listener.proxy_protocol)
     }
 
-    pub fn hold_for(&self, running: &Config) -> Option<String> {
-        let flags = [
-            self.wants_proxy_protocol().then_some(PROXY_PROTOCOL),
-            self.restricted.then_some(SOURCE_RANGES),
-        ];
-        let flags: String = flags
-            .into_iter()
-            .flatten()
-            .filter(|flag| !is_running(*flag, running))
-            .collect();
-        (!flags.is_empty()).then(|| format!("{}-{flags}", self.settings_digest))
-    }
-
-    /// Without what the balancer's hold keeps off. `None` if it has no hold, or an edit has ended
-    /// it. A setting that is running stays on: the former CCM may have turned it on since.
+    /// `None` if the balancer has no hold, or it has ended: by an edit, or because the old CCM has
+    /// since turned the PROXY protocol on.
     pub fn under_hold(&self, balancer: &Balancer, running: Option<&Config>) -> Option<Self> {
-        let (digest, flags) = balancer.hold()?.split_once('-')?;
-        if digest != self.settings_digest && self.refusal.is_none() {
+        let stored = hold_of(balancer)?;
+        // Format versions 1 and 2 stored a digest of all settings, which cannot show this edit.
+        let digest = match stored.contains('-') {
+            true => &self.proxy_digest,
+            false => stored,
+        };
+        let is_edited = *digest != self.proxy_digest && self.refusal.is_none();
+        if is_edited || !self.may_need_hold() || running.is_some_and(is_proxied) {
             return None;
         }
-        let is_off = |flag: &char| running.is_none_or(|running| !is_running(*flag, running));
-        let flags: String = flags.chars().filter(is_off).collect();
-        if flags.is_empty() {
-            return None;
-        }
-        let (mut held, mut kept_off) = (self.clone(), Vec::new());
-        if flags.contains(PROXY_PROTOCOL) {
+        let mut held = self.clone();
+        held.hold = Some(digest.clone());
+        if self.served().any(|it| it.listener.proxy_protocol) {
             held.settings.proxy_protocol = Some(false);
-            for wanted in held.listeners.iter_mut().flatten() {
-                wanted.listener.proxy_protocol = false;
-            }
-            kept_off.push("the PROXY protocol");
+            (held.listeners.iter_mut().flatten()).for_each(|it| it.listener.proxy_protocol = false);
+            held.notes.push("the PROXY protocol stays off, as under the old CCM: remove its setting, or edit it, as to \"true\", once the backends expect the header".into());
         }
-        if flags.contains(SOURCE_RANGES) {
-            held.source_ranges.clear();
-            held.restricted = false;
-            kept_off.push("source ranges");
-        }
-        held.notes.push(format!(
-            "the old CCM did not apply {}, and Mooring will do so once any setting is edited",
-            kept_off.join(" and ")
-        ));
-        held.hold = Some(format!("{digest}-{flags}"));
         Some(held.with_digest())
-    }
-
-    fn wants_proxy_protocol(&self) -> bool {
-        self.served().any(|wanted| wanted.listener.proxy_protocol)
     }
 }
 
-fn is_running(flag: char, running: &Config) -> bool {
-    match flag {
-        PROXY_PROTOCOL => running.listeners.iter().any(|it| it.proxy_protocol),
-        _ => !running.source_ranges.is_empty(),
-    }
+/// Format versions 1 and 2 stored `DIGEST-FLAGS`, where `r` alone held only the source ranges.
+pub fn hold_of(balancer: &Balancer) -> Option<&String> {
+    balancer.hold().filter(|it| !it.ends_with("-r"))
+}
+
+pub fn is_proxied(running: &Config) -> bool {
+    running.listeners.iter().any(|it| it.proxy_protocol)
 }

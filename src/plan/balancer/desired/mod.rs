@@ -22,6 +22,7 @@ use jiff::Timestamp;
 
 pub use addresses::{Asked, parsed};
 pub use config::park;
+pub use hold::{hold_of, is_proxied};
 pub use listeners::{
     BackendSource, DesiredListener, MAX_BACKENDS, idle_annotations, service_notes, unsupported,
 };
@@ -90,13 +91,13 @@ pub struct Desired {
     pub chosen_nodes: Vec<String>,
     pub provider_annotations: BTreeMap<String, String>,
     pub handover: Handover,
-    /// The balancers that neighbours are waiting to adopt, while this object has none or deletes its own.
+    /// Under the goal `Delete`: the balancers that neighbours are waiting to adopt.
     pub named_by_neighbours: BTreeSet<String>,
     /// Set for a mirror whose Service exists.
     pub service: Option<ServiceFacts>,
-    /// Moves with every edit of a setting that bears on traffic.
-    pub settings_digest: String,
-    /// Moves with those, and with the listeners.
+    /// Moves with every edit of the PROXY setting.
+    pub proxy_digest: String,
+    /// Moves with every edit of the listeners, or of a setting that bears on traffic.
     pub edition: String,
     /// Of all that goes into the configuration: equal digests and an unchanged cloud need no write.
     pub digest: String,
@@ -285,10 +286,9 @@ impl Desired {
             addresses,
             listeners: built,
             service,
-            settings_digest,
+            proxy_digest: hold::proxy_digest(policy, subject),
             named_by_neighbours: match goal {
                 Goal::Delete => subject.named_by_neighbours(world),
-                Goal::Serve if status.id.is_none() => subject.named_by_neighbours(world),
                 _ => BTreeSet::new(),
             },
             goal,

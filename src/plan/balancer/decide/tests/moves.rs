@@ -240,11 +240,10 @@ fn the_former_owner_takes_a_balancer_back_only_if_nobody_else_is_to_have_it() {
     check(&base, round, &[
         ("its owner stays, so far", |it| it.hints.in_grace = true, "grace"),
         ("its owner stays", |_| {}, NEW),
-        ("its owner is deleted, and no pod runs yet", delete_owner, "mark HandOver, Follow, UpToDate"),
+        ("its owner is deleted, and no pod runs yet", delete_owner, "mark HandOver, UpToDate"),
         ("and has promised it to another", |it| { delete_owner(it); it.others[0]["spec"]["handOverTo"] = "third".into() }, NEW),
         ("and another names it", |it| { delete_owner(it); add_taker(it) }, NEW),
-        ("it is retained", retain, "mark Regain, Follow, UpToDate"),
-        ("and another names it then", |it| { retain(it); add_taker(it) }, NEW),
+        ("it is retained", retain, "mark Regain, UpToDate"),
         ("in another namespace", |it| { retain(it); it.mark().identity.namespace = "store".into() }, NEW),
         ("in another cluster", |it| { retain(it); it.mark().identity.cluster = "other".into() }, NEW),
     ]);
