@@ -57,7 +57,7 @@ fn admit_write(inputs: &Inputs, write: &Write) -> Flow {
     let working = inputs.working_reason();
     match write {
         // It goes out even under a pause, where it closes a port that is no longer ours.
-        _ if write.is_fallback() => {}
+        _ if write.is_parking() => {}
         _ if inputs.desired.is_paused() => {
             stop(Outcome::rest(Reason::Paused, format!("waiting to {write}")))?
         }
@@ -92,7 +92,7 @@ fn require_schedule(inputs: &Inputs, ticket: Ticket) -> Flow {
 pub fn ticket(inputs: &Inputs, write: &Write) -> Ticket {
     let (kind, content) = match write {
         Write::Create { .. } => return ticket_for(inputs, WriteKind::Create),
-        Write::Configure { order, .. } if write.is_fallback() => (
+        Write::Configure { order, .. } if write.is_parking() => (
             WriteKind::Park,
             digest::of(&(&order.config, order.parking_address)),
         ),

@@ -229,10 +229,10 @@ impl Memory {
             // It is sent again at once, and counts then.
             Some(Error::NewState(_)) => return,
             Some(error) => {
-                self.parking_rejected |= write.is_fallback() && matches!(error, Error::Rejected(_));
+                self.parking_rejected |= write.is_parking() && matches!(error, Error::Rejected(_));
                 self.failure = Some(match write {
                     Write::Delete { .. } => Failure::Delete,
-                    _ if write.is_fallback() => Failure::Parking,
+                    _ if write.is_parking() => Failure::Parking,
                     _ => Failure::Other,
                 });
             }

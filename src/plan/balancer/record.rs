@@ -125,7 +125,7 @@ pub fn before_write(status: &mut Status, desired: &Desired, write: &Write, now: 
     let progress = &mut status.progress;
     if let Write::Create { order } | Write::Configure { order, .. } = write {
         progress.applied = None;
-        if !write.is_fallback() {
+        if !write.is_parking() {
             progress.in_effect.take_if(|it| *it != desired.edition);
         }
         let mut ports = BTreeSet::from_iter(desired.node_ports(&order.config.listeners));

@@ -45,8 +45,6 @@ pub enum UpdateReason {
     Follow,
     /// Only the backends' roles change. That happens with every rollout, so users are not told.
     Roles,
-    /// Only the nodes change, in a balancer whose other changes the cloud rejects.
-    Nodes,
     RepairDrift,
     Park,
     /// A stopped one is started as it last ran, but for its released ports.
@@ -88,16 +86,9 @@ impl Write {
         matches!(self, Self::Configure { why, .. } if *why == reason)
     }
 
-    /// Whether it changes only backends, and leaves all else as it ran.
-    pub fn is_fallback(&self) -> bool {
-        use UpdateReason::{Nodes, Park, Restart};
-        matches!(
-            self,
-            Self::Configure {
-                why: Park | Restart | Nodes,
-                ..
-            }
-        )
+    /// Whether it closes ports, and leaves all else as it ran.
+    pub fn is_parking(&self) -> bool {
+        self.is_for(UpdateReason::Park) || self.is_for(UpdateReason::Restart)
     }
 
     pub fn changes_only_roles(&self) -> bool {
@@ -191,7 +182,7 @@ type Words = (&'static str, &'static str);
 impl UpdateReason {
     fn words(self) -> Words {
         match self {
-            Self::Follow | Self::Roles | Self::Nodes => ("change", ""),
+            Self::Follow | Self::Roles => ("change", ""),
             Self::RepairDrift => ("repair", ""),
             Self::Park => ("park listeners of", ""),
             Self::Restart => ("start", ", which had stopped"),

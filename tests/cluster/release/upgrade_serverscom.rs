@@ -26,8 +26,9 @@ pub async fn upgrade(release: &Path) -> Restored<Server> {
 /// But for those to the balancer that is on hold.
 fn writes(cloud: &Server) -> Vec<String> {
     let held = |it: &Value| it["labels"]["mooring.dev/name"] == "held";
+    let held = cloud.balancers().into_iter().find(held).unwrap();
     (cloud.writes().into_iter())
-        .filter(|it| !held(&it.json()))
+        .filter(|it| !it.path.ends_with(text(&held["id"])))
         .map(|it| format!("{} {} {}", it.method, it.path, it.json()))
         .collect()
 }

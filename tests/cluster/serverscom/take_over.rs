@@ -171,7 +171,7 @@ async fn a_proxy_setting_that_the_vendors_ccm_ignored_stays_off_until_it_is_edit
 cases!(a_take_over_sends_the_source_ranges_and_never_closes_the_listener:
     which_the_cloud_applies(ReplyOnlyFields::Honoured, "Serving"),
     which_the_cloud_ignores(ReplyOnlyFields::Dropped, "SourceRangesNotEnforced"),
-    which_the_cloud_rejects(ReplyOnlyFields::Refused, "CloudRejected"),
+    which_the_cloud_rejects(ReplyOnlyFields::Refused, "SourceRangesNotEnforced"),
 );
 
 async fn a_take_over_sends_the_source_ranges_and_never_closes_the_listener(

@@ -12,7 +12,6 @@ use ipnet::IpNet;
 
 use super::update;
 use crate::{
-    api::conditions::Reason,
     model::{Balancer, Listener, Owner},
     plan::{
         balancer::{
@@ -111,30 +110,6 @@ pub fn park_for_grace(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
         return Continue(());
     }
     update::configure(inputs, balancer, parked, changes, UpdateReason::Park)
-}
-
-/// A cloud that rejects the source ranges rejects every update, and the balancer serves without
-/// them. Its backends must still follow the nodes.
-pub fn follow_nodes_if_rejected(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
-    let desired = inputs.desired;
-    let was_rejected =
-        (inputs.hints.last_outcome.iter()).any(|it| it.reason == Reason::CloudRejected);
-    if !was_rejected || !desired.lacks_source_ranges(inputs.status) || desired.is_paused() {
-        return Continue(());
-    }
-    update_or(inputs, balancer, || {
-        let Some(running) = &inputs.inspection(balancer)?.config else {
-            return Continue(());
-        };
-        let mut config = running.clone();
-        desired.follow_nodes(&mut config);
-        let changes = diff(Some(running), &config);
-        if changes.is_empty() {
-            return Continue(());
-        }
-        update::require_last_write_shown(inputs)?;
-        update::configure(inputs, balancer, config, changes, UpdateReason::Nodes)
-    })
 }
 
 /// An update does all that the fallback does, so the gate gets both to choose from.

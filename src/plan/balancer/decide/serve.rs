@@ -23,7 +23,6 @@ pub fn serve(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     parking::restart_if_stopped(inputs, balancer)?;
     parking::close_released_ports(inputs, balancer)?;
     claim::refresh_mark(inputs, balancer)?;
-    parking::follow_nodes_if_rejected(inputs, balancer)?;
     update::update(inputs, balancer)?;
     wait::until_active(inputs, balancer)?;
     inputs.record(Record::Current(balancer.clone()))?;
