@@ -121,7 +121,9 @@ fn documented_keys() -> Vec<String> {
     let rows = page.lines().filter(|line| line.starts_with("| `"));
     let cells = rows.filter_map(|row| row.split('|').nth(1));
     let keys = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
-    keys.map(String::from).collect()
+    // Those of MetalLB and kube-vip may be meant for them.
+    let ours = keys.filter(|key| !key.starts_with("metallb.") && !key.starts_with("kube-vip."));
+    ours.map(String::from).collect()
 }
 
 fn keys_in(findings: &[String]) -> BTreeSet<&str> {
