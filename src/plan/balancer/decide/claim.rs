@@ -28,7 +28,7 @@ pub fn claim(inputs: &Inputs, balancer: &Arc<Balancer>, why: MarkReason) -> Flow
     let desired = inputs.desired;
     let is_held = desired.may_need_hold()
         && match why {
-            MarkReason::TakeOver => {
+            _ if why == MarkReason::TakeOver || may_have_been_held(inputs, balancer) => {
                 let running = inputs.inspection(balancer)?.config.as_ref();
                 running.is_some_and(|it| !is_proxied(it))
             }
@@ -43,6 +43,16 @@ pub fn claim(inputs: &Inputs, balancer: &Arc<Balancer>, why: MarkReason) -> Flow
         },
         why,
     })
+}
+
+/// An unmarked balancer that a Service imports may be the old CCM's. A removed mark takes its hold along.
+fn may_have_been_held(inputs: &Inputs, balancer: &Balancer) -> bool {
+    let Inputs {
+        desired, status, ..
+    } = inputs;
+    let had_old_ccm = desired.service.iter().any(|it| it.former_name.is_some());
+    let was_off = (status.settings.iter()).all(|it| it.proxy_protocol == Some(false));
+    balancer.mark().is_none() && had_old_ccm && was_off
 }
 
 /// While it serves there, and could not here. Node ports on this cluster's own nodes cannot wait:

@@ -118,11 +118,13 @@ fn only_an_edit_of_the_proxy_setting_ends_a_hold() {
     base.annotate("proxy-protocol", "TRUE");
     check(&base, proxied, &[
         ("a take-over", |_| {}, "mark TakeOver, UpToDate; false []"),
+        ("an import", |it| { it.balancer().name = "theirs".into(); it.annotate("adopt-id", "lb-1"); it.policy.trusted_namespaces = vec!["shop".into()] }, "mark Adopt, Follow, UpToDate; false []"),
         ("beside a bad setting that is then corrected", |it| { it.annotate("max-nodes", "many"); it.settle(); it.annotate("max-nodes", "2") }, "UpToDate; false []"),
     ]);
     base.settle();
     check(&base, proxied, &[
         ("another setting is edited", |it| it.annotate("max-nodes", "1"), "Follow, UpToDate; false []"),
+        ("its mark is removed", |it| it.balancer().owner = Owner::Nobody, "mark RestoreMark, UpToDate; false []"),
         ("it is spelt anew", |it| it.annotate("proxy-protocol", "true"), "mark ChangeHold, Follow, UpToDate; true []"),
         ("it is turned off", |it| it.annotate("proxy-protocol", "false"), "mark ChangeHold, UpToDate; false []"),
         ("a stored hold on both", |it| store(it, "22246f4e-pr"), "mark ChangeHold, Follow, UpToDate; false [10.0.0.0/8]"),
