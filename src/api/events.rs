@@ -57,7 +57,7 @@ events! {
     Normal ParkedLoadBalancer on L4Balancer: "Listeners were pointed at a closed port, because their node port was released or the balancer is being retained.",
     Normal AdoptedLoadBalancer on L4Balancer: "An existing balancer was taken over from the old CCM, adopted, inherited from the old cluster, or reused after being retained.",
     Normal HandedOverLoadBalancer on L4Balancer: "The object named in the message has adopted the balancer.",
-    Normal MarkedLoadBalancer on L4Balancer: "A removed mark was restored, or the hold on a PROXY setting that the old CCM ignored has changed.",
+    Normal MarkedLoadBalancer on L4Balancer: "A removed mark was restored, or its hold or its former owner was outdated.",
     Normal RetainedLoadBalancer on L4Balancer: "The balancer outlives its object, and stays billed.",
     Normal DeletingLoadBalancer on L4Balancer: "The cloud accepted the request to delete the balancer.",
 

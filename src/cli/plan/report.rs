@@ -342,7 +342,7 @@ fn action(write: &Write) -> &'static str {
             | MarkReason::HandOver
             | MarkReason::Inherit
             | MarkReason::Regain => "adopt",
-            MarkReason::RestoreMark | MarkReason::ChangeHold => "change",
+            MarkReason::RestoreMark | MarkReason::Refresh => "change",
             MarkReason::Retain => "retain",
         },
     }

@@ -4,7 +4,7 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{
-    AddressBook, AddressRequest, DEFAULT_POOL, Freed, Pool, Use,
+    AddressBook, AddressRequest, DEFAULT_POOL, Freed, Pool, Reservation, Use,
     obstacle::{Obstacle, Way},
 };
 use crate::{
@@ -176,11 +176,12 @@ impl AddressBook {
         Ok(freed)
     }
 
-    /// The latest comes first.
+    /// Those that it left itself come first, and of those the latest.
     fn own_reservations(&self, applicant: &Applicant) -> Vec<Freed> {
         let mut own = self.reserved();
         own.retain(|it| it.reservation.iter().any(|it| it.is_for(applicant)));
-        own.sort_by_key(|it| std::cmp::Reverse(it.reservation.as_ref().map(|it| it.since)));
+        let rank = |it: &Reservation| (it.mark.identity.name == applicant.identity.name, it.since);
+        own.sort_by_key(|it| std::cmp::Reverse(it.reservation.as_ref().map(rank)));
         own
     }
 

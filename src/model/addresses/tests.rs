@@ -433,3 +433,21 @@ fn the_second_family_comes_from_the_pool_of_the_first_or_not_at_all() {
     );
     site.tells("shop/web", chosen(20), "[10.0.0.20, fd00::20]");
 }
+
+#[test]
+fn a_name_that_was_used_again_gets_its_own_reservation() {
+    let mut site = Site::of_size(3);
+    site.create("shop/web", anything());
+    site.delete(1, false);
+    site.create("shop/old", adopting("web"));
+    site.book.hold(
+        &Holder {
+            id: "second".into(),
+            mark: Some(mark("shop/web")),
+        },
+        &[ip(2)],
+    );
+    site.delete(2, false);
+    site.delete(1, false);
+    site.tells("shop/web", anything(), "second [10.0.0.2]");
+}

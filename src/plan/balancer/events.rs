@@ -46,7 +46,7 @@ pub fn after_write(status: &Status, write: &Write) -> Notice {
         Write::Configure { .. } => Event::UpdatedLoadBalancer,
         Write::Mark { why, .. } => match why {
             MarkReason::Retain => Event::RetainedLoadBalancer,
-            MarkReason::ChangeHold | MarkReason::RestoreMark => Event::MarkedLoadBalancer,
+            MarkReason::Refresh | MarkReason::RestoreMark => Event::MarkedLoadBalancer,
             _ => Event::AdoptedLoadBalancer,
         },
         Write::Delete { .. } => Event::DeletingLoadBalancer,

@@ -59,7 +59,7 @@ pub enum MarkReason {
     Inherit,
     Regain,
     RestoreMark,
-    ChangeHold,
+    Refresh,
     Retain,
 }
 
@@ -199,7 +199,7 @@ impl MarkReason {
             Self::Inherit => ("adopt", ", which the old cluster owned"),
             Self::Regain => ("adopt", ", which was retained"),
             Self::RestoreMark => ("mark", ", whose mark was removed"),
-            Self::ChangeHold => ("mark", ", whose hold has changed"),
+            Self::Refresh => ("mark", ", whose hold or former owner is outdated"),
             Self::Retain => ("retain", ", which stays billed"),
         }
     }

@@ -75,14 +75,16 @@ pub fn take_back(inputs: &Inputs) -> Flow {
         let is_given = desired.handover.giver(&owner).is_some();
         let is_held = desired.handover.holders.iter().any(|it| it.key == owner);
         match balancer.is_retained() {
-            true if is_given || !is_held => return claim(inputs, balancer, MarkReason::Regain),
+            true if is_given => return claim(inputs, balancer, MarkReason::Regain),
             false if is_given => return claim(inputs, balancer, MarkReason::HandOver),
             _ if inputs.hints.in_grace => {
                 let message = format!(
-                    "balancer {id} was this object's before it moved to {owner}: waiting for --deletion-grace, in case that one is deleted"
+                    "balancer {id} was this object's before it moved to {owner}: waiting for --deletion-grace, in case it comes back"
                 );
                 wait = stop(Outcome::new(Requeue::Grace, Reason::Provisioning, message));
             }
+            // Its last owner, and any that names it, have had the grace to adopt it.
+            true if !is_held => return claim(inputs, balancer, MarkReason::Regain),
             _ => {}
         }
     }

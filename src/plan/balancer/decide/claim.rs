@@ -12,7 +12,7 @@ use crate::{
         inputs::Inputs,
         step::{Flow, stop, write},
     },
-    plan::handover::Serves,
+    plan::handover::{Serves, taker_digest},
 };
 
 pub fn claim(inputs: &Inputs, balancer: &Arc<Balancer>, why: MarkReason) -> Flow {
@@ -78,9 +78,17 @@ pub fn wait_for_backends(balancer: &Balancer, owner: &str, lack: &str) -> Flow {
     stop(Outcome::rest(Reason::WaitingForBackends, message))
 }
 
-/// Takes `retained` off the mark of an owned balancer, and brings its hold up to date.
+/// Takes `retained` off the mark of an owned balancer, and brings its hold up to date. It forgets a
+/// former owner whose name has another balancer by now.
 pub fn refresh_mark(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
-    let mark = inputs.desired.mark_on(balancer);
+    let mut mark = inputs.desired.mark_on(balancer);
+    mark.former.take_if(|former| {
+        let owners = inputs.observed.entries().filter_map(|it| it.identity());
+        let ours = &inputs.desired.identity;
+        let mut near =
+            owners.filter(|it| it.namespace == ours.namespace && it.cluster == ours.cluster);
+        near.any(|it| taker_digest(&it.key()) == *former)
+    });
     if balancer.mark() == Some(&mark) || inputs.desired.is_paused() {
         return Continue(());
     }
@@ -91,7 +99,7 @@ pub fn refresh_mark(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
         why: if balancer.is_retained() {
             MarkReason::Regain
         } else {
-            MarkReason::ChangeHold
+            MarkReason::Refresh
         },
     })
 }

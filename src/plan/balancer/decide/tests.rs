@@ -14,6 +14,7 @@ use crate::{
             example::{Example, FORMER_NAME, check, mark, node, provider},
             memory::Failure,
         },
+        handover::taker_digest,
     },
 };
 
@@ -92,7 +93,9 @@ fn a_balancer_that_serves() {
         ("drift, checked", |it| { drift(it); it.hints.check_drift = true }, "RepairDrift, UpToDate"),
         ("its mark is removed", |it| it.balancer().owner = Owner::Nobody, "mark RestoreMark, UpToDate"),
         ("it was retained", |it| { it.mark().retained = true; it.lose_status() }, "mark Regain, UpToDate"),
-        ("an edit ends its hold", |it| it.mark().hold = Some("0-p".into()), "mark ChangeHold, UpToDate"),
+        ("an edit ends its hold", |it| it.mark().hold = Some("0-p".into()), "mark Refresh, UpToDate"),
+        ("its former owner has no balancer", |it| it.mark().former = Some(taker_digest(&Example::key().sibling("old"))), "UpToDate"),
+        ("its former owner has another", |it| { it.add_twin(); it.cloud[1].balancer.owner = mark("ours", "old"); it.mark().former = Some(taker_digest(&Example::key().sibling("old"))) }, "mark Refresh, UpToDate"),
         ("another cluster claims it", |it| it.balancer().owner = mark("heir", "web"), "OwnedElsewhere"),
         ("it leaves the list", |it| it.cloud.clear(), "search Missing"),
         ("it stays away", |it| { it.cloud.clear(); it.hints.searched = true }, "create, UpToDate"),
@@ -125,10 +128,10 @@ fn only_an_edit_of_the_proxy_setting_ends_a_hold() {
     check(&base, proxied, &[
         ("another setting is edited", |it| it.annotate("max-nodes", "1"), "Follow, UpToDate; false []"),
         ("its mark is removed", |it| it.balancer().owner = Owner::Nobody, "mark RestoreMark, UpToDate; false []"),
-        ("it is spelt anew", |it| it.annotate("proxy-protocol", "true"), "mark ChangeHold, Follow, UpToDate; true []"),
-        ("it is turned off", |it| it.annotate("proxy-protocol", "false"), "mark ChangeHold, UpToDate; false []"),
-        ("a stored hold on both", |it| store(it, "22246f4e-pr"), "mark ChangeHold, Follow, UpToDate; false [10.0.0.0/8]"),
-        ("a stored hold on the ranges", |it| store(it, "3812b267-r"), "mark ChangeHold, Follow, UpToDate; true [10.0.0.0/8]"),
+        ("it is spelt anew", |it| it.annotate("proxy-protocol", "true"), "mark Refresh, Follow, UpToDate; true []"),
+        ("it is turned off", |it| it.annotate("proxy-protocol", "false"), "mark Refresh, UpToDate; false []"),
+        ("a stored hold on both", |it| store(it, "22246f4e-pr"), "mark Refresh, Follow, UpToDate; false [10.0.0.0/8]"),
+        ("a stored hold on the ranges", |it| store(it, "3812b267-r"), "mark Refresh, Follow, UpToDate; true [10.0.0.0/8]"),
     ]);
 }
 
@@ -140,7 +143,7 @@ fn a_released_node_port_is_closed_first() {
     check(&base, round, &[
         ("by the update", |_| {}, "Follow, UpToDate"),
         ("while the cloud is busy", Example::make_busy, "Follow, Updating"),
-        ("before the mark is changed", |it| it.mark().hold = Some("0-p".into()), "Follow, mark ChangeHold, UpToDate"),
+        ("before the mark is changed", |it| it.mark().hold = Some("0-p".into()), "Follow, mark Refresh, UpToDate"),
         ("paused", |it| it.annotate("paused", "true"), "Park, Paused"),
         ("slowed", |it| it.slowed = true, "Park, Slowed"),
         ("the update failed", |it| it.hints.failure = Some(Failure::Other), "Park, Follow, UpToDate"),

@@ -244,6 +244,7 @@ fn the_former_owner_takes_a_balancer_back_only_if_nobody_else_is_to_have_it() {
         ("and has promised it to another", |it| { delete_owner(it); it.others[0]["spec"]["handOverTo"] = "third".into() }, NEW),
         ("and another names it", |it| { delete_owner(it); add_taker(it) }, NEW),
         ("it is retained", retain, "mark Regain, UpToDate"),
+        ("and its last owner may be in the same sync", |it| { retain(it); it.hints.in_grace = true }, "grace"),
         ("in another namespace", |it| { retain(it); it.mark().identity.namespace = "store".into() }, NEW),
         ("in another cluster", |it| { retain(it); it.mark().identity.cluster = "other".into() }, NEW),
     ]);
