@@ -281,7 +281,12 @@ impl Memory {
             self.absent_since = None;
         }
         let grace_ends = self.grace.as_ref().map_or(now, |(_, end)| *end);
+        let is_parking = matches!(self.grace, Some((Goal::Delete, end)) if end > now);
         match outcome.requeue {
+            // A delete does not wait for a parking that fails or is withheld.
+            Requeue::Backoff | Requeue::Withheld(_) if is_parking => {
+                NextRound::At(grace_ends.min(now + pace.poll_period))
+            }
             // The sweep comes back by itself, within its share of the budget.
             _ if outcome.requeue.is_failure() && priority == Priority::Sweep && pace.metered => {
                 self.attention = self.attention.max(Attention::Unknown);
@@ -295,12 +300,7 @@ impl Memory {
                 self.served.clear();
                 (self.waiting, self.check_drift) = (Waiting::Trigger, false);
                 self.withheld_since.get_or_insert(now);
-                // A delete does not wait for a parking that is withheld.
-                let is_ending = matches!(self.grace, Some((Goal::Delete, end)) if end > now);
-                NextRound::At(match is_ending {
-                    true => grace_ends.min(now + wait),
-                    false => now + wait,
-                })
+                NextRound::At(now + wait)
             }
             Requeue::Grace => {
                 (self.waiting, self.check_drift) = (Waiting::Trigger, false);

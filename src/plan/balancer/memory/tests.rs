@@ -74,6 +74,15 @@ fn the_grace_counts_through_failures_and_begins_anew_with_the_next_work() {
 }
 
 #[test]
+fn a_parking_that_fails_does_not_put_the_delete_off() {
+    let (memory, now) = (&mut Memory::default(), Instant::now());
+    memory.begin(&Goal::Delete, "same".into(), false, seconds(2), pace(now));
+    let failed = Outcome::new(Requeue::Backoff, Reason::CloudError, "");
+    let next = memory.end(&failed, &Status::default(), Priority::Change, pace(now));
+    assert_eq!(next, NextRound::At(now + seconds(2)));
+}
+
+#[test]
 fn a_change_goes_before_its_polls_and_those_before_a_sweep() {
     let (memory, now) = (&mut Memory::default(), Instant::now());
     assert_eq!(
