@@ -28,6 +28,9 @@ pub const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-b
 pub const EXCLUDED_BY_KARPENTER: &str = "karpenter";
 /// On a node that `mooring drain` has taken out. Each drain gives it a new value.
 pub const DRAIN_LABEL: &str = "mooring.dev/drain";
+/// On a Ready Node whose server no longer exists. It is stored, so that a restart does not put the
+/// node back into the balancers.
+pub const SERVER_GONE_LABEL: &str = "mooring.dev/server-gone";
 pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
 
 /// Each is the stable key, then the beta key.

@@ -85,8 +85,11 @@ impl<'a> Controller<'a> {
         let result = match ours {
             Some((id, node)) if !node.is_ready() => self.monitor(&node, &id, servers).await,
             Some((id, node)) => {
-                self.check_ready(&node, &id, servers).await;
-                self.taint(&node, false).await.map(|()| Action::Done)
+                let checked = async {
+                    self.taint(&node, false).await?;
+                    self.check_ready(&node, &id, servers).await
+                };
+                checked.await.map(|()| Action::Done)
             }
             None => {
                 lock(&self.watched).remove(&key);
@@ -143,32 +146,62 @@ impl<'a> Controller<'a> {
     }
 
     /// It runs after each sweep of the servers, and costs no request unless that lacks this one.
-    async fn check_ready(&self, node: &Node, id: &str, servers: &dyn Servers) {
+    async fn check_ready(
+        &self,
+        node: &Node,
+        id: &str,
+        servers: &dyn Servers,
+    ) -> cluster::Result<()> {
         let (cloud, cluster) = (&self.context.cloud, &self.context.cluster);
-        let name = &node.metadata.name;
-        if (cloud.known_servers()).is_none_or(|list| list.value.contains_key(id)) {
-            lock(&self.watched).remove(&node.metadata.key());
-            return cluster.cache.readmit_replaced(name);
+        let key = node.metadata.key();
+        let Some(known) = cloud.known_servers() else {
+            return Ok(());
+        };
+        if known.value.contains_key(id) {
+            lock(&self.watched).remove(&key);
+            return self.label_as_gone(node, false).await;
         }
         let since = self.watch(node);
         let list = cloud.servers(servers, &cluster.cache, |it| it >= since, Priority::Poll);
         let Ok(list) = list.await.map(|it| it.value) else {
-            return;
+            return Ok(());
         };
+        let is_still_ready =
+            (cluster.cache.world().nodes.get(&key)).is_some_and(|it| it.is_ready());
         let account = || cluster.cache.account(servers, &list);
-        let is_gone = assess(node, id, &list, true, account) == Finding::LooksGone
-            && (cluster.cache.is_replaced(name)
+        let is_gone = is_still_ready
+            && assess(node, id, &list, true, account) == Finding::LooksGone
+            && (node.metadata.labels.contains_key(names::SERVER_GONE_LABEL)
                 || self.may_ask(node) && matches!(servers.exists(id).await, Ok(false)));
         if !is_gone {
-            return;
+            return Ok(());
         }
+        self.forget_question(node);
         let message = format!(
             "its server {id} no longer exists, and a provider ID cannot be changed: if the server was made anew, delete this Node and restart its kubelet"
         );
         (cluster.record(node, &Notice::of(Event::ServerGone, message))).await;
-        if !has_kept_its_addresses(node, &list) {
-            cluster.leave_out(name, Unusable::ServerReplaced).await;
+        (self.label_as_gone(node, !has_kept_its_addresses(node, &list))).await
+    }
+
+    async fn label_as_gone(&self, known: &Node, is_gone: bool) -> cluster::Result<()> {
+        let label = names::SERVER_GONE_LABEL;
+        if known.metadata.labels.contains_key(label) == is_gone {
+            return Ok(());
         }
+        let Some(node) = self.live(known).await? else {
+            return Ok(());
+        };
+        let mut labels = node.metadata.labels.clone();
+        labels.remove(label);
+        labels.extend(is_gone.then(|| (label.into(), "true".into())));
+        let operations = vec![set("/metadata/labels", labels)];
+        (self
+            .context
+            .cluster
+            .patch(&node, Part::Main, operations)
+            .await)
+            .map(drop)
     }
 
     fn watch(&self, node: &Node) -> Instant {

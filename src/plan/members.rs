@@ -65,7 +65,7 @@ pub fn is_eligible(node: &Node) -> bool {
     exclusion(node).or_else(|| departure(node)).is_none()
 }
 
-/// Why the operator wants no traffic on it. Completes the sentence "3 nodes are left out for ...".
+/// Why it must get no traffic. Completes the sentence "3 nodes are left out for ...".
 fn exclusion(node: &Node) -> Option<String> {
     let excludes = |value: &String| {
         let value = value.to_ascii_lowercase();
@@ -74,6 +74,8 @@ fn exclusion(node: &Node) -> Option<String> {
     let labels = &node.metadata.labels;
     if labels.contains_key(names::DRAIN_LABEL) {
         Some("being drained".into())
+    } else if labels.contains_key(names::SERVER_GONE_LABEL) {
+        Some("having a server that is gone".into())
     } else {
         let is_excluded = labels.get(names::EXCLUDE_LABEL).is_some_and(excludes);
         is_excluded.then(|| format!("the label {}", names::EXCLUDE_LABEL))

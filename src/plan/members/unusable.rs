@@ -15,8 +15,6 @@ pub enum Unusable {
     Suspected,
     Refused,
     ServerGone,
-    /// The Node is Ready, so it is not deleted. Its kubelet runs on a new server, as a rule.
-    ServerReplaced,
 }
 
 impl Unusable {
@@ -26,7 +24,7 @@ impl Unusable {
             Self::Suspected | Self::Refused => {
                 "having an address that the cloud refuses, since no server of the account has it"
             }
-            Self::ServerGone | Self::ServerReplaced => "having a server that is gone",
+            Self::ServerGone => "having a server that is gone",
         }
     }
 

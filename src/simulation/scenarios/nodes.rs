@@ -69,8 +69,8 @@ fn servers_on_the_third_page_are_found_and_a_broken_page_deletes_no_node() {
 #[test]
 fn a_ready_node_whose_server_is_gone_leaves_the_pools_on_proof_and_stays_in_the_cluster() {
     in_virtual_time(1, async {
-        let fleet = Fleet::of(3, 1, json!({})).await;
-        let (kube, key) = (fleet.site.kube(), Key::new("", "node-0002"));
+        let mut fleet = Fleet::of(3, 1, json!({})).await;
+        let (kube, key) = (fleet.site.links.kube.clone(), Key::new("", "node-0002"));
         let question = When::get("/hosts/*");
         fleet.cloud.inject(question, Fault::Status(500));
         fleet.cloud.remove_server(&fleet.servers[1]);
@@ -83,6 +83,7 @@ fn a_ready_node_whose_server_is_gone_leaves_the_pools_on_proof_and_stays_in_the_
         until("it leaves the pool", seconds(1_800), has_left).await;
         assert!(fleet.events("ServerGone").contains("delete this Node"));
         fleet.cloud.take_requests();
+        fleet.site.start();
         sleep(seconds(30_000)).await;
         assert_eq!((fleet.cloud.writes().len(), fleet.pool(WEB).len()), (0, 2));
         assert!(kube.get(Kind::Node, &key).is_some());

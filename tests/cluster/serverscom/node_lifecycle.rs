@@ -124,7 +124,11 @@ fn assert_lists_were_shared(bed: &Bed, began: Instant, deletions: usize) {
     let by_id = requests
         .iter()
         .filter(|it| it.path.starts_with("/cloud_computing/instances/"));
-    assert_eq!(by_id.count(), deletions, "only a deletion needs one");
+    assert_eq!(
+        by_id.count(),
+        deletions,
+        "only a server that is gone needs one"
+    );
     assert!(
         lists as u64 <= began.elapsed().as_secs() + 2,
         "{lists} lists"
@@ -158,8 +162,11 @@ async fn a_ready_node_stays_though_its_server_is_gone() {
     let ready = bed.add_node("still-ready", "10.0.9.2", json!({})).await;
     bed.cloud.remove_server(&ready);
     lose_a_node(&bed).await;
-    assert!(bed.admin.find("node", "still-ready").await.is_some());
-    assert_lists_were_shared(&bed, began, 1);
+    let is_labelled = |it: &Value| it["metadata"]["labels"]["mooring.dev/server-gone"] == "true";
+    (bed.admin
+        .wait_for("node", "still-ready", "the label", is_labelled))
+    .await;
+    assert_lists_were_shared(&bed, began, 2);
 }
 
 #[tokio::test]

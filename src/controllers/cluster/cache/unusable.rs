@@ -43,7 +43,7 @@ impl Cache {
         });
         self.readmit(|node, why, _| {
             // A new server can have the address of one that is gone.
-            why == Unusable::Refused
+            why != Unusable::ServerGone
                 && node
                     .ips(self.policy.capabilities.backend_addresses)
                     .find(IpAddr::is_ipv4)
@@ -52,20 +52,7 @@ impl Cache {
     }
 
     pub fn readmit_after_a_while(&self) {
-        self.readmit(|_, why, since| {
-            why != Unusable::ServerReplaced && since.elapsed() >= LONGEST_EXCLUSION
-        });
-    }
-
-    /// The node's server is listed after all.
-    pub fn readmit_replaced(&self, name: &str) {
-        if self.is_replaced(name) {
-            self.readmit(|node, _, _| node.metadata.name == name);
-        }
-    }
-
-    pub fn is_replaced(&self, name: &str) -> bool {
-        (lock(&self.unusable).get(name)).is_some_and(|(why, _)| *why == Unusable::ServerReplaced)
+        self.readmit(|_, _, since| since.elapsed() >= LONGEST_EXCLUSION);
     }
 
     fn readmit(&self, is_usable: impl Fn(&Node, Unusable, Instant) -> bool) {
