@@ -259,7 +259,12 @@ impl AddressBook {
                 Some(obstacle) => skipped.push((address, obstacle)),
             }
         }
-        let spare = (reserved.iter()).filter(|(address, it)| !it.asked_for.contains(address));
+        // The sync that deleted its owner may be about to create it again.
+        let grace = applicant.request.grace;
+        let spare = reserved.iter().filter(|(address, it)| {
+            !it.asked_for.contains(address)
+                && self.now.duration_since(it.since).unsigned_abs() >= grace
+        });
         if let Some((address, reservation)) = spare.min_by_key(|(_, it)| it.since) {
             let owner = self.owner(&reservation.mark.identity, applicant);
             warnings.push(Warning {

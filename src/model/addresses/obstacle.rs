@@ -105,7 +105,11 @@ impl AddressBook {
             Use::Backend => self.reservation(address).is_none(),
             // A Service that has just been deleted may still show its reserved address.
             Use::Shown(key) => {
-                is_other(key) && way != Way::Return && !applicant.request.shown.contains(&address)
+                let returns = way == Way::Return
+                    || self
+                        .reservation(address)
+                        .is_some_and(|it| it.is_for(applicant));
+                is_other(key) && !returns && !applicant.request.shown.contains(&address)
             }
             Use::Wanted(key) => is_other(key) && way == Way::Assignment && may_use(key),
             Use::External(key) => is_other(key) && way == Way::Assignment,
@@ -119,6 +123,8 @@ impl AddressBook {
                 return Error::Rejected(message);
             }
             Obstacle::MayBeServed => return Error::Busy(message),
+            // A hand-made pair lets its other addresses go, but a host keeps the one that it is listed by.
+            Obstacle::Used(Use::Host(host)) if *host == address => Reason::Conflict,
             Obstacle::Answered(_) | Obstacle::Used(Use::Host(_)) => {
                 message += match applicant.may_wait_for(address) || matches!(why, Obstacle::Used(_))
                 {
@@ -201,7 +207,7 @@ impl AddressBook {
                 "{start}, which is retained from {owner}: to use it, {adopt}; to delete it, run mooring prune {owner}"
             ),
             (true, false) => format!(
-                "{start}, so {own} and {owner} want one address: to share it, declare an L4Balancer with the listeners of both, and name it in {} on each Service; to replace {owner}, {adopt}",
+                "{start}, so {own} and {owner} want one address: to share it, declare an L4Balancer with adoptID {id} and the listeners of both, and name it in {} on each Service; to replace {owner}, {adopt}",
                 names::BALANCER_ANNOTATION
             ),
             (false, true) => {

@@ -55,8 +55,10 @@ impl AddressBook {
         let request = applicant.request;
         let named = request.chosen.iter().chain(&request.shown).copied();
         for address in named.filter(|it| applicant.may_wait_for(*it)) {
-            self.known_to_provider
-                .retain(address, |it| !matches!(it, Use::Host(_)));
+            self.known_to_provider.retain(
+                address,
+                |it| !matches!(it, Use::Host(host) if *host != address),
+            );
             if let Some(probes) = &mut self.probes {
                 probes.answers.insert(address, Answer::Silence);
             }

@@ -17,4 +17,6 @@ pub struct AddressRequest {
     pub former_cluster: Option<String>,
     /// Its namespace is in `--trusted-namespaces`.
     pub is_trusted: bool,
+    /// Not even a full pool gives it an address that was reserved less than this long ago.
+    pub grace: std::time::Duration,
 }

@@ -451,3 +451,26 @@ fn a_name_that_was_used_again_gets_its_own_reservation() {
     site.delete(1, false);
     site.tells("shop/web", anything(), "second [10.0.0.2]");
 }
+
+#[test]
+fn a_full_pool_leaves_a_reservation_alone_for_the_grace() {
+    let mut site = Site::of_size(1);
+    site.create("shop/web", anything());
+    site.delete(1, false);
+    let patient = || AddressRequest {
+        grace: Duration::from_secs(15),
+        ..anything()
+    };
+    site.tells("blog/web", patient(), "pool is full");
+    site.book.now += SignedDuration::from_secs(15);
+    site.tells("blog/web", patient(), "ReservationTaken");
+}
+
+#[test]
+fn an_owner_that_asks_for_its_reserved_address_gets_it_though_another_service_shows_it() {
+    let mut site = Site::of_size(1);
+    site.create("shop/web", chosen(1));
+    site.delete(1, true);
+    (site.book.known_to_cluster).add(ip(1), Use::Shown(key("blog/web")));
+    site.tells("shop/web", chosen(1), "web [10.0.0.1]");
+}

@@ -83,6 +83,7 @@ impl Desired {
                     .filter(|it| self.settings.adopt_id.as_ref() == Some(it)),
                 former_cluster: self.inherit_from.clone(),
                 is_trusted: self.trusted,
+                grace: self.deletion_grace,
             },
         }
     }

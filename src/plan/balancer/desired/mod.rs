@@ -61,6 +61,7 @@ pub struct Desired {
     /// The former cluster, whose balancers this one may claim.
     pub inherit_from: Option<String>,
     pub max_retained: Option<usize>,
+    pub deletion_grace: std::time::Duration,
     /// As in `Capabilities`.
     pub reserves_addresses: bool,
     /// Its namespace may import balancers, and name node ports and targets.
@@ -295,6 +296,7 @@ impl Desired {
             trusted,
             inherit_from: policy.inherit_from.clone(),
             max_retained: policy.max_retained,
+            deletion_grace: policy.deletion_grace,
             reserves_addresses: policy.capabilities.reserves_addresses,
             max_connection_limit: policy.tuning.ceiling(policy.capabilities),
             digest: String::new(),
