@@ -102,7 +102,10 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
             );
             if mirror.is_none() && !finalized {
                 let shows_address = !service.status.load_balancer.ingress.is_empty();
-                let is_stale = shows_address && !is_still_served(world, service);
+                // An address from another controller may be the one that the balancer is to get.
+                let is_ours = others_conditions(service) != service.status.conditions
+                    && !status::tells_of_early_trouble(service);
+                let is_stale = shows_address && is_ours && !is_still_served(world, service);
                 steps.extend(is_stale.then(|| Step::Withdraw(others_conditions(service))));
                 steps
                     .extend(warning.map(|it| Step::Report((Reason::BalancerNotFound, it.message))));
