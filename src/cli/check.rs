@@ -21,7 +21,7 @@ use crate::{
         spec::Listener,
         validate, values,
     },
-    model::Capabilities,
+    model::{Capabilities, addresses::AddressBook},
     plan::{
         balancer::desired::{idle_annotations, service_notes, tuning, unsupported},
         service::mirror_spec,
@@ -50,6 +50,15 @@ pub fn run(flags: &Flags, paths: &[PathBuf], strict: bool) -> anyhow::Result<Exi
         .filter_map(|it| Some((it.key(), Service::deserialize(&it.object).ok()?)))
         .collect();
     let mut clashes = addresses::clashes(flags, &declared, &services);
+    let pools = flags.cloud_provider.map(|it| (it.pools)(&flags.provider));
+    let book = (pools.transpose()?.flatten()).map(|it| {
+        AddressBook::new(
+            it,
+            "the pools".into(),
+            Default::default(),
+            Default::default(),
+        )
+    });
     let mut lines = Vec::new();
     for (level, found) in [
         ("error", &manifests.failures),
@@ -62,6 +71,7 @@ pub fn run(flags: &Flags, paths: &[PathBuf], strict: bool) -> anyhow::Result<Exi
     for manifest in &manifests.ours {
         let mut review = Review {
             flags,
+            book: book.as_ref(),
             declared: &declared,
             services: &services,
             errors: manifest.violations(),
@@ -89,6 +99,8 @@ pub fn run(flags: &Flags, paths: &[PathBuf], strict: bool) -> anyhow::Result<Exi
 
 struct Review<'a> {
     flags: &'a Flags,
+    /// With no address in use, if the flags name pools.
+    book: Option<&'a AddressBook>,
     declared: &'a BTreeMap<Key, L4Balancer>,
     services: &'a BTreeMap<Key, Service>,
     errors: Vec<String>,

@@ -61,6 +61,8 @@ pub struct Driver {
     pub assumptions: &'static [verify::Assumption],
     /// Checks the provider's settings and sends nothing. The error is one line that names the
     /// setting at fault.
+    /// The pools that its flags name, if they name any.
+    pub pools: fn(&Options) -> anyhow::Result<Option<crate::model::addresses::Pools>>,
     pub connect: fn(&Setup) -> anyhow::Result<Provider>,
 }
 

@@ -445,3 +445,17 @@ async fn an_alias_is_judged_as_the_provider_would() {
         assert_says(&output, 1, words);
     }
 }
+
+#[tokio::test]
+async fn what_the_pools_lack_is_named() {
+    let pools = "--hosts-address-pools=[{name: inner, addresses: [10.0.0.0/28]}]";
+    for (setting, code, words) in [
+        (("metallb.io/address-pool", "inner"), 0, "0 warnings"),
+        (("metallb.io/address-pool", "outer"), 1, "does not exist"),
+        (METALLB, 1, "192.0.2.7 is outside the pools"),
+        (SHOWS, 1, "192.0.2.7 is outside the pools"),
+    ] {
+        let flags = ["--strict", "--cloud-provider=hosts", pools];
+        assert_says(&check(claimant("a", &[setting]), &flags).await, code, words);
+    }
+}

@@ -13,7 +13,10 @@ use crate::{
         spec::Settings,
     },
     cli::flags::Flags,
-    model::Family,
+    model::{
+        Family, Identity,
+        addresses::{AddressBook, AddressRequest, Applicant},
+    },
     plan::{
         balancer::desired::{Asked, parsed},
         handover::named_taker,
@@ -28,6 +31,8 @@ impl Review<'_> {
     /// `service` is the one that owns the balancer.
     pub(super) fn own_addresses(&mut self, meta: &Meta, spec: &Value, service: Option<&Service>) {
         let (_, asked) = read(self.flags, meta, spec, service);
+        let refusal = (self.book).and_then(|book| refusal_by_pools(book, meta, &asked, service));
+        self.warnings.extend(refusal);
         self.warnings.extend(asked.problem);
         self.warnings.extend(asked.warnings);
     }
@@ -37,6 +42,35 @@ impl Review<'_> {
         let key = service.metadata.key().sibling(&service.shared_balancer()?);
         let shared = self.declared.get(&key)?;
         Some(read(self.flags, &shared.metadata, &shared.spec, None).1)
+    }
+}
+
+/// Why the pools have nothing for it, or not what its Service shows, even when they are unused.
+fn refusal_by_pools(
+    book: &AddressBook,
+    meta: &Meta,
+    asked: &Asked,
+    service: Option<&Service>,
+) -> Option<String> {
+    let shown = service.into_iter().flat_map(Service::addresses);
+    let applicant = Applicant {
+        identity: &Identity {
+            cluster: String::new(),
+            namespace: meta.namespace.clone(),
+            name: meta.name.clone(),
+        },
+        request: &AddressRequest {
+            chosen: asked.addresses.clone(),
+            pool: asked.pool.clone(),
+            shown: shown.filter_map(|it| it.parse().ok()).collect(),
+            ..AddressRequest::default()
+        },
+        families: &[],
+        held: &[],
+    };
+    match book.for_new(&applicant) {
+        Ok(grant) => grant.warnings.into_iter().next().map(|it| it.message),
+        Err(refusal) => Some(refusal.to_string()),
     }
 }
 

@@ -38,6 +38,7 @@ pub const DRIVER: Driver = Driver {
     annotations: &annotations::ANNOTATIONS,
     flags: |none| none,
     assumptions: assumptions::ALL,
+    pools: |_| Ok(None),
     connect,
 };
 

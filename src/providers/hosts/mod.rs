@@ -76,6 +76,7 @@ pub const DRIVER: Driver = Driver {
     annotations: &Extension::NONE,
     flags: <settings::Flags as clap::Args>::augment_args,
     assumptions: examiner::ASSUMPTIONS,
+    pools: settings::given_pools,
     connect,
 };
 

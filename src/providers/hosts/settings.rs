@@ -146,6 +146,17 @@ impl Settings {
     }
 }
 
+/// For `mooring check`, which needs no machines.
+pub fn given_pools(options: &Options) -> Result<Option<Pools>> {
+    let flags: Flags = options.own()?;
+    let [plain, named] =
+        [flags.hosts_pools, flags.hosts_address_pools].map(Option::unwrap_or_default);
+    let is_given = !plain.is_empty() || !named.is_empty();
+    is_given
+        .then(|| pools::of_flags(&plain, &named, &[]))
+        .transpose()
+}
+
 /// `None` if it is blank.
 pub fn interface_name(text: Option<String>) -> Result<Option<String>> {
     let name = text.as_deref().unwrap_or_default().trim();

@@ -67,6 +67,7 @@ pub const DRIVER: Driver = Driver {
         shared::PARKING,
         shared::DELETE,
     ],
+    pools: |_| Ok(None),
     connect,
 };
 

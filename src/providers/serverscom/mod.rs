@@ -30,6 +30,7 @@ pub const DRIVER: Driver = Driver {
     annotations: &ANNOTATIONS,
     flags: |none| none,
     assumptions: assumptions::ALL,
+    pools: |_| Ok(None),
     connect,
 };
 

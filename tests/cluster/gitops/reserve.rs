@@ -145,3 +145,23 @@ async fn verify_leaves_no_reservation() {
     assert!(bed.mooring.state_dir().join("balancers").exists());
     assert!(!bed.mooring.state_dir().join("reservations").exists());
 }
+
+#[tokio::test]
+async fn a_service_keeps_showing_another_controllers_address_until_its_shared_balancer_comes() {
+    let pool = LoopbackNet::unused();
+    let address = pool.address(7).to_string();
+    let builder = local().nodes(&[NODE]);
+    let mut bed = builder
+        .flag("local-address-pool", pool.cidr())
+        .build()
+        .await;
+    bed.apply(&service("web", &[("balancer", "front")])).await;
+    let status = json!({"loadBalancer": {"ingress": [{"ip": address}]}});
+    bed.admin.patch_status("svc", "web", &status).await;
+    bed.mooring.start().await;
+    (bed.admin.wait_for_condition("svc", "web", "Ready", false)).await;
+    let port = bed.admin.get("svc", "web").await["spec"]["ports"][0]["port"].take();
+    let listeners = json!([{"port": port, "service": {"name": "web", "port": port}}]);
+    let front = fixtures::l4balancer("front", json!({"listeners": listeners}));
+    assert_eq!(bed.provision(&front).await.address, address);
+}
