@@ -121,7 +121,7 @@ fn only_an_edit_of_the_proxy_setting_ends_a_hold() {
     base.annotate("proxy-protocol", "TRUE");
     check(&base, proxied, &[
         ("a take-over", |_| {}, "mark TakeOver, UpToDate; false []"),
-        ("an import", |it| { it.balancer().name = "theirs".into(); it.annotate("adopt-id", "lb-1"); it.policy.trusted_namespaces = vec!["shop".into()] }, "mark Adopt, Follow, UpToDate; false []"),
+        ("an import", |it| { it.balancer().name = "theirs".into(); it.annotate("adopt-id", "lb-1"); it.policy.trusted_namespaces = vec!["shop".into()] }, "mark Adopt, UpToDate; false []"),
         ("beside a bad setting that is then corrected", |it| { it.annotate("max-nodes", "many"); it.settle(); it.annotate("max-nodes", "2") }, "UpToDate; false []"),
     ]);
     base.settle();
