@@ -207,17 +207,10 @@ impl Store {
             address,
             nonce: fastrand::u32(..),
         });
-        if revived.is_none() && order.addresses.chosen.is_empty() {
+        let is_kept = order.addresses.shown.contains(&address.into());
+        if revived.is_none() && order.addresses.chosen.is_empty() && !is_kept {
             let last = self.root.join(LAST_ADDRESS_FILE);
-            write(
-                &last,
-                format!(
-                    "{address}
-"
-                )
-                .as_bytes(),
-            )
-            .await?;
+            write(&last, format!("{address}\n").as_bytes()).await?;
         }
         let record = Record {
             version: VERSION,
