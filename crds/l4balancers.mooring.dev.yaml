@@ -40,6 +40,10 @@ spec:
       name: Location
       priority: 1
       type: string
+    - jsonPath: .status.activeHost
+      name: Host
+      priority: 1
+      type: string
     - jsonPath: .metadata.labels.mooring\.dev/service
       name: Service
       priority: 1
@@ -101,6 +105,9 @@ spec:
                 maximum: 1000000
                 minimum: 1
                 type: integer
+              connectionLogs:
+                description: Write a line to the host's journal for each TCP connection that ends.
+                type: boolean
               dedicatedCluster:
                 description: The ID of a dedicated cluster of balancers to run on.
                 maxLength: 63
@@ -322,8 +329,14 @@ spec:
                   parked.
                 type: boolean
               proxyProtocol:
-                description: Start each connection to a backend with a PROXY protocol version 1 header.
+                description: Start each connection to a backend with a PROXY protocol header.
                 type: boolean
+              proxyProtocolVersion:
+                description: "The version of that header, on the listeners that send one: 1 by default, or 2."
+                format: int32
+                maximum: 2
+                minimum: 1
+                type: integer
               sourceRanges:
                 description: >-
                   Only clients in these CIDR ranges may connect. A new balancer that cannot
@@ -368,6 +381,9 @@ spec:
             default: {}
             description: What is in the cloud, as Mooring last saw it.
             properties:
+              activeHost:
+                description: On the hosts provider, the host that has the addresses.
+                type: string
               addresses:
                 description: The addresses that clients connect to.
                 items:
@@ -478,6 +494,9 @@ spec:
                       - open
                       type: object
                     type: array
+                  uncounted:
+                    description: The provider does not count the connections of such backends.
+                    type: boolean
                 type: object
               handedOver:
                 description: The balancer that this object handed over, and its new owner.
@@ -731,6 +750,9 @@ spec:
                     description: The maximum number of concurrent connections.
                     format: int32
                     type: integer
+                  connectionLogs:
+                    description: Write a line to the host's journal for each TCP connection that ends.
+                    type: boolean
                   dedicatedCluster:
                     description: The ID of a dedicated cluster of balancers to run on.
                     type: string
@@ -839,8 +861,12 @@ spec:
                       parked.
                     type: boolean
                   proxyProtocol:
-                    description: Start each connection to a backend with a PROXY protocol version 1 header.
+                    description: Start each connection to a backend with a PROXY protocol header.
                     type: boolean
+                  proxyProtocolVersion:
+                    description: "The version of that header, on the listeners that send one: 1 by default, or 2."
+                    format: int32
+                    type: integer
                   sourceRanges:
                     description: >-
                       Only clients in these CIDR ranges may connect. A new balancer that cannot

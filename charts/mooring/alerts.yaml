@@ -13,6 +13,42 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No host that answers has the addresses, so balancers may be down: {{ $value }}. See kubectl get l4balancers -A -o wide."
+      - alert: MooringNoActiveHost
+        expr: |
+          max(mooring_host_active) == 0 and min(mooring_host_reachable) == 1
+            and sum(mooring_pool_addresses{state="used"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Every host answers, and none has the addresses, so all balancers are down. See mooring hosts.
+      - alert: MooringNoStandbyHost
+        expr: max(mooring_host_can_take_over * mooring_host_current * (1 - mooring_host_active)) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No host is ready to take over from the active one. See mooring hosts.
+      - alert: MooringRepeatedFailovers
+        # Patching both hosts takes two.
+        expr: sum(increase(mooring_host_failovers_total[1h])) > 2.5
+        labels: {severity: warning}
+        annotations:
+          summary: The active host has changed three times or more within an hour. The FailedOver events give the causes.
+      - alert: MooringPoolNearlyFull
+        expr: |
+          sum by (pool, family) (mooring_pool_addresses{state=~"free|reserved"})
+            / sum by (pool, family) (mooring_pool_addresses) <= 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The pool {{ $labels.pool }} has at most a tenth of its {{ $labels.family }} addresses left."
+      - alert: MooringConnectionLimitNear
+        expr: |
+          sum by (namespace, name) (mooring_listener_connections)
+            / max by (namespace, name) (mooring_balancer_connection_limit) >= 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The balancer {{ $labels.namespace }}/{{ $labels.name }} uses {{ $value | humanizePercentage }} of its connection limit."
       - alert: MooringBalancerHasNoHealthyBackend
         expr: max by (namespace, name) (mooring_balancer_healthy_backends) == 0
         for: 15m

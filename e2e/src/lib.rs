@@ -14,6 +14,7 @@ pub mod hosts;
 pub mod http_server;
 pub mod janitor;
 pub mod machine;
+pub mod monitoring;
 pub mod mooring;
 pub mod net;
 pub mod network;

@@ -2,10 +2,10 @@
 
 use std::process::Command;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
-use crate::control_plane::fields::items;
+use crate::control_plane::fields::{items, text};
 use crate::net::{free_port, http_get};
 use crate::process::Process;
 use crate::scratch::Scratch;
@@ -56,6 +56,21 @@ impl Prometheus {
     pub async fn query(&self, query: &str) -> anyhow::Result<Vec<Value>> {
         let data = self.get("query", &[("query", query)]).await?;
         Ok(items(&data["result"]).to_vec())
+    }
+
+    /// Waits until a query of the dashboard gives a number, with each label that its legend shows.
+    pub async fn finds_data(&self, target: &Value) {
+        eventually(text(&target["expr"]), async || {
+            let samples = self.query(text(&target["expr"])).await?;
+            let sample = samples.iter().find(|it| it["value"][1] != "NaN");
+            let sample = sample.with_context(|| format!("{samples:?}"))?;
+            for part in text(&target["legendFormat"]).split("{{").skip(1) {
+                let (label, _) = part.split_once("}}").context("an open brace")?;
+                ensure!(sample["metric"][label].is_string(), "no {label}: {sample}");
+            }
+            Ok(())
+        })
+        .await;
     }
 
     /// The `data` of a reply from `/api/v1`.

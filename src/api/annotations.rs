@@ -89,7 +89,21 @@ pub const SETTINGS: &[Annotation] = &[
         key: Some("mooring.dev/proxy-protocol"),
         parse: |text| json(values::boolean(text)),
         syntax: Syntax::Boolean,
-        meaning: "Send backends a PROXY protocol version 1 header.",
+        meaning: "Send backends a PROXY protocol header.",
+    },
+    Annotation {
+        field: "proxyProtocolVersion",
+        key: Some("mooring.dev/proxy-protocol-version"),
+        parse: |text| json(values::proxy_version(text)),
+        syntax: Syntax::Pattern("^v?[12]$"),
+        meaning: "The version of that header, on the ports that send one. It is 1 by default.",
+    },
+    Annotation {
+        field: "connectionLogs",
+        key: Some("mooring.dev/connection-logs"),
+        parse: |text| json(values::boolean(text)),
+        syntax: Syntax::Boolean,
+        meaning: "Write a line to the host's journal for each TCP connection that ends.",
     },
     Annotation {
         field: PROXY_PORTS,

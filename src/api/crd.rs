@@ -26,6 +26,7 @@ pub fn definition() -> Value {
         column("Age", "date", ".metadata.creationTimestamp"),
         wide("ID", ".status.id"),
         wide("Location", ".status.location"),
+        wide("Host", ".status.activeHost"),
         wide("Service", r".metadata.labels.mooring\.dev/service"),
         wide(
             "Degraded",

@@ -110,9 +110,16 @@ pub struct Settings {
     /// How connections are spread over backends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub algorithm: Option<Algorithm>,
-    /// Start each connection to a backend with a PROXY protocol version 1 header.
+    /// Start each connection to a backend with a PROXY protocol header.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proxy_protocol: Option<bool>,
+    /// The version of that header, on the listeners that send one: 1 by default, or 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 2))]
+    pub proxy_protocol_version: Option<u8>,
+    /// Write a line to the host's journal for each TCP connection that ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connection_logs: Option<bool>,
     /// The maximum number of concurrent connections.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = MAX_CONNECTIONS))]

@@ -31,6 +31,9 @@ pub struct Status {
     /// Where the balancer is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub location: Option<String>,
+    /// On the hosts provider, the host that has the addresses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active_host: Option<String>,
     /// The listeners' ports, as kubectl shows them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ports: Option<String>,
@@ -138,6 +141,9 @@ pub struct Connections {
     /// Backends that were taken out of the balancer, and still have connections.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub draining: Vec<Draining>,
+    /// The provider does not count the connections of such backends.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uncounted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -241,6 +247,10 @@ impl std::fmt::Display for Change {
 }
 
 impl Status {
+    pub fn counts_connections(&self) -> bool {
+        self.connections.as_ref().is_some_and(|it| !it.uncounted)
+    }
+
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions
             .iter()

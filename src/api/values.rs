@@ -9,6 +9,14 @@ use super::spec::{Algorithm, MAX_SOURCE_RANGES, Protocol};
 
 pub type Parsed<T> = Result<T, String>;
 
+pub fn proxy_version(text: &str) -> Parsed<u8> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "1" | "v1" => Ok(1),
+        "2" | "v2" => Ok(2),
+        _ => Err("1 or 2".into()),
+    }
+}
+
 pub fn boolean(text: &str) -> Parsed<bool> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),

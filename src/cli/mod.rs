@@ -5,6 +5,7 @@ mod connect;
 mod drain;
 mod flags;
 mod generate;
+mod hosts;
 mod manifests;
 mod output;
 mod plan;
@@ -56,6 +57,7 @@ fn execute(
             Some(Command::Completions { shell }) => output::print_document(&shell.completions()),
             Some(Command::Plan(request)) => plan::run(&flags, &request).await,
             Some(Command::Drain(request)) => drain::run(&flags, &request).await,
+            Some(Command::Hosts(request)) => hosts::run(&flags, &request).await,
             Some(Command::Verify(request)) => verify::run(&flags, &request).await,
             Some(Command::Prune { balancer, yes }) => prune::run(&flags, &balancer, yes).await,
             Some(Command::Check {

@@ -28,3 +28,24 @@ pub fn print_document(text: &str) -> anyhow::Result<ExitCode> {
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+/// In columns, as kubectl prints them.
+pub fn table<const N: usize>(
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Vec<String> {
+    let rows: Vec<_> = [heading.map(String::from)]
+        .into_iter()
+        .chain(rows)
+        .collect();
+    let widths: [_; N] =
+        std::array::from_fn(|column| rows.iter().map(|it| it[column].len()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}   "));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}

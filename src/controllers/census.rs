@@ -22,5 +22,6 @@ pub fn take(context: &Context) -> Census {
     Census {
         balancers: world.balancers.values().cloned().collect(),
         unattached,
+        figures: context.cloud.provider.balancers.figures(),
     }
 }

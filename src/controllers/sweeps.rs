@@ -81,7 +81,7 @@ pub async fn count_draining_connections(context: &Context, controller: &balancer
         sleep(RECOUNT_PERIOD).await;
         let world = context.cluster.cache.world();
         (world.balancers.iter())
-            .filter(|(_, it)| it.status.connections.is_some())
+            .filter(|(_, it)| it.status.counts_connections())
             .filter(|(_, it)| {
                 world.members.awaits_drain(&it.status) || !it.status.draining().is_empty()
             })

@@ -1,6 +1,6 @@
 //! A `Config` as directives for HAProxy 2.0 to 3.x.
 //!
-//! They are made of numbers, addresses and constants alone, so no user's text is among them.
+//! They are made of numbers, addresses and constants alone, and a checked tag for the log.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
@@ -14,6 +14,10 @@ use crate::{
 const SERVER_IDS: u32 = (1 << 20) - 1;
 /// Ends the name of the backend that has a listener's cordoned nodes as well as the others.
 pub const WITH_CORDONED: &str = "-all";
+/// A process that logs is confined to this folder, which has only the journal's sockets.
+const JOURNAL: &str = "/run/systemd/journal";
+/// In any 10 s. Past that, a random sample of about this size is logged.
+const MOST_LOGGED: u32 = 1000;
 const SERVER: &str = "    server ";
 
 /// What the directives depend on, besides the `Config`.
@@ -34,6 +38,8 @@ pub struct SharedMachine<'a> {
     /// Other programs listen on these TCP ports, so they are not bound.
     pub held_ports: &'a BTreeSet<u16>,
     pub threads: u32,
+    /// The balancer's name in the journal, made of letters, digits and `-./`.
+    pub log_tag: &'a str,
 }
 
 /// The file from the inside of its `global` section on. A UDP listener gets health checks only.
@@ -114,7 +120,11 @@ fn global(tuning: &Tuning, process: &Process) -> Vec<String> {
     if let Some(jail) = process.jail {
         lines.push(format!("    user {}", jail.user));
         lines.push(format!("    group {}", jail.user));
-        lines.push(format!("    chroot {}", jail.chroot));
+        let root = match tuning.connection_logs {
+            true => JOURNAL,
+            false => jail.chroot,
+        };
+        lines.push(format!("    chroot {root}"));
     }
     lines
 }
@@ -159,12 +169,19 @@ fn defaults(tuning: &Tuning, process: &Process) -> Vec<String> {
 }
 
 fn frontend(config: &Config, process: &Process, listeners: &[&Listener]) -> Vec<String> {
-    let mut lines = vec!["\nfrontend balancer".to_owned()];
+    let mut lines = vec![
+        "\nfrontend balancer".to_owned(),
+        "    option socket-stats".into(),
+        // Otherwise a connection's bytes are counted only at its end.
+        "    option contstats".into(),
+    ];
     // It lets a standby bind an address that it does not hold.
     let transparent = process.shared_machine.map_or("", |_| " transparent");
     for address in process.addresses {
         let family = family(*address);
-        let bind = |it: &&Listener| format!("    bind {family}@{address}:{}{transparent}", it.port);
+        let bind = |Listener { port, .. }: &&Listener| {
+            format!("    bind {family}@{address}:{port} name tcp-{port}{transparent}")
+        };
         lines.extend(listeners.iter().map(bind));
     }
     lines.extend(admission(config, process.addresses));
@@ -183,7 +200,32 @@ fn frontend(config: &Config, process: &Process, listeners: &[&Listener]) -> Vec<
         }
         choices.push(format!("    use_backend {name} if {port}"));
     }
+    if let Some(machine) = process
+        .shared_machine
+        .filter(|_| config.tuning.connection_logs)
+    {
+        lines.extend(connection_log(machine.log_tag, process.version));
+    }
     lines.extend(choices);
+    lines
+}
+
+/// The journal limits its own rate and size, but passes every line on to a syslog daemon.
+fn connection_log(tag: &str, version: Version) -> Vec<String> {
+    let mut lines = vec![
+        "    log /dev-log daemon info".into(),
+        format!("    log-tag {tag}"),
+        r#"    log-format "client=%ci:%cp listener=%fi:%fp node=%si:%sp bytes_in=%U bytes_out=%B duration_ms=%Tt end=%ts""#.into(),
+    ];
+    if version >= Version(2, 5) {
+        let is_left_out = format!("{{ rand(1000),mul(txn.rate) gt {} }}", 1000 * MOST_LOGGED);
+        lines.extend([
+            "    stick-table type integer size 1 store conn_rate(10s)".into(),
+            "    tcp-request session track-sc0 int(1)".into(),
+            "    tcp-request content set-var(txn.rate) sc0_conn_rate".into(),
+            format!("    tcp-request content set-log-level silent if {is_left_out}"),
+        ]);
+    }
     lines
 }
 
@@ -212,12 +254,16 @@ fn backend(name: &str, listener: &Listener, tuning: &Tuning) -> Vec<String> {
         lines.push("    option httpchk GET /healthz".into());
         lines.push("    http-check expect status 200".into());
     }
+    let send = match tuning.proxy_protocol_v2 {
+        true => "send-proxy-v2",
+        false => "send-proxy",
+    };
     let check = match (listener.proxy_protocol, listener.health_check_port) {
         (false, None) => "check".into(),
-        (true, None) => "send-proxy check check-send-proxy".into(),
+        (true, None) => format!("{send} check check-send-proxy"),
         (false, Some(port)) => format!("check port {port}"),
         // A check on a port of its own sends no PROXY header.
-        (true, Some(port)) => format!("send-proxy check port {port}"),
+        (true, Some(port)) => format!("{send} check port {port}"),
     };
     let timing = [
         tuning.check_interval.map(|it| format!(" inter {}s", it.0)),

@@ -11,7 +11,7 @@ use super::{
     stats::{self, Worker},
 };
 use crate::model::{
-    Balancer, Config, Inspection, Process,
+    Balancer, Config, Connections, Inspection, Process, Traffic,
     error::{Error, Result},
 };
 
@@ -31,6 +31,8 @@ pub struct Running {
     pub health: BTreeMap<SocketAddr, bool>,
     /// It has as many connections as its limit allows.
     pub at_limit: bool,
+    /// Each with its process's ID. After a reload, the last reading of the old process comes first.
+    pub readings: Vec<(String, Traffic)>,
 }
 
 impl Running {
@@ -42,7 +44,10 @@ impl Running {
             unmanaged: self.unmanaged,
             warnings: Vec::new(),
             health: self.health,
-            connections: None,
+            connections: Some(Connections {
+                at_limit: self.at_limit,
+                draining: None,
+            }),
         }
     }
 }
@@ -93,6 +98,9 @@ pub async fn load(host: &dyn Host, site: &Site, config: &Config) -> Result<Runni
     host.check(&draft).await?;
     host.rename(&draft, site.config_file).await?;
 
+    // A process that has been replaced answers no questions.
+    let table = host.query("show stat").await?.unwrap_or_default();
+    let last_reading = (before.worker.as_ref()).map(|it| (it.pid.clone(), stats::traffic(&table)));
     let worker = match reload(host, before.worker.as_ref(), &wanted).await {
         Ok(worker) => worker,
         Err(error) => {
@@ -103,7 +111,9 @@ pub async fn load(host: &dyn Host, site: &Site, config: &Config) -> Result<Runni
         }
     };
     tell(host, &commands).await?;
-    loaded(host, site, Some(worker), wanted).await
+    let mut running = loaded(host, site, Some(worker), wanted).await?;
+    running.readings.splice(..0, last_reading);
+    Ok(running)
 }
 
 /// Records that `file` runs now.
@@ -256,7 +266,8 @@ impl Survey {
             process,
             unmanaged: unmanaged.into_iter().map(String::from).collect(),
             health: stats::health(&table),
-            at_limit: self.worker.is_some_and(|it| it.at_limit),
+            at_limit: self.worker.iter().any(|it| it.at_limit),
+            readings: Vec::from_iter(self.worker.map(|it| (it.pid, stats::traffic(&table)))),
         })
     }
 }

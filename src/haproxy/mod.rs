@@ -4,6 +4,7 @@ mod directives;
 mod file;
 mod file_limit;
 mod load;
+mod meters;
 mod pods;
 mod stats;
 #[cfg(test)]
@@ -17,6 +18,7 @@ pub use directives::{Process, SharedMachine, backend_name};
 pub use file::render_shared;
 pub use file_limit::{files_needed, within_file_limit};
 pub use load::{Running, inspect, load};
+pub use meters::Meters;
 pub use stats::checks;
 
 use crate::model::{
@@ -42,18 +44,15 @@ pub const DEFAULTS: Tuning = Tuning {
     check_timeout: Some(Seconds(5)),
     healthy_threshold: Some(2),
     unhealthy_threshold: Some(3),
+    ..Tuning::NONE
 };
 
 /// HAProxy does its sums on these numbers in 32 bits, unchecked.
 pub const MAXIMUMS: Tuning = Tuning {
-    algorithm: None,
     connection_limit: Some(1_000_000),
-    client_timeout: None,
-    server_timeout: None,
-    check_interval: None,
-    check_timeout: None,
     healthy_threshold: Some(1000),
     unhealthy_threshold: Some(1000),
+    ..Tuning::NONE
 };
 
 /// A process that a reload has replaced stays until its last connection ends. Past this many of one

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, net::SocketAddr};
 
 use super::directives::WITH_CORDONED;
+use crate::model::{Protocol, Traffic};
 
 /// The worker that answered `show info`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +58,43 @@ pub fn checks(table: &str) -> impl Iterator<Item = (&str, SocketAddr, bool)> {
         let unchecked = matches!(check?.trim_start_matches(['*', ' ']), "" | "INI" | "UNK");
         Some((proxy?, backend(name?)?, up)).filter(|_| !(up && unchecked))
     })
+}
+
+/// From `show stat`. A listener has a row for each of its sockets, and one for each of its backends.
+pub fn traffic(table: &str) -> Traffic {
+    let mut lines = table.lines();
+    let titles: Vec<_> = lines.next().unwrap_or_default().split(',').collect();
+    let mut traffic = Traffic::new();
+    for line in lines {
+        let cells: Vec<_> = line.split(',').collect();
+        let (name, is_backend) = match cells[..] {
+            [proxy, "BACKEND", ..] => (proxy, true),
+            [_, socket, ..] => (socket, false),
+            _ => continue,
+        };
+        let port = name
+            .strip_prefix("tcp-")
+            .and_then(|it| it.split('-').next()?.parse().ok());
+        let Some(port) = port else {
+            continue;
+        };
+        let add = |sum: &mut u64, title| {
+            let cell = cells.iter().zip(&titles).find(|(_, it)| **it == title);
+            *sum = sum.saturating_add(cell.and_then(|(it, _)| it.parse().ok()).unwrap_or(0));
+        };
+        let counters = traffic.entry((port, Protocol::Tcp)).or_default();
+        if is_backend {
+            add(&mut counters.unserved, "econ");
+            add(&mut counters.reset, "srv_abrt");
+        } else {
+            add(&mut counters.open, "scur");
+            add(&mut counters.connections, "stot");
+            add(&mut counters.bytes_in, "bin");
+            add(&mut counters.bytes_out, "bout");
+            add(&mut counters.denied, "dcon");
+        }
+    }
+    traffic
 }
 
 fn backend(name: &str) -> Option<SocketAddr> {

@@ -110,6 +110,8 @@ fn random_config(rng: &mut Rng) -> Config {
             check_timeout: span(rng),
             healthy_threshold: count(rng, MAXIMUMS.healthy_threshold),
             unhealthy_threshold: count(rng, MAXIMUMS.unhealthy_threshold),
+            proxy_protocol_v2: rng.bool(),
+            connection_logs: false,
         },
         source_ranges,
         dedicated_cluster: None,

@@ -78,6 +78,8 @@ pub struct Balancer {
     pub subnets: Vec<IpNet>,
     /// The names of the pools that have its addresses, if the provider has named pools.
     pub pools: Vec<String>,
+    /// The machine that has its addresses, if the provider moves them between several.
+    pub active_host: Option<ActiveHost>,
     /// Every name of its location, the most readable first.
     pub location: Vec<String>,
     pub created: Option<Timestamp>,
@@ -85,6 +87,13 @@ pub struct Balancer {
     pub updated: Option<Timestamp>,
     /// What it serves without, for a cause in the cloud that no write cures. Users are shown each.
     pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ActiveHost {
+    pub address: IpAddr,
+    /// A sentence on how it came to be active, if this process saw that.
+    pub fail_over: Option<String>,
 }
 
 impl Balancer {
@@ -149,7 +158,8 @@ pub struct Connections {
     /// New clients have to wait, because the connection limit is reached.
     pub at_limit: bool,
     /// How many are open to each node address that is no longer in the pool. No count is zero.
-    pub draining: BTreeMap<IpAddr, u32>,
+    /// `None` if the provider does not count them.
+    pub draining: Option<BTreeMap<IpAddr, u32>>,
 }
 
 /// What the core carries for a provider without reading it.

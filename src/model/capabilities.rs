@@ -11,6 +11,8 @@ pub struct Capabilities {
     pub protocols: &'static [Protocol],
     /// Those on which it can send the PROXY header.
     pub proxied_protocols: &'static [Protocol],
+    pub proxy_protocol_v2: bool,
+    pub connection_logs: bool,
     pub algorithms: &'static [Algorithm],
     /// A setting with no default is one that the provider lacks.
     pub defaults: Tuning,

@@ -90,7 +90,7 @@ impl Role {
     }
 }
 
-/// Given to a provider, a field is set exactly when the provider's defaults set it.
+/// Given to a provider, an optional field is set exactly when the provider's defaults set it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tuning {
     pub algorithm: Option<Algorithm>,
@@ -101,6 +101,25 @@ pub struct Tuning {
     pub check_timeout: Option<Seconds>,
     pub healthy_threshold: Option<u32>,
     pub unhealthy_threshold: Option<u32>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub proxy_protocol_v2: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub connection_logs: bool,
+}
+
+impl Tuning {
+    pub const NONE: Self = Self {
+        algorithm: None,
+        connection_limit: None,
+        client_timeout: None,
+        server_timeout: None,
+        check_interval: None,
+        check_timeout: None,
+        healthy_threshold: None,
+        unhealthy_threshold: None,
+        proxy_protocol_v2: false,
+        connection_logs: false,
+    };
 }
 
 impl Config {

@@ -7,17 +7,19 @@ mod capabilities;
 mod claims;
 mod config;
 pub mod error;
+mod figures;
 mod inventory;
 mod priority;
 mod server;
 
 pub use balancer::{
-    Balancer, Connections, Identity, Inspection, Mark, Order, Owner, Process, ProviderData, State,
-    Warning,
+    ActiveHost, Balancer, Connections, Identity, Inspection, Mark, Order, Owner, Process,
+    ProviderData, State, Warning,
 };
 pub use capabilities::Capabilities;
 pub use claims::{Claim, Claims};
 pub use config::{Backend, Config, Family, Listener, Role, Tuning};
+pub use figures::{Counters, Figures, HostFigures, Meter, Traffic};
 pub use inventory::Inventory;
 pub use priority::{Allowance, Priority};
 pub use server::{Route, Server};

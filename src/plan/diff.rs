@@ -154,6 +154,11 @@ pub fn settings(old: &Config, new: &Config) -> Vec<Change> {
                 "sourceRanges",
                 list(config.source_ranges.iter(), usize::MAX),
             ),
+            (
+                "proxyProtocolVersion",
+                text(tuning.proxy_protocol_v2.then_some(2)),
+            ),
+            ("connectionLogs", tuning.connection_logs.to_string()),
             ("dedicatedCluster", text(config.dedicated_cluster.as_ref())),
             ("ipFamilies", list(config.families.iter(), usize::MAX)),
         ]

@@ -89,7 +89,7 @@ pub fn progress(world: &World, node: &Node) -> Progress {
             progress.finished += 1;
             let mut draining = status.draining().iter();
             let open = draining.find(|it| it.backend == node.metadata.name);
-            if status.connections.is_some() {
+            if status.counts_connections() {
                 progress
                     .connections
                     .push((key.clone(), open.map_or(0, |it| it.open)));

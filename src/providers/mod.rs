@@ -5,7 +5,7 @@ mod clouddk;
 #[cfg(test)]
 mod contract;
 pub mod credential;
-mod hosts;
+pub mod hosts;
 pub mod http;
 mod local;
 mod options;

@@ -256,5 +256,7 @@ pub fn unusual_tuning(can: &Capabilities, algorithm: Algorithm) -> Tuning {
         check_timeout: other(can.defaults.check_timeout),
         healthy_threshold: can.defaults.healthy_threshold.map(|count| count + 1),
         unhealthy_threshold: can.defaults.unhealthy_threshold.map(|count| count + 1),
+        proxy_protocol_v2: can.proxy_protocol_v2,
+        connection_logs: can.connection_logs,
     }
 }

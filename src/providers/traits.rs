@@ -7,7 +7,8 @@ use async_trait::async_trait;
 
 use super::{Error, Result};
 use crate::model::{
-    Allowance, Balancer, Claims, Inspection, Mark, Order, Priority, ProviderData, Route, Server,
+    Allowance, Balancer, Claims, Figures, Inspection, Mark, Order, Priority, ProviderData, Route,
+    Server,
     addresses::{AddressBook, Answers},
 };
 
@@ -99,6 +100,11 @@ pub trait Balancers: Send + Sync {
     /// Asks the network who has these addresses, and changes nothing.
     async fn probe(&self, _: &BTreeSet<IpAddr>) -> Result<Answers> {
         Ok(Answers::new())
+    }
+
+    /// What it has last measured. It sends nothing.
+    fn figures(&self) -> Figures {
+        Figures::default()
     }
 
     /// Called before any request, and only in a process that leads. Commands never call it.

@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 
 use super::{health::Health, metrics::metrics};
 
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const METRICS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Binds the address, and serves in the background for the rest of the process's life.
 pub async fn serve(address: SocketAddr, health: Health) -> anyhow::Result<()> {
@@ -46,7 +46,7 @@ fn verdict(outcome: Result<(), String>) -> (StatusCode, String) {
 
 async fn scrape() -> Response {
     match metrics().render() {
-        Ok(text) => ([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
+        Ok(text) => ([(header::CONTENT_TYPE, METRICS_TEXT)], text).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
 }

@@ -1,10 +1,10 @@
 //! The Prometheus metrics. Their names and labels are a public interface.
 
 mod census;
+mod figures;
 
 use std::{
     fmt,
-    net::IpAddr,
     sync::{LazyLock, Mutex, OnceLock},
     time::Duration,
 };
@@ -25,6 +25,7 @@ pub use census::Census;
 
 use super::lock;
 use census::CensusGauges;
+use figures::{HostGauges, TrafficGauges};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -44,7 +45,6 @@ pub struct Metrics {
     cloud_requests: Family<Labels, Counter>,
     budget: Family<Labels, Gauge>,
     time_to_address: Histogram,
-    pending_updates: Family<Labels, Gauge>,
     counted: CensusGauges,
 }
 
@@ -93,10 +93,6 @@ impl Metrics {
                 "From the creation of a balancer to the publication of its address",
                 Histogram::new(exponential_buckets(1.0, 2.0, 11))
             ),
-            pending_updates: metric!(
-                "host_update_pending",
-                "On `hosts`: 1 while an installed update is not in effect, by `host` and what it `waits_for` (failover or reboot)"
-            ),
             counted: CensusGauges {
                 balancers: metric!(
                     "balancers",
@@ -130,6 +126,57 @@ impl Metrics {
                     "listener_healthy_backends",
                     "Backends of each listener that passed their last known check, by the same labels; absent until each has been checked"
                 ),
+                traffic: TrafficGauges {
+                    limit: metric!(
+                        "balancer_connection_limit",
+                        "The connection limit in effect, by `namespace` and `name`"
+                    ),
+                    open: metric!(
+                        "listener_connections",
+                        "Where HAProxy runs: open TCP connections, by the labels of `mooring_listener_backends`"
+                    ),
+                    connections: metric!(
+                        "listener_connections",
+                        "New TCP connections, those that then failed included, and on `hosts` new UDP flows, by the same labels"
+                    ),
+                    received: metric!(
+                        "listener_received_bytes",
+                        "Payload from clients, by the same labels"
+                    ),
+                    sent: metric!(
+                        "listener_sent_bytes",
+                        "Payload to clients, by the same labels"
+                    ),
+                    failed: metric!(
+                        "listener_failed_connections",
+                        "TCP connections that were refused or broken, by the same labels and `cause`: source_ranges, no_backend (none could be reached) or backend_reset"
+                    ),
+                },
+                hosts: HostGauges {
+                    active: metric!(
+                        "host_active",
+                        "On `hosts`: 1 if the `host` is seen to have the addresses"
+                    ),
+                    reachable: metric!("host_reachable", "1 if the `host` answers over SSH"),
+                    current: metric!("host_current", "1 if the `host` runs the latest change"),
+                    can_take_over: metric!(
+                        "host_can_take_over",
+                        "1 if the `host` is fit to serve, whether it is active or not"
+                    ),
+                    standby: metric!(
+                        "host_standby",
+                        "1 if `mooring hosts standby` is in effect on the `host`"
+                    ),
+                    pending_updates: metric!(
+                        "host_update_pending",
+                        "1 while an installed update is not in effect, by `host` and what it `waits_for` (failover or reboot)"
+                    ),
+                    fail_overs: metric!("host_failovers", "Changes of the active host"),
+                    pool_addresses: metric!(
+                        "pool_addresses",
+                        "On `hosts`: addresses by `pool`, `family` and `state`: used, reserved, foreign (something other than a balancer has them) or free"
+                    ),
+                },
                 unattached: metric!(
                     "unattached_balancers",
                     "Billed balancers of this cluster that no object owns, by `state` (retained, orphaned, or waiting to be inherited)"
@@ -173,14 +220,6 @@ impl Metrics {
         self.time_to_address.observe(took.as_secs_f64());
     }
 
-    pub fn set_pending_updates(&self, pending: impl Iterator<Item = (IpAddr, &'static str)>) {
-        self.pending_updates.clear();
-        for (host, event) in pending {
-            let labels = vec![("host", host.to_string()), ("waits_for", event.into())];
-            self.pending_updates.get_or_create(&labels).set(1);
-        }
-    }
-
     pub fn take_census_with(&self, take: impl Fn() -> Census + Send + Sync + 'static) {
         self.census.get_or_init(|| Box::new(take));
     }
@@ -203,7 +242,8 @@ impl Metrics {
         )
     }
 
-    /// In the OpenMetrics text format.
+    /// In Prometheus's text format. OpenMetrics names a counter without its `_total`, so it cannot
+    /// have both `listener_connections` and `listener_connections_total`.
     pub fn render(&self) -> Result<String, fmt::Error> {
         let mut text = String::new();
         let registry = lock(&self.registry);
@@ -211,6 +251,22 @@ impl Metrics {
             self.counted.set(&take());
         }
         encode(&mut text, &registry)?;
-        Ok(text)
+        Ok(with_counter_suffixes(&text))
     }
+}
+
+/// The line `# HELP` comes just before the line `# TYPE`.
+fn with_counter_suffixes(open_metrics: &str) -> String {
+    let (mut text, mut lines) = (String::new(), open_metrics.lines().peekable());
+    while let Some(line) = lines.next() {
+        let counter = [Some(line), lines.peek().copied()].into_iter().flatten();
+        let mut counter =
+            counter.filter_map(|it| it.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
+        match counter.next() {
+            Some(name) => text += &line.replacen(name, &format!("{name}_total"), 1),
+            None => text += line,
+        }
+        text.push('\n');
+    }
+    text
 }

@@ -1,11 +1,12 @@
 //! The metrics, and the chart's alerts and dashboard, on a real Prometheus that scrapes Mooring.
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use mooring_e2e::bed::{Bed, Serving};
 use mooring_e2e::control_plane::fields::{items, text};
 use mooring_e2e::control_plane::fixtures;
+use mooring_e2e::monitoring::{Scrape, filled, queries};
 use mooring_e2e::prometheus::Prometheus;
-use mooring_e2e::serverscom::Server;
+use mooring_e2e::serverscom::{Fault, Server, When};
 use mooring_e2e::wait::eventually;
 use serde_json::{Value, json};
 
@@ -144,15 +145,14 @@ async fn every_query_of_the_dashboard_finds_data() {
         ("shop", "edge", json!([["default", "shop"], ["edge"]])),
     ] {
         let dashboard = filled(&file, namespace, name);
-        let mut queries = 0;
-        for panel in items(&dashboard["panels"]) {
-            for target in items(&panel["targets"]) {
-                let check = async || finds_data(&watched.prometheus, target).await;
-                eventually(text(&panel["title"]), check).await;
-                queries += 1;
-            }
+        let (of_hosts, others) = queries(&dashboard);
+        assert_eq!(
+            of_hosts.len() + others.len(),
+            file.matches("\"expr\"").count()
+        );
+        for target in others {
+            watched.prometheus.finds_data(target).await;
         }
-        assert_eq!(queries, file.matches("\"expr\"").count());
         let offered = variable_choices(&watched.prometheus, &dashboard).await;
         assert_eq!(offered, choices);
     }
@@ -186,30 +186,40 @@ async fn an_object_that_handed_its_balancer_over_is_listed_and_not_counted_as_do
     watched.shows(&rows, &["1", "2"]).await;
 }
 
+#[tokio::test]
+async fn every_alert_that_is_meant_for_servers_com_fires_on_its_scrapes() {
+    let Watched { mut bed, .. } = Watched::start().await;
+    let of_balancers = [
+        "MooringListenerHasNoHealthyBackend",
+        "MooringBalancerDegraded",
+        "MooringBalancersStalled",
+        "MooringBalancersNotReady",
+        "MooringBalancersOutOfSync",
+    ];
+    bed.mooring.alerts(&of_balancers).await;
+    for node in ["10.0.0.1", "10.0.0.2"] {
+        bed.cloud.set_upstream_status(node, "offline");
+    }
+    bed.provision(&fixtures::service("lost", &[80])).await;
+    (bed.mooring.alerts(&["MooringBalancerHasNoHealthyBackend"])).await;
+    bed.orphan("lost").await;
+    bed.mooring.alerts(&["MooringOrphanedBalancers"]).await;
+
+    let before = Scrape::of(&bed.mooring).await.unwrap();
+    bed.cloud
+        .inject(When::get("/load_balancers*"), Fault::Status(500));
+    bed.apply(&fixtures::service("new", &[80])).await;
+    (bed.mooring
+        .alerts_since(&before, &["MooringCloudRequestsFailing"]))
+    .await;
+    bed.cloud.clear_faults();
+    bed.cloud.spend_budget(bed.cloud.remaining_budget());
+    bed.mooring.alerts(&["MooringRequestBudgetLow"]).await;
+}
+
 async fn dashboard_file() -> String {
     let chart = render("grafanaDashboard.enabled=true").await;
     text(&of_kind(&chart, "ConfigMap")["data"]["mooring.json"]).to_owned()
-}
-
-/// As Grafana does it.
-fn filled(file: &str, namespace: &str, name: &str) -> Value {
-    let filled = file
-        .replace("$namespace", namespace)
-        .replace("$name", name)
-        .replace("$__rate_interval", "5m");
-    serde_json::from_str(&filled).unwrap()
-}
-
-/// A number, with each label that the legend shows.
-async fn finds_data(prometheus: &Prometheus, target: &Value) -> anyhow::Result<()> {
-    let samples = prometheus.query(text(&target["expr"])).await?;
-    let sample = samples.iter().find(|it| it["value"][1] != "NaN");
-    let sample = sample.with_context(|| format!("{samples:?} for {target}"))?;
-    for part in text(&target["legendFormat"]).split("{{").skip(1) {
-        let (label, _) = part.split_once("}}").context("an open brace")?;
-        ensure!(sample["metric"][label].is_string(), "no {label}: {sample}");
-    }
-    Ok(())
 }
 
 async fn variable_choices(prometheus: &Prometheus, dashboard: &Value) -> Value {

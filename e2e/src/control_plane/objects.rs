@@ -234,6 +234,22 @@ impl Objects {
         events
     }
 
+    pub async fn wait_for_event(&self, kind: &str, key: &str, reason: &str, words: &str) {
+        eventually(
+            &format!("{kind} {key}: {reason} with {words:?}"),
+            async || {
+                let events = self.events(kind, key).await;
+                let says = |it: &Value| it["message"].as_str().is_some_and(|it| it.contains(words));
+                ensure!(
+                    events.iter().any(|it| it["reason"] == reason && says(it)),
+                    "{events:#?}"
+                );
+                Ok(())
+            },
+        )
+        .await;
+    }
+
     /// Waits until the object exists and passes `test`, and returns it.
     pub async fn wait_for(
         &self,

@@ -1,6 +1,10 @@
 //! The flags and commands. Doc comments here become the help and the reference page.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
 
 use clap::{ArgAction, ArgGroup};
 use ipnet::IpNet;
@@ -17,7 +21,7 @@ use crate::{
     controllers::Controllers,
     model::Tuning,
     plan::balancer::desired::tuning::ClusterTuning,
-    providers::{self, Driver},
+    providers::{self, Driver, hosts::admin::host_address},
     runtime::{
         leader::{self, Election},
         telemetry::LogFormat,
@@ -53,6 +57,8 @@ pub enum Command {
     },
     /// Test a provider against your own account, with no cluster. Exits with 2 if the cloud does not work as Mooring needs
     Verify(Verify),
+    /// List the machines and the pools of the hosts provider, or work on a machine. It needs no cluster
+    Hosts(Hosts),
     /// Print the L4Balancer CRD, for `kubectl apply --server-side -f -`
     Crd,
     /// Print a completion script for a shell
@@ -136,6 +142,56 @@ pub struct Verify {
         ignore_case = true
     )]
     pub output: Output,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, clap::Args)]
+pub struct Hosts {
+    #[command(subcommand)]
+    pub action: Option<HostAction>,
+    /// How to print the hosts or the connections
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
+    pub output: Output,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, clap::Subcommand)]
+pub enum HostAction {
+    /// Move the addresses off a host, until resume. It still serves when no other host can
+    Standby {
+        /// Its address
+        #[arg(value_name = "HOST", value_parser = host_address)]
+        host: IpAddr,
+        /// Do not ask at a terminal before connections are ended
+        #[arg(long)]
+        yes: bool,
+    },
+    /// End a host's standby, and wait until it is ready to take over
+    Resume {
+        /// Its address
+        #[arg(value_name = "HOST", value_parser = host_address)]
+        host: IpAddr,
+    },
+    /// Show who is connected to a balancer now, and to which node
+    Connections {
+        /// Its Service or L4Balancer
+        #[arg(value_name = "NAMESPACE/NAME", value_parser = values::key)]
+        balancer: Key,
+    },
+    /// Remove all of Mooring's from a host, but for the packages
+    Clean {
+        /// Its address
+        #[arg(value_name = "HOST", value_parser = host_address)]
+        host: IpAddr,
+        /// Even if it has balancers
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -18,7 +18,7 @@ use clap::{
     parser::ValueSource,
 };
 
-pub use definition::{Command, Drain, Flags, Output, Plan, Verify};
+pub use definition::{Command, Drain, Flags, HostAction, Hosts, Output, Plan, Verify};
 pub use reference::markdown_table;
 
 pub struct Invocation {

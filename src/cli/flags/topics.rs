@@ -13,7 +13,7 @@ fn topics_of(command: &str) -> &'static [&'static str] {
     match command {
         "plan" | "prune" => &[PROVIDER, CLUSTER, BALANCERS, LOGGING],
         "check" => &[PROVIDER, BALANCERS],
-        "verify" => &[PROVIDER, LOGGING],
+        "verify" | "hosts" => &[PROVIDER, LOGGING],
         "drain" => &[CLUSTER, LOGGING],
         _ => &[],
     }

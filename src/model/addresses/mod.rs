@@ -12,6 +12,7 @@ mod request;
 mod reservation;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod uses;
 
 pub use allocation::{Applicant, Grant};
@@ -20,4 +21,5 @@ pub use pools::{DEFAULT_POOL, Pool, Pools};
 pub use probing::{Answer, Answers, LOOKAHEADS, Probes};
 pub use request::AddressRequest;
 pub use reservation::{Freed, Reservation};
+pub use usage::PoolUse;
 pub use uses::{Use, Uses};

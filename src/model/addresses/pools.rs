@@ -74,6 +74,25 @@ impl Pool {
         (self.namespaces.as_ref()).is_none_or(|it| it.contains(namespace))
     }
 
+    /// An address that is in two of its ranges counts once.
+    pub fn size(&self, family: Family) -> u128 {
+        let ranges = self
+            .ranges
+            .iter()
+            .filter(|it| Family::of(*it.start()) == family);
+        let mut ends: Vec<_> = ranges
+            .map(|it| (number(*it.start()), number(*it.end())))
+            .collect();
+        ends.sort_unstable();
+        let (mut size, mut uncounted) = (0_u128, 0);
+        for (first, last) in ends {
+            let after = last.saturating_add(1);
+            size = size.saturating_add(after.saturating_sub(first.max(uncounted)));
+            uncounted = uncounted.max(after);
+        }
+        size
+    }
+
     pub fn addresses(&self, family: Family) -> impl Iterator<Item = IpAddr> {
         (self.ranges.iter())
             .filter(move |it| Family::of(*it.start()) == family)

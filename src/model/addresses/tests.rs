@@ -474,3 +474,22 @@ fn an_owner_that_asks_for_its_reserved_address_gets_it_though_another_service_sh
     (site.book.known_to_cluster).add(ip(1), Use::Shown(key("blog/web")));
     site.tells("shop/web", chosen(1), "web [10.0.0.1]");
 }
+
+#[test]
+fn each_address_of_a_pool_is_counted_once() {
+    let mut site = Site::of_size(6);
+    site.book.pools.0[0].ranges.push(ip(5)..=ip(8));
+    for name in ["shop/a", "shop/b", "shop/c"] {
+        site.create(name, anything());
+    }
+    site.delete(1, false);
+    (site.book.known_to_cluster).add(ip(2), Use::Shown(key("shop/b")));
+    (site.book.known_to_cluster).add(ip(7), Use::Gateway);
+    let [usage] = &site.book.usage()[..] else {
+        panic!("it has one family");
+    };
+    assert_eq!(
+        (usage.used, usage.reserved, usage.foreign, usage.free),
+        (2, 1, 1, 4)
+    );
+}

@@ -75,6 +75,16 @@ pub fn of_record(inputs: &Inputs, record: &Record) -> Option<Notice> {
             );
             Some(Notice::of(Event::AddressChanged, message))
         }
+        Record::Owned(balancer) if inputs.has_address() => {
+            let (host, before) = (
+                balancer.active_host.as_ref()?,
+                inputs.status.active_host.as_ref(),
+            );
+            let address = host.address.to_string();
+            let unseen = |former| format!("host {address} has taken over from host {former}");
+            let message = (host.fail_over.clone()).or_else(|| before.map(unseen))?;
+            (before != Some(&address)).then(|| Notice::of(Event::FailedOver, message))
+        }
         Record::HandedOver(HandedOver { id, to }) => {
             let message = format!("balancer {id} was handed over to {to}");
             Some(Notice::of(Event::HandedOverLoadBalancer, message))

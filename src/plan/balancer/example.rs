@@ -34,24 +34,15 @@ use crate::{
 pub const ADDRESS: &str = "203.0.113.1";
 pub const FORMER_NAME: &str = "former-ccm-web";
 
-const NO_TUNING: Tuning = Tuning {
-    algorithm: None,
-    connection_limit: None,
-    client_timeout: None,
-    server_timeout: None,
-    check_interval: None,
-    check_timeout: None,
-    healthy_threshold: None,
-    unhealthy_threshold: None,
-};
-
 pub static CAPABILITIES: Capabilities = Capabilities {
     name: "example",
     protocols: &[Protocol::Tcp, Protocol::Udp],
     proxied_protocols: &[Protocol::Tcp, Protocol::Udp],
+    proxy_protocol_v2: false,
+    connection_logs: false,
     algorithms: &[],
-    defaults: NO_TUNING,
-    maximums: NO_TUNING,
+    defaults: Tuning::NONE,
+    maximums: Tuning::NONE,
     max_connection_limit: None,
     timeouts_follow_each_other: false,
     roles: &[],

@@ -218,7 +218,7 @@ fn drained(status: &mut Status, desired: &Desired, observed: &Observed) {
     if let Some(counted) = counted {
         status.connections = Some(connections::by_node(counted, &desired.members));
     }
-    let has_old_count = status.connections.is_some() && counted.is_none();
+    let has_old_count = status.counts_connections() && counted.is_none();
     if desired.members.drains().is_empty() {
         return status.progress.drained.clear();
     }
@@ -260,11 +260,13 @@ fn own(status: &mut Status, balancer: &Balancer, provider_state: Option<String>)
     status.progress.owned_elsewhere = false;
     status.progress.former_owner = balancer.mark().and_then(|it| it.former.clone());
     status.location = balancer.location.first().cloned();
+    status.active_host = (balancer.active_host.as_ref()).map(|it| it.address.to_string());
 }
 
 fn forget_balancer(status: &mut Status) {
     status.id = None;
     status.location = None;
+    status.active_host = None;
     status.provider_state = None;
     status.backends = None;
     status.connections = None;
@@ -311,6 +313,8 @@ fn applied(status: &mut Status, desired: &Desired, running: &Config) {
         status.settings = Some(Settings {
             algorithm: tuned.algorithm,
             connection_limit: tuned.connection_limit,
+            proxy_protocol_version: tuned.proxy_protocol_version,
+            connection_logs: tuned.connection_logs,
             timeouts: tuned.timeouts,
             health_check: tuned.health_check,
             source_ranges: (running.source_ranges.iter().map(ToString::to_string)).collect(),

@@ -138,6 +138,7 @@ impl Write {
                     addresses: vec![Ipv4Addr::UNSPECIFIED.into()],
                     subnets: Vec::new(),
                     pools: Vec::new(),
+                    active_host: None,
                     location: order.location.iter().cloned().collect(),
                     created: None,
                     updated: None,

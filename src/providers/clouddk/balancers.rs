@@ -28,8 +28,10 @@ use super::{
     updates::Updates,
 };
 use crate::{
-    haproxy::Running,
-    model::{Balancer, Config, Inspection, Mark, Order, Owner, Process, ProviderData, State},
+    haproxy::{Meters, Running},
+    model::{
+        Balancer, Config, Figures, Inspection, Mark, Order, Owner, Process, ProviderData, State,
+    },
     providers::{Balancers, Error, Listing, Priority, Result},
     runtime::{fence::Fence, lock},
 };
@@ -50,6 +52,7 @@ pub struct Machines {
     /// When each machine was last found to be off.
     pub found_off: Mutex<BTreeMap<String, Instant>>,
     pub updates: Updates,
+    pub meters: Meters,
 }
 
 #[async_trait]
@@ -164,7 +167,12 @@ impl Balancers for Machines {
         Ok(self.describe(&after, Owner::Marked(mark.clone()), balancer.state.clone()))
     }
 
+    fn figures(&self) -> Figures {
+        self.meters.figures()
+    }
+
     async fn delete(&self, balancer: &Balancer) -> Result<()> {
+        self.meters.forget(&balancer.id);
         self.updates.forget(&balancer.id);
         match self.reread(balancer).await {
             Ok(record) => self.client.delete(&record.id).await,
@@ -250,6 +258,7 @@ impl Machines {
     }
 
     fn inspection(&self, mut running: Running, record: &Record, seen: &Balancer) -> Inspection {
+        self.meters.record(&seen.id, &running);
         if let Some(config) = &mut running.config {
             config.name.clone_from(&record.hostname);
         }
@@ -341,6 +350,7 @@ pub fn describe(record: &Record, owner: Owner, state: State) -> Balancer {
         addresses: record.ipv4_addresses().map(IpAddr::V4).collect(),
         subnets: Vec::new(),
         pools: Vec::new(),
+        active_host: None,
         location: location.filter(|name| !name.is_empty()).cloned().collect(),
         created: None,
         updated: None,

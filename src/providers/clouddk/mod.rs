@@ -55,6 +55,8 @@ const CAPABILITIES: Capabilities = Capabilities {
     name: "clouddk",
     protocols: &[Protocol::Tcp],
     proxied_protocols: &[Protocol::Tcp],
+    proxy_protocol_v2: true,
+    connection_logs: false,
     algorithms: haproxy::ALGORITHMS,
     defaults: DEFAULTS,
     maximums: Tuning {
@@ -85,6 +87,7 @@ fn connect(setup: &Setup) -> anyhow::Result<Provider> {
         choices: catalogue::Choices::new(&setup.environment)?,
         fence: setup.fence.clone(),
         found_off: Default::default(),
+        meters: Default::default(),
         updates: Default::default(),
     });
     Ok(Provider {

@@ -20,11 +20,11 @@ use super::{
 };
 use crate::{
     model::{
-        Balancer, Inspection, Mark, Order, ProviderData,
+        Balancer, Figures, Inspection, Mark, Order, ProviderData,
         addresses::{AddressBook, Answers},
     },
     providers::{Balancers, Error, Leader, Listing, Priority, Result},
-    runtime::fence::Fence,
+    runtime::{fence::Fence, lock},
 };
 
 pub struct Hosts {
@@ -47,6 +47,7 @@ impl Hosts {
                 transport,
                 fence,
                 clock,
+                measured: Arc::default(),
             },
             requests: OnceLock::new(),
             leader: OnceLock::new(),
@@ -142,6 +143,10 @@ impl Balancers for Hosts {
     async fn probe(&self, addresses: &BTreeSet<IpAddr>) -> Result<Answers> {
         let view = self.ask(Job::Probe(addresses.clone())).await?;
         Ok(view.surroundings.probes.clone().unwrap_or_default().answers)
+    }
+
+    fn figures(&self) -> Figures {
+        lock(&self.setup.measured).figures()
     }
 
     fn follow(&self, leader: Arc<dyn Leader>) {

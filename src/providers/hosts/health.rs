@@ -28,10 +28,11 @@ pub fn parse(output: &str) -> Health {
         };
         let reading = health.entry(id.into()).or_default();
         let connections = reading.connections.get_or_insert_default();
+        let draining = connections.draining.get_or_insert_default();
         let number = |text: &str| text.parse::<u32>().ok();
         match kind {
             "connections" => connections.at_limit = number(first) >= number(second),
-            "draining" => (connections.draining).extend(first.parse().ok().zip(number(second))),
+            "draining" => draining.extend(first.parse().ok().zip(number(second))),
             _ => {}
         }
     }

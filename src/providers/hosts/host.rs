@@ -14,7 +14,7 @@ use super::{
     settings::Machine,
     shares::Capacity,
     stored::{Held, Stored},
-    transport::{Applied, Login, Transport},
+    transport::{Applied, Login, Task, Transport},
 };
 use crate::providers::{Error, Result, one_line};
 
@@ -381,6 +381,12 @@ impl Host {
         false
     }
 
+    /// Cleans it once, for a command.
+    pub async fn try_clean(&mut self) -> Result<()> {
+        let link = self.link.as_mut().map_err(|error| error.clone())?;
+        link.login.session.clean().await
+    }
+
     pub async fn health(&mut self, ids: &[&str]) -> Option<String> {
         let outcome = self.link_mut()?.login.session.health(ids).await;
         outcome
@@ -393,6 +399,12 @@ impl Host {
         outcome
             .map_err(|error| self.lose(Error::Busy(error.to_string())))
             .ok()
+    }
+
+    pub async fn run(&mut self, task: &Task) -> Result<String> {
+        let link = self.link.as_mut().map_err(|error| error.clone())?;
+        let outcome = link.login.session.run(task).await;
+        outcome.inspect_err(|error| self.lose(Error::Busy(error.to_string())))
     }
 
     fn refuse(&mut self, why: &str) {

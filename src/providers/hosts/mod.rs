@@ -4,12 +4,14 @@
 //! The [`fleet`] reads the hosts, learns from [`in_sync`] whether it has the latest ledger, applies
 //! each [`change`], and writes back. While it cannot be sure of that, it makes only [`repairs`].
 
+pub mod admin;
 mod allocation;
 mod balancers;
 mod change;
 #[cfg(test)]
 mod contract;
 mod examiner;
+mod fail_over;
 mod fleet;
 #[cfg(test)]
 mod golden;
@@ -37,6 +39,7 @@ mod stored;
 mod system;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod transport;
 mod view;
 
@@ -55,6 +58,8 @@ pub const DRIVER: Driver = Driver {
         name: "hosts",
         protocols: &[Protocol::Tcp, Protocol::Udp],
         proxied_protocols: &[Protocol::Tcp],
+        proxy_protocol_v2: true,
+        connection_logs: true,
         algorithms: haproxy::ALGORITHMS,
         defaults: haproxy::DEFAULTS,
         maximums: haproxy::MAXIMUMS,

@@ -6,8 +6,8 @@
 /// Added to the rank. The top priority, 255, has a meaning of its own.
 const LOWEST_PRIORITY: u8 = 100;
 const HIGHEST: u8 = 254 - LOWEST_PRIORITY;
-/// Hosts that are in trouble tell ranks apart only up to 32.
-const RESET_FROM: u8 = 16;
+/// Hosts that are in trouble tell ranks apart only up to 13.
+const RESET_FROM: u8 = 6;
 
 /// `left_behind` has the highest rank that each host which misses a change may have.
 /// `is_settled` says that every host runs the ledger already, so that all get a new rank quickly.

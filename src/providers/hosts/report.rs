@@ -23,6 +23,10 @@ pub struct Report {
     pub can_take_over: bool,
     /// Why it could not take over, or serves badly. Each completes "host X ...".
     pub impairments: Vec<String>,
+    /// Its impairments at the moment when it last gave the addresses up.
+    pub yielded_for: Vec<String>,
+    /// It serves only while no other host can.
+    pub is_on_standby: bool,
     /// What an installed update waits for.
     pub pending: BTreeSet<Pending>,
     /// TCP ports that another program holds on every address.
@@ -65,6 +69,15 @@ pub enum Pending {
     Reboot,
 }
 
+impl Pending {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::FailOver => "failover",
+            Self::Reboot => "reboot",
+        }
+    }
+}
+
 impl Report {
     /// The TCP ports that no balancer can have. An SSH port is one of them until sshd is seen on the
     /// listed address: were it taken while sshd restarts, nobody could log in again.
@@ -101,6 +114,8 @@ impl Report {
                     report.unsupported = system::too_old(subject, detail);
                 }
                 "active" => report.active = true,
+                "standby" => report.is_on_standby = true,
+                "yielded" => report.yielded_for.push(one_line(value)),
                 "eligible" => report.can_take_over = true,
                 "impaired" => report.impairments.push(one_line(value)),
                 "pending" if value == "fail-over" => drop(report.pending.insert(Pending::FailOver)),

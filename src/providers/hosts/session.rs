@@ -11,7 +11,7 @@ use super::{
     report::Report,
     settings::{Machine, Settings},
     stored::{Held, Stored},
-    transport::{self, Applied, Login, Transport},
+    transport::{self, Applied, Login, Task, Transport},
 };
 use crate::{
     providers::{
@@ -37,6 +37,21 @@ const HEALTH: Step = Step::reading(
     r#"perl /var/lib/mooring/current/health.pl "$@" || true"#,
 );
 const PROBE: Step = Step::reading("ask the network", r#"perl - "$@""#);
+/// A file that is no longer written says nothing of the present.
+const TRAFFIC: Step = Step::reading(
+    "read its traffic",
+    r#"find /run/mooring/traffic -newermt '12 seconds ago' -exec cat {} + 2>/dev/null || true"#,
+);
+const DESCRIBE: Step = Step::reading("describe it", include_str!("scripts/describe.sh"));
+const CONNECTIONS: Step = Step::reading("list its connections", r#"perl - "$@""#);
+const STANDBY: Step = Step::writing(
+    "put it on standby",
+    "mkdir -p /var/lib/mooring && cd /var/lib/mooring && touch standby && sync .",
+);
+const RESUME: Step = Step::writing(
+    "end its standby",
+    "rm -f /var/lib/mooring/standby && { [ ! -e /run/mooring/standby ] || echo 0 >/run/mooring/standby; }",
+);
 const APPLY: Step = Step {
     // Long enough to start a process for each of a few thousand balancers.
     deadline: Duration::from_secs(300),
@@ -181,6 +196,19 @@ impl transport::Session for Session {
         let arguments: Vec<_> = words.iter().map(String::as_str).collect();
         self.take(&PROBE, &arguments, include_str!("scripts/probe.pl"))
             .await
+    }
+
+    async fn run(&mut self, task: &Task) -> Result<String> {
+        match task {
+            Task::ReadTraffic => self.take(&TRAFFIC, &[], "").await,
+            Task::Describe => self.take(&DESCRIBE, &[], "").await,
+            Task::ListConnections(id) => {
+                let program = include_str!("scripts/connections.pl");
+                self.take(&CONNECTIONS, &[id], program).await
+            }
+            Task::Standby => self.take(&STANDBY, &[], "").await,
+            Task::Resume => self.take(&RESUME, &[], "").await,
+        }
     }
 
     async fn install(&mut self) -> Result<()> {

@@ -70,14 +70,24 @@ pub struct Machine {
 
 impl Settings {
     pub fn new(options: &Options) -> Result<Self> {
+        Self::read(options, true)
+    }
+
+    /// For a command that gives out no address.
+    pub fn with_optional_pools(options: &Options) -> Result<Self> {
+        Self::read(options, given_pools(options)?.is_some())
+    }
+
+    fn read(options: &Options, has_pools: bool) -> Result<Self> {
         let flags: Flags = options.own()?;
         let machines = machines(&flags.hosts_machines.unwrap_or_default())
             .map_err(|error| anyhow::anyhow!("--hosts-machines: {error}"))?;
-        let pools = pools::of_flags(
-            &flags.hosts_pools.unwrap_or_default(),
-            &flags.hosts_address_pools.unwrap_or_default(),
-            &machines,
-        )?;
+        let [plain, named] =
+            [flags.hosts_pools, flags.hosts_address_pools].map(Option::unwrap_or_default);
+        let pools = match has_pools {
+            true => pools::of_flags(&plain, &named, &machines)?,
+            false => Pools::default(),
+        };
         let interface = interface_name(flags.hosts_interface)
             .map_err(|error| anyhow::anyhow!("--hosts-interface: {error}"))?;
         let mut settings = Self {
@@ -179,7 +189,7 @@ pub fn items(list: &str) -> impl Iterator<Item = &str> {
     items.filter(|item| !item.is_empty())
 }
 
-fn machines(list: &str) -> Result<Vec<Machine>> {
+pub fn machines(list: &str) -> Result<Vec<Machine>> {
     let mut machines: Vec<_> = items(list).map(machine).collect::<Result<_>>()?;
     ensure!(
         !machines.is_empty(),

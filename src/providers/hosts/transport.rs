@@ -36,6 +36,9 @@ pub trait Session: Send + Sync {
     /// What `scripts/probe.pl` prints of these addresses, each with its interface.
     async fn probe(&mut self, targets: &[(String, IpAddr)]) -> Result<String>;
 
+    /// Gives what the task prints.
+    async fn run(&mut self, task: &Task) -> Result<String>;
+
     async fn install(&mut self) -> Result<()>;
 
     /// Makes the host run this, and brings its `report` up to date.
@@ -43,6 +46,17 @@ pub trait Session: Send + Sync {
 
     /// Removes all of Mooring's from the host.
     async fn clean(&mut self) -> Result<()>;
+}
+
+/// Work on one host that leaves its ledger as it is.
+#[derive(Clone, Debug)]
+pub enum Task {
+    ReadTraffic,
+    Describe,
+    /// Of the balancer with this ID.
+    ListConnections(String),
+    Standby,
+    Resume,
 }
 
 pub enum Applied {

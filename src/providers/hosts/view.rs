@@ -20,8 +20,8 @@ use super::{
 use crate::{
     haproxy,
     model::{
-        Balancer, Family, Inspection, Listener, Owner, Process, Protocol, State, Warning,
-        addresses::AddressBook,
+        ActiveHost, Balancer, Family, Inspection, Listener, Owner, Process, Protocol, State,
+        Warning, addresses::AddressBook,
     },
     providers::{Error, Listing, Result},
 };
@@ -35,6 +35,7 @@ pub struct View {
     /// While it is incomplete, the balancers that the leader's cluster vouches for.
     pub claimed: Option<BTreeSet<String>>,
     pub hosts: Vec<HostView>,
+    pub active_host: Option<ActiveHost>,
     /// What every balancer lacks.
     pub notes: Vec<String>,
     /// All that is known of the addresses, apart from the ledger.
@@ -58,6 +59,8 @@ pub struct HostView {
     pub report: Report,
     pub held_ports: BTreeSet<u16>,
     pub held: Arc<Stored>,
+    /// `held` is what it holds now.
+    pub is_readable: bool,
     /// It runs what it holds.
     pub is_running: bool,
     /// It does not serve the balancers as they are.
@@ -73,6 +76,7 @@ impl View {
             incomplete: Some(Error::Unsent("the hosts have not been read".into())),
             claimed: None,
             hosts: Vec::new(),
+            active_host: None,
             notes: Vec::new(),
             surroundings: AddressBook::default(),
             book: OnceLock::new(),
@@ -89,6 +93,7 @@ impl View {
             &self.incomplete,
             &self.notes,
             self.active(),
+            &self.active_host,
             self.is_unsettled,
             self.ledger
                 .live()
@@ -177,6 +182,7 @@ impl View {
             pools: (record.addresses.iter())
                 .filter_map(|it| Some(self.settings.pools.of(*it)?.name.clone()))
                 .collect(),
+            active_host: self.active_host.clone(),
             location: Vec::new(),
             created: Some(record.created),
             updated: None,

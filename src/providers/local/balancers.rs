@@ -18,7 +18,7 @@ use super::{
 use crate::{
     haproxy,
     model::{
-        Balancer, Config, Connections, Inspection, Mark, Order, ProviderData,
+        Balancer, Config, Connections, Figures, Inspection, Mark, Order, ProviderData,
         addresses::{AddressBook, Reservation},
     },
     providers::{Balancers, Error, Leader, Listing, Priority, Result},
@@ -29,6 +29,7 @@ pub struct LocalBalancers {
     pub store: Store,
     pub program: Program,
     pub fence: Fence,
+    pub meters: haproxy::Meters,
     pub leader: OnceLock<Arc<dyn Leader>>,
 }
 
@@ -54,6 +55,7 @@ impl LocalBalancers {
     async fn remove(&self, balancer: &Balancer, reservation: Option<Reservation>) -> Result<()> {
         let (id, _, _lock) = self.claim(balancer).await?;
         self.instance(id).await?.end().await?;
+        self.meters.forget(&balancer.id);
         self.store.remove(id, reservation).await
     }
 }
@@ -88,6 +90,7 @@ impl Balancers for LocalBalancers {
         let instance = self.instance(id).await?;
         let balancer = self.store.record(id).await?.balancer(id);
         let running = haproxy::inspect(&instance, &instance.site).await?;
+        self.meters.record(&balancer.id, &running);
         inspection(&instance, running, balancer).await
     }
 
@@ -112,6 +115,7 @@ impl Balancers for LocalBalancers {
         let config = haproxy::within_file_limit(&order.config, getrlimit(Resource::Nofile).maximum);
         check_ports(&instance, &config).await?;
         let running = haproxy::load(&instance, &instance.site, &config).await?;
+        self.meters.record(&balancer.id, &running);
         if record.name != config.name {
             record.name = config.name;
             self.store.save(id, &record).await?;
@@ -153,6 +157,10 @@ impl Balancers for LocalBalancers {
         self.store.address_book().await.map(Some)
     }
 
+    fn figures(&self) -> Figures {
+        self.meters.figures()
+    }
+
     fn follow(&self, leader: Arc<dyn Leader>) {
         self.leader.get_or_init(|| leader);
     }
@@ -173,7 +181,7 @@ async fn inspection(
     for backend in listeners.flat_map(|it| &it.backends) {
         draining.remove(&backend.address);
     }
-    let at_limit = running.at_limit;
+    let (at_limit, draining) = (running.at_limit, Some(draining));
     Ok(Inspection {
         connections: Some(Connections { at_limit, draining }),
         ..running.inspection(balancer)

@@ -38,6 +38,8 @@ pub const DRIVER: Driver = Driver {
         name: "local",
         protocols: &[Protocol::Tcp],
         proxied_protocols: &[Protocol::Tcp],
+        proxy_protocol_v2: true,
+        connection_logs: false,
         algorithms: haproxy::ALGORITHMS,
         defaults: haproxy::DEFAULTS,
         maximums: haproxy::MAXIMUMS,
@@ -100,6 +102,7 @@ fn connect(setup: &Setup) -> anyhow::Result<Provider> {
         ),
         program: instance::Program::at(find_haproxy()?).context("cannot run haproxy")?,
         fence: setup.fence.clone(),
+        meters: Default::default(),
         leader: Default::default(),
     };
     Ok(Provider {

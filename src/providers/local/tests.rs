@@ -40,6 +40,7 @@ impl StateDir {
             store: Store::new(root.clone(), pool, std::time::Duration::from_secs(3600)),
             program: super::instance::Program::at(find_haproxy().unwrap()).unwrap(),
             fence: Fence::open(),
+            meters: Default::default(),
             leader: Default::default(),
         };
         Self {

@@ -53,18 +53,19 @@ const ANNOTATIONS: Extension = Extension {
 const DEFAULTS: Tuning = Tuning {
     algorithm: Some(Algorithm::RandomLeastConnections),
     connection_limit: Some(63_000),
-    client_timeout: None,
-    server_timeout: None,
     check_interval: Some(Seconds(5)),
     check_timeout: Some(Seconds(30)),
     healthy_threshold: Some(3),
     unhealthy_threshold: Some(1),
+    ..Tuning::NONE
 };
 
 const CAPABILITIES: Capabilities = Capabilities {
     name: "serverscom",
     protocols: &[Protocol::Tcp, Protocol::Udp],
     proxied_protocols: &[Protocol::Tcp, Protocol::Udp],
+    proxy_protocol_v2: false,
+    connection_logs: false,
     algorithms: &[
         Algorithm::RoundRobin,
         Algorithm::LeastConnections,

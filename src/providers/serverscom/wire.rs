@@ -106,6 +106,7 @@ impl Reply {
                 .collect(),
             subnets: Vec::new(),
             pools: Vec::new(),
+            active_host: None,
             location: self
                 .location_code
                 .iter()

@@ -4,20 +4,27 @@ use std::sync::Arc;
 
 use prometheus_client::metrics::{family::Family, gauge::Gauge};
 
-use super::Labels;
-use crate::api::{
-    conditions::{self, READY, Reason, UNKNOWN},
-    objects::L4Balancer,
-    status::Backends,
+use super::{
+    Labels,
+    figures::{HostGauges, TrafficGauges},
+};
+use crate::{
+    api::{
+        conditions::{self, READY, Reason, UNKNOWN},
+        objects::L4Balancer,
+        status::Backends,
+    },
+    model::Figures,
 };
 
-type Gauges = Family<Labels, Gauge>;
+pub type Gauges = Family<Labels, Gauge>;
 
 /// The state of all balancers at one moment.
 pub struct Census {
     pub balancers: Vec<Arc<L4Balancer>>,
     /// Balancers that no object owns, by state, once the cloud has been listed.
     pub unattached: Option<[(&'static str, usize); 3]>,
+    pub figures: Figures,
 }
 
 pub struct CensusGauges {
@@ -29,6 +36,8 @@ pub struct CensusGauges {
     pub healthy_backends: Gauges,
     pub listener_backends: Gauges,
     pub listener_healthy_backends: Gauges,
+    pub traffic: TrafficGauges,
+    pub hosts: HostGauges,
     pub unattached: Gauges,
 }
 
@@ -46,8 +55,10 @@ impl CensusGauges {
         ] {
             family.clear();
         }
+        self.traffic.clear();
+        self.hosts.set(&census.figures);
         for balancer in &census.balancers {
-            self.add(balancer);
+            self.add(balancer, &census.figures);
         }
         for (state, count) in census.unattached.into_iter().flatten() {
             let count = i64::try_from(count).unwrap_or(i64::MAX);
@@ -55,7 +66,7 @@ impl CensusGauges {
         }
     }
 
-    fn add(&self, balancer: &L4Balancer) {
+    fn add(&self, balancer: &L4Balancer, figures: &Figures) {
         let (meta, status) = (&balancer.metadata, &balancer.status);
         let own = labels(&[("namespace", &meta.namespace), ("name", &meta.name)]);
         let with = |more: &[(&'static str, &str)]| [own.clone(), labels(more)].concat();
@@ -87,12 +98,26 @@ impl CensusGauges {
         if let Some(backends) = &status.backends {
             count(backends, &own, &self.backends, &self.healthy_backends);
         }
+        if let Some(limit) = status.settings.as_ref().and_then(|it| it.connection_limit) {
+            set(&self.traffic.limit, &own, limit.into());
+        }
+        let id = status
+            .id
+            .as_ref()
+            .filter(|_| !status.progress.owned_elsewhere);
+        let traffic = id.and_then(|id| figures.traffic.get(id));
         for listener in &status.listeners {
             let labels = with(&[
                 ("port", &listener.port.to_string()),
                 ("protocol", &listener.protocol.to_string()),
                 ("service", listener.service.as_deref().unwrap_or_default()),
             ]);
+            if let Some(traffic) =
+                traffic.filter(|_| listener.error.as_deref() != Some("UnsupportedProtocol"))
+            {
+                let counters = traffic.get(&listener.key()).copied().unwrap_or_default();
+                self.traffic.add(&labels, listener.protocol, counters);
+            }
             if let Some(backends) = &listener.backends {
                 let (total, healthy) = (&self.listener_backends, &self.listener_healthy_backends);
                 count(backends, &labels, total, healthy);
@@ -108,11 +133,11 @@ fn count(backends: &Backends, labels: &Labels, total: &Gauges, healthy: &Gauges)
     }
 }
 
-fn set(family: &Gauges, labels: &Labels, value: i64) {
+pub fn set(family: &Gauges, labels: &Labels, value: i64) {
     family.get_or_create(labels).set(value);
 }
 
-fn labels(pairs: &[(&'static str, &str)]) -> Labels {
+pub fn labels(pairs: &[(&'static str, &str)]) -> Labels {
     let pairs = pairs.iter();
     pairs.map(|(name, text)| (*name, (*text).into())).collect()
 }
@@ -130,6 +155,7 @@ mod tests {
         metrics.counted.set(&Census {
             balancers: vec![balancer.into()],
             unattached: None,
+            figures: Figures::default(),
         });
         let page = metrics.render().unwrap();
         assert!(page.contains(r#",id="a\"} 1\nb\\","#), "{page}");

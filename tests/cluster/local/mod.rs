@@ -6,6 +6,7 @@ mod defaults;
 mod drain;
 mod health;
 mod lifecycle;
+mod metrics;
 mod moves;
 mod roles;
 mod served;

@@ -4,6 +4,7 @@ mod access;
 mod gitops;
 mod lifecycle;
 mod loading;
+mod metrics;
 mod ports;
 mod setup;
 mod support;

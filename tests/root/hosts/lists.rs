@@ -24,7 +24,7 @@ async fn restart_with(bed: &mut Bed<Hosts>, flag: &str, value: String) {
     bed.mooring = bed.mooring.replica().flag(flag, value).started().await;
 }
 
-async fn is_cleaned(hosts: &Hosts, index: usize) {
+pub async fn is_cleaned(hosts: &Hosts, index: usize) {
     let traces = "ls -d /var/lib/mooring /etc/systemd/system/mooring* 2>/dev/null || true
         systemctl list-units --quiet --state=active 'mooring*.service'
         nft list tables";

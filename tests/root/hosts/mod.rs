@@ -3,6 +3,7 @@
 mod addresses;
 mod adverts;
 mod changes;
+mod command;
 mod drain;
 mod failover;
 mod faults;
@@ -13,6 +14,7 @@ mod keys;
 mod lists;
 mod load;
 mod machine;
+mod metrics;
 mod neighbours;
 mod outage;
 mod outdated;

@@ -232,6 +232,10 @@ impl Desired {
                 })
                 .and_then(|it| proxied_udp(it, &resolved)),
         );
+        if tuning.proxy_protocol_v2 && !served.iter().any(|it| it.listener.proxy_protocol) {
+            let message = "proxyProtocolVersion has no effect, since no port sends the header: set proxyProtocol (mooring.dev/proxy-protocol) too";
+            warnings.push(Notice::of(Event::IgnoredAnnotation, message));
+        }
         let defeated = tuning::defeated_timeout(&tuning, policy.capabilities);
         warnings.extend(defeated.map(|it| Notice::of(Event::IneffectiveTimeout, it)));
         let unusable = members

@@ -87,6 +87,10 @@ pub fn fit(
         check_timeout: fit!("healthCheck.timeout", check_timeout),
         healthy_threshold: fit!("healthCheck.healthyThreshold", healthy_threshold),
         unhealthy_threshold: fit!("healthCheck.unhealthyThreshold", unhealthy_threshold),
+        proxy_protocol_v2: asked.proxy_protocol_v2
+            && fitter.require(can.proxy_protocol_v2, "version 2 of the PROXY protocol"),
+        connection_logs: asked.connection_logs
+            && fitter.require(can.connection_logs, "connectionLogs"),
     };
     (tuning, fitter.notes)
 }
@@ -132,6 +136,8 @@ pub fn as_settings(tuning: &Tuning) -> Settings {
     Settings {
         algorithm: tuning.algorithm,
         connection_limit: tuning.connection_limit,
+        proxy_protocol_version: tuning.proxy_protocol_v2.then_some(2),
+        connection_logs: tuning.connection_logs.then_some(true),
         timeouts: Timeouts {
             client: tuning.client_timeout,
             server: tuning.server_timeout,
@@ -158,6 +164,8 @@ pub fn in_effect(settings: &Settings) -> Tuning {
         check_timeout: check.timeout,
         healthy_threshold: check.healthy_threshold,
         unhealthy_threshold: check.unhealthy_threshold,
+        proxy_protocol_v2: settings.proxy_protocol_version == Some(2),
+        connection_logs: settings.connection_logs == Some(true),
     }
 }
 

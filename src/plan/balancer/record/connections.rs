@@ -10,7 +10,7 @@ use crate::{
 
 pub fn by_node(counted: &model::Connections, members: &Members) -> Connections {
     let mut by_name = BTreeMap::<String, u32>::new();
-    for (address, open) in &counted.draining {
+    for (address, open) in counted.draining.iter().flatten() {
         let node = members.node_at(*address);
         let name = node.map_or_else(|| address.to_string(), Into::into);
         let total = by_name.entry(name).or_default();
@@ -19,6 +19,7 @@ pub fn by_node(counted: &model::Connections, members: &Members) -> Connections {
     let draining = by_name.into_iter();
     Connections {
         at_limit: counted.at_limit,
+        uncounted: counted.draining.is_none(),
         draining: (draining.map(|(backend, open)| Draining { backend, open })).collect(),
     }
 }
@@ -43,7 +44,7 @@ mod tests {
         let open = [("10.0.0.1", 3), ("fd00::1", 4), ("10.0.0.9", 1)];
         example.connections = Some(Connections {
             at_limit: false,
-            draining: open.map(|(it, open)| (it.parse().unwrap(), open)).into(),
+            draining: Some(open.map(|(it, open)| (it.parse().unwrap(), open)).into()),
         });
         example.settle();
         assert_eq!(example.status.progress.drained, ["node-1/a"]);

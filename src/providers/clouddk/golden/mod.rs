@@ -165,6 +165,7 @@ fn config() -> Config {
             check_timeout: Some(Seconds(9)),
             healthy_threshold: Some(4),
             unhealthy_threshold: Some(2),
+            ..Tuning::NONE
         },
         source_ranges: (["203.0.113.0/24", "2001:db8::/32"].map(|it| it.parse().unwrap())).into(),
         dedicated_cluster: None,

@@ -3,6 +3,7 @@
 mod addresses;
 mod draft;
 mod enrol;
+mod figures;
 mod repair;
 mod status;
 mod survey;
@@ -11,7 +12,7 @@ mod write;
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
-    sync::Arc,
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -21,20 +22,23 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
+pub use self::figures::Measured;
 use super::{
     change::{Action, Change},
+    fail_over::FailOvers,
     health::{self, Health},
     host::Host,
     in_sync::Reading,
     ledger::{self, Ledger, Record},
     roster::NO_CLUSTER,
     settings::Settings,
-    transport::Transport,
+    traffic::Meters,
+    transport::{Task, Transport},
     view::View,
 };
 use crate::{
     model::{Claims, Warning},
-    providers::{Leader, Result},
+    providers::{Error, Leader, Result},
     runtime::fence::Fence,
 };
 
@@ -61,6 +65,8 @@ pub enum Job {
     /// A survey, with the network's answers for these addresses.
     Probe(BTreeSet<IpAddr>),
     Change(Box<Change>),
+    /// After a survey, on the host with this address. `None` cleans it.
+    Run(IpAddr, Option<Task>, oneshot::Sender<Result<String>>),
 }
 
 type Reply = oneshot::Sender<Result<Arc<View>>>;
@@ -71,6 +77,7 @@ pub struct Setup {
     pub settings: Arc<Settings>,
     pub transport: Arc<dyn Transport>,
     pub fence: Fence,
+    pub measured: Arc<Mutex<Measured>>,
     /// It only dates new balancers and reservations.
     pub clock: fn() -> Timestamp,
 }
@@ -103,6 +110,8 @@ pub struct Fleet {
     health_read: Option<Instant>,
     /// Since when the number of active hosts has been other than one.
     unsettled_since: Option<Instant>,
+    fail_overs: FailOvers,
+    meters: Meters,
 }
 
 impl Fleet {
@@ -124,6 +133,8 @@ impl Fleet {
             health: Arc::default(),
             health_read: None,
             unsettled_since: None,
+            fail_overs: FailOvers::default(),
+            meters: Meters::default(),
         }
     }
 
@@ -143,10 +154,14 @@ impl Fleet {
             let is_due = Instant::now() >= next_care;
             let set_before = self.latest.in_sync.clone();
             let has_corrected = self.answer(batch, is_due).await;
+            if is_due && self.leader.is_some() {
+                self.measure().await;
+            }
             if is_due {
                 next_care = Instant::now() + CARE_PERIOD;
             }
-            if has_corrected || self.view.is_electing || self.latest.in_sync != set_before {
+            let is_moving = self.view.is_electing || self.fail_overs.is_settling();
+            if has_corrected || is_moving || self.latest.in_sync != set_before {
                 next_care = next_care.min(Instant::now() + BUSY_CARE_PERIOD);
             }
         }
@@ -160,10 +175,14 @@ impl Fleet {
         let mut needs_survey = takes_care;
         let (mut needs_all_health, mut inspected) = (false, Vec::new());
         let (mut looks, mut changes, mut writers) = (Vec::new(), Vec::new(), Vec::new());
-        let mut probed = BTreeSet::new();
+        let (mut probed, mut tasks) = (BTreeSet::new(), Vec::new());
         for (job, reply) in batch {
             match job {
                 Job::Survey => needs_survey = true,
+                Job::Run(host, task, output) => {
+                    needs_survey = true;
+                    tasks.push((host, task, output));
+                }
                 Job::Probe(addresses) => {
                     needs_survey = true;
                     probed.extend(addresses);
@@ -199,6 +218,9 @@ impl Fleet {
         self.forget_old_answers();
         self.ask_before_giving(&changes, takes_care).await;
         self.probe(&probed).await;
+        for (host, task, output) in tasks {
+            let _ = output.send(self.run(host, task).await);
+        }
         let mut verdicts = vec![Ok(()); changes.len()];
         let mut has_corrected = false;
         // A host that has just come back is put right before anything is told of it.
@@ -228,6 +250,15 @@ impl Fleet {
             let _ = reply.send(verdict.map(|()| self.view.clone()));
         }
         has_corrected
+    }
+
+    async fn run(&mut self, host: IpAddr, task: Option<Task>) -> Result<String> {
+        let unknown = || Error::NotFound("it is not in --hosts-machines".into());
+        let host = self.hosts.get_mut(&host).ok_or_else(unknown)?;
+        match task {
+            Some(task) => host.run(&task).await,
+            None => host.try_clean().await.map(|()| String::new()),
+        }
     }
 
     /// Whether a leader has more to write than repairs of drift.

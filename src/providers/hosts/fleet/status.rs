@@ -12,12 +12,10 @@ use crate::{
         hosts::{
             host::Host,
             repairs,
-            report::Pending,
             stored::Stored,
             view::{HostView, View},
         },
     },
-    runtime::metrics::metrics,
 };
 
 impl Fleet {
@@ -129,7 +127,11 @@ impl Fleet {
             (active != 1 && has_begun).then(|| self.unsettled_since.unwrap_or_else(Instant::now));
         let is_overdue = self.unsettled_since.map(|it| it.elapsed() > ELECTION_TIME);
         let (stored, incomplete) = self.shown();
+        let hosts = self.host_views();
+        let is_watched = self.leader.is_some();
         let view = View {
+            active_host: (is_watched.then(|| self.fail_overs.observe(&hosts, Instant::now())))
+                .flatten(),
             settings: self.setup.settings.clone(),
             claimed: (incomplete.is_some() && self.leader.is_some())
                 .then(|| self.claims.published.keys().cloned().collect()),
@@ -139,7 +141,7 @@ impl Fleet {
             },
             notes: self.notes(incomplete.as_ref()),
             incomplete,
-            hosts: self.host_views(),
+            hosts,
             surroundings: self.surroundings(),
             book: Default::default(),
             warnings: std::mem::take(&mut self.warnings),
@@ -147,11 +149,10 @@ impl Fleet {
             is_electing: is_overdue == Some(false),
             is_unsettled: is_overdue == Some(true),
         };
-        if let Some(leader) = &self.leader {
-            if view.summary() != self.view.summary() {
-                leader.recheck();
-            }
-            publish_pending_updates(&view);
+        if let Some(leader) = &self.leader
+            && view.summary() != self.view.summary()
+        {
+            leader.recheck();
         }
         self.view = Arc::new(view);
     }
@@ -170,6 +171,7 @@ impl Fleet {
             .unwrap_or_default(),
             report: host.report().cloned().unwrap_or_default(),
             held: host.last_held().cloned().unwrap_or_default(),
+            is_readable: host.held().is_some(),
             is_running: host.running().is_some(),
             is_lagging: in_use.contains(&host.address()) && host.lag(&self.latest).is_some(),
         };
@@ -231,14 +233,4 @@ impl Fleet {
             .map(|it| format!("host {address}{whose} {it}"))
             .collect()
     }
-}
-
-fn publish_pending_updates(view: &View) {
-    let pending = view.hosts.iter().flat_map(|host| {
-        host.report.pending.iter().map(|it| match it {
-            Pending::FailOver => (host.address, "failover"),
-            Pending::Reboot => (host.address, "reboot"),
-        })
-    });
-    metrics().set_pending_updates(pending);
 }

@@ -1,4 +1,4 @@
-# Loads the tables `inet mooring` and `arp mooring`, and tells whether another program has changed them since.
+# Loads Mooring's tables, and tells whether another program has changed them since.
 package Table;
 use strict;
 use warnings;
@@ -22,7 +22,11 @@ sub generation {
 
 sub intact_at { slurp($INTACT_AT) || 0 }
 
-sub list { join '', map {`nft --stateless list table $_ mooring 2>/dev/null`} qw(inet arp) }
+# Without the counters, which traffic changes.
+sub list {
+    my @parts = ('table inet mooring', 'table arp mooring', 'chain inet mooring_udp forward');
+    return join '', map {`nft --stateless list $_ 2>/dev/null`} @parts;
+}
 
 # Keeps a listing, so that a change of another table causes no load.
 sub remember {

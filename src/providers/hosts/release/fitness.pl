@@ -21,6 +21,8 @@ use Updates;
 # keepalived adds its number to a priority of 100. It is outside $RUN, since keepalived takes a
 # deleted file for 0, and the addresses would move before the file is back.
 my $PRIORITY = '/run/mooring.priority';
+# From `mooring hosts standby`.
+my $STANDBY = '/var/lib/mooring/standby';
 my ($TURN_SECONDS, $ANNOUNCEMENT_SECONDS) = (0.25, 0.0005);
 # A host is in trouble once this many rounds of probes in a row have had no answer.
 my ($TURNS_IN_ROUND, $MISSED_ROUNDS) = (2, 3);
@@ -52,26 +54,28 @@ sub recent {
     return grep { $now - $history->{$_} <= $seconds } keys %$history;
 }
 
-# Each degree of trouble has a band of 33 below 100, in which the rank still gives the order.
+# Each step has a band of 14 below 100, in which the rank still gives the order.
 sub priority_offset {
-    my ($trouble, $rank) = @_;
+    my ($step, $rank) = @_;
     my $fault = -254;
-    return $trouble == $NO_ADDRESS ? $fault : $trouble ? min($rank, 32) - 33 * $trouble : $rank;
+    return $step >= 2 * $NO_ADDRESS ? $fault : $step ? min($rank, 13) - 14 * $step : $rank;
 }
 
 # Until its probes have told, a standby must not look better than an active host in trouble.
-my %troubles = ($NO_NODE => now());
+my %steps = (2 * $NO_NODE + 1 => now());
 my %ranks;
 
-# Gives the degree of trouble that the priority now stands for.
+# Gives the degree of trouble that the priority now stands for. Standby counts for half a degree, so
+# such a host still serves when every other is in trouble.
 sub set_priority {
     my ($is_active, $trouble, $rank) = @_;
     my @ranks = recent(\%ranks, $rank, $RANK_SECONDS);
-    ($trouble, $rank) = $is_active
-        ? (min(recent(\%troubles, $trouble, $ACTIVE_LOWERS_AFTER)), max(@ranks))
-        : (max(recent(\%troubles, $trouble, $STANDBY_RAISES_AFTER)), min(@ranks));
-    save($PRIORITY, priority_offset($trouble, $rank) . "\n");
-    return $trouble;
+    my $step = 2 * $trouble + (-e $STANDBY ? 1 : 0);
+    ($step, $rank) = $is_active
+        ? (min(recent(\%steps, $step, $ACTIVE_LOWERS_AFTER)), max(@ranks))
+        : (max(recent(\%steps, $step, $STANDBY_RAISES_AFTER)), min(@ranks));
+    save($PRIORITY, priority_offset($step, $rank) . "\n");
+    return int($step / 2);
 }
 
 # Those without which it can serve nothing: the listed address's, and the pools' if they have only one.
@@ -100,6 +104,8 @@ sub follow_keepalived {
 }
 
 my @pending;
+# What impaired it when it last gave the addresses up.
+my ($was_active, @causes);
 
 sub turn {
     my ($number) = @_;
@@ -136,8 +142,10 @@ sub turn {
         $reaches_no_node            ? 'reaches no node'                     : (),
         map {"has lost its $_ gateway"} grep { Gateways::had_since_boot($_) } @lost,
     );
+    @causes = $is_active ? () : @impairments if $is_active || $was_active;
+    $was_active = $is_active;
     # Lines for Mooring's survey.
-    save("$RUN/fitness", join '', (map {"impaired $_\n"} @impairments), map {"pending $_\n"} @pending);
+    save("$RUN/fitness", join '', (map {"impaired $_\n"} @impairments), (map {"yielded $_\n"} @causes), map {"pending $_\n"} @pending);
 }
 
 my $systemd_address = pack_sockaddr_un(delete($ENV{NOTIFY_SOCKET}) =~ s/^@/\0/r);

@@ -8,6 +8,7 @@ mod instances;
 mod keepalived;
 mod nftables;
 mod proxies;
+mod udp_counters;
 
 use std::{collections::BTreeSet, net::IpAddr};
 
@@ -40,6 +41,7 @@ pub const PROGRAMS: &[(&str, &str)] = programs![
     "Replies.pm",
     "Servers.pm",
     "Table.pm",
+    "Traffic.pm",
     "Updates.pm",
     "needrestart.conf",
     "mooring-fitness.service",

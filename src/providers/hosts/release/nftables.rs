@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Place, crossings, text};
+use super::{Place, crossings, text, udp_counters};
 use crate::{
     haproxy,
     model::{Algorithm, Backend, Family, Listener, Protocol, Role},
@@ -122,6 +122,7 @@ pub fn rules(ledger: &Ledger, layout: &Layout, place: &Place) -> String {
     lines.extend(crossings::chains(layout, place));
     lines.push("}".into());
     lines.extend(crossings::arp_table(layout, place));
+    lines.extend(udp_counters::table());
     text(lines)
 }
 

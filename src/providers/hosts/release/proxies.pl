@@ -123,7 +123,13 @@ sub prepare_start {
 sub prepare_reload {
     my ($id, $path) = @{$_[0]}{qw(id path)};
     put("$path.health", ask($id, 'show servers state') || "1\n");
-    my @old = (old_pids($id), split ' ', slurp("$path.pid"));
+    my ($pid) = split ' ', slurp("$path.pid");
+    my @old = (old_pids($id), $pid // ());
+    # For `mooring hosts connections`, which cannot ask a process that has been replaced.
+    my %is_old = map { $_ => 1 } @old;
+    my @sessions = grep { /^(\d+)/ && $is_old{$1} } split /^/, slurp("$path.sessions");
+    push @sessions, map {"$pid $_\n"} (ask($id, 'show sess') // '') =~ /(src=\S+ fe=\S+ be=\S+ srv=\S+)/g if $pid;
+    put("$path.sessions", join '', @sessions);
     kill 'KILL', shift @old while @old > $MOST_OLD_PROCESSES;
     save("$path.old", "@old\n");
 }
@@ -189,7 +195,7 @@ sub remove {
     systemctl($_, @_) for qw(stop reset-failed);
     for my $id (@_) {
         my $folder = join '', "$UNITS/", units($id), '.d';
-        unlink "$folder/slice.conf", map {"$PROXIES/$id.$_"} qw(loaded failed health old log pid sock cfg);
+        unlink "$folder/slice.conf", map {"$PROXIES/$id.$_"} qw(loaded failed health old sessions log pid sock cfg);
         rmdir $folder;
     }
 }

@@ -3,7 +3,12 @@
 use super::Place;
 use crate::{
     haproxy::{self, Jail, Process, SharedMachine},
-    providers::hosts::{ledger::Ledger, report::Report, shares},
+    model::Identity,
+    providers::hosts::{
+        ledger::{Ledger, Record},
+        report::Report,
+        shares,
+    },
 };
 
 const JAIL: Jail = Jail {
@@ -25,6 +30,7 @@ pub fn files(ledger: &Ledger, report: &Report, place: &Place) -> String {
             version: report.haproxy,
             shared_machine: Some(SharedMachine {
                 held_ports: place.held_ports,
+                log_tag: &log_tag(record),
                 threads: report.cores.clamp(1, MOST_THREADS),
             }),
         };
@@ -34,4 +40,13 @@ pub fn files(ledger: &Ledger, report: &Report, place: &Place) -> String {
         text += &haproxy::render_shared(&config, &process);
     }
     text
+}
+
+/// `NAMESPACE/NAME`. Another cluster may have written the mark, so its letters are checked here.
+fn log_tag(record: &Record) -> String {
+    let is_plain = |it: char| it.is_ascii_alphanumeric() || "-./".contains(it);
+    let Identity {
+        namespace, name, ..
+    } = record.mark().identity;
+    format!("{namespace}/{name}").replace(|it| !is_plain(it), "_")
 }

@@ -2,13 +2,14 @@
 # Keeps the packet rules in effect, also while Mooring is away.
 #
 #   once     loads them, with the UDP backends that are alive
-#   always   does so each second, and holds each namespace to its share of tracked connections
+#   always   does so each second, holds each namespace to its share of tracked connections, and counts traffic
 use strict;
 use warnings;
 use lib '/var/lib/mooring/current';
 use Conntrack;
 use Host;
 use Table;
+use Traffic;
 use Updates;
 
 my %forwarding = (
@@ -220,6 +221,7 @@ if ($ARGV[0] eq 'once') {
     for (my $turn = 0;; $turn++) {
         make_folders();
         eval { record_over_share() if $turn % 3 == 0; once(); Table::remember(); 1 } or warn $@;
+        eval { Traffic::count() if $turn % 4 == 0; 1 } or warn $@;
         Updates::exit_if_replaced();
         sleep 1;
     }

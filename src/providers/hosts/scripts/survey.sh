@@ -47,6 +47,7 @@ find_ledger
 # shellcheck disable=SC2154 # ledger.sh sets it.
 [ -n "$digest" ] && cd $state/current || exit 0
 echo "release $(cat release)"
+[ ! -e $state/standby ] || echo standby
 sha256sum --status --check sums 2>/dev/null || echo "fault its files were edited"
 units=
 for unit in *[!@].service; do

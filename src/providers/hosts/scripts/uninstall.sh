@@ -22,9 +22,9 @@ for setting in ipv4/ip_forward ipv6/conf/all/forwarding; do
     echo 0 >/proc/sys/net/$setting
   fi
 done
-for family in inet arp; do
-  if nft list chains 2>/dev/null | grep -q "^table $family mooring "; then
-    nft delete table $family mooring
+for table in 'inet mooring' 'arp mooring' 'inet mooring_udp'; do
+  if nft list chains 2>/dev/null | grep -q "^table $table "; then
+    nft "delete table $table"
   fi
 done
 for family in -4 -6; do

@@ -164,6 +164,10 @@ impl Session for Connection {
         Ok(targets.iter().map(answer).collect())
     }
 
+    async fn run(&mut self, _: &crate::providers::hosts::transport::Task) -> Result<String> {
+        Ok(String::new())
+    }
+
     async fn install(&mut self) -> Result<()> {
         unreachable!("the machines have their packages")
     }

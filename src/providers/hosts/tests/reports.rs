@@ -29,5 +29,5 @@ fn health_has_the_limit_and_the_connections_of_nodes_that_have_left() {
     assert_eq!(health["a"].backends, backends.into());
     let [a, b] = ["a", "b"].map(|id| health[id].connections.clone().unwrap());
     assert_eq!((a.at_limit, b.at_limit), (false, true));
-    assert_eq!(a.draining, [(ip("10.0.0.2"), 7)].into());
+    assert_eq!(a.draining, Some([(ip("10.0.0.2"), 7)].into()));
 }

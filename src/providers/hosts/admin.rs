@@ -1,0 +1,197 @@
+//! What `mooring hosts` reads from the hosts, and does to them. It changes no ledger.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
+use tokio::sync::oneshot;
+
+use super::{
+    balancers::Hosts,
+    fleet::Job,
+    session::Access,
+    settings::{self, Settings},
+    transport::Task,
+    view::{HostView, View},
+};
+use crate::{api::objects::Key, model::addresses::PoolUse, providers::Setup};
+
+pub struct Admin(Hosts);
+
+#[derive(Serialize)]
+pub struct Overview {
+    pub hosts: Vec<HostState>,
+    /// Those that the flags name.
+    pub pools: Vec<PoolUse>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HostState {
+    pub address: IpAddr,
+    pub reachable: bool,
+    pub active: bool,
+    pub current: bool,
+    pub can_take_over: bool,
+    pub on_standby: bool,
+    /// Mooring has set it up.
+    pub set_up: bool,
+    pub problems: Vec<String>,
+    pub updates_wait_for: Vec<&'static str>,
+    /// By program.
+    pub versions: BTreeMap<String, String>,
+    /// Of clients, over TCP. `None` if it does not answer.
+    pub connections: Option<u64>,
+}
+
+#[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Connection {
+    pub protocol: String,
+    pub client: SocketAddr,
+    pub listener: SocketAddr,
+    /// `None` while the client waits for one.
+    pub node: Option<SocketAddr>,
+}
+
+/// A host as `--hosts-machines` lists it, or its address alone.
+pub fn host_address(text: &str) -> Result<IpAddr> {
+    match settings::machines(text)?[..] {
+        [ref machine] => Ok(machine.address),
+        _ => bail!("name one host"),
+    }
+}
+
+impl Admin {
+    pub fn connect(setup: &Setup) -> Result<Self> {
+        let settings = Settings::with_optional_pools(&setup.options)?;
+        let access = Arc::new(Access::new(setup, &settings)?);
+        let (fence, clock) = (setup.fence.clone(), jiff::Timestamp::now);
+        Ok(Self(Hosts::new(settings, access, fence, clock)))
+    }
+
+    async fn view(&self) -> Result<Arc<View>> {
+        Ok(self.0.ask(Job::Survey).await?)
+    }
+
+    /// `None` cleans the host.
+    async fn run(&self, host: IpAddr, task: Option<Task>) -> Result<String> {
+        let (sender, output) = oneshot::channel();
+        self.0.ask(Job::Run(host, task, sender)).await?;
+        output.await?.with_context(|| format!("host {host}"))
+    }
+
+    pub async fn overview(&self) -> Result<Overview> {
+        let view = self.view().await?;
+        let mut hosts = Vec::new();
+        for host in &view.hosts {
+            let description = match host.silence {
+                None => self.run(host.address, Some(Task::Describe)).await.ok(),
+                Some(_) => None,
+            };
+            hosts.push(state(host, &description.unwrap_or_default()));
+        }
+        let pools = match hosts.iter().any(|it| it.reachable) {
+            true => view.book().usage(),
+            false => Vec::new(),
+        };
+        Ok(Overview { hosts, pools })
+    }
+
+    pub async fn set_standby(&self, host: IpAddr, is_on: bool) -> Result<()> {
+        let task = if is_on { Task::Standby } else { Task::Resume };
+        self.run(host, Some(task)).await.map(drop)
+    }
+
+    /// Of every balancer of this name, since clusters may share the hosts.
+    pub async fn connections(&self, key: &Key) -> Result<Vec<Connection>> {
+        let view = self.view().await?;
+        let active: Vec<_> = view.hosts.iter().filter(|it| it.report.active).collect();
+        ensure!(
+            !active.is_empty(),
+            "no host that answers is active: see mooring hosts"
+        );
+        let (mut connections, mut is_found) = (Vec::new(), false);
+        for host in active {
+            let ledger = host.held.served();
+            for (id, _) in (ledger.live()).filter(|(_, it)| it.mark().identity.key() == *key) {
+                let task = Task::ListConnections(id.clone());
+                let lines = self.run(host.address, Some(task)).await?;
+                connections.extend(lines.lines().filter_map(connection));
+                is_found = true;
+            }
+        }
+        ensure!(is_found, "the active host has no balancer of {key}");
+        connections.sort_unstable();
+        Ok(connections)
+    }
+
+    pub async fn clean(&self, address: IpAddr, force: bool) -> Result<()> {
+        let view = self.view().await?;
+        let host = view.hosts.iter().find(|it| it.address == address);
+        if let Some(host) = host.filter(|it| it.silence.is_none() && !force) {
+            ensure!(
+                host.is_readable,
+                "the ledger of host {address} cannot be read, so it may have balancers: --force cleans it all the same"
+            );
+            let ledger = host.held.served();
+            let names = ledger.live().map(|(_, record)| {
+                let mark = record.mark();
+                let state = if mark.retained { "retained, " } else { "" };
+                let addresses: Vec<_> = record.addresses.iter().map(ToString::to_string).collect();
+                format!("{} ({state}{})", mark.identity.key(), addresses.join(", "))
+            });
+            let names = names.collect::<Vec<_>>().join(", ");
+            ensure!(
+                names.is_empty(),
+                "host {address} has balancers: {names}. Delete or prune them first, or pass --force"
+            );
+        }
+        self.run(address, None).await.map(drop)
+    }
+}
+
+/// `description` is from `scripts/describe.sh`.
+fn state(host: &HostView, description: &str) -> HostState {
+    let (figures, report) = (host.figures(), &host.report);
+    let pairs = description.lines().filter_map(|it| it.split_once(' '));
+    let mut versions: BTreeMap<String, String> = pairs
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect();
+    let silence = host.silence.iter().map(ToString::to_string);
+    let troubles = (report.unsupported.iter().chain(&report.impairments)).chain(&report.faults);
+    HostState {
+        address: host.address,
+        reachable: figures.is_reachable,
+        active: figures.is_active,
+        current: figures.is_current && !report.release.is_empty(),
+        can_take_over: figures.can_take_over,
+        on_standby: figures.is_on_standby,
+        set_up: !report.release.is_empty(),
+        problems: silence.chain(troubles.cloned()).collect(),
+        updates_wait_for: figures.pending_updates,
+        connections: versions
+            .remove("connections")
+            .and_then(|it| it.parse().ok()),
+        versions,
+    }
+}
+
+/// From a line of `scripts/connections.pl`, where an IPv6 address has no brackets.
+fn connection(line: &str) -> Option<Connection> {
+    let socket = |text: &str| {
+        let (address, port) = text.rsplit_once(':')?;
+        Some(SocketAddr::new(address.parse().ok()?, port.parse().ok()?))
+    };
+    let mut words = line.split(' ');
+    Some(Connection {
+        protocol: words.next()?.into(),
+        client: socket(words.next()?)?,
+        listener: socket(words.next()?)?,
+        node: socket(words.next()?),
+    })
+}

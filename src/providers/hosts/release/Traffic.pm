@@ -1,0 +1,120 @@
+# Adds up each listener's traffic, over all the HAProxy processes that have served it, for Mooring:
+#
+#   ID PROTOCOL PORT OPEN CONNECTIONS BYTES_IN BYTES_OUT DENIED UNSERVED RESET
+#
+# A process that a reload has replaced takes no new connection on its stats socket. So one is kept
+# open to each process, until that has no client left.
+package Traffic;
+use strict;
+use warnings;
+use Host;
+use IO::Socket::UNIX;
+
+# In `show stat`, in the order above: those of a listener's sockets, then those of its backends.
+my @OF_SOCKETS = qw(scur stot bin bout dcon);
+my @OF_BACKENDS = qw(econ srv_abrt);
+my %UDP_HEADER_BYTES = (ip => 28, ip6 => 48);
+# Of each set in the table `inet mooring_udp`, the column that it fills.
+my %UDP_COLUMNS = (flows => 1, in => 2, out => 3);
+my $REPLY_SECONDS = 0.5;
+
+# By "ID PID": the socket, and the last reading. Readings and totals are by "ID PROTOCOL PORT".
+my (%processes, %totals, %udp_before, $has_baseline);
+
+# Undefined if the process has gone, and empty if the reply is not complete yet.
+sub reply {
+    my ($process) = @_;
+    vec(my $watched, fileno $process->{socket}, 1) = 1;
+    until ($process->{text} =~ /\n> \z/) {
+        select(my $ready = $watched, undef, undef, $REPLY_SECONDS) > 0 or return '';
+        sysread($process->{socket}, $process->{text}, 65536, length $process->{text}) or return undef;
+    }
+    return substr $process->{text}, 0, length $process->{text}, '';
+}
+
+sub attach {
+    my ($id, $pid) = @_;
+    my $socket = IO::Socket::UNIX->new(Peer => "$PROXIES/$id.sock", Timeout => $REPLY_SECONDS) or return;
+    my $process = {socket => $socket, text => '', before => {}};
+    syswrite $socket, "prompt\n";
+    reply($process) or return;
+    syswrite $socket, "set timeout cli 86400;show info\n";
+    $processes{"$id $pid"} = $process if (reply($process) // '') =~ /^Pid: $pid$/m;
+}
+
+sub reading {
+    my ($id, $table) = @_;
+    my %reading;
+    for (stat_rows($table, @OF_SOCKETS, @OF_BACKENDS)) {
+        my ($proxy, $name, @cells) = @$_;
+        my $is_backend = $name eq 'BACKEND';
+        my ($port) = ($is_backend ? $proxy : $name) =~ /^tcp-(\d+)/ or next;
+        my $sums = $reading{"$id TCP $port"} //= [(0) x @cells];
+        $sums->[$_] += $cells[$_] || 0 for $is_backend ? (@OF_SOCKETS .. $#cells) : (0 .. $#OF_SOCKETS);
+    }
+    return \%reading;
+}
+
+# What was counted before this program started has been reported by an earlier one.
+sub add {
+    my ($reading, $before) = @_;
+    while (my ($listener, $now) = each %$reading) {
+        my $total = $totals{$listener} //= [(0) x (@OF_SOCKETS + @OF_BACKENDS)];
+        $total->[0] += $now->[0] // 0;
+        for (grep { $has_baseline && $now->[$_] } 1 .. $#$now) {
+            my $gain = $now->[$_] - ($before->{$listener}[$_] // 0);
+            $total->[$_] += $gain < 0 ? $now->[$_] : $gain;
+        }
+    }
+}
+
+sub count_tcp {
+    my %is_current;
+    for my $id (@_) {
+        my ($pid) = slurp("$PROXIES/$id.pid") =~ /(\d+)/ or next;
+        attach($id, $pid) if !$processes{"$id $pid"};
+        $is_current{"$id $pid"} = 1;
+    }
+    for my $process (grep { !$_->{is_asked} } values %processes) {
+        $process->{is_asked} = syswrite $process->{socket}, "show stat -1 11 -1\n";
+    }
+    while (my ($key, $process) = each %processes) {
+        my $table = reply($process);
+        delete $processes{$key} and next if !defined $table;
+        my $reading = $table ? reading((split ' ', $key)[0], $table) : $process->{before};
+        add($reading, $process->{before});
+        @$process{qw(before is_asked)} = ($reading, !$table);
+        delete $processes{$key} if !$is_current{$key} && !grep { $_->[0] } values %$reading;
+    }
+}
+
+# %$ids has the balancer's ID for each address. $listeners is the release's file `udp`.
+sub count_udp {
+    my ($ids, $listeners) = @_;
+    return if $listeners !~ /\S/;
+    my %reading = map { /^udp_([^_]+)_(\d+)_/ ? ("$1 UDP $2" => []) : () } split /\n/, $listeners;
+    for (split /^\s*set /m, `nft list table inet mooring_udp 2>/dev/null`) {
+        my ($kind, $family) = /^([a-z]+)_(ip6?) / or next;
+        while (/([\da-f.:]+) \. (\d+) [^,}]*?counter packets (\d+) bytes (\d+)/g) {
+            my $id = $ids->{$1} or next;
+            $reading{"$id UDP $2"}[$UDP_COLUMNS{$kind}] += $kind eq 'flows' ? $3 : $4 - $3 * $UDP_HEADER_BYTES{$family};
+        }
+    }
+    add(\%reading, \%udp_before);
+    %udp_before = %reading;
+}
+
+sub count {
+    my $release = release();
+    my %ids = map { (split)[0, 1] } split /\n/, slurp("$release/namespaces");
+    my %is_live = map { $_ => 1 } values %ids;
+    delete @totals{grep { !$is_live{(split)[0]} } keys %totals};
+    $_->[0] = 0 for values %totals;
+    count_tcp(keys %is_live);
+    count_udp(\%ids, slurp("$release/udp"));
+    $has_baseline = 1;
+    put("$RUN/traffic.new", join '', map {"$_ @{$totals{$_}}\n"} keys %totals);
+    rename "$RUN/traffic.new", "$RUN/traffic";
+}
+
+1;
