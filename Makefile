@@ -61,7 +61,8 @@ publish: tools-dist
 
 lint: tools-lint
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --test root --locked -- -D warnings
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --test root --locked -- -D warnings
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 	actionlint
 	cargo deny --locked --workspace check licenses bans sources
