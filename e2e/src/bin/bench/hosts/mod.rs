@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use crate::report::{Figure, Row, load};
 use site::{FIRST_NODE_PORT, NODES, PORT, Site};
 
-pub const ROWS: [&str; 10] = [
+pub const ROWS: [&str; 11] = [
     "hosts-failover",
     "hosts-create",
     "hosts-change",
@@ -28,6 +28,7 @@ pub const ROWS: [&str; 10] = [
     "hosts-connections",
     "hosts-dark-node",
     "hosts-scale",
+    "hosts-figures",
 ];
 const RUNS: u16 = 5;
 
@@ -47,6 +48,7 @@ pub async fn run(name: &str, binary: &str) -> Row {
         "hosts-connections" => load::many_at_once(binary).await,
         "hosts-dark-node" => load::dark_node(binary).await,
         "hosts-scale" => scale::node_joins(binary).await,
+        "hosts-figures" => scale::cost_of_figures(binary).await,
         _ => unreachable!("{name} is not a row"),
     }
 }

@@ -59,6 +59,41 @@ pub async fn node_joins(binary: &str) -> Row {
     }
 }
 
+/// The program that counts has other work too, so it is stopped for a while, and all that the host
+/// then saves is put down to the figures.
+pub async fn cost_of_figures(binary: &str) -> Row {
+    const TURN: Duration = Duration::from_secs(12);
+    let mut site = Site::start(binary).await;
+    let (addresses, _) = site.serve_many().await;
+    site.bed.mooring.shows("listener_connections", &[], 0).await;
+    // Its surveys vary by more than what is measured. For the figures it only copies one file.
+    site.bed.mooring.stop().await;
+    let host = site
+        .bed
+        .cloud
+        .machine(site.bed.cloud.holder(addresses[0]).await);
+    let mut costs = Vec::new();
+    for _ in 0..5 {
+        let mut shares = Vec::new();
+        for signal in ["CONT", "STOP"] {
+            host.sh(&format!(
+                "systemctl kill --kill-who=main --signal={signal} mooring-watch"
+            ))
+            .await;
+            let before = inspect::processor_seconds(host);
+            sleep(TURN).await;
+            shares.push((inspect::processor_seconds(host) - before) / TURN.as_secs_f64());
+        }
+        costs.push(100.0 * (shares[0] - shares[1]));
+    }
+    costs.sort_by(f64::total_cmp);
+    Row {
+        work: "reading the figures of 500 balancers, on the active host",
+        figures: vec![Figure::amount("% of a core", costs[costs.len() / 2], 5.0)],
+        note: format!("The median of {costs:.1?}; {}", load()),
+    }
+}
+
 /// Round robin comes to every node within two rounds.
 async fn reaches_newcomer(address: IpAddr) -> bool {
     for _ in 0..2 * (NODES.len() + 1) {
