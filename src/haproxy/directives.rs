@@ -202,31 +202,26 @@ fn frontend(config: &Config, process: &Process, listeners: &[&Listener]) -> Vec<
     }
     if let Some(machine) = process
         .shared_machine
-        .filter(|_| config.tuning.connection_logs)
+        .filter(|_| config.tuning.connection_logs && process.version.can_limit_logs())
     {
-        lines.extend(connection_log(machine.log_tag, process.version));
+        lines.extend(connection_log(machine.log_tag));
     }
     lines.extend(choices);
     lines
 }
 
 /// The journal limits its own rate and size, but passes every line on to a syslog daemon.
-fn connection_log(tag: &str, version: Version) -> Vec<String> {
-    let mut lines = vec![
+fn connection_log(tag: &str) -> Vec<String> {
+    let is_left_out = format!("{{ rand(1000),mul(txn.rate) gt {} }}", 1000 * MOST_LOGGED);
+    vec![
         "    log /dev-log daemon info".into(),
         format!("    log-tag {tag}"),
         r#"    log-format "client=%ci:%cp listener=%fi:%fp node=%si:%sp bytes_in=%U bytes_out=%B duration_ms=%Tt end=%ts""#.into(),
-    ];
-    if version >= Version(2, 5) {
-        let is_left_out = format!("{{ rand(1000),mul(txn.rate) gt {} }}", 1000 * MOST_LOGGED);
-        lines.extend([
             "    stick-table type integer size 1 store conn_rate(10s)".into(),
             "    tcp-request session track-sc0 int(1)".into(),
             "    tcp-request content set-var(txn.rate) sc0_conn_rate".into(),
             format!("    tcp-request content set-log-level silent if {is_left_out}"),
-        ]);
-    }
-    lines
+]
 }
 
 /// HAProxy matches some clients to ranges of the other family, so each range is tied to an address.

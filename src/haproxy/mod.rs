@@ -108,6 +108,11 @@ pub trait Host: Send + Sync {
 pub struct Version(pub u32, pub u32);
 
 impl Version {
+    /// Otherwise it writes no connection log, since a flood could fill a disk.
+    pub fn can_limit_logs(self) -> bool {
+        self >= Self(2, 5)
+    }
+
     /// From the output of `haproxy -v`. One that cannot be read counts as the oldest.
     pub fn parse(banner: &str) -> Self {
         let (_, version) = banner.split_once("version ").unwrap_or_default();

@@ -77,8 +77,7 @@ impl Admin {
         Ok(self.0.ask(Job::Survey).await?)
     }
 
-    /// `None` cleans the host.
-    async fn run(&self, host: IpAddr, task: Option<Task>) -> Result<String> {
+    async fn run(&self, host: IpAddr, task: Task) -> Result<String> {
         let (sender, output) = oneshot::channel();
         self.0.ask(Job::Run(host, task, sender)).await?;
         output.await?.with_context(|| format!("host {host}"))
@@ -89,7 +88,7 @@ impl Admin {
         let mut hosts = Vec::new();
         for host in &view.hosts {
             let description = match host.silence {
-                None => self.run(host.address, Some(Task::Describe)).await.ok(),
+                None => self.run(host.address, Task::Describe).await.ok(),
                 Some(_) => None,
             };
             hosts.push(state(host, &description.unwrap_or_default()));
@@ -103,7 +102,7 @@ impl Admin {
 
     pub async fn set_standby(&self, host: IpAddr, is_on: bool) -> Result<()> {
         let task = if is_on { Task::Standby } else { Task::Resume };
-        self.run(host, Some(task)).await.map(drop)
+        self.run(host, task).await.map(drop)
     }
 
     /// Of every balancer of this name, since clusters may share the hosts.
@@ -119,7 +118,7 @@ impl Admin {
             let ledger = host.held.served();
             for (id, _) in (ledger.live()).filter(|(_, it)| it.mark().identity.key() == *key) {
                 let task = Task::ListConnections(id.clone());
-                let lines = self.run(host.address, Some(task)).await?;
+                let lines = self.run(host.address, task).await?;
                 connections.extend(lines.lines().filter_map(connection));
                 is_found = true;
             }
@@ -130,27 +129,7 @@ impl Admin {
     }
 
     pub async fn clean(&self, address: IpAddr, force: bool) -> Result<()> {
-        let view = self.view().await?;
-        let host = view.hosts.iter().find(|it| it.address == address);
-        if let Some(host) = host.filter(|it| it.silence.is_none() && !force) {
-            ensure!(
-                host.is_readable,
-                "the ledger of host {address} cannot be read, so it may have balancers: --force cleans it all the same"
-            );
-            let ledger = host.held.served();
-            let names = ledger.live().map(|(_, record)| {
-                let mark = record.mark();
-                let state = if mark.retained { "retained, " } else { "" };
-                let addresses: Vec<_> = record.addresses.iter().map(ToString::to_string).collect();
-                format!("{} ({state}{})", mark.identity.key(), addresses.join(", "))
-            });
-            let names = names.collect::<Vec<_>>().join(", ");
-            ensure!(
-                names.is_empty(),
-                "host {address} has balancers: {names}. Delete or prune them first, or pass --force"
-            );
-        }
-        self.run(address, None).await.map(drop)
+        self.run(address, Task::Clean { force }).await.map(drop)
     }
 }
 

@@ -381,12 +381,6 @@ impl Host {
         false
     }
 
-    /// Cleans it once, for a command.
-    pub async fn try_clean(&mut self) -> Result<()> {
-        let link = self.link.as_mut().map_err(|error| error.clone())?;
-        link.login.session.clean().await
-    }
-
     pub async fn health(&mut self, ids: &[&str]) -> Option<String> {
         let outcome = self.link_mut()?.login.session.health(ids).await;
         outcome

@@ -40,7 +40,7 @@ const PROBE: Step = Step::reading("ask the network", r#"perl - "$@""#);
 /// A file that is no longer written says nothing of the present.
 const TRAFFIC: Step = Step::reading(
     "read its traffic",
-    r#"find /run/mooring/traffic -newermt '12 seconds ago' -exec cat {} + 2>/dev/null || true"#,
+    r#"find /run/mooring/traffic -newermt '9 seconds ago' -exec cat {} + 2>/dev/null || true"#,
 );
 const DESCRIBE: Step = Step::reading("describe it", include_str!("scripts/describe.sh"));
 const CONNECTIONS: Step = Step::reading("list its connections", r#"perl - "$@""#);
@@ -208,6 +208,11 @@ impl transport::Session for Session {
             }
             Task::Standby => self.take(&STANDBY, &[], "").await,
             Task::Resume => self.take(&RESUME, &[], "").await,
+            // The host is cleaned only if it still has the ledger that is judged here.
+            Task::Clean { force } => match self.held.objection_to_cleaning() {
+                Some(objection) if !force => Err(Error::Rejected(objection)),
+                _ => self.clean().await.map(|()| String::new()),
+            },
         }
     }
 

@@ -29,6 +29,29 @@ pub enum Held {
     OfLaterVersion(String),
 }
 
+impl Held {
+    pub fn objection_to_cleaning(&self) -> Option<String> {
+        let ledger = match self {
+            Self::Intact(stored) => stored.served(),
+            Self::Damaged(why) | Self::OfLaterVersion(why) => {
+                return Some(format!(
+                    "it may have balancers, since its ledger {why}; --force cleans it all the same"
+                ));
+            }
+        };
+        let names = ledger.live().map(|(_, record)| {
+            let mark = record.mark();
+            let state = if mark.retained { "retained, " } else { "" };
+            let addresses: Vec<_> = record.addresses.iter().map(ToString::to_string).collect();
+            format!("{} ({state}{})", mark.identity.key(), addresses.join(", "))
+        });
+        let names = names.collect::<Vec<_>>().join(", ");
+        (!names.is_empty()).then(|| {
+            format!("it has balancers: {names}. Delete or prune them first, or pass --force")
+        })
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct File<L, R> {
     version: u32,

@@ -48,7 +48,7 @@ pub trait Session: Send + Sync {
     async fn clean(&mut self) -> Result<()>;
 }
 
-/// Work on one host that leaves its ledger as it is.
+/// Work on one host that is no change of a balancer.
 #[derive(Clone, Debug)]
 pub enum Task {
     ReadTraffic,
@@ -57,6 +57,10 @@ pub enum Task {
     ListConnections(String),
     Standby,
     Resume,
+    /// Without `force`, it is refused if the host has a balancer.
+    Clean {
+        force: bool,
+    },
 }
 
 pub enum Applied {

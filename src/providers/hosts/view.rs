@@ -59,8 +59,6 @@ pub struct HostView {
     pub report: Report,
     pub held_ports: BTreeSet<u16>,
     pub held: Arc<Stored>,
-    /// `held` is what it holds now.
-    pub is_readable: bool,
     /// It runs what it holds.
     pub is_running: bool,
     /// It does not serve the balancers as they are.
@@ -167,6 +165,7 @@ impl View {
         let mut notes = self.notes.clone();
         notes.extend(self.note_on_rivals());
         notes.extend(self.notes_on_process(id));
+        notes.extend(self.notes_on_logs(record));
         notes.extend(self.notes_on_addresses(record));
         notes.extend(placement::notes(&self.ledger.roster.value, record));
         for listener in &record.config.listeners {
@@ -286,6 +285,18 @@ impl View {
             }
         }
         notes
+    }
+
+    fn notes_on_logs(&self, record: &Record) -> impl Iterator<Item = String> {
+        let is_asked = record.config.tuning.connection_logs;
+        (self.answering().filter(|it| !it.report.release.is_empty()))
+            .filter(move |it| is_asked && !it.report.haproxy.can_limit_logs())
+            .map(|it| {
+                format!(
+                    "host {} writes no connection logs: they need HAProxy 2.5",
+                    it.address
+                )
+            })
     }
 
     fn notes_on_addresses(&self, record: &Record) -> Vec<String> {

@@ -66,7 +66,7 @@ pub enum Job {
     Probe(BTreeSet<IpAddr>),
     Change(Box<Change>),
     /// After a survey, on the host with this address. `None` cleans it.
-    Run(IpAddr, Option<Task>, oneshot::Sender<Result<String>>),
+    Run(IpAddr, Task, oneshot::Sender<Result<String>>),
 }
 
 type Reply = oneshot::Sender<Result<Arc<View>>>;
@@ -252,13 +252,10 @@ impl Fleet {
         has_corrected
     }
 
-    async fn run(&mut self, host: IpAddr, task: Option<Task>) -> Result<String> {
+    async fn run(&mut self, host: IpAddr, task: Task) -> Result<String> {
         let unknown = || Error::NotFound("it is not in --hosts-machines".into());
         let host = self.hosts.get_mut(&host).ok_or_else(unknown)?;
-        match task {
-            Some(task) => host.run(&task).await,
-            None => host.try_clean().await.map(|()| String::new()),
-        }
+        host.run(&task).await
     }
 
     /// Whether a leader has more to write than repairs of drift.

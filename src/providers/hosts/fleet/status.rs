@@ -171,7 +171,6 @@ impl Fleet {
             .unwrap_or_default(),
             report: host.report().cloned().unwrap_or_default(),
             held: host.last_held().cloned().unwrap_or_default(),
-            is_readable: host.held().is_some(),
             is_running: host.running().is_some(),
             is_lagging: in_use.contains(&host.address()) && host.lag(&self.latest).is_some(),
         };
