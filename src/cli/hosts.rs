@@ -163,15 +163,20 @@ fn find(overview: &Overview, address: IpAddr) -> Result<&HostState> {
 async fn standby(admin: &Admin, address: IpAddr, yes: bool) -> Result<()> {
     let before = admin.overview().await?;
     let host = find(&before, address)?;
-    let open = usize::try_from(host.connections.unwrap_or_default())?;
+    let is_ready = |it: &&HostState| it.address != address && it.current && it.can_take_over;
+    ensure!(
+        !host.active || before.hosts.iter().any(|it| is_ready(&it)),
+        "host {address} is active, and no other host is ready to take over, so nothing was changed: see mooring hosts"
+    );
+    let open = host.connections.map(usize::try_from).transpose()?;
+    let ending = open.map_or("its open connections".into(), |it| {
+        count(it, "open connection")
+    });
     output::print(&[match host.active {
-        true => format!(
-            "Host {address} is active: {} will end.",
-            count(open, "open connection")
-        ),
+        true => format!("Host {address} is active: {ending} will end."),
         false => format!("Host {address} is not active, so no connection will end."),
     }])?;
-    if host.active && open > 0 && !yes && io::stdin().is_terminal() {
+    if host.active && open != Some(0) && !yes && io::stdin().is_terminal() {
         output::print(&["Type yes to go on:"])?;
         let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
         ensure!(
@@ -181,17 +186,13 @@ async fn standby(admin: &Admin, address: IpAddr, yes: bool) -> Result<()> {
     }
     admin.set_standby(address, true).await?;
     let successor = |overview: &Overview| {
-        let mut active = overview
-            .hosts
-            .iter()
-            .filter(|it| it.active)
-            .map(|it| it.address);
+        let mut active = overview.hosts.iter().filter(|it| it.active);
         let (first, second) = (active.next()?, active.next());
-        (first != address && second.is_none()).then_some(first)
+        (first.address != address && first.current && second.is_none()).then_some(first.address)
     };
     let Some(other) = wait_for(admin, successor).await? else {
         bail!(
-            "host {address} is on standby, but no other host has taken over, so do not stop it: see mooring hosts"
+            "host {address} is on standby, but no other host that is current has taken over, so do not stop it: see mooring hosts"
         );
     };
     output::print(&[format!(

@@ -82,6 +82,11 @@ async fn both_hosts_are_listed_rebooted_in_turn_and_cleaned() {
             let other = bed.cloud.machine(1 - index);
             other.sh("echo 1 >/run/mooring/standby").await;
             moves_to(&bed.cloud, index, web.address()).await;
+            let refusal = hosts(&bed, &["standby", &names[index]]).await;
+            assert!(
+                refusal.stderr.contains("no other host is ready"),
+                "{refusal:?}"
+            );
             hosts(&bed, &["resume", &names[1 - index]]).await.success();
             moves_to(&bed.cloud, 1 - index, web.address()).await;
         }
