@@ -141,6 +141,39 @@ async fn traffic_is_counted_across_a_change_and_from_zero_after_each_fail_over()
 }
 
 #[tokio::test]
+async fn earlier_traffic_is_not_counted_again_after_a_restart_or_at_a_reused_address() {
+    let bed = single().await;
+    let web = untouched(&bed).await;
+    bed.provision(&service("other")).await;
+    visit(&web.addresses).await;
+    has_counted(&bed, [6, 6], [6, 6]).await;
+    let restart = "systemctl restart mooring-watch";
+    bed.cloud.machine(0).sh(restart).await;
+    until(
+        &bed.cloud,
+        0,
+        "grep -c ' UDP [0-9]* 0 0 0 0' /run/mooring/traffic | grep -x 2",
+    )
+    .await;
+    visit(&web.addresses).await;
+    has_counted(&bed, [12, 12], [12, 12]).await;
+
+    let addresses = web.addresses.clone();
+    drop(web);
+    bed.remove("svc", "web").await;
+    until(
+        &bed.cloud,
+        0,
+        "grep -c UDP /run/mooring/traffic | grep -x 1",
+    )
+    .await;
+    let web = untouched(&bed).await;
+    assert_eq!(web.addresses, addresses);
+    visit(&addresses).await;
+    has_counted(&bed, [6, 6], [6, 6]).await;
+}
+
+#[tokio::test]
 async fn failures_are_counted_by_cause_and_every_other_alert_fires() {
     let hosts = installed(1).await;
     let pools = format!(

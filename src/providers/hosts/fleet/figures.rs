@@ -12,8 +12,9 @@ use crate::{
     runtime::lock,
 };
 
-/// Older traffic is not shown, as when a long write keeps the fleet from reading it.
-const OLDEST_TRAFFIC: Duration = Duration::from_secs(10);
+/// A long write can keep the fleet from reading. A host's figures are up to 9 s old when they are
+/// read, so none that is shown is older than 15 s.
+const OLDEST_TRAFFIC: Duration = Duration::from_secs(6);
 
 #[derive(Default)]
 pub struct Measured {
@@ -34,6 +35,7 @@ impl Measured {
 impl Fleet {
     /// A standby is read too, so that what it counts after a fail-over can be told from what it had.
     pub(super) async fn measure(&mut self) {
+        let traffic_read = Some(Instant::now());
         let hosts = self.hosts.values_mut().filter(|it| it.link().is_some());
         let reads = hosts.map(async |it| (it.address(), it.run(&Task::ReadTraffic).await));
         let active = self.view.hosts.iter().filter(|it| it.report.active);
@@ -59,7 +61,6 @@ impl Fleet {
             },
             fail_overs: Some(self.fail_overs.count),
         };
-        let traffic_read = Some(Instant::now());
         *lock(&self.setup.measured) = Measured {
             figures,
             traffic_read,

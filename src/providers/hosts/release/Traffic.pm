@@ -19,7 +19,10 @@ my %UDP_COLUMNS = (flows => 1, in => 2, out => 3);
 my $REPLY_SECONDS = 0.5;
 
 # By "ID PID": the socket, and the last reading. Readings and totals are by "ID PROTOCOL PORT".
-my (%processes, %totals, %udp_before, $has_baseline);
+my (%processes, %totals);
+# What was counted before this program started has been reported by an earlier one. So the first
+# reading of UDP, and of each process that ran then, is only a baseline.
+my ($udp_before, $first_processes);
 
 # Undefined if the process has gone, and empty if the reply is not complete yet.
 sub reply {
@@ -35,7 +38,7 @@ sub reply {
 sub attach {
     my ($id, $pid) = @_;
     my $socket = IO::Socket::UNIX->new(Peer => "$PROXIES/$id.sock", Timeout => $REPLY_SECONDS) or return;
-    my $process = {socket => $socket, text => '', before => {}};
+    my $process = {socket => $socket, text => '', before => $first_processes->{"$id $pid"} ? undef : {}};
     syswrite $socket, "prompt\n";
     reply($process) or return;
     syswrite $socket, "set timeout cli 86400;show info\n";
@@ -55,26 +58,26 @@ sub reading {
     return \%reading;
 }
 
-# What was counted before this program started has been reported by an earlier one.
+# A counter that has fallen has started again.
+sub gain {
+    my ($now, $before) = ($_[0], $_[1] // 0);
+    return $now < $before ? $now : $now - $before;
+}
+
+# With no $before, only the open connections count.
 sub add {
     my ($reading, $before) = @_;
     while (my ($listener, $now) = each %$reading) {
         my $total = $totals{$listener} //= [(0) x (@OF_SOCKETS + @OF_BACKENDS)];
         $total->[0] += $now->[0] // 0;
-        for (grep { $has_baseline && $now->[$_] } 1 .. $#$now) {
-            my $gain = $now->[$_] - ($before->{$listener}[$_] // 0);
-            $total->[$_] += $gain < 0 ? $now->[$_] : $gain;
-        }
+        $total->[$_] += gain($now->[$_], $before->{$listener}[$_]) for $before ? 1 .. $#$now : ();
     }
 }
 
 sub count_tcp {
-    my %is_current;
-    for my $id (@_) {
-        my ($pid) = slurp("$PROXIES/$id.pid") =~ /(\d+)/ or next;
-        attach($id, $pid) if !$processes{"$id $pid"};
-        $is_current{"$id $pid"} = 1;
-    }
+    my %is_current = map { slurp("$PROXIES/$_.pid") =~ /(\d+)/ ? ("$_ $1" => 1) : () } @_;
+    $first_processes //= {%is_current};
+    attach(split) for grep { !$processes{$_} } keys %is_current;
     for my $process (grep { !$_->{is_asked} } values %processes) {
         $process->{is_asked} = syswrite $process->{socket}, "show stat -1 11 -1\n";
     }
@@ -82,26 +85,28 @@ sub count_tcp {
         my $table = reply($process);
         delete $processes{$key} and next if !defined $table;
         my $reading = $table ? reading((split ' ', $key)[0], $table) : $process->{before};
-        add($reading, $process->{before});
+        add($reading // {}, $process->{before});
         @$process{qw(before is_asked)} = ($reading, !$table);
-        delete $processes{$key} if !$is_current{$key} && !grep { $_->[0] } values %$reading;
+        delete $processes{$key} if !$is_current{$key} && !grep { $_->[0] } values %{$reading // {}};
     }
 }
 
 # %$ids has the balancer's ID for each address. $listeners is the release's file `udp`.
 sub count_udp {
     my ($ids, $listeners) = @_;
-    return if $listeners !~ /\S/;
-    my %reading = map { /^udp_([^_]+)_(\d+)_/ ? ("$1 UDP $2" => []) : () } split /\n/, $listeners;
-    for (split /^\s*set /m, `nft list table inet mooring_udp 2>/dev/null`) {
+    add({map { /^udp_([^_]+)_(\d+)_/ ? ("$1 UDP $2" => []) : () } split /\n/, $listeners});
+    my $table = `nft list table inet mooring_udp 2>/dev/null` or return;
+    # Each element is compared with itself, since it expires alone, and can outlive its balancer.
+    my %elements;
+    for (split /^\s*set /m, $table) {
         my ($kind, $family) = /^([a-z]+)_(ip6?) / or next;
         while (/([\da-f.:]+) \. (\d+) [^,}]*?counter packets (\d+) bytes (\d+)/g) {
-            my $id = $ids->{$1} or next;
-            $reading{"$id UDP $2"}[$UDP_COLUMNS{$kind}] += $kind eq 'flows' ? $3 : $4 - $3 * $UDP_HEADER_BYTES{$family};
+            my ($element, $total) = ("$kind $1 $2", $ids->{$1} && $totals{"$ids->{$1} UDP $2"});
+            my $now = $elements{$element} = $kind eq 'flows' ? $3 : $4 - $3 * $UDP_HEADER_BYTES{$family};
+            $total->[$UDP_COLUMNS{$kind}] += gain($now, $udp_before->{$element}) if $total && $udp_before;
         }
     }
-    add(\%reading, \%udp_before);
-    %udp_before = %reading;
+    $udp_before = \%elements;
 }
 
 sub count {
@@ -112,7 +117,6 @@ sub count {
     $_->[0] = 0 for values %totals;
     count_tcp(keys %is_live);
     count_udp(\%ids, slurp("$release/udp"));
-    $has_baseline = 1;
     put("$RUN/traffic.new", join '', map {"$_ @{$totals{$_}}\n"} keys %totals);
     rename "$RUN/traffic.new", "$RUN/traffic";
 }
