@@ -382,7 +382,7 @@ spec:
             description: What is in the cloud, as Mooring last saw it.
             properties:
               activeHost:
-                description: On the hosts provider, the host that has the addresses.
+                description: On the hosts provider, the host that has the addresses, or that had them last.
                 type: string
               addresses:
                 description: The addresses that clients connect to.

@@ -31,7 +31,7 @@ pub struct Status {
     /// Where the balancer is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub location: Option<String>,
-    /// On the hosts provider, the host that has the addresses.
+    /// On the hosts provider, the host that has the addresses, or that had them last.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub active_host: Option<String>,
     /// The listeners' ports, as kubectl shows them.

@@ -260,7 +260,10 @@ fn own(status: &mut Status, balancer: &Balancer, provider_state: Option<String>)
     status.progress.owned_elsewhere = false;
     status.progress.former_owner = balancer.mark().and_then(|it| it.former.clone());
     status.location = balancer.location.first().cloned();
-    status.active_host = (balancer.active_host.as_ref()).map(|it| it.address.to_string());
+    // While no host is active the last one stays, so that a restart does not hide a fail-over.
+    if let Some(host) = &balancer.active_host {
+        status.active_host = Some(host.address.to_string());
+    }
 }
 
 fn forget_balancer(status: &mut Status) {

@@ -54,10 +54,17 @@ mod tests {
         );
     }
 
+    fn none_open() -> Connections {
+        Connections {
+            at_limit: false,
+            draining: Some([].into()),
+        }
+    }
+
     /// `node-1` is being drained, and the last count of connections is from before that.
     fn draining() -> Example {
         let mut example = Example::on_provider("hosts");
-        example.connections = Some(Connections::default());
+        example.connections = Some(none_open());
         example.settle();
         example.nodes[0]["metadata"]["labels"][names::DRAIN_LABEL] = "a".into();
         example
@@ -71,7 +78,7 @@ mod tests {
             example.settle();
             assert_eq!(example.status.progress.drained, [""; 0]);
         }
-        example.cloud[0].connections = Some(Connections::default());
+        example.cloud[0].connections = Some(none_open());
         example.hints.check_drift = true;
         example.settle();
         assert_eq!(example.status.progress.drained, ["node-1/a"]);
