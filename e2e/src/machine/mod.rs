@@ -111,6 +111,13 @@ impl Machine {
         Ok(format!("/proc/{}/root/{path}", self.init_pid()?).into())
     }
 
+    /// Of all its processes, those that have ended too.
+    pub fn processor_seconds(&self) -> f64 {
+        let stat = std::fs::read_to_string(self.cgroup.join("cpu.stat")).expect("its cgroup");
+        let usage = stat.lines().find_map(|it| it.strip_prefix("usage_usec "));
+        usage.expect("its usage").parse::<f64>().expect("a number") / 1e6
+    }
+
     /// Its processes, by the IDs that they have outside it.
     pub fn pids(&self) -> Vec<String> {
         let (mut pids, mut cgroups) = (Vec::new(), vec![self.cgroup.join("payload")]);

@@ -71,15 +71,3 @@ pub fn memory_mib(host: &Machine) -> f64 {
     assert!(total > 0.0, "no process shows its memory");
     total / 1024.0
 }
-
-/// The time for which the threads that it has now have run.
-pub fn processor_seconds(host: &Machine) -> f64 {
-    let threads = (host.pids().into_iter())
-        .flat_map(|pid| std::fs::read_dir(format!("/proc/{pid}/task")))
-        .flatten();
-    let nanoseconds = threads.filter_map(|thread| {
-        let line = std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
-        line.split(' ').next()?.parse::<f64>().ok()
-    });
-    nanoseconds.sum::<f64>() / 1e9
-}

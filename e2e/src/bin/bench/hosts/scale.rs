@@ -80,9 +80,9 @@ pub async fn cost_of_figures(binary: &str) -> Row {
                 "systemctl kill --kill-who=main --signal={signal} mooring-watch"
             ))
             .await;
-            let before = inspect::processor_seconds(host);
+            let before = host.processor_seconds();
             sleep(TURN).await;
-            shares.push((inspect::processor_seconds(host) - before) / TURN.as_secs_f64());
+            shares.push((host.processor_seconds() - before) / TURN.as_secs_f64());
         }
         costs.push(100.0 * (shares[0] - shares[1]));
     }
