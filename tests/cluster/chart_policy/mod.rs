@@ -141,6 +141,14 @@ async fn under_every_key_it_warns_of_the_values_that_mooring_refuses_and_of_no_o
     let installed = Installed::start().await;
     let mut keys = documented_keys();
     keys.retain(|key| key != RANGES);
+    // The ports go next to the other keys of the PROXY protocol, and so into a group without those.
+    let position = |key: &str| keys.iter().position(|it| it == key).unwrap();
+    let (version, ports) = (
+        "mooring.dev/proxy-protocol-version",
+        "mooring.dev/proxy-protocol-ports",
+    );
+    let (version, ports) = (position(version), position(ports));
+    keys.swap(version, ports);
     let mut cases = Vec::new();
     for value in values::all() {
         for group in 0..GROUPS {
