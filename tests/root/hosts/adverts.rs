@@ -9,7 +9,7 @@ use super::support::*;
 const MORE_ADDRESSES: &str = r#"
     cd /var/lib/mooring/current
     for n in $(seq 0 499); do echo 198.19.$((n / 250)).$((n % 250)); done >/root/more
-    sed 's/^/floating /' /root/more >>fitness
+    sed 's/.*/floating & eth0/' /root/more >>fitness
     sed 's|$|/32 dev eth0 no_track|' /root/more | sed -i '/virtual_ipaddress_excluded/r /dev/stdin' keepalived.conf
     systemctl restart mooring-fitness
     systemctl reload mooring-keepalived"#;
