@@ -96,6 +96,7 @@ async fn both_hosts_are_listed_rebooted_in_turn_and_cleaned() {
 
     bed.set("web", "deletion-policy", "Retain").await;
     bed.remove("svc", "web").await;
+    bed.admin.wait_until_gone("l4b", "web").await;
     bed.mooring.stop().await;
     let refusal = hosts(&bed, &["clean", &names[0]]).await;
     let is_named = refusal.stderr.contains("default/web (retained, ");

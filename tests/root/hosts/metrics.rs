@@ -161,6 +161,9 @@ async fn earlier_traffic_is_not_counted_again_after_a_restart_or_at_a_reused_add
     let addresses = web.addresses.clone();
     drop(web);
     bed.remove("svc", "web").await;
+    // A balancer that returns before Mooring has measured again goes on from its last counts.
+    let used = ["default", "IPv4", "used"];
+    bed.mooring.shows("pool_addresses", &used, 1).await;
     until(
         &bed.cloud,
         0,
