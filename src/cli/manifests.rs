@@ -1,7 +1,6 @@
 //! Services and L4Balancers out of files, folders and standard input.
 
 mod admission;
-mod dialect;
 mod documents;
 mod objects;
 mod yaml;
@@ -23,6 +22,8 @@ const MAX_BYTES: usize = MAX_MIB << 20;
 /// In one document.
 const MAX_VALUES: usize = 1 << 21;
 const MAX_DEPTH: usize = 128;
+/// How many times its own size a document may have once its aliases are expanded.
+const MAX_ALIAS_GROWTH: usize = 100;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 pub struct Manifest {
@@ -109,17 +110,12 @@ impl Manifests {
             "it is larger than the limit of {MAX_MIB} MiB"
         );
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-        let (source, mut spare) = (source(path), MAX_BYTES);
+        let source = source(path);
         (documents::split(&text).iter())
-            .try_for_each(|document| self.add_document(&source, document, &mut spare))
+            .try_for_each(|document| self.add_document(&source, document))
     }
 
-    fn add_document(
-        &mut self,
-        source: &str,
-        document: &Document,
-        spare: &mut usize,
-    ) -> anyhow::Result<()> {
+    fn add_document(&mut self, source: &str, document: &Document) -> anyhow::Result<()> {
         let line = document.line;
         let is_other = |header: Value| objects::kind_of(&header).is_none();
         if let Some(line) = document.oddly_indented_line()
@@ -129,7 +125,7 @@ impl Manifests {
                 "{source}: line {line} is indented with a no-break space, which YAML reads as text: use plain spaces"
             ));
         }
-        let parsed = match document.parse(spare) {
+        let parsed = match document.parse() {
             Err(error) if document.header().is_some_and(is_other) => {
                 self.others += 1;
                 (self.notes).push(format!("{source}: {error:#} (in another kind, so skipped)"));

@@ -49,16 +49,14 @@ fn odd_files() -> Vec<(&'static str, Vec<u8>)> {
         ),
         ("tight-separator", format!("{OTHER}---# web\n{YAML}")),
         ("octal", port("port: 0120")),
-        ("tight-comment", meta("labels: {a: b}# why")),
-        ("tab-in-braces", meta("labels: {\n\ta: b\n}")),
-        ("lone-dash", meta("annotations: {a: -, b: -}")),
         ("whole-float", port("port: 80.0")),
-        ("late-merge", port("port: 81\n      <<: {port: 80}")),
+        ("merge", port("<<: {port: 81}\n      port: 80")),
         ("aliases", meta(&format!("labels: {{a: &a x{aliases}}}"))),
         (
             "words",
-            meta("labels: {a: yEs, b: 1e999, on: 2020-01-01, 1: !own 2}"),
+            meta("labels: {a: inf, b: 1.2.3, on: 2020-01-01, 1: 0x}"),
         ),
+        ("short-commit", meta("annotations: {commit: 12e3456}")),
         ("null-label", meta("labels: {a: }")),
         ("typed-list", list("ServiceList", &bare)),
         ("mixed-list", list("List", &format!("{OTHER_JSON}, {json}"))),
@@ -141,6 +139,7 @@ async fn an_unreadable_document_that_may_be_ours_fails_with_its_line_in_the_file
     for (text, line) in [
         (YAML.replace("type: ", "type: a: "), 10),
         (format!("{OTHER}--\n{YAML}"), 8),
+        (YAML.replace("NAME", "\"web\"# why"), 8),
         ("apiVersion: v1\nkind: List\nitems:\n- a: b: c".into(), 8),
     ] {
         let (code, said) = check_strictly(&format!("{OTHER}---\n{text}")).await;

@@ -69,14 +69,9 @@ impl Document<'_> {
         (self.lines().map(str::trim)).all(|line| line.is_empty() || line.starts_with(['#', '%']))
     }
 
-    /// `spare` is how many bytes the aliases of the whole file may still copy.
-    pub fn parse(&self, spare: &mut usize) -> anyhow::Result<Parsed> {
+    pub fn parse(&self) -> anyhow::Result<Parsed> {
         if !self.is_json {
-            // A share of its own, so that a greedy document does not fail the modest ones after it.
-            let mut own = *spare + 4 * self.text.len();
-            let parsed = yaml::parse(self.text, self.line, &mut own);
-            *spare = own.min(*spare);
-            return parsed;
+            return yaml::parse(self.text, self.line);
         }
         let place = || format!("the object from line {}", self.line);
         ensure!(
@@ -117,7 +112,7 @@ impl Document<'_> {
             let lines = self.lines();
             let lines = lines.filter(|line| keys.iter().any(|key| line.starts_with(key)));
             let [a, b] = lines.collect::<Vec<_>>().try_into().ok()?;
-            let parsed = yaml::parse(&format!("{a}\n{b}"), self.line, &mut 0).ok()?;
+            let parsed = yaml::parse(&format!("{a}\n{b}"), self.line).ok()?;
             Header::deserialize(parsed.value).ok()?
         };
         (header.items.is_none())
