@@ -20,7 +20,7 @@ use crate::{
     },
     plan::world::Policy,
     providers::{self, Driver, Provider, Setup, credential::Environment, http::Network},
-    runtime::{causes, clock::Clock, fence::Fence},
+    runtime::{causes, clock::Clock, fence::Fence, route},
 };
 
 pub struct Connection {
@@ -101,7 +101,8 @@ impl Connection {
 
 /// A client, and the API server's address for messages. It sends nothing yet.
 pub fn cluster(flags: &Flags) -> anyhow::Result<(Client, String)> {
-    let kubeconfig::Access { config, route } = kubeconfig::find(flags)?;
+    let config = kubeconfig::find(flags)?;
+    let route = route(&config.cluster_url, config.proxy_url.as_ref());
     let client = Client::try_from(config)
         .map_err(|error| anyhow!("cannot use the kubeconfig: {}", causes(&error)))?;
     Ok((client, route))

@@ -9,19 +9,14 @@ use anyhow::Context;
 use async_trait::async_trait;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, header};
+use hyper_util::client::proxy::matcher::Matcher;
 use serde_json::Value;
 use tokio::time::Instant;
 use tracing::{Instrument, field};
 use url::Url;
 
 use super::{Error, Result, Setup, credential::Credential, one_line};
-use crate::runtime::{
-    causes,
-    fence::Fence,
-    lock,
-    metrics::metrics,
-    proxy::{self, Proxies},
-};
+use crate::runtime::{causes, fence::Fence, lock, metrics::metrics, route};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 16 << 20;
@@ -46,17 +41,15 @@ pub trait Transport: Send + Sync {
 
 pub struct Network {
     client: reqwest::Client,
-    proxies: &'static Proxies,
+    /// The rules by which `client` picks a proxy, so that an error can name it.
+    proxies: Matcher,
 }
 
 impl Network {
     pub fn new() -> anyhow::Result<Self> {
-        let proxies = Proxies::of_process();
-        let proxy = reqwest::Proxy::custom(|url| proxies.for_cloud(url).cloned());
-        let client = Self::builder().proxy(proxy).build();
         Ok(Self {
-            client: client.context("cannot set up HTTPS")?,
-            proxies,
+            client: Self::builder().build().context("cannot set up HTTPS")?,
+            proxies: Matcher::from_env(),
         })
     }
 
@@ -74,7 +67,7 @@ impl Network {
                 .tls_certs_only([])
                 .build()
                 .unwrap(),
-            proxies: Box::leak(Box::default()),
+            proxies: Matcher::builder().build(),
         }
     }
 
@@ -91,9 +84,10 @@ impl Network {
 #[async_trait]
 impl Transport for Network {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>> {
+        let proxy = self.proxies.intercept(request.uri());
+        let route = route(request.uri(), proxy.as_ref().map(|it| it.uri()));
         let request =
             reqwest::Request::try_from(request).map_err(|error| Error::Unsent(causes(&error)))?;
-        let route = proxy::route(request.url(), self.proxies.for_cloud(request.url()));
         let failed = |error| network_error(error, &route);
         let mut reply = self.client.execute(request).await.map_err(failed)?;
         let mut body = Vec::new();

@@ -6,7 +6,6 @@ pub mod fence;
 pub mod health;
 pub mod leader;
 pub mod metrics;
-pub mod proxy;
 pub mod queue;
 pub mod telemetry;
 
@@ -14,6 +13,8 @@ use std::{
     error::Error,
     sync::{Mutex, MutexGuard, PoisonError},
 };
+
+use http::Uri;
 
 /// No invariant spans these locks, so a poisoned one is as good as any.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -29,4 +30,16 @@ pub fn causes(error: &(dyn Error + 'static)) -> String {
         }
     }
     text
+}
+
+/// For a message: where a request went, without any password.
+pub fn route(target: &Uri, proxy: Option<&Uri>) -> String {
+    let address = |uri: &Uri| {
+        let authority = uri.authority().map_or("", |it| it.as_str());
+        authority.rsplit('@').next().unwrap_or_default().to_owned()
+    };
+    match proxy {
+        Some(proxy) => format!("{} through the proxy {}", address(target), address(proxy)),
+        None => address(target),
+    }
 }

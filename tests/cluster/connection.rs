@@ -61,18 +61,17 @@ async fn https_proxy_leads_to_the_api_server(prefix: &str) {
     let office = Office::new().await;
     let mooring = (office.mooring().kubeconfig(office.kubeconfig(None)))
         .env("HTTPS_PROXY", office.url(prefix))
-        .env("NO_PROXY", ",other.invalid,");
+        .env("NO_PROXY", "localhost, .other.invalid,10.0.0.0/8");
     mooring.run(&["plan"]).await.success();
     assert_eq!(office.proxy.hosts(), [API]);
 }
 
 #[tokio::test]
-async fn proxy_url_comes_before_both_variables() {
+async fn proxy_url_comes_before_the_variable() {
     let office = Office::new().await;
     let kubeconfig = office.kubeconfig(Some(office.url("socks5://")));
     let mooring = (office.mooring().kubeconfig(kubeconfig))
-        .env("HTTPS_PROXY", format!("127.0.0.1:{}", free_port()))
-        .env("NO_PROXY", "*");
+        .env("HTTPS_PROXY", format!("127.0.0.1:{}", free_port()));
     mooring.run(&["plan"]).await.success();
     assert_eq!(office.proxy.hosts(), [API]);
 }
@@ -86,13 +85,26 @@ async fn an_exempt_api_server_is_reached_directly() {
 }
 
 #[tokio::test]
+async fn a_malformed_no_proxy_is_named() {
+    let office = Office::new().await;
+    let mooring = (office.mooring().kubeconfig(office.kubeconfig(None)))
+        .env("HTTPS_PROXY", office.url("http://"))
+        .env("NO_PROXY", "other.invalid,,");
+    let said = mooring.run(&["plan"]).await.stderr;
+    assert!(
+        said.contains("NO_PROXY") && said.contains("empty"),
+        "{said}"
+    );
+}
+
+#[tokio::test]
 async fn the_controllers_work_with_cluster_and_cloud_behind_a_proxy() {
     let office = Office::new().await;
     let cloud = office.bed.cloud.base_url().replace("127.0.0.1", CLOUD);
     let mooring = (office.mooring().kubeconfig(office.kubeconfig(None)))
         .env("SERVERSCOM_BASE_URL", cloud)
         .env("https_proxy", office.url(&format!("http://{LOGIN}@")))
-        .env("http_proxy", office.url("socks5://"));
+        .env("http_proxy", office.url("socks5h://"));
     let _mooring = mooring.started().await;
     office.bed.serve(&fixtures::service("web", &[80])).await;
     assert_eq!(office.proxy.hosts(), [API, CLOUD]);
@@ -150,23 +162,26 @@ async fn each_fault_of_a_kubeconfig_is_named() {
         (String::new(), "config is absent or empty"),
         (
             "current-context: gone".into(),
-            "context \"gone\" does not exist",
+            "failed to load current context: gone",
         ),
-        ("contexts: [{name: c}]".into(), "no context is current"),
-        ("users:\n- user: {token: s3cret\n- name: u".into(), "line "),
         (
-            with(""),
-            "the cluster \"k\" of context \"c\" does not exist",
+            "contexts: [{name: c}]".into(),
+            "failed to determine current context",
         ),
-        (with("{name: k, cluster: {}}"), "has no server"),
+        ("users:\n- user: {token: s3cret\n- name: u".into(), "line "),
+        (with(""), "failed to load the cluster of context: k"),
+        (with("{name: k, cluster: {}}"), "cluster url is missing"),
         (fields("certificate-authority: ca.crt"), "ca.crt"),
         (
             fields("proxy-url: 'ftp://me:s3cret@proxy'"),
-            "proxy-url: its scheme",
+            "the proxy's scheme",
         ),
         (
-            fields("proxy-url: 'socks5://me:s3cret@127.0.0.1'"),
-            "SOCKS password",
+            fields(&format!(
+                "proxy-url: 'socks5://me:s3cret@127.0.0.1:{}'",
+                free_port()
+            )),
+            "through the proxy 127.0.0.1",
         ),
         (
             fields("insecure-skip-tls-verify: true"),
