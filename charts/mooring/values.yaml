@@ -148,6 +148,7 @@ admissionPolicy:
   enabled: true
 
 extraArgs: []
+# A variable here replaces the chart's own of that name, its _FILE form, and its flag.
 extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []

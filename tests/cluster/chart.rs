@@ -400,3 +400,22 @@ async fn a_crd_that_was_applied_by_hand_is_left_alone_or_taken_over() {
     helm("--take-ownership").await.success();
     assert_eq!(owner().await, "mooring");
 }
+
+#[tokio::test]
+async fn a_variable_in_extra_env_replaces_what_the_chart_sets() {
+    let own = [
+        ("SERVERSCOM_BASE_URL", "http://127.0.0.1:2"),
+        ("SERVERSCOM_TOKEN", "secret"),
+        ("MOORING_CLUSTER_NAME", "own"),
+    ];
+    let mut values = "serverscom.baseURL=http://127.0.0.1:1".to_owned();
+    for (at, (name, value)) in own.iter().enumerate() {
+        values += &format!(",extraEnv[{at}].name={name},extraEnv[{at}].value={value}");
+    }
+    let objects = render(&values).await;
+    let container = container(&objects, "DaemonSet");
+    let wanted = own.map(|(name, value)| json!({"name": name, "value": value}));
+    assert_eq!(container["env"], json!(wanted));
+    let flags = arguments(container).join(" ");
+    assert!(flags.contains("--cloud-provider=") && !flags.contains("--cluster-name"), "{flags}");
+}

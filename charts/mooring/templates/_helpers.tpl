@@ -108,7 +108,28 @@ labels:
 {{- join "," $items }}
 {{- end }}
 
+{{/* The names in extraEnv, as a YAML list. */}}
+{{- define "mooring.extraEnvNames" -}}
+{{- range .Values.extraEnv }}
+- {{ .name | quote }}
+{{- end }}
+{{- end }}
+
+{{/* A flag would override its variable, so one that extraEnv sets is left out. */}}
 {{- define "mooring.args" -}}
+{{- $taken := include "mooring.extraEnvNames" . | fromYamlArray }}
+{{- range include "mooring.flags" . | fromYamlArray }}
+{{- $flag := regexFind "^[^=]*" . | trimPrefix "--" }}
+{{- if not (has (print "MOORING_" (replace "-" "_" $flag | upper)) $taken) }}
+- {{ quote . }}
+{{- end }}
+{{- end }}
+{{- range .Values.extraArgs }}
+- {{ quote . }}
+{{- end }}
+{{- end }}
+
+{{- define "mooring.flags" -}}
 {{- with .Values -}}
 - --cloud-provider={{ required "set provider: the chart's values.yaml lists them" .provider }}
 - {{ include "mooring.literal" (print "--cluster-name=" .clusterName) }}
@@ -155,9 +176,6 @@ labels:
 - --leader-elect-retry-period={{ .leaderElection.retryPeriod }}
 - --logging-format={{ .logging.format }}
 - --v={{ int .logging.verbosity }}
-{{- range .extraArgs }}
-- {{ quote . }}
-{{- end }}
 {{- end }}
 {{- end }}
 
@@ -173,6 +191,10 @@ It gets its own `.values`, and the folder of the mounted Secret as `.secret`.
 {{- if .Values.apiServer.host }}
   {{- $_ := set $env "KUBERNETES_SERVICE_HOST" .Values.apiServer.host }}
   {{- $_ := set $env "KUBERNETES_SERVICE_PORT" (include "mooring.text" .Values.apiServer.port) }}
+{{- end }}
+{{- /* Mooring refuses NAME beside NAME_FILE, so either one in extraEnv replaces both. */}}
+{{- range include "mooring.extraEnvNames" . | fromYamlArray }}
+  {{- $env = omit $env (trimSuffix "_FILE" .) (print (trimSuffix "_FILE" .) "_FILE") }}
 {{- end }}
 {{- range $name, $value := $env }}
 {{- if $value }}

@@ -79,7 +79,7 @@ spec:
           image: {{ include "mooring.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
-            {{- include "mooring.args" . | nindent 12 }}
+            {{- include "mooring.args" . | trim | nindent 12 }}
           env:
             {{- include "mooring.env" . | trim | nindent 12 }}
           ports:
