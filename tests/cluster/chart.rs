@@ -61,6 +61,7 @@ async fn bad_values_are_refused_by_name() {
         ("leaderElection.leaseDuration=15", "leaseDuration"),
         ("hosts.addressPools[0].name=a", "addresses"),
         ("hosts.addressPools[0].avoidBuggyIPs=true", "avoidBuggyIPs"),
+        (r"podLabels.app\.kubernetes\.io/name=ccm", "podLabels"),
         ("loadBalancerClass=a/b/c", "loadBalancerClass"),
         (
             "loadBalancerClass=a,controllers={cloud-node}",
@@ -418,4 +419,19 @@ async fn a_variable_in_extra_env_replaces_what_the_chart_sets() {
     assert_eq!(container["env"], json!(wanted));
     let flags = arguments(container).join(" ");
     assert!(flags.contains("--cloud-provider=") && !flags.contains("--cluster-name"), "{flags}");
+}
+
+#[tokio::test]
+async fn the_users_labels_win_over_the_charts() {
+    let maps = ["podLabels", "podMonitor.labels", "prometheusRule.labels", "grafanaDashboard.labels"];
+    let labels = maps.map(|map| format!(r"{map}.app\.kubernetes\.io/version=own"));
+    let enabled = "podMonitor.enabled=true,prometheusRule.enabled=true,grafanaDashboard.enabled=true";
+    let objects = render(&format!("{enabled},{}", labels.join(","))).await;
+    let pod = &of_kind(&objects, "DaemonSet")["spec"]["template"];
+    let others = ["PodMonitor", "PrometheusRule", "ConfigMap"].map(|kind| of_kind(&objects, kind));
+    for object in others.into_iter().chain([pod]) {
+        let labels = &object["metadata"]["labels"];
+        assert_eq!(labels["app.kubernetes.io/version"], "own", "{object}");
+        assert_eq!(labels["app.kubernetes.io/name"], "mooring", "{object}");
+    }
 }

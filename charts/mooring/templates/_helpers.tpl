@@ -19,6 +19,11 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
+{{/* Takes the root and the user's labels, which win over the chart's. */}}
+{{- define "mooring.labelsWith" -}}
+{{- merge (dict) (last . | default dict) (include "mooring.labels" (first .) | fromYaml) | toYaml }}
+{{- end }}
+
 {{- define "mooring.metadata" -}}
 name: {{ include "mooring.name" . }}
 namespace: {{ .Release.Namespace | quote }}

@@ -4,7 +4,10 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  {{- merge (include "mooring.metadata" . | fromYaml) (dict "labels" .Values.podMonitor.labels) | toYaml | nindent 2 }}
+  name: {{ include "mooring.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "mooring.labelsWith" (list . .Values.podMonitor.labels) | nindent 4 }}
 spec:
   selector:
     matchLabels:
@@ -21,22 +24,25 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- merge (include "mooring.metadata" . | fromYaml) (dict "labels" .Values.prometheusRule.labels) | toYaml | nindent 2 }}
+  name: {{ include "mooring.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "mooring.labelsWith" (list . .Values.prometheusRule.labels) | nindent 4 }}
 spec:
   {{- .Files.Get "alerts.yaml" | trim | nindent 2 }}
 {{- end }}
 {{- /* The parentheses are for --reuse-values from a release that had no such value. */}}
 {{- if (.Values.grafanaDashboard).enabled }}
 {{- $dashboard := .Values.grafanaDashboard }}
-{{- $metadata := include "mooring.metadata" . | fromYaml }}
+{{- $labels := merge (dict) ($dashboard.labels | default dict) (dict "grafana_dashboard" "1") }}
 ---
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ $metadata.name }}-dashboard
+  name: {{ include "mooring.name" . }}-dashboard
   namespace: {{ $dashboard.namespace | default .Release.Namespace | quote }}
   labels:
-    {{- merge $metadata.labels ($dashboard.labels | default dict) (dict "grafana_dashboard" "1") | toYaml | nindent 4 }}
+    {{- include "mooring.labelsWith" (list . $labels) | nindent 4 }}
   {{- with $dashboard.annotations }}
   annotations:
     {{- toYaml . | nindent 4 }}

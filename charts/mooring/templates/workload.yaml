@@ -14,7 +14,13 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "mooring.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- $own := .Values.podLabels | default dict }}
+        {{- range $name, $value := include "mooring.selector" . | fromYaml }}
+        {{- if and (hasKey $own $name) (ne (get $own $name) $value) }}
+        {{- fail (printf "podLabels cannot change %s, by which the pods are selected" $name) }}
+        {{- end }}
+        {{- end }}
+        {{- include "mooring.labelsWith" (list . .Values.podLabels) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -33,7 +39,7 @@ spec:
         {{- nindent 8 . }}
       {{- end }}
       nodeSelector:
-        {{- merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toYaml | nindent 8 }}
+        {{- merge (dict) (.Values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
       affinity:
         {{- if .Values.affinity }}
         {{- toYaml .Values.affinity | nindent 8 }}
