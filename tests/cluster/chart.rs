@@ -418,14 +418,23 @@ async fn a_variable_in_extra_env_replaces_what_the_chart_sets() {
     let wanted = own.map(|(name, value)| json!({"name": name, "value": value}));
     assert_eq!(container["env"], json!(wanted));
     let flags = arguments(container).join(" ");
-    assert!(flags.contains("--cloud-provider=") && !flags.contains("--cluster-name"), "{flags}");
+    assert!(
+        flags.contains("--cloud-provider=") && !flags.contains("--cluster-name"),
+        "{flags}"
+    );
 }
 
 #[tokio::test]
 async fn the_users_labels_win_over_the_charts() {
-    let maps = ["podLabels", "podMonitor.labels", "prometheusRule.labels", "grafanaDashboard.labels"];
+    let maps = [
+        "podLabels",
+        "podMonitor.labels",
+        "prometheusRule.labels",
+        "grafanaDashboard.labels",
+    ];
     let labels = maps.map(|map| format!(r"{map}.app\.kubernetes\.io/version=own"));
-    let enabled = "podMonitor.enabled=true,prometheusRule.enabled=true,grafanaDashboard.enabled=true";
+    let enabled =
+        "podMonitor.enabled=true,prometheusRule.enabled=true,grafanaDashboard.enabled=true";
     let objects = render(&format!("{enabled},{}", labels.join(","))).await;
     let pod = &of_kind(&objects, "DaemonSet")["spec"]["template"];
     let others = ["PodMonitor", "PrometheusRule", "ConfigMap"].map(|kind| of_kind(&objects, kind));
@@ -434,4 +443,30 @@ async fn the_users_labels_win_over_the_charts() {
         assert_eq!(labels["app.kubernetes.io/version"], "own", "{object}");
         assert_eq!(labels["app.kubernetes.io/name"], "mooring", "{object}");
     }
+}
+
+#[tokio::test]
+async fn the_kept_crd_passes_to_an_install_in_another_namespace() {
+    let plane = ControlPlane::start_bare().await;
+    let helm = async |line: &str| {
+        let mut helm = Command::new("helm");
+        helm.args(line.split(' '))
+            .current_dir(repository_path(""))
+            .env("KUBECONFIG", plane.admin_kubeconfig());
+        run(helm, b"").await
+    };
+    let install = "install mooring charts/mooring --set=provider=serverscom,existingSecret=keys";
+    helm(&format!("{install} -nkube-system")).await.success();
+    helm("uninstall mooring -nkube-system").await.success();
+    let refused = helm(&format!("{install} -ndefault")).await;
+    assert!(
+        refused.stderr.contains("invalid ownership metadata"),
+        "{refused:?}"
+    );
+    helm(&format!("{install} -ndefault --take-ownership"))
+        .await
+        .success();
+    helm("upgrade mooring charts/mooring -ndefault --reuse-values")
+        .await
+        .success();
 }
