@@ -65,6 +65,7 @@ events! {
     Warning ServerNotFound on Node: "The node keeps its taint. Give a server the node's name, or start the kubelet with that server's `--provider-id`.",
     Warning ServerAmbiguous on Node: "The node keeps its taint. Several servers match its name: rename all but one, or start the kubelet with `--provider-id`.",
     Warning InvalidNodeIP on Node: "Set the kubelet's `--node-ip` to one of the addresses in the message.",
+    Warning NoNodeAddress on Node: "The node has no IP address, and the provider has none to give it. Restart its kubelet with `--node-ip`.",
     Warning ForeignProviderID on Node: "The node belongs to another provider, so Mooring ignores it.",
     Warning AccountUnproven on Node: "The account holds none of the cluster's servers, so no Node is deleted, and none is matched by its name. Check the credentials. If they are right, delete the Nodes whose servers have gone or whose provider IDs are mistyped.",
     Warning NodeLeftOut on Node: "The node is excluded from balancers, because its server is gone or the cloud rejects its address. The L4Balancers get this event too. Delete the Node, or give it the label `node.kubernetes.io/exclude-from-external-load-balancers`.",

@@ -51,7 +51,12 @@ impl<'a> Controller<'a> {
         match self.context.cloud.provider.servers.as_deref() {
             Some(servers) if is_new => self.initialise(&node, servers).await,
             Some(servers) => self.refresh(&node, servers).await,
-            None => self.apply(&node, None).await.unwrap_or(Action::Done),
+            None => {
+                if let Some(notice) = node::missing_address(&node) {
+                    self.warn(&node, notice).await;
+                }
+                self.apply(&node, None).await.unwrap_or(Action::Done)
+            }
         }
     }
 

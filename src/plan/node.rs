@@ -122,6 +122,13 @@ pub fn reconcile(node: &Node, server: Option<&Server>) -> Result<Node, Notice> {
     if let Some(server) = server.filter(|server| !server.addresses.is_empty()) {
         wanted.status.addresses = addresses(node, server)?;
     }
+    if server.is_none() && !has_ip(node) {
+        let reported = provided_ips(node)?.into_iter().map(|ip| NodeAddress {
+            kind: AddressKind::InternalIP,
+            address: ip.to_string(),
+        });
+        wanted.status.addresses.splice(0..0, reported);
+    }
     let labels = &mut wanted.metadata.labels;
     if !node.has_taint(names::UNINITIALIZED_TAINT) {
         copy_beta_labels(labels);
@@ -132,18 +139,6 @@ pub fn reconcile(node: &Node, server: Option<&Server>) -> Result<Node, Notice> {
         .taints
         .retain(|taint| taint.key != names::UNINITIALIZED_TAINT);
     let Some(server) = server else {
-        if !node
-            .status
-            .addresses
-            .iter()
-            .any(|address| address.ip().is_some())
-        {
-            let reported = provided_ips(node)?.into_iter().map(|ip| NodeAddress {
-                kind: AddressKind::InternalIP,
-                address: ip.to_string(),
-            });
-            wanted.status.addresses.splice(0..0, reported);
-        }
         return Ok(wanted);
     };
     if wanted.spec.provider_id.is_empty() {
@@ -162,6 +157,20 @@ pub fn reconcile(node: &Node, server: Option<&Server>) -> Result<Node, Notice> {
         }
     }
     Ok(wanted)
+}
+
+fn has_ip(node: &Node) -> bool {
+    (node.status.addresses.iter()).any(|address| address.ip().is_some())
+}
+
+/// For a provider that has no servers, where only the kubelet knows the node's address.
+pub fn missing_address(node: &Node) -> Option<Notice> {
+    reported_ips(node).is_empty().then(|| {
+        Notice::of(
+            Event::NoNodeAddress,
+            "the node has no IP address, so no balancer can use it: restart its kubelet with --node-ip",
+        )
+    })
 }
 
 /// Old CCMs set only the beta keys.

@@ -8,6 +8,7 @@ mod health;
 mod lifecycle;
 mod metrics;
 mod moves;
+mod nodes;
 mod roles;
 mod served;
 mod steady;
