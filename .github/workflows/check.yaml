@@ -18,7 +18,7 @@ jobs:
       # The tests boot machines and kubelets, in namespaces of their own.
       options: --privileged --init
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
           # The upgrade tests build the last release from its commit.

@@ -29,7 +29,7 @@ jobs:
       run:
         shell: bash
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - uses: ./.github/actions/setup
@@ -41,7 +41,7 @@ jobs:
         run: |
           skopeo login --authfile ~/.docker/config.json --username "$GITHUB_ACTOR" --password-stdin ghcr.io <<<"$TOKEN"
           make publish
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: dist
           path: dist
@@ -53,7 +53,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           name: dist
       - run: gh release create "$TAG" ./* --verify-tag --generate-notes --prerelease="$IS_PRERELEASE"

@@ -3,7 +3,7 @@ description: What the Make targets need in a Rust container. They install the re
 runs:
   using: composite
   steps:
-    - uses: mamba-org/setup-micromamba@v2
+    - uses: mamba-org/setup-micromamba@v3
       with:
         micromamba-binary-path: /usr/local/bin/micromamba
         init-shell: none
