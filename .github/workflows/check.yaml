@@ -24,6 +24,16 @@ jobs:
           # The upgrade tests build the last release from its commit.
           fetch-depth: 0
       - uses: ./.github/actions/setup
+      # Kubelets need the controllers, and in version 2 a cgroup that has processes cannot hand them down.
+      - name: Delegate the container's cgroup controllers
+        shell: bash
+        run: |
+          cd /sys/fs/cgroup
+          mkdir job
+          # A process can end before it is moved. If one stays behind, the last line fails.
+          mapfile -t processes <cgroup.procs
+          for process in "${processes[@]}"; do echo "$process" >job/cgroup.procs || true; done
+          sed -E 's/\S+/+&/g' cgroup.controllers >cgroup.subtree_control
       - run: .ci/run
 
   advisories:
