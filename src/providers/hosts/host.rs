@@ -286,8 +286,10 @@ impl Host {
         self.attempt = None;
         match outcome.unwrap_or_else(|error| Err(Error::Unknown(error.to_string()))) {
             Ok(login) => {
-                tracing::info!(host = %self.address(), "the host answers");
-                (self.logged, self.is_left_out) = (None, false);
+                if self.logged.take().is_some() {
+                    tracing::info!(host = %self.address(), "the host answers again");
+                }
+                self.is_left_out = false;
                 self.refusal.take_if(|_| installs);
                 self.link = Ok(Link {
                     login,
