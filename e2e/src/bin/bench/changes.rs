@@ -141,7 +141,8 @@ pub async fn delete(binary: &str) -> Row {
     assert!(!services.iter().any(is_held), "Services are left");
     Row {
         work: "100 Services deleted",
-        figures: vec![count(&requests, 130).least(BALANCERS + 1)],
+        // Each is parked for the grace period, and then deleted.
+        figures: vec![count(&requests, 230).least(2 * BALANCERS + 1)],
         note: breakdown(&requests),
     }
 }
