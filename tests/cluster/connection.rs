@@ -162,7 +162,7 @@ async fn each_fault_of_a_kubeconfig_is_named() {
         (String::new(), "config is absent or empty"),
         (
             "current-context: gone".into(),
-            "failed to load current context: gone",
+            "context \"gone\" does not exist",
         ),
         (
             "contexts: [{name: c}]".into(),

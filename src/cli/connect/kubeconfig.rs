@@ -88,6 +88,9 @@ fn explain(error: KubeconfigError) -> anyhow::Error {
         // The lines around the fault may hold a token.
         KubeconfigError::Parse(error) => anyhow!("{}", error.without_snippet()),
         KubeconfigError::ReadConfig(error, _) => error.into(),
+        KubeconfigError::LoadContext(name) => anyhow!(
+            "the context {name:?} does not exist: kubectl config get-contexts lists those that do"
+        ),
         error => anyhow!(causes(&error)),
     }
 }
