@@ -38,7 +38,7 @@ pub struct Host {
     refusal: Option<(Error, Instant)>,
     /// What it held when it was last read or written.
     stored: Option<Arc<Stored>>,
-    /// The host key of its last session.
+    /// The host key that it showed at the last login.
     pub key: Option<String>,
     /// Its last ledger, even one that is not trusted: a host is used only if no other disputes its key.
     pub pins: Arc<Ledger>,
@@ -50,7 +50,7 @@ pub struct Host {
     pub is_left_out: bool,
 }
 
-/// What ends with a session.
+/// What is known of a host for as long as one SSH session lasts.
 pub struct Link {
     pub login: Login,
     pub report: Report,
@@ -60,7 +60,7 @@ pub struct Link {
     damage: Option<Error>,
     /// See [`super::in_sync`].
     pub is_witness: bool,
-    /// This session's key has been pinned. That is done once, since clusters may know a host by
+    /// The host key has been pinned. That is done once for each login, since clusters may know a host by
     /// different keys, and would keep replacing each other's pin.
     pub is_pinned: bool,
     pub is_cleaned: bool,

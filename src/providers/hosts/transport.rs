@@ -24,8 +24,10 @@ pub struct Login {
     pub is_vouched_for: bool,
 }
 
-/// A write is `Busy` if the host's ledger has changed since this session last read or wrote it, and
-/// `Unsent` if this process no longer leads. After any other error the session is of no more use.
+/// An SSH session to one host.
+///
+/// A write is `Busy` if another writer has changed the ledger since it was last read or written here,
+/// and `Unsent` if this process no longer leads. After any other error, log in again.
 #[async_trait]
 pub trait Session: Send + Sync {
     async fn survey(&mut self) -> Result<(Report, Held)>;

@@ -30,7 +30,7 @@ struct Connection {
     process: usize,
     machine: usize,
     number: u64,
-    /// Of the disk, when this session last read or wrote it.
+    /// The disk's version when this connection last read or wrote it.
     version: u64,
     held: Option<Held>,
 }
