@@ -14,6 +14,6 @@ mod plan;
 mod providers;
 mod runtime;
 #[cfg(test)]
-mod simulation;
+mod tests;
 
 pub use cli::main;

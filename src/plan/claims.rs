@@ -109,7 +109,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::plan::balancer::example::{Example, check};
+    use crate::plan::balancer::tests::{Example, check};
 
     fn add_other(example: &mut Example, name: &str, settings: serde_json::Value) {
         example.others.push(json!({

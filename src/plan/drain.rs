@@ -123,7 +123,7 @@ mod tests {
     use crate::{
         api::names,
         model::State,
-        plan::balancer::example::{Example, check, node},
+        plan::balancer::tests::{Example, check, node},
     };
 
     fn ready() -> Example {

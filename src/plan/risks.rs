@@ -50,7 +50,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::plan::balancer::example::{Example, check};
+    use crate::plan::balancer::tests::{Example, check};
 
     fn add_front(example: &mut Example, adopt: Option<&str>) {
         let spec = json!({"adoptID": adopt, "listeners": example.object["spec"]["listeners"]});

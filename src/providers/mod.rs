@@ -2,8 +2,6 @@
 
 mod budget;
 mod clouddk;
-#[cfg(test)]
-mod contract;
 pub mod credential;
 pub mod hosts;
 pub mod http;

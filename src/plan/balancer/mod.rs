@@ -20,8 +20,6 @@ mod conditions;
 mod decide;
 pub mod desired;
 mod events;
-#[cfg(test)]
-pub mod example;
 mod gate;
 mod goal;
 mod harm;
@@ -32,6 +30,8 @@ mod outline;
 mod phase;
 mod record;
 mod step;
+#[cfg(test)]
+pub mod tests;
 mod write;
 
 use std::{

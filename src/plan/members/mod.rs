@@ -303,7 +303,7 @@ mod tests {
         };
         Members::of(
             (0..count).map(node).collect::<Vec<_>>().iter(),
-            &crate::plan::balancer::example::CAPABILITIES,
+            &crate::plan::balancer::tests::CAPABILITIES,
         )
     }
 

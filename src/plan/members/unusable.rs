@@ -92,7 +92,7 @@ mod tests {
     use super::*;
     use crate::{
         model::{AddressKind, Server},
-        plan::balancer::{Write, example::Example},
+        plan::balancer::{Write, tests::Example},
     };
 
     #[test]

@@ -261,7 +261,7 @@ fn port_errors(service: &Service, balancer: &L4Balancer) -> Vec<IngressPort> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::balancer::example::{Example, check, node};
+    use crate::plan::balancer::tests::{Example, check, node};
 
     fn add_neighbour(example: &mut Example) {
         let mut neighbour = node(3);

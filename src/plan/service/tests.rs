@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::plan::balancer::example::{Example, check, mark};
+use crate::plan::balancer::tests::{Example, check, mark};
 
 /// What becomes of the balancer if the Service is deleted now.
 fn fate(example: &mut Example) -> String {

@@ -5,12 +5,8 @@ mod assumptions;
 mod balancers;
 mod catalogue;
 mod client;
-#[cfg(test)]
-mod contract;
 mod examiner;
 mod former;
-#[cfg(test)]
-mod golden;
 mod host_key;
 mod keys;
 mod label;

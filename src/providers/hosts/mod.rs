@@ -8,14 +8,10 @@ pub mod admin;
 mod allocation;
 mod balancers;
 mod change;
-#[cfg(test)]
-mod contract;
 mod direct;
 mod examiner;
 mod fail_over;
 mod fleet;
-#[cfg(test)]
-mod golden;
 mod health;
 mod host;
 mod in_sync;
@@ -34,8 +30,6 @@ mod roster;
 mod session;
 mod settings;
 mod shares;
-#[cfg(test)]
-mod simulation;
 mod stored;
 mod system;
 #[cfg(test)]

@@ -1,10 +1,6 @@
 //! Balancers as HAProxy processes on this machine, and routes in its kernel's table.
 
 mod balancers;
-#[cfg(test)]
-mod contract;
-#[cfg(test)]
-mod golden;
 mod instance;
 mod processes;
 mod reservations;

@@ -3,11 +3,11 @@
 mod assumptions;
 mod balancers;
 mod client;
-#[cfg(test)]
-mod contract;
 mod examiner;
 mod labels;
 mod servers;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::{sync::Arc, time::Duration};

@@ -8,7 +8,7 @@ mod reading;
 mod replies;
 pub mod shared;
 #[cfg(test)]
-pub mod testing;
+pub mod tests;
 mod throwaway;
 mod trial;
 

@@ -4,7 +4,7 @@ use crate::{
     model::{State, error::Error},
     plan::balancer::{
         Read, Step,
-        example::{Example, check, mark, node},
+        tests::{Example, check, mark, node},
     },
 };
 

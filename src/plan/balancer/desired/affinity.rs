@@ -42,7 +42,7 @@ pub fn obstacle(algorithm: Option<Algorithm>, can: &Capabilities) -> Option<Stri
 
 #[cfg(test)]
 mod tests {
-    use crate::plan::balancer::example::{Example, check, provider};
+    use crate::plan::balancer::tests::{Example, check, provider};
 
     #[test]
     #[rustfmt::skip]

@@ -36,7 +36,7 @@ mod tests {
 
     use crate::{
         api::{names, objects::EndpointSlice},
-        plan::balancer::example::{Example, check, node, provider},
+        plan::balancer::tests::{Example, check, node, provider},
     };
 
     /// The last digit of each backend's address, with its role unless that is `Serving`.

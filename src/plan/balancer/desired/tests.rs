@@ -5,7 +5,7 @@ use crate::{
     api::conditions::{DEGRADED, READY, Reason},
     plan::balancer::{
         Write,
-        example::{ADDRESS, Example, check, node},
+        tests::{ADDRESS, Example, check, node},
     },
 };
 

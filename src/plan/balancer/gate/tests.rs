@@ -3,8 +3,8 @@ use std::sync::Arc;
 use super::*;
 use crate::plan::balancer::{
     DeleteReason, MarkReason,
-    example::{Example, check},
     memory::Failure,
+    tests::{Example, check},
 };
 
 /// Which of the five kinds of write pass.

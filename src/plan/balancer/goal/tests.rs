@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::plan::balancer::example::{Example, check};
+use crate::plan::balancer::tests::{Example, check};
 
 fn goal(example: &mut Example) -> String {
     match example.goal() {

@@ -7,8 +7,8 @@ use crate::{
     api::names,
     plan::balancer::{
         Outline, Pools,
-        example::{Case, Example, check, node},
         observed::Observed,
+        tests::{Case, Example, check, node},
     },
 };
 

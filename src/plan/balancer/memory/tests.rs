@@ -1,5 +1,5 @@
 use super::*;
-use crate::plan::balancer::example::Example;
+use crate::plan::balancer::tests::Example;
 
 const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)

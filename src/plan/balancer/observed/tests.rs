@@ -1,5 +1,5 @@
 use super::*;
-use crate::plan::balancer::example::Example;
+use crate::plan::balancer::tests::Example;
 
 /// Whether the list is fresh, whether the entry `lb-1` is, and whether that was read by its ID.
 fn freshness(reads: &[Read]) -> [bool; 3] {

@@ -3,7 +3,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 
 use super::*;
-use crate::plan::balancer::example::{ADDRESS, Example, FORMER_NAME, check, mark};
+use crate::plan::balancer::tests::{ADDRESS, Example, FORMER_NAME, check, mark};
 
 fn phase(example: &mut Example) -> String {
     match example.ask(of).unwrap() {

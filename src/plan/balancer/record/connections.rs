@@ -31,7 +31,7 @@ mod tests {
     use crate::{
         api::names,
         model::{Connections, Process},
-        plan::balancer::example::{Example, check},
+        plan::balancer::tests::{Example, check},
     };
 
     #[test]

@@ -6,7 +6,7 @@ use crate::{
     model::error::Error,
     plan::balancer::{
         Fact, Outcome, Read, Step,
-        example::{DUAL_STACK, Example, check, node},
+        tests::{DUAL_STACK, Example, check, node},
     },
 };
 

@@ -10,17 +10,17 @@ use mooring_e2e::{
 };
 
 use crate::providers::{
-    clouddk::{DRIVER, contract::account},
+    clouddk::{DRIVER, tests::contract::account},
     verify::{
         Verdict::{Confirmed, NotTested, Refuted},
-        testing::{self, Outcome},
+        tests::{self, Outcome},
     },
 };
 
 async fn read(cloud: Cloud) -> Outcome {
     let cloud = Rc::new(cloud);
     let account = account(cloud.clone(), Ipv4Addr::LOCALHOST).await;
-    let outcome = testing::read(&DRIVER, account.setup).await;
+    let outcome = tests::read(&DRIVER, account.setup).await;
     assert_eq!(cloud.count(Method::GET), cloud.requests().len());
     outcome
 }
@@ -32,7 +32,7 @@ async fn try_out(cloud: &Rc<Cloud>, patience: Duration) -> Outcome {
         Ipv4Addr::LOCALHOST
     };
     let account = account(cloud.clone(), node).await;
-    testing::try_out(&DRIVER, account.setup, patience).await
+    tests::try_out(&DRIVER, account.setup, patience).await
 }
 
 fn cloud(start: fn() -> Cloud, change: impl FnOnce(&mut Config)) -> Rc<Cloud> {

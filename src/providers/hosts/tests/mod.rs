@@ -1,12 +1,15 @@
-//! The decisions, with no machine.
+//! Tests of the provider, and the settings and ledgers that they share.
 
 mod addresses;
+mod contract;
 mod direct;
 mod flags;
+mod golden;
 mod named_pools;
 mod networks;
 mod reports;
 mod shares;
+mod simulation;
 
 use std::net::IpAddr;
 

@@ -17,7 +17,7 @@ use crate::providers::{
     serverscom::DRIVER,
     verify::{
         Verdict::{Confirmed, NotTested, Refuted},
-        testing::{self, Outcome},
+        tests::{self, Outcome},
     },
 };
 
@@ -93,14 +93,14 @@ impl Bed {
     }
 
     async fn read(&self) -> Outcome {
-        let outcome = testing::read(&DRIVER, self.setup()).await;
+        let outcome = tests::read(&DRIVER, self.setup()).await;
         assert_eq!(self.cloud.writes().len(), 0);
         outcome
     }
 
     /// However it ends, nothing stays.
     async fn try_out(&self) -> Outcome {
-        let outcome = testing::try_out(&DRIVER, self.setup(), Duration::from_secs(900)).await;
+        let outcome = tests::try_out(&DRIVER, self.setup(), Duration::from_secs(900)).await;
         assert_eq!(
             (self.cloud.balancers(), outcome.left_behind),
             (vec![], false)
@@ -200,7 +200,7 @@ async fn reading_takes_a_part_of_what_is_left_and_no_trial_starts_on_the_rest() 
     let bed = Bed::plain();
     (0..120).for_each(|_| drop(bed.add_balancer()));
     bed.cloud.spend_budget(1_800);
-    let outcome = testing::try_out(&DRIVER, bed.setup(), Duration::from_secs(900)).await;
+    let outcome = tests::try_out(&DRIVER, bed.setup(), Duration::from_secs(900)).await;
     outcome.assert("request-limit", Confirmed, "of 2000 are left");
     outcome.assert("balancers", NotTested, "of 120 were read in full");
     assert!(
@@ -457,7 +457,7 @@ async fn a_balancer_that_a_cluster_has_adopted_meanwhile_is_not_deleted() {
         });
     };
     let (outcome, ()) = tokio::join!(
-        testing::try_out(&DRIVER, bed.setup(), Duration::from_secs(900)),
+        tests::try_out(&DRIVER, bed.setup(), Duration::from_secs(900)),
         adopt
     );
     assert!(outcome.errors[1].contains("another owner"), "{outcome:?}");

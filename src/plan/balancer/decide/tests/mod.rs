@@ -11,8 +11,8 @@ use crate::{
         account::Account,
         balancer::{
             Read, Requeue, Step, Write,
-            example::{Example, FORMER_NAME, check, mark, node, provider},
             memory::Failure,
+            tests::{Example, FORMER_NAME, check, mark, node, provider},
         },
         handover::taker_digest,
     },

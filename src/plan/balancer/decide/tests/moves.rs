@@ -9,7 +9,7 @@ use crate::{
     plan::{
         balancer::{
             Write,
-            example::{DUAL_STACK, Example, check, mark, node},
+            tests::{DUAL_STACK, Example, check, mark, node},
         },
         handover::taker_digest,
     },

@@ -5,7 +5,7 @@ use crate::{
     model::{Capabilities, Family::*, Protocol},
     plan::balancer::{
         Write,
-        example::{CAPABILITIES, Example, check},
+        tests::{CAPABILITIES, Example, check},
     },
 };
 

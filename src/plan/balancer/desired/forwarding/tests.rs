@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use crate::plan::{
-    balancer::example::{Example, check, provider},
+    balancer::tests::{Example, check, provider},
     service::{self, Step},
 };
 

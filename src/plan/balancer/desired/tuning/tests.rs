@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     model::Seconds,
-    plan::balancer::example::{Example, provider},
+    plan::balancer::tests::{Example, provider},
 };
 
 fn settings(json: Value) -> Settings {

@@ -4,7 +4,7 @@ use crate::{
     api::conditions::Reason,
     plan::balancer::{
         Write,
-        example::{Example, check},
+        tests::{Example, check},
     },
 };
 

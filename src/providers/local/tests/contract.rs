@@ -2,7 +2,7 @@
 
 use mooring_e2e::{mooring::Mooring, net::LoopbackNet};
 
-use crate::providers::contract::{self, Account};
+use crate::providers::tests::contract::{self, Account};
 
 async fn account() -> Account {
     // It is never started: it owns the state directory, and ends the HAProxy processes in it.
@@ -12,7 +12,7 @@ async fn account() -> Account {
         format!("--local-address-pool={}", LoopbackNet::unused().cidr()),
     ];
     Account {
-        driver: &super::DRIVER,
+        driver: &crate::providers::local::DRIVER,
         setup: contract::setup(&[&flags[0], &flags[1]], &[]),
         node: LoopbackNet::unused().address(1).into(),
         keeps_state: false,

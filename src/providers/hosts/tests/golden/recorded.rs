@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-const FORMAT_2: &str = include_str!("../../../../tests/releases/v2/hosts/current/ledger.json");
+const FORMAT_2: &str = include_str!("../../../../../tests/releases/v2/hosts/current/ledger.json");
 
 /// A later format may add fields to an object, and change nothing else.
 fn assert_contains(now: &Value, stored: &Value, path: &str) {

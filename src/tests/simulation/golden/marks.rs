@@ -3,7 +3,7 @@
 use mooring_e2e::serverscom::{OldCcmPort, old_ccm_default_name};
 
 use super::*;
-use crate::simulation::kube::condition;
+use crate::tests::simulation::kube::condition;
 
 /// The hold after a take-over of the vendor's balancer for a Service with these annotations.
 fn hold(annotations: Value) -> String {

@@ -5,7 +5,7 @@ mod recorded;
 
 use std::sync::Arc;
 
-use super::{
+use crate::providers::hosts::{
     ledger::Ledger,
     release,
     report::Report,

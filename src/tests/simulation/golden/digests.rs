@@ -3,7 +3,7 @@
 use mooring_e2e::serverscom::ReplyOnlyFields;
 
 use super::*;
-use crate::simulation::site::TRUSTED_NAMESPACE;
+use crate::tests::simulation::site::TRUSTED_NAMESPACE;
 
 impl Cluster {
     /// `applied.wish`, `applied.config` and `inEffect`.

@@ -5,20 +5,20 @@ use std::{net::Ipv4Addr, rc::Rc};
 use anyhow::Result;
 use mooring_e2e::clouddk::{API_KEY, Cloud, SshKey};
 
-use super::host_key::ACCEPT;
+use crate::providers::clouddk::host_key::ACCEPT;
 use crate::{
     api::conditions::Reason,
     model::ProviderData,
     providers::{
         Error,
         Priority::Change,
-        contract::{self, Account},
+        tests::contract::{self, Account},
     },
 };
 
 const ANOTHER_KEY: &str = "SHA256:another";
 
-pub(super) async fn account(cloud: Rc<Cloud>, node: Ipv4Addr) -> Account {
+pub async fn account(cloud: Rc<Cloud>, node: Ipv4Addr) -> Account {
     cloud.add_server("worker", node);
     let variables = [
         ("CLOUDDK_API_KEY", API_KEY),
@@ -30,7 +30,7 @@ pub(super) async fn account(cloud: Rc<Cloud>, node: Ipv4Addr) -> Account {
         ),
     ];
     Account {
-        driver: &super::DRIVER,
+        driver: &crate::providers::clouddk::DRIVER,
         setup: contract::setup(&[], &variables),
         node: node.into(),
         keeps_state: true,

@@ -5,7 +5,7 @@ use mooring_e2e::{
     hosts::{Hosts, Image},
 };
 
-use crate::providers::contract::{self, Account};
+use crate::providers::tests::contract::{self, Account};
 
 async fn account(machines: usize) -> Account {
     let hosts = Hosts::boot(&vec![Image::Installed; machines]).await;
@@ -15,7 +15,7 @@ async fn account(machines: usize) -> Account {
     ];
     let variables = [("HOSTS_SSH_PRIVATE_KEY", &*hosts.key.private())];
     Account {
-        driver: &super::DRIVER,
+        driver: &crate::providers::hosts::DRIVER,
         setup: contract::setup(&[&flags[0], &flags[1]], &variables),
         node: hosts.new_node_address(1).into(),
         keeps_state: false,

@@ -14,7 +14,7 @@ use crate::{
         ledger::{Ledger, Record, Stamped},
         stored::{Held, Stored},
     },
-    simulation::{in_virtual_time, seconds},
+    tests::simulation::{in_virtual_time, seconds},
 };
 
 const A: usize = 0;

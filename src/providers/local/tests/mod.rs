@@ -1,3 +1,6 @@
+mod contract;
+mod golden;
+
 use std::{
     fs,
     io::{ErrorKind, Read},

@@ -5,7 +5,7 @@ use std::{net::Ipv4Addr, time::Duration};
 use mooring_e2e::serverscom::{AMS1, Config, Simulator, TOKEN, Unknowns};
 use serde_json::json;
 
-use crate::providers::contract::{self, Account};
+use crate::providers::tests::contract::{self, Account};
 
 async fn account() -> Account {
     let (node, moment) = (Ipv4Addr::new(10, 0, 0, 1), Duration::from_millis(150));
@@ -35,7 +35,7 @@ async fn account() -> Account {
         ("SERVERSCOM_DEFAULT_LOCATION_ID", &AMS1.to_string()),
     ];
     Account {
-        driver: &super::DRIVER,
+        driver: &crate::providers::serverscom::DRIVER,
         setup: contract::setup(&[], &variables),
         node: node.into(),
         keeps_state: false,

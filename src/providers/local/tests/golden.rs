@@ -6,11 +6,11 @@ use std::fs;
 use mooring_e2e::scratch::Scratch;
 use rtnetlink::packet_route::route::RouteAttribute;
 
-use super::{
+use crate::model::{Identity, Mark, Route};
+use crate::providers::local::{
     routes,
     store::{Id, Store},
 };
-use crate::model::{Identity, Mark, Route};
 
 const ID: &str = "127-80-0-7-0f3a61c2";
 const RECORD: &str = r#"{
@@ -49,7 +49,7 @@ fn store(dir: &Scratch) -> Store {
 }
 
 async fn create(dir: &Scratch) -> crate::model::Balancer {
-    let mut order = super::tests::order(&[]);
+    let mut order = super::order(&[]);
     (order.config.name, order.mark) = ("shop-front".into(), mark());
     store(dir)
         .create(&order, Default::default())

@@ -7,7 +7,7 @@ use russh::keys::{
     ssh_key::{LineEnding, private::Ed25519Keypair},
 };
 
-use super::{keys, label::Label, machine::SITE};
+use crate::providers::clouddk::{keys, label::Label, machine::SITE};
 use crate::{
     haproxy::{self, Host},
     model::{

@@ -10,7 +10,7 @@ use super::{RIVAL, Verdict};
 use crate::{
     api::objects::{Key, Kind},
     runtime::lock,
-    simulation::{
+    tests::simulation::{
         kube::{Kube, items, key_of},
         referee::{label, open_ports},
         site::Links,

@@ -1,5 +1,8 @@
 //! Accounts and machines as they really come.
 
+pub mod contract;
+mod golden;
+
 use std::{net::Ipv4Addr, rc::Rc, sync::Arc, time::Duration};
 
 use anyhow::Result;
@@ -11,13 +14,13 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 
-use super::contract::account;
+use self::contract::account;
 use crate::{
     model::{Mark, Order, Protocol},
     providers::{
         Priority::Change,
-        contract::Account,
         steps::{Steps, Tracked},
+        tests::contract::Account,
     },
 };
 

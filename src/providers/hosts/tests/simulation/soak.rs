@@ -15,7 +15,7 @@ use super::{
 use crate::{
     providers::hosts::stored::Held,
     runtime::lock,
-    simulation::{in_virtual_time, seconds, soak::soak},
+    tests::simulation::{in_virtual_time, seconds, soak::soak},
 };
 
 const MOST_OBJECTS: usize = 3;

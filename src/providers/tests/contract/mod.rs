@@ -9,12 +9,12 @@ use std::{any::Any, net::IpAddr, sync::Arc};
 
 use mooring_e2e::{net::free_port, wait::DEADLINE};
 
-use super::{
+use crate::model::{Backend, Config, Identity, Listener, Mark, Order, Protocol, Role};
+use crate::providers::{
     Driver, Options, Setup,
     http::Network,
     steps::{self, Steps},
 };
-use crate::model::{Backend, Config, Identity, Listener, Mark, Order, Protocol, Role};
 
 /// An account with no balancer yet. It holds something else, if the cloud sells anything else.
 pub struct Account {
@@ -93,13 +93,13 @@ impl Account {
 /// A test for each promise, on a new account from the async function `$account`.
 macro_rules! tests {
     ($account:ident, $attributes:tt, $($promise:ident,)*) => {
-        $($crate::providers::contract::tests!(@one $account, $attributes, $promise);)*
+        $($crate::providers::tests::contract::tests!(@one $account, $attributes, $promise);)*
     };
     (@one $account:ident, [$(#[$attribute:meta])*], $promise:ident) => {
         #[tokio::test]
         $(#[$attribute])*
         async fn $promise() -> anyhow::Result<()> {
-            $crate::providers::contract::promises::$promise(&$account().await).await
+            $crate::providers::tests::contract::promises::$promise(&$account().await).await
         }
     };
 }
@@ -107,7 +107,7 @@ macro_rules! tests {
 /// The promises that hold without a balancer ever being inspected or configured.
 macro_rules! lifecycle_tests {
     ($(#[$attribute:meta])* $account:ident) => {
-        $crate::providers::contract::tests!($account, [$(#[$attribute])*],
+        $crate::providers::tests::contract::tests!($account, [$(#[$attribute])*],
             a_list_holds_nothing_but_balancers,
             a_list_holds_every_balancer_whoever_owns_it,
             get_agrees_with_the_list,
@@ -127,7 +127,7 @@ macro_rules! lifecycle_tests {
 /// The promises about what a balancer runs.
 macro_rules! configuration_tests {
     ($(#[$attribute:meta])* $account:ident) => {
-        $crate::providers::contract::tests!($account, [$(#[$attribute])*],
+        $crate::providers::tests::contract::tests!($account, [$(#[$attribute])*],
             what_is_configured_is_read_back,
             every_declared_capability_is_read_back,
             a_change_replaces_the_configuration_and_keeps_the_address_and_the_mark,
@@ -141,4 +141,4 @@ macro_rules! configuration_tests {
     };
 }
 
-pub(super) use {configuration_tests, lifecycle_tests, tests};
+pub(crate) use {configuration_tests, lifecycle_tests, tests};

@@ -9,7 +9,7 @@ use crate::{
         objects::{Key, Kind},
     },
     runtime::lock,
-    simulation::{
+    tests::simulation::{
         history::pick,
         kube::{Kube, items},
         site::{self, Site},

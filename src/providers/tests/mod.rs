@@ -1,5 +1,7 @@
 //! What holds for every cloud's API, against replies that no simulator would give.
 
+pub mod contract;
+
 use std::{
     sync::atomic::{AtomicU32, Ordering},
     time::Duration,

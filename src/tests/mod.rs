@@ -1,0 +1,3 @@
+//! Tests that span several layers of the crate.
+
+pub mod simulation;
