@@ -19,7 +19,7 @@ const MAX_MESSAGE: usize = 2_000;
 
 macro_rules! reasons {
     ($($name:ident: $advice:literal,)*) => {
-        /// The worst comes first.
+        /// Ordered by severity, the worst first.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Reason {
             $($name,)*
@@ -117,7 +117,7 @@ pub fn is_bad(condition: &Condition) -> bool {
     (condition.status == "True") == [DEGRADED, STALLED].contains(&condition.type_.as_str())
 }
 
-/// Replaces the condition of its type, and keeps its time unless the status changes.
+/// Replaces the condition of the same type. `lastTransitionTime` changes only if the status does.
 pub fn set(conditions: &mut Vec<Condition>, mut new: Condition) {
     let Some(old) = conditions.iter_mut().find(|old| old.type_ == new.type_) else {
         return conditions.push(new);

@@ -45,7 +45,8 @@ pub fn definition() -> Value {
     crd
 }
 
-/// The status repeats what a cloud says, and a refused status would stop all work on the object.
+/// Removes the schema's validation rules. `status.settings` repeats what a provider reports, and if
+/// the API server refused that status, all work on the object would stop.
 fn lift_limits(schema: &mut Value) {
     const LIMITS: [&str; 7] = [
         "maxItems",
@@ -89,7 +90,8 @@ fn as_stored(value: &mut Value) {
     }
 }
 
-/// The API server silently drops a field that its CRD lacks: a restriction, or a balancer's ID.
+/// The fields that the installed CRD lacks. The API server would drop them in silence, even source
+/// ranges or a balancer's ID.
 pub fn missing_fields(installed: &Value) -> Vec<String> {
     let ours = definition();
     let mut versions = installed["spec"]["versions"]

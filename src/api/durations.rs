@@ -16,7 +16,7 @@ pub fn period(text: &str) -> Result<Duration, String> {
         })
 }
 
-/// It may be zero, and a bare number is seconds, as for `kubectl drain`.
+/// Like `period`, but it may be zero, and a bare number is seconds, as for `kubectl drain`.
 pub fn grace_period(text: &str) -> Result<Duration, String> {
     match text.trim().trim_end_matches('s').parse::<u32>() {
         Ok(seconds) => Ok(Duration::from_secs(seconds.into())),

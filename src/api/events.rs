@@ -1,4 +1,4 @@
-//! The events that no condition stands behind.
+//! The events that do not come from a change of a condition.
 
 macro_rules! events {
     ($($kind:ident $name:ident on $object:ident: $advice:literal,)*) => {

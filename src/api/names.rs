@@ -8,7 +8,7 @@ pub const FINALIZER: &str = "mooring.dev/cleanup";
 pub const UPSTREAM_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 
 pub const MIRROR_LABEL: &str = "mooring.dev/service";
-/// On a mirror: a digest of each part that Mooring last wrote, to tell edits by others.
+/// On a mirror: a digest of each part that Mooring last wrote, to detect edits by others.
 pub const COPIED_ANNOTATION: &str = "mooring.dev/copied";
 pub const ADDRESSES_ANNOTATION: &str = "mooring.dev/addresses";
 pub const POOL_ANNOTATION: &str = "mooring.dev/address-pool";
@@ -33,7 +33,7 @@ pub const DRAIN_LABEL: &str = "mooring.dev/drain";
 pub const SERVER_GONE_LABEL: &str = "mooring.dev/server-gone";
 pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
 
-/// Each is the stable key, then the beta key.
+/// Each pair is the stable key, then the beta key.
 pub const INSTANCE_TYPE_LABELS: [&str; 2] = [
     "node.kubernetes.io/instance-type",
     "beta.kubernetes.io/instance-type",

@@ -28,17 +28,18 @@ pub const SAFEGUARDS: [Safeguard; 3] = [
     },
 ];
 
-/// Keys that decide whether an address is kept.
+/// The annotations that decide whether an address is kept. A typo in one of them blocks a deletion.
 pub const VITAL_KEYS: [&str; 4] = [
     SAFEGUARDS[0].annotation,
     SAFEGUARDS[1].annotation,
     SAFEGUARDS[2].annotation,
     names::ADOPT_ID_ANNOTATION,
 ];
-/// `mooring.io/paused` and `mooring.dev/deletionPolicy` are within it, and no real key is.
+/// The edit distance that counts as a typo. It covers `mooring.io/paused` and
+/// `mooring.dev/deletionPolicy`, and no valid key.
 pub const MOST_TYPOS: usize = 3;
 
-/// The vital key that this one looks like, and is not.
+/// The protective key of which this one looks like a misspelling.
 pub fn misspelt(key: &str) -> Option<&'static str> {
     VITAL_KEYS.into_iter().find(|vital| {
         key != *vital
@@ -48,7 +49,8 @@ pub fn misspelt(key: &str) -> Option<&'static str> {
 }
 
 impl Safeguard {
-    /// A value that cannot be read protects too: it may have been meant to.
+    /// Whether this value blocks a deletion. An invalid value does, since it may have been meant
+    /// to.
     pub fn protects(&self, value: &str) -> bool {
         !value.trim().is_empty() && !(self.is_off)(value.trim())
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{crd, validate::quoted};
 
 static SCHEMA: LazyLock<Value> = LazyLock::new(schema);
-/// Apart from the rest, which the controllers need not keep in memory.
+/// Only the listeners' schema, so that the controllers need not keep the whole one in memory.
 static LISTENERS: LazyLock<Value> =
     LazyLock::new(|| schema()["properties"]["spec"]["properties"]["listeners"].take());
 
@@ -22,7 +22,7 @@ enum UnknownFields {
     Ignore,
 }
 
-/// Each starts with the path of its field.
+/// Every violation of the schema. Each message starts with the path of its field.
 pub fn violations(object: &Value) -> Vec<String> {
     let mut found = Vec::new();
     let mut declared = object.clone();
@@ -34,7 +34,8 @@ pub fn violations(object: &Value) -> Vec<String> {
     found
 }
 
-/// The first one in `spec.listeners` as stored, where a newer CRD may have let more fields in.
+/// The first violation in a stored `spec.listeners`. Unknown fields are ignored, since a newer CRD
+/// may have allowed them.
 pub fn violation_in_listeners(listeners: &Value) -> Option<String> {
     let (path, mut found) = ("spec.listeners", Vec::new());
     walk(
@@ -99,7 +100,7 @@ fn hint(name: &str, schema: &Value) -> String {
         .unwrap_or_default()
 }
 
-/// What is allowed, if the value is not.
+/// If the value breaks the schema, describes what the schema allows.
 fn mismatch(value: &Value, schema: &Value) -> Option<String> {
     let within = |size: Option<i64>, what: &str, least: &str, most: &str, unit: &str| {
         let least = schema[least].as_i64().unwrap_or(0);
@@ -128,7 +129,7 @@ fn mismatch(value: &Value, schema: &Value) -> Option<String> {
             let length = value.as_array().and_then(|items| size(items.len()));
             within(length, "a list of", "minItems", "maxItems", "")
         }
-        // Only durations have a rule.
+        // Durations are the only strings with a CEL rule.
         Some("string") if schema["x-kubernetes-validations"].is_array() => {
             (!value.as_str().is_some_and(is_duration))
                 .then(|| "whole seconds with a unit, such as 30s or 5m".into())
@@ -147,7 +148,7 @@ fn mismatch(value: &Value, schema: &Value) -> Option<String> {
     }
 }
 
-/// The CRD takes fewer spellings than an annotation does.
+/// Whether the CRD accepts this duration. It takes fewer spellings than an annotation does.
 fn is_duration(text: &str) -> bool {
     let mut rest = text;
     for (unit, most_digits) in [('h', 2), ('m', 4), ('s', 5)] {

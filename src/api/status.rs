@@ -56,7 +56,8 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub handed_over: Option<HandedOver>,
     /// The pinned fingerprint of the machine's SSH host key.
-    // The stored name is that of its first use. Only the provider reads the value.
+    // The field is stored as `hostKey` because Cloud.dk used it first. Only the provider reads the
+    // value.
     #[serde(rename = "hostKey", skip_serializing_if = "Option::is_none")]
     pub provider_state: Option<String>,
     /// What Mooring needs in order to resume its work after a restart.
@@ -237,7 +238,7 @@ pub struct Change {
 impl Change {
     const NO_FIELD: &str = "other";
 
-    /// For something in the cloud that no field of the spec describes.
+    /// The removal of something on the balancer that no field of the spec describes.
     pub fn removal_of(unmanaged: &str) -> Self {
         Self {
             field: Self::NO_FIELD.into(),
@@ -267,7 +268,7 @@ impl Status {
             .find(|condition| condition.type_ == kind)
     }
 
-    /// What this condition says, if that is bad.
+    /// The reason and message of this condition, if it reports a problem.
     pub fn trouble(&self, kind: &str) -> Option<Why> {
         let condition = self.condition(kind).filter(|it| conditions::is_bad(it))?;
         Some((Reason::named(&condition.reason)?, condition.message.clone()))
@@ -289,7 +290,7 @@ impl Status {
         self.connections.as_ref().map_or(&[], |it| &it.draining)
     }
 
-    /// Whether this is the worst thing that is true now.
+    /// Whether `status.reason`, the most severe current problem, is this reason.
     pub fn has_reason(&self, reason: Reason) -> bool {
         self.reason == Some(reason.to_string())
     }
@@ -299,7 +300,7 @@ impl Status {
             .is_some_and(|condition| condition.status == "True")
     }
 
-    /// Whether something may exist in the cloud because of this object.
+    /// Whether the status records a balancer, or a create or delete in progress.
     pub fn has_record(&self) -> bool {
         self.id.is_some()
             || self.progress.creating_since.is_some()

@@ -1,5 +1,6 @@
-//! Checks a spec that may not have passed the CRD, as in a file or under a looser one. The limits
-//! of listeners come from the CRD's schema, and the rules of settings from their annotations.
+//! Validates a spec that the CRD may not have checked: one from a file, or one stored under another
+//! version of the CRD. Listener limits come from the CRD's schema, and the rules for settings from
+//! the annotation parsers.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
@@ -31,7 +32,7 @@ pub fn quoted(text: &str) -> String {
     )
 }
 
-/// Checks a spec field by the rules of its annotation, and gives its plain spelling.
+/// Checks a spec field with its annotation's parser, and returns the normalised value.
 pub fn setting(annotation: &Annotation, value: &Value) -> Result<Value, String> {
     let field = annotation.field;
     let text = value
@@ -94,7 +95,7 @@ pub fn listeners(spec: &Value) -> Result<Vec<Listener>, String> {
     entries.enumerate().map(check).collect()
 }
 
-/// What a walk of the schema cannot tell.
+/// The rules that the schema cannot express.
 fn check_listener(listener: &Listener) -> Result<(), String> {
     let kinds = [
         listener.service.is_some(),

@@ -92,7 +92,7 @@ pub fn source_ranges(text: &str) -> Parsed<Vec<String>> {
         })
 }
 
-/// IPv4 comes first.
+/// Parses one address, or one of each family. In the result, IPv4 comes first.
 pub fn addresses(text: &str) -> Parsed<Vec<IpAddr>> {
     let addresses: Result<Vec<IpAddr>, _> = items(text).map(str::parse).collect();
     let mut addresses = addresses.unwrap_or_default();

@@ -1,4 +1,4 @@
-//! A balancer as the cloud has it, and whose it is.
+//! A balancer as the provider reports it, and its owner.
 
 use std::{
     collections::BTreeMap,
@@ -11,7 +11,8 @@ use jiff::Timestamp;
 use super::{Config, addresses::AddressRequest};
 use crate::api::{events::Event, objects::Key};
 
-/// Each part is a valid label value: letters, digits, `-` and `.`, 63 at most.
+/// The object that owns a balancer. Each part is a valid label value: up to 63 letters, digits, `-`
+/// and `.`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Identity {
     /// The UID of the `kube-system` namespace.
@@ -26,7 +27,8 @@ impl Identity {
     }
 }
 
-/// What Mooring stores on the cloud object. It outlives the cluster.
+/// The record of ownership that Mooring stores on the balancer at the provider. It outlives the
+/// cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mark {
     pub identity: Identity,
@@ -36,7 +38,7 @@ pub struct Mark {
     pub hold: Option<String>,
     /// The taker that may adopt it while it is retained, as a digest of 16 hexadecimal digits.
     pub heir: Option<String>,
-    /// The object of the same namespace that owned it before, as the same kind of digest.
+    /// The previous owner, if it was in the same namespace, as the same kind of digest.
     pub former: Option<String>,
 }
 
@@ -44,7 +46,7 @@ pub struct Mark {
 pub enum Owner {
     Nobody,
     Marked(Mark),
-    /// It has part of a mark, or one that this version cannot read.
+    /// The balancer has an incomplete mark, or one that this version cannot read.
     Unreadable,
 }
 
@@ -66,7 +68,7 @@ impl State {
     }
 }
 
-/// What a list tells of a balancer.
+/// A balancer as it appears in the provider's list.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Balancer {
     pub id: String,
@@ -87,14 +89,15 @@ pub struct Balancer {
     pub created: Option<Timestamp>,
     /// By the cloud's clock, if its list tells.
     pub updated: Option<Timestamp>,
-    /// What it serves without, for a cause in the cloud that no write cures. Users are shown each.
+    /// Requested features that it lacks, for a reason that no write can fix. Users see each as
+    /// `Degraded`.
     pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ActiveHost {
     pub address: IpAddr,
-    /// A sentence on how it came to be active, if this process saw that.
+    /// A sentence on the fail-over that made it active, if this process saw that.
     pub fail_over: Option<String>,
 }
 
@@ -119,20 +122,21 @@ impl Balancer {
     }
 }
 
-/// What a close look tells of a balancer.
+/// A balancer in full detail: its configuration and its health.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Inspection {
     pub balancer: Balancer,
-    /// What is running. `None` if nothing is, yet or any more.
+    /// The running configuration. `None` if the balancer is not configured yet, or any more.
     pub config: Option<Config>,
     pub process: Process,
-    /// What is there that a `Config` cannot express, as short phrases. Configuring removes it.
+    /// Parts of the balancer that a `Config` cannot express, as short phrases. `configure` removes
+    /// them.
     pub unmanaged: Vec<String>,
     /// Whether each backend is up. One that has not been checked yet is left out.
     pub health: BTreeMap<SocketAddr, bool>,
     /// `None` if the provider cannot count them.
     pub connections: Option<Connections>,
-    /// What the user must know of how a create was carried out.
+    /// Warnings from a create, to be shown to the user as events.
     pub warnings: Vec<Warning>,
 }
 
@@ -164,7 +168,7 @@ pub struct Connections {
     pub draining: Option<BTreeMap<IpAddr, u32>>,
 }
 
-/// What the core carries for a provider without reading it.
+/// Data that the controllers pass to the provider without interpreting it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ProviderData {
     /// The last `Error::NewState` for this balancer. Users can read it, so it holds no secret.
@@ -173,16 +177,16 @@ pub struct ProviderData {
     pub annotations: BTreeMap<String, String>,
 }
 
-/// What a write asks for.
+/// The contents of a create or a configure request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Order {
     pub mark: Mark,
     pub config: Config,
-    /// Where the user wants a new balancer. It is a user's text.
+    /// The location that the user asks for, as typed. Only a create uses it.
     pub location: Option<String>,
     /// The region of the cluster's nodes, if they share one.
     pub node_region: Option<String>,
-    /// A node of the cluster, for a cloud that can park a listener only by aiming it somewhere.
+    /// A node's address, for a cloud on which even a parked listener needs a backend.
     pub parking_address: Option<IpAddr>,
     pub addresses: AddressRequest,
 }

@@ -9,21 +9,21 @@ pub struct Capabilities {
     /// The value of `--cloud-provider`, and the scheme of provider IDs.
     pub name: &'static str,
     pub protocols: &'static [Protocol],
-    /// Those on which it can send the PROXY header.
+    /// The protocols on which it can send the PROXY header.
     pub proxied_protocols: &'static [Protocol],
     pub proxy_protocol_v2: bool,
     pub connection_logs: bool,
     pub direct_forwarding: bool,
     pub algorithms: &'static [Algorithm],
-    /// A setting with no default is one that the provider lacks.
+    /// The default settings. A setting that is `None` here is not supported.
     pub defaults: Tuning,
-    /// A larger value is lowered to the one here.
+    /// The largest value of each setting. A larger request is lowered to it.
     pub maximums: Tuning,
     /// The default of `--max-connection-limit`, where balancers share their machines.
     pub max_connection_limit: Option<u32>,
     /// If only one of the two timeouts is set, the other takes its value.
     pub timeouts_follow_each_other: bool,
-    /// The roles that it acts on, beside `Serving`. It is given no other.
+    /// The backend roles that it supports, besides `Serving`. It is never given another.
     pub roles: &'static [Role],
     /// It can check a port other than the one that takes the traffic, over HTTP.
     pub http_health_checks: bool,
@@ -35,15 +35,16 @@ pub struct Capabilities {
     pub reserves_addresses: bool,
     pub dedicated_clusters: bool,
     pub locations: bool,
-    /// Whether the region label of such a node names a place where balancers can be.
+    /// Whether the region label of the node with this provider ID is a valid location for a
+    /// balancer.
     pub region_is_location: fn(provider_id: &str) -> bool,
-    /// A balancer reaches the nodes from the address that clients use, so nodes must be able to
-    /// answer that address.
+    /// The balancer connects to nodes from its public address, so their replies to that address
+    /// must reach it.
     pub connects_from_its_address: bool,
     /// The kinds of node address that a balancer can reach, best first.
     pub backend_addresses: &'static [AddressKind],
     /// The name that the provider's former CCM gives a balancer.
     pub former_name: Option<fn(cluster_name: &str, service_uid: &str) -> String>,
-    /// The shortest time between two looks at one balancer's health.
+    /// The shortest time between two inspections of one balancer.
     pub inspection_period: Duration,
 }

@@ -7,7 +7,8 @@ use std::{
 
 use super::{Identity, addresses::Uses};
 
-/// A provider whose own records may be outdated goes by these.
+/// What the cluster's objects say about its balancers. A provider relies on this when its own
+/// records may be outdated.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Claims {
     /// The balancers whose addresses an object shows, by ID.
@@ -18,7 +19,7 @@ pub struct Claims {
     pub uses: Uses,
     /// The cluster whose balancers this one inherits.
     pub former_cluster: Option<String>,
-    /// Of the nodes that take traffic. The ready ones come first, in an order that seldom changes.
+    /// The addresses of the nodes that take traffic. Ready nodes come first, in a stable order.
     pub nodes: Vec<IpAddr>,
 }
 

@@ -13,7 +13,7 @@ use super::{Algorithm, Protocol, Seconds};
 /// A provider that is given a `Config` reads back an equal one, except in what it could not apply.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Config {
-    /// The name that the cloud shows. It is a user's text.
+    /// The name that the provider shows. It may be any text that a user typed.
     pub name: String,
     /// Sorted by port, then protocol; never empty when given to a provider.
     pub listeners: Vec<Listener>,
@@ -22,8 +22,9 @@ pub struct Config {
     pub source_ranges: Vec<IpNet>,
     /// The dedicated cluster of balancers to run on.
     pub dedicated_cluster: Option<String>,
-    /// Sorted. It needs an address of each, and keeps any other that it has. With none, one address
-    /// of any family will do. Always empty for a provider without IPv6.
+    /// The IP families, sorted. The balancer needs an address of each, and keeps any others that it
+    /// has. If empty, one address of either family will do. Always empty on a provider without
+    /// IPv6.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub families: Vec<Family>,
 }
@@ -81,7 +82,8 @@ pub struct Backend {
 pub enum Role {
     #[default]
     Serving,
-    /// Its node is cordoned. It gets none while at least half of the healthy backends are not.
+    /// Its node is cordoned. It gets no new connections while at least half of the healthy backends
+    /// are not cordoned.
     Cordoned,
     /// Its node has no pod of a `Local` Service. It counts as down until a check says otherwise.
     WithoutPod,
@@ -93,8 +95,9 @@ impl Role {
     }
 }
 
-/// Given to a provider, an optional field is set exactly when the provider's defaults set it.
-/// The limit and the timeouts of a proxy are unset too if every listener is direct.
+/// The settings that affect all listeners. In a `Config` for a provider, an optional field is set
+/// exactly when that provider has a default for it. The connection limit and the timeouts are also
+/// unset if every listener is direct.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tuning {
     pub algorithm: Option<Algorithm>,

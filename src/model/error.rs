@@ -39,7 +39,8 @@ pub enum Error {
 }
 
 impl Error {
-    /// For a read that prepares a write: whatever became of it, the write was not sent.
+    /// Converts the error of a read that prepares a write. Even if the read's outcome is unknown,
+    /// the write was not sent.
     pub fn before_any_write(self) -> Self {
         match self {
             Self::Unknown(why) => Self::Unsent(why),
@@ -48,7 +49,7 @@ impl Error {
     }
 }
 
-/// Another program's words, fit for a status: on one line, and short.
+/// Shortens another program's output to one line, for a status message.
 pub fn one_line(text: &str) -> String {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control());
     let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();

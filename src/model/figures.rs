@@ -10,7 +10,7 @@ pub struct Figures {
     pub traffic: BTreeMap<String, Traffic>,
     pub hosts: Vec<HostFigures>,
     pub pools: Vec<PoolUse>,
-    /// How many this process has seen. `None` if the provider has no hosts.
+    /// The fail-overs that this process has seen. `None` if the provider has no hosts.
     pub fail_overs: Option<u64>,
 }
 
@@ -22,40 +22,41 @@ pub struct HostFigures {
     pub is_current: bool,
     pub can_take_over: bool,
     pub is_on_standby: bool,
-    /// What an installed update waits for.
+    /// The restarts that installed updates are waiting for.
     pub pending_updates: Vec<&'static str>,
 }
 
 /// By listener.
 pub type Traffic = BTreeMap<(u16, Protocol), Counters>;
 
-/// For UDP, a connection is a flow, and only it and the bytes are counted.
+/// For UDP, a flow counts as a connection, and only flows and bytes are counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
-    /// Right now. The others only grow.
+    /// The connections that are open now. All other counters only grow.
     pub open: u64,
     pub connections: u64,
     pub bytes_in: u64,
     pub bytes_out: u64,
-    /// The client is outside the source ranges.
+    /// Connections refused because the client is outside the source ranges.
     pub denied: u64,
-    /// No backend took the connection.
+    /// Connections that no backend accepted.
     pub unserved: u64,
-    /// The backend broke it off.
+    /// Connections that the backend broke off.
     pub reset: u64,
 }
 
 /// Adds up readings of counters that now and then start again from zero.
 #[derive(Clone, Debug, Default)]
 pub struct Meter {
-    /// With its source. The first reading of all is only a baseline, since nobody knows which part
-    /// of it an earlier Mooring has reported.
+    /// The last reading, with its source. The very first is only a baseline, since an earlier
+    /// Mooring process may have reported part of it.
     last: Option<(String, Traffic)>,
     pub totals: Traffic,
 }
 
 impl Meter {
-    /// For counters that are known to have been zero.
+    /// A meter whose counters are known to have started at zero, so that the first reading counts
+    /// in full.
     pub fn from_zero() -> Self {
         Self {
             last: Some(Default::default()),
@@ -63,7 +64,8 @@ impl Meter {
         }
     }
 
-    /// `source` names what counts, such as a process. A new one has begun at zero.
+    /// `source` identifies the counters, for example by a process ID. A new source counts from
+    /// zero.
     pub fn record(&mut self, source: &str, reading: Traffic) {
         let before = match self.last.take() {
             Some((earlier, traffic)) if earlier == source => traffic,

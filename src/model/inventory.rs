@@ -12,7 +12,7 @@ use super::{Balancer, error::Error};
 pub struct Inventory {
     entries: Arc<BTreeMap<String, Arc<Balancer>>>,
     listed_clusters: Arc<BTreeSet<String>>,
-    /// As in `Listing`.
+    /// Why the list may lack entries, if it may.
     pub incomplete: Option<Error>,
 }
 
@@ -36,8 +36,8 @@ impl Inventory {
         self.incomplete.take().map_or(Ok(self), Err)
     }
 
-    /// Whether the list itself held a balancer of this cluster. Later news of single balancers may
-    /// be from another account.
+    /// Whether the original list had a balancer of this cluster. Entries updated later do not
+    /// count, since the credentials may have changed to another account.
     pub fn lists_cluster(&self, cluster: &str) -> bool {
         self.listed_clusters.contains(cluster)
     }

@@ -1,4 +1,4 @@
-//! Balancers and servers in terms that no one cloud owns. Plans are made of these, and providers
+//! Provider-neutral types for balancers and servers. Plans are made of these, and providers
 //! translate them.
 
 pub mod addresses;

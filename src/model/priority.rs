@@ -2,22 +2,23 @@
 
 use std::time::Duration;
 
-/// By the harm of waiting: the more urgent comes later.
+/// Ordered by the harm of waiting, the least urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
     Sweep,
     Poll,
-    /// A change of the nodes that loses no traffic by waiting.
+    /// An update after a node change, which loses no traffic by waiting.
     Routine,
     /// What a user asked for.
     Change,
-    /// What restores or protects traffic. A provider sends each write as this, since the
-    /// schedule has admitted it by then.
+    /// Work that restores or protects traffic. Providers send every write with this priority, since
+    /// the schedule has already admitted it.
     Urgent,
 }
 
 impl Priority {
-    /// For the rest of a list: the pages already paid for are worth nothing without it.
+    /// The priority for the later pages of a list. The requests for the first pages are wasted
+    /// unless the list is finished.
     pub fn once_begun(self) -> Self {
         match self {
             Self::Sweep => Self::Sweep,
@@ -26,13 +27,13 @@ impl Priority {
     }
 }
 
-/// What a metered account has for work of one priority.
+/// The requests that a rate-limited account has left for work of one priority.
 #[derive(Clone, Copy, Debug)]
 pub struct Allowance {
     /// The requests that are left, less those that are kept for more urgent work.
     pub spare: u32,
     /// How long a request counts against the limit.
     pub window: Duration,
-    /// Until a request may be sent. Zero if one may now.
+    /// The time until a request may be sent. Zero if one may be sent now.
     pub wait: Duration,
 }

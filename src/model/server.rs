@@ -16,7 +16,7 @@ pub struct Server {
     pub instance_type: Option<String>,
     pub region: Option<String>,
     pub zone: Option<String>,
-    /// The list shows it without power. `Servers::is_shut_down` has the last word.
+    /// The list shows the server as powered off. `Servers::is_shut_down` must confirm that.
     pub powered_off: bool,
 }
 

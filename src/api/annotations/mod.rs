@@ -22,21 +22,22 @@ use super::{
 pub struct Annotation {
     /// The spec field that it sets, with dots between the levels.
     pub field: &'static str,
-    /// `None` if only providers have a key for it.
+    /// The `mooring.dev/` key. `None` if the setting has only provider-specific keys.
     pub key: Option<&'static str>,
     pub parse: fn(&str) -> Parsed<Value>,
-    /// What the admission policy can check of `parse`.
+    /// The part of `parse`'s rules that the admission policy can check.
     pub syntax: Syntax,
     pub meaning: &'static str,
 }
 
-/// What one provider adds. It is read on every provider, so that manifests move between clouds.
+/// The annotations that one provider adds. They are parsed on every provider, so that manifests can
+/// move between providers.
 pub struct Extension {
-    /// An unknown key under one of these is taken for a typo.
+    /// An unknown key under one of these prefixes is reported as a typo.
     pub prefixes: &'static [&'static str],
-    /// Each is a field of `SETTINGS`, and another key for it.
+    /// Pairs of a field of `SETTINGS` and another key for it.
     pub aliases: &'static [(&'static str, &'static str)],
-    /// Aliases that hold the provider's IDs, and so count on no other.
+    /// Aliases whose values are this provider's IDs. Other providers ignore them.
     pub id_aliases: &'static [(&'static str, &'static str)],
     pub own: &'static [ProviderAnnotation],
 }
@@ -58,12 +59,13 @@ pub struct ProviderAnnotation {
     pub meaning: &'static str,
 }
 
-/// It has no spec field.
+/// The one setting that exists only as an annotation, with no spec field.
 pub const PROXY_PORTS: &str = "proxyProtocolPorts";
 pub const PROXY_PORTS_CONFLICT: &str = "annotation mooring.dev/proxy-protocol-ports turns the PROXY \
     protocol on, and another annotation turns it off: keep one";
 
-/// A parser's error is the list of what it allows.
+/// Describes the values that a parser accepts. Its error message says that, so it is given bad
+/// input.
 pub fn allowed<T>(parse: fn(&str) -> Parsed<T>) -> anyhow::Result<String> {
     parse("\0").err().context("a parser takes anything")
 }

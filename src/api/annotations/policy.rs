@@ -1,5 +1,6 @@
-//! The spec of the ValidatingAdmissionPolicy that warns of a Service's annotations, in the words
-//! that Mooring will use. The chart adds the Service's class, and the variable `provider`.
+//! Builds the spec of the ValidatingAdmissionPolicy that warns of bad annotations on a Service,
+//! with the same messages as the controller. The chart adds the match on the Service's class, and
+//! the variable `provider`.
 
 use serde_json::{Value, json};
 
@@ -13,7 +14,7 @@ use crate::api::{
     safeguard::{MOST_TYPOS, VITAL_KEYS},
 };
 
-/// A warning cannot hold a control character, and a long one is cut.
+/// Quotes the value for an admission warning, which cannot hold a control character or long text.
 const QUOTED: &str = r"(it.text.matches(r'^\PC{1,80}$') ? strings.quote(it.text) : 'its value')";
 
 #[derive(Default)]
@@ -68,7 +69,7 @@ pub fn spec(table: &Table) -> anyhow::Result<Value> {
     }))
 }
 
-/// The annotations that Mooring would read, each as its `key`, `text` and `lower`.
+/// A CEL list of the annotations that Mooring would read. Each item has `key`, `text` and `lower`.
 fn given(table: &Table) -> String {
     let mut tests = vec![
         "key in variables.annotations".to_owned(),
@@ -92,7 +93,8 @@ fn given(table: &Table) -> String {
     )
 }
 
-/// A vital key with one short stretch of its prefix mistyped, such as `mooring.io/paused`.
+/// A regular expression for the protective keys with a mistyped prefix, such as
+/// `mooring.io/paused`.
 fn misspelt_safeguards() -> String {
     let escaped = |text: &str| text.replace('.', r"\.");
     let prefixes: Vec<_> = (0..=PREFIX.len() - MOST_TYPOS)
@@ -111,7 +113,8 @@ impl Checks {
             .push(json!({"name": name, "expression": expression}));
     }
 
-    /// `plain` is shown if `message` cannot be worked out, or is too long.
+    /// Adds a validation. The API server shows `plain` if the expression `message` fails or gives
+    /// too long a text.
     fn require(&mut self, expression: &str, message: &str, plain: &str) {
         self.validations.push(
             json!({"expression": expression, "messageExpression": message, "message": plain}),
@@ -127,7 +130,7 @@ impl Checks {
             misspelt_safeguards()
         );
         self.define("unknown", &unknown);
-        // CEL has no edit distance, so the likeness is the share of letter pairs in common.
+        // CEL has no edit distance, so similarity is the share of letter pairs in common.
         let pairs = "key.lowerAscii().findAll('..') + key.lowerAscii().substring(1).findAll('..')";
         let likeness =
             "1000 * size(pairs.filter(pair, known.contains(pair))) / (size(known) + size(key))";

@@ -1,7 +1,8 @@
-//! The annotations of MetalLB and kube-vip, which Services bring along when a cluster switches.
+//! The annotations of MetalLB and kube-vip, which Services still carry after a switch to Mooring.
 //!
-//! They are not in the `Table`. A bad value there holds back every setting of a live balancer, and
-//! the admission policy would warn of Services that those controllers still serve.
+//! They are kept out of the `Table` for two reasons. A bad value in the table blocks all settings
+//! of a live balancer, and the admission policy would warn of Services that those controllers still
+//! serve.
 
 use crate::api::names;
 
@@ -17,7 +18,7 @@ pub const POOL_ALIASES: [&str; 2] = [
     "metallb.universe.tf/address-pool",
 ];
 
-/// The controllers write these themselves, so no user has anything to change.
+/// MetalLB and kube-vip write these keys themselves, so they get no warning.
 const RECORDS: [&str; 6] = [
     "ip-allocated-from-pool",
     "vipHost",
@@ -30,7 +31,7 @@ const RECORDS: [&str; 6] = [
 pub const HOW_TO_SHARE: &str = "to share an address, declare an L4Balancer with a listener for each \
     Service, and name it in the annotation mooring.dev/balancer of each";
 
-/// What follows the prefix, in a key that a user wrote for one of them.
+/// The part after the prefix, if this is a MetalLB or kube-vip key that users write.
 fn name(key: &str) -> Option<&str> {
     let name = PREFIXES.iter().find_map(|it| key.strip_prefix(it))?;
     (!RECORDS.contains(&name)).then_some(name)
@@ -54,8 +55,8 @@ pub fn aliases_of(field: &str) -> &'static [&'static str] {
     }
 }
 
-/// What to do instead of a key that is no alias. A Service that `shares` a balancer has done what
-/// the advice on sharing says.
+/// What to do instead of using a key that Mooring does not honour. `shares` says that the Service
+/// already uses a shared balancer, and so needs no advice on sharing.
 pub fn advice(key: &str, shares: bool) -> Option<String> {
     let name = name(key).filter(|_| !is_alias(key))?.to_ascii_lowercase();
     let is_like = |meant: &str| strsim::damerau_levenshtein(&name, meant) <= 2;

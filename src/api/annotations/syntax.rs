@@ -1,16 +1,16 @@
-//! What the API server can tell of an annotation's value, in CEL.
+//! Checks of annotation values in CEL, for the admission policy.
 //!
-//! The parsers in `values` decide. An expression here may pass a value that its parser refuses,
-//! and must never fault one that it accepts. Only what Kubernetes 1.30 offers is used.
+//! The parsers in `values` are the authority. An expression here may accept a value that the parser
+//! refuses, but must never reject one that it accepts. Only the CEL of Kubernetes 1.30 is used.
 
 use crate::api::spec::MAX_SOURCE_RANGES;
 
-/// What a value comes to if its parser is sure to refuse it.
+/// The result of an expression for a value that the parser is sure to refuse.
 pub const BAD: &str = "''";
-/// What it comes to if it may be good, and cannot be compared with another.
+/// The result for a value that may be valid, but cannot be normalised for comparison.
 pub const UNSURE: &str = "'?'";
 
-/// What `char::is_whitespace` takes, for use between brackets.
+/// The characters of `char::is_whitespace`, for use in a character class.
 const SPACE: &str = r"\s\v\x{85}\p{Z}";
 const OCTET: &str = "(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])";
 const DNS_LABEL: &str = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?";
@@ -24,7 +24,7 @@ pub enum Syntax {
     CloudName,
     Hostname,
     Identifier,
-    /// From 1 to this.
+    /// A whole number from 1 to this maximum.
     Number(u32),
     /// A regular expression for the value in lower case.
     Pattern(&'static str),
@@ -37,8 +37,8 @@ pub enum Syntax {
 }
 
 impl Syntax {
-    /// From `it.text` and `it.lower`, which are trimmed and not empty, to `BAD`, `UNSURE`, or a
-    /// spelling that all values of the same meaning share.
+    /// A CEL expression that reads `it.text` and `it.lower`, both trimmed and not empty. It gives
+    /// `BAD`, `UNSURE`, or the normalised value.
     pub fn expression(self) -> String {
         let only_if = |test: String, value: &str| format!("{test} ? {value} : {BAD}");
         let lower_matches = |pattern: &str| format!("it.lower.matches(r'{pattern}')");
@@ -90,7 +90,7 @@ impl Syntax {
     }
 }
 
-/// A CEL string, which JSON's is too.
+/// A CEL string literal. JSON's syntax for strings is valid in CEL.
 pub fn literal(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
@@ -112,7 +112,7 @@ fn is_list(test: &str, most: Option<usize>) -> String {
     )
 }
 
-/// CEL can work out `90`, `1m30s` and `1.5m`. Of other spellings, only the shape is checked.
+/// CEL can evaluate `90`, `1m30s` and `1.5m`. Other spellings are only matched against a pattern.
 fn seconds() -> String {
     let plain = r"^(0*[0-9]{1,9}s?|([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|[0-9]{1,5}(\.[0-9]{1,3})?(h|m|s|ms))$";
     let span = "duration(it.lower.matches('[0-9]$') ? it.lower + 's' : it.lower)";

@@ -32,7 +32,7 @@ impl Table {
         setting.key.into_iter().chain(aliases.map(|(_, key)| *key))
     }
 
-    /// Each with the name of the provider that reads it.
+    /// The providers' own annotations, each with the name of its provider.
     pub fn provider_annotations(
         &self,
     ) -> impl Iterator<Item = (&'static str, &'static ProviderAnnotation)> {
@@ -45,7 +45,7 @@ impl Table {
         SETTINGS.iter().find(has_key).map(|setting| setting.field)
     }
 
-    /// Each key that holds an ID, after the name of its provider.
+    /// Pairs of a provider's name and an alias that holds one of its IDs.
     pub fn id_aliases(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         (self.0.iter()).flat_map(|(name, it)| it.id_aliases.iter().map(|(_, key)| (*name, *key)))
     }
@@ -64,7 +64,7 @@ impl Table {
         self.keys().any(|known| known == key)
     }
 
-    /// A setting, or something that was probably meant as one.
+    /// Whether the key is a setting, or looks like a misspelt one.
     pub fn concerns_us(&self, key: &str) -> bool {
         self.prefixes().any(|prefix| key.starts_with(prefix))
             || self.is_setting(key)

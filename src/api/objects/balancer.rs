@@ -4,7 +4,8 @@ use serde_json::Value;
 use super::{Kind, Meta, Object};
 use crate::api::{names, status::Status};
 
-/// Decodes whatever a looser CRD let in, so that one bad object stops no other.
+/// An L4Balancer as stored. The spec is kept as raw JSON, so that one invalid object cannot break
+/// the watch of all others.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct L4Balancer {
     pub metadata: Meta,
@@ -14,7 +15,7 @@ pub struct L4Balancer {
     pub status: Status,
 }
 
-/// All but these two fields can be learnt again from the cloud.
+/// If the status cannot be decoded, keeps the two fields that the provider cannot supply again.
 fn salvage<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Status, D::Error> {
     let raw = Value::deserialize(deserializer)?;
     Ok(Status::deserialize(&raw).unwrap_or_else(|_| Status {
@@ -41,7 +42,8 @@ impl L4Balancer {
         (self.metadata.owner_references.iter()).any(|owner| owner["kind"] == "Service")
     }
 
-    /// Whether it asks for the balancer of this ID, or once had it. It is a quick look, that checks nothing.
+    /// Whether the object names this balancer ID in `adoptID`, or has handed that balancer over.
+    /// This is a cheap filter that validates nothing.
     pub fn mentions(&self, id: &str) -> bool {
         let annotated = self.metadata.annotations.get(names::ADOPT_ID_ANNOTATION);
         let asked = self.spec["adoptID"]

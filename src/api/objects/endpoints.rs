@@ -26,14 +26,14 @@ struct Conditions {
     terminating: Option<bool>,
 }
 
-/// All that is kept of a slice. The lists of nodes are sorted and distinct.
+/// The part of an EndpointSlice that is cached. The lists of nodes are sorted and distinct.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Endpoints {
     pub service: String,
     /// An endpoint is ready. It need not be on a node.
     pub has_ready: bool,
     pub ready_nodes: Vec<String>,
-    /// Those with a pod that is terminating, and still serves.
+    /// The nodes with a pod that is terminating but still serving.
     pub terminating_nodes: Vec<String>,
 }
 

@@ -63,7 +63,7 @@ pub trait Object: DeserializeOwned + Clone + fmt::Debug + Send + Sync + 'static 
 
     fn meta(&self) -> &Meta;
 
-    /// Drops what decoding could not skip and nothing reads.
+    /// Drops the data that was decoded but that nothing reads, to save memory in the cache.
     fn trim(&mut self, _annotations: &Table) {}
 }
 
@@ -82,7 +82,7 @@ impl Key {
         }
     }
 
-    /// `NAMESPACE/NAME`, or a `NAME` in this one's namespace.
+    /// Resolves `NAMESPACE/NAME`, or a bare `NAME` in this key's namespace.
     pub fn resolve(&self, reference: &str) -> Self {
         let (namespace, name) = reference
             .split_once('/')
@@ -125,7 +125,8 @@ impl Meta {
         Key::new(&self.namespace, &self.name)
     }
 
-    /// It grows with every write, unless etcd is restored from a backup.
+    /// The resource version as a number. It grows with every write, unless etcd is restored from a
+    /// backup.
     pub fn version(&self) -> Option<u64> {
         self.resource_version.parse().ok()
     }
@@ -138,7 +139,7 @@ impl Meta {
         self.finalizers.iter().any(|finalizer| finalizer == name)
     }
 
-    /// Equal in all but the resource version, which every write moves.
+    /// Whether the two are equal but for the resource version, which every write changes.
     pub fn is_like(&self, other: &Self) -> bool {
         self.uid == other.uid
             && self.generation == other.generation

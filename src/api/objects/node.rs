@@ -24,7 +24,7 @@ pub struct NodeSpec {
     pub unschedulable: bool,
 }
 
-/// Whole, since the list is written back.
+/// Has every field of a taint, since a patch writes the whole list back.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Taint {
@@ -40,7 +40,7 @@ pub struct Taint {
 #[serde(default)]
 pub struct NodeStatus {
     pub addresses: Vec<NodeAddress>,
-    /// Without their times, so that a heartbeat is no change.
+    /// Decoded without their timestamps, so that a heartbeat does not count as a change.
     pub conditions: Vec<NodeCondition>,
 }
 
@@ -98,7 +98,8 @@ impl Node {
         self.spec.taints.iter().any(|taint| taint.key == key)
     }
 
-    /// A provider ID with no scheme may match a server. If it matches none, it may be anybody's.
+    /// Whether the provider ID has a scheme. Without one, an ID that matches no server may belong
+    /// to any provider.
     pub fn names_its_provider(&self) -> bool {
         self.spec.provider_id.contains("://")
     }

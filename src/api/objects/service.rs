@@ -46,7 +46,7 @@ pub struct Port {
     pub name: String,
     pub port: u16,
     pub protocol: Protocol,
-    /// 0 if it has none.
+    /// 0 if the port has no node port.
     #[serde(deserialize_with = "port_or_zero")]
     pub node_port: u16,
 }
@@ -55,7 +55,8 @@ pub struct Port {
 #[serde(default, rename_all = "camelCase")]
 pub struct ServiceStatus {
     pub load_balancer: LoadBalancerStatus,
-    /// As they came: the API server does not check them, and those of others are written back.
+    /// Kept as raw JSON: the API server does not validate them, and other controllers' conditions
+    /// must be written back unchanged.
     pub conditions: Vec<Value>,
 }
 
@@ -102,7 +103,7 @@ pub struct IngressPort {
     pub error: Option<String>,
 }
 
-/// On an `ExternalName` Service, the API server takes any number.
+/// On an `ExternalName` Service, the API server accepts a `nodePort` that is out of range.
 fn port_or_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u16, D::Error> {
     Ok(i32::deserialize(deserializer)?
         .try_into()
@@ -122,7 +123,8 @@ impl Object for Service {
     }
 
     fn trim(&mut self, annotations: &Table) {
-        // Only these types are allotted their node ports. Any other may name a stranger's.
+        // Kubernetes allocates node ports only to these types. A Service of another type could name
+        // a node port of another namespace.
         if !self.is_load_balancer() && self.spec.kind != "NodePort" {
             self.spec
                 .ports
@@ -154,7 +156,7 @@ impl Service {
         self.spec.external_traffic_policy == "Local"
     }
 
-    /// The declared L4Balancer that is to serve it.
+    /// The name of the declared L4Balancer in the annotation `mooring.dev/balancer`.
     pub fn shared_balancer(&self) -> Option<String> {
         let name = self
             .metadata
@@ -218,7 +220,7 @@ impl Service {
         shown.len() == wanted.len() && shown.iter().zip(wanted).all(is_same)
     }
 
-    /// Most Services can never matter to a balancer, and are not kept.
+    /// Whether the Service can affect a balancer. Most cannot, and are left out of the cache.
     pub fn matters(&self) -> bool {
         self.is_load_balancer()
             || self.node_ports().next().is_some()

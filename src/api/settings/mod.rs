@@ -1,4 +1,4 @@
-//! One set of settings out of a spec and its annotations.
+//! Merges a spec and its annotations into one set of settings.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,8 @@ use super::{
     values::Parsed,
 };
 
-/// What could be read. A field that could not is unset, and has a problem.
+/// The settings that could be parsed. An invalid field is left unset, and has an entry in
+/// `problems`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Resolved {
@@ -43,8 +44,8 @@ impl Resolved {
     }
 }
 
-/// `spec` is the spec as stored, so that one bad field does not hide the others. Without
-/// the name of a `provider`, every annotation counts.
+/// `spec` is raw JSON, so that one bad field does not hide the others. If `provider` is `None`, the
+/// annotations of all providers are read.
 pub fn resolve(
     spec: &Value,
     annotations: &BTreeMap<String, String>,

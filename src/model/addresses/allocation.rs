@@ -1,5 +1,6 @@
-//! Which addresses a balancer gets. For each family the first of these counts: the one that it asks
-//! for, the one that its Service shows, the one that is reserved for it, and any of its pools.
+//! Chooses a balancer's addresses. For each IP family, in order of preference: the address that the
+//! object asks for, the one that its Service shows, the one that is reserved for it, or a free one
+//! from its pools.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
@@ -18,22 +19,22 @@ use crate::{
 /// How many skipped addresses a message names.
 const SKIPS_NAMED: usize = 5;
 
-/// A balancer that is to be made, or that lacks an address.
+/// A balancer that needs addresses: a new one, or an existing one that lacks a family.
 #[derive(Clone, Copy)]
 pub struct Applicant<'a> {
     pub identity: &'a Identity,
     pub request: &'a AddressRequest,
-    /// With none, any one will do.
+    /// The IP families that it needs. If empty, one address of either family will do.
     pub families: &'a [Family],
     pub held: &'a [IpAddr],
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Grant {
-    /// The deleted balancer whose ID it takes.
+    /// The ID of the deleted balancer that the new one revives.
     pub revives: Option<String>,
     pub addresses: Vec<IpAddr>,
-    /// Why it gets no address of these families.
+    /// The families for which no address could be found, each with the reason.
     pub lacks: Vec<(Family, Error)>,
     pub warnings: Vec<Warning>,
 }
@@ -57,7 +58,9 @@ impl<'a> Applicant<'a> {
         self.shares_cluster_with(other) && other.namespace == self.identity.namespace
     }
 
-    /// Any other could ask for a server's address, and would get it at that server's next reboot.
+    /// Whether the applicant may take the address as soon as the machine that uses it falls silent.
+    /// If everyone could, a tenant could ask for a server's address and get it when that server
+    /// reboots.
     pub(super) fn may_wait_for(&self, address: IpAddr) -> bool {
         self.request.shown.contains(&address)
             || self.request.is_trusted && self.request.chosen.contains(&address)
@@ -78,7 +81,8 @@ fn of_family(family: Family, addresses: &[IpAddr]) -> Option<IpAddr> {
 }
 
 impl AddressBook {
-    /// A family that none of its pools has need not keep a dual-stack Service from the other.
+    /// The addresses for a new balancer. A dual-stack Service whose pools lack one family still
+    /// gets the other.
     pub fn for_new(&self, applicant: &Applicant) -> Result<Grant> {
         let adopted = (applicant.request.adopt_id.as_deref())
             .map(|id| self.adopted(id, applicant))
@@ -103,7 +107,7 @@ impl AddressBook {
         let is_whole = |it: &Freed| it.addresses.iter().all(|it| grant.addresses.contains(it));
         let revived = self.own_reservations(applicant).into_iter().find(is_whole);
         grant.revives = revived.map(|it| it.id);
-        // A host that is away may serve it under the deleted balancer's ID.
+        // An unreachable host may still serve the address under the deleted balancer's ID.
         let is_early = |address: &&IpAddr| {
             (self.freed(**address))
                 .is_some_and(|it| it.may_be_served && Some(&it.id) != grant.revives.as_ref())
@@ -118,7 +122,8 @@ impl AddressBook {
     pub fn for_lacking(&self, applicant: &Applicant) -> Grant {
         let mut grant = Grant::default();
         let mut families = self.lacking_families(applicant);
-        // A named address decides the pool of the other family's.
+        // Families with a requested address go first, since its pool decides the pool for the other
+        // family.
         let is_named = |family: &Family| {
             (of_family(*family, &applicant.request.chosen).or(self.shown(applicant, *family)))
                 .is_some()
@@ -145,7 +150,8 @@ impl AddressBook {
         families.into_iter().collect()
     }
 
-    /// Like a balancer that is adopted alive, it keeps its addresses whatever the pools are now.
+    /// The deleted balancer that `adoptID` names. As with a live one, it keeps its addresses even
+    /// if the pools have changed.
     fn adopted(&self, id: &str, applicant: &Applicant) -> Result<Freed> {
         let refusal = |why: &str| Error::NeedsUser {
             reason: Reason::Conflict,
@@ -176,7 +182,8 @@ impl AddressBook {
         Ok(freed)
     }
 
-    /// Those that it left itself come first, and of those the latest.
+    /// The reservations that the applicant may reclaim. Those under its own name come first, the
+    /// latest first.
     fn own_reservations(&self, applicant: &Applicant) -> Vec<Freed> {
         let mut own = self.reserved();
         own.retain(|it| it.reservation.iter().any(|it| it.is_for(applicant)));
@@ -191,7 +198,8 @@ impl AddressBook {
             .find(|it| Family::of(*it) == family && self.obstacle_of_pool(*it, applicant).is_none())
     }
 
-    /// `others` are its addresses of the other family.
+    /// Chooses the address of one family. `others` are the balancer's addresses of the other
+    /// family.
     fn pick(
         &self,
         applicant: &Applicant,
@@ -218,7 +226,8 @@ impl AddressBook {
         Ok(picked)
     }
 
-    /// Only a new balancer gets one, since that can take the deleted one's ID.
+    /// The reserved address that the applicant gets back. Only a new balancer gets one, since only
+    /// it can take over the deleted balancer's ID.
     fn returned<'a>(
         &'a self,
         applicant: &Applicant,
@@ -254,12 +263,14 @@ impl AddressBook {
                 Some(Obstacle::Reserved(reservation)) => reserved.push((address, reservation)),
                 Some(Obstacle::MayBeServed) => may_be_served = true,
                 Some(Obstacle::Held(_) | Obstacle::Used(Use::Wanted(_))) => {}
-                // The last owner of a freed address may show it for another moment.
+                // The last owner may show a freed address for a moment longer, which is not worth
+                // reporting.
                 Some(Obstacle::Used(Use::Shown(_))) if self.freed(address).is_some() => {}
                 Some(obstacle) => skipped.push((address, obstacle)),
             }
         }
-        // The sync that deleted its owner may be about to create it again.
+        // A fresh reservation is never taken: the GitOps sync that deleted its owner may be about
+        // to recreate it.
         let grace = applicant.request.grace;
         let spare = reserved.iter().filter(|(address, it)| {
             !it.asked_for.contains(address)
@@ -300,7 +311,8 @@ impl AddressBook {
         Err(shortage(message))
     }
 
-    /// Clients may remember an address, so in each pool those that were freed come last.
+    /// The pools' addresses in order of assignment. Clients may remember a freed address, so those
+    /// come last in each pool.
     pub(super) fn candidates(
         &self,
         pools: &[&Pool],
@@ -342,7 +354,8 @@ impl AddressBook {
                 choices()
             )))
         });
-        // A balancer on a network of its own must not turn up on another in the second family.
+        // Both families come from one pool, so that a balancer on a private network does not get
+        // its second address on a public one.
         let first = others.iter().find_map(|it| self.pools.of(*it));
         let first = first.filter(|it| it.admits(namespace) && (it.has(family) || !it.auto_assign));
         if let Some(pool) = asked.transpose()?.or(first) {

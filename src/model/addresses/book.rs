@@ -10,20 +10,20 @@ use crate::model::Mark;
 #[derive(Clone, Debug, Default)]
 pub struct AddressBook {
     pub pools: Pools,
-    /// The flags that set the pools, for messages.
+    /// The names of the flags that set the pools, for messages.
     pub pool_flags: String,
     pub holders: BTreeMap<IpAddr, Holder>,
-    /// The deleted balancers, by each address that no later one has had.
+    /// Deleted balancers by address, for the addresses that no later balancer has had.
     freed: BTreeMap<IpAddr, Freed>,
     /// The keys of `freed`, the earliest deletion first.
     order_of_freeing: Vec<IpAddr>,
     pub known_to_cluster: Uses,
     pub known_to_provider: Uses,
-    /// `None` if the network is not asked.
+    /// `None` if addresses are not probed on the network.
     pub probes: Option<Probes>,
     pub now: Timestamp,
     reservation_period: Duration,
-    /// The reader is the operator, so messages name the objects of every namespace.
+    /// Messages may name objects of every namespace, because the reader is the cluster's operator.
     pub names_everybody: bool,
 }
 
@@ -50,7 +50,7 @@ impl AddressBook {
         }
     }
 
-    /// For a balancer that is deleted now.
+    /// Makes the reservation for a balancer that is deleted now.
     pub fn reserve(&self, mark: Mark, asked_for: &[IpAddr]) -> Reservation {
         Reservation::new(mark, asked_for, self.now, self.reservation_period)
     }
@@ -62,7 +62,7 @@ impl AddressBook {
         }
     }
 
-    /// Call it for the earliest deletion first, and before `hold` for the balancers that exist.
+    /// Records a deleted balancer. Call it in order of deletion, and before any call of `hold`.
     pub fn free(&mut self, freed: &Freed) {
         for address in &freed.addresses {
             self.holders.remove(address);
@@ -75,7 +75,7 @@ impl AddressBook {
         self.freed.get(&address)
     }
 
-    /// The earliest deletion comes first.
+    /// The freed addresses, the earliest deletion first.
     pub(super) fn freed_addresses(&self) -> impl Iterator<Item = IpAddr> {
         (self.order_of_freeing.iter().copied()).filter(|it| self.freed.contains_key(it))
     }
@@ -84,7 +84,8 @@ impl AddressBook {
         self.freed(address)?.reservation.as_ref()
     }
 
-    /// Those that have a reservation, in force or not, each with the addresses that are left of it.
+    /// The deleted balancers that have a reservation, expired or not, each with the addresses that
+    /// nobody has taken since.
     pub fn reserved(&self) -> Vec<Freed> {
         let mut found = BTreeMap::<&String, Freed>::new();
         for (address, freed) in self.freed.iter().filter(|it| it.1.reservation.is_some()) {
@@ -98,7 +99,8 @@ impl AddressBook {
         found.into_values().collect()
     }
 
-    /// A balancer that comes back under another name remembers the last one, for a revert.
+    /// The mark for a new balancer. If it revives one that had another name, the mark records that
+    /// name, so that the rename can be reverted.
     pub fn mark_for(&self, grant: &Grant, mark: &Mark) -> Mark {
         let revived = (grant.addresses.iter().filter_map(|it| self.freed(*it)))
             .find(|it| Some(&it.id) == grant.revives.as_ref());

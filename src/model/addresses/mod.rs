@@ -1,7 +1,7 @@
-//! Addresses, for the providers on which Mooring itself gives them out.
+//! Address management, for the providers on which Mooring assigns addresses itself.
 //!
-//! A provider writes all that it knows into an [`AddressBook`], which decides what a balancer gets.
-//! `mooring plan` asks the same book, and so foresees each address.
+//! A provider fills an [`AddressBook`] with all that it knows, and the book decides what a balancer
+//! gets. `mooring plan` uses the same code to predict each address.
 
 mod allocation;
 mod book;

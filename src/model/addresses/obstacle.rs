@@ -1,4 +1,4 @@
-//! Why a balancer cannot have an address, and how that is told.
+//! The reasons why a balancer cannot have an address, and their messages.
 
 use std::net::IpAddr;
 
@@ -8,12 +8,12 @@ use crate::{
     model::{Identity, error::Error},
 };
 
-/// How a balancer would come by an address.
+/// How a balancer would get an address.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Way {
     /// The object asks for it, or its Service shows it.
     Request,
-    /// It is from the reservation that the object names or left.
+    /// The address comes from the reservation that the object names, or left behind.
     Return,
     /// The object asks for no address in particular.
     Assignment,
@@ -28,7 +28,7 @@ pub enum Obstacle<'a> {
     Used(&'a Use),
     Reserved(&'a Reservation),
     MayBeServed,
-    /// By the machine of this hardware address.
+    /// A probe was answered by the machine with this hardware address.
     Answered(&'a str),
 }
 
@@ -58,8 +58,8 @@ impl AddressBook {
         (asked.is_some_and(|it| *it != pool.name)).then_some(Obstacle::OtherPool(pool))
     }
 
-    /// Whoever else has the address, or a claim to it. A reservation comes last, since a full pool
-    /// may overrule that alone.
+    /// Any other holder of the address, or claim to it. Reservations are checked last, since they
+    /// are the only obstacle that a full pool may override.
     pub(super) fn rival(
         &self,
         address: IpAddr,
@@ -93,15 +93,16 @@ impl AddressBook {
         self.freed(address).is_some_and(|it| it.may_be_served)
     }
 
-    /// What a tenant can write keeps an address from no request. Otherwise one namespace could
-    /// block another's.
+    /// Whether this use keeps the applicant from the address. Fields that tenants can write never
+    /// block an explicit request, or one namespace could block another.
     fn bars(&self, usage: &Use, address: IpAddr, applicant: &Applicant, way: Way) -> bool {
         let is_other = |key: &Key| *key != applicant.identity.key();
         let may_use =
             |key: &Key| (self.pools.of(address)).is_some_and(|it| it.admits(&key.namespace));
         match usage {
             Use::Node(_) | Use::Host(_) | Use::Gateway | Use::Subnet(_) => true,
-            // One balancer can be the target of another.
+            // A reserved address may appear as a backend, since one balancer can be the target of
+            // another.
             Use::Backend => self.reservation(address).is_none(),
             // A Service that has just been deleted may still show its reserved address.
             Use::Shown(key) => {
@@ -123,7 +124,7 @@ impl AddressBook {
                 return Error::Rejected(message);
             }
             Obstacle::MayBeServed => return Error::Busy(message),
-            // A hand-made pair lets its other addresses go, but a host keeps the one that it is listed by.
+            // A host may give up a floating address, but never the one by which `--hosts` lists it.
             Obstacle::Used(Use::Host(host)) if *host == address => Reason::Conflict,
             Obstacle::Answered(_) | Obstacle::Used(Use::Host(_)) => {
                 message += match applicant.may_wait_for(address) || matches!(why, Obstacle::Used(_))
@@ -140,7 +141,7 @@ impl AddressBook {
         Error::NeedsUser { reason, message }
     }
 
-    /// What is wrong with an address that a balancer has already, and keeps.
+    /// A warning if a node or gateway also has an address that a balancer already holds.
     pub fn clash(&self, address: IpAddr) -> Option<String> {
         let machine = self.uses(address).find_map(|usage| match usage {
             Use::Node(node) => Some(format!("node {node}")),
@@ -231,7 +232,8 @@ impl AddressBook {
         }
     }
 
-    /// A tenant does not learn the names of another's objects.
+    /// Whether messages may name objects of this namespace. A tenant must not learn the names in
+    /// other namespaces.
     fn may_name(&self, namespace: &str, applicant: &Applicant) -> bool {
         self.names_everybody
             || applicant.request.is_trusted

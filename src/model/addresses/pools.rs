@@ -11,18 +11,18 @@ use crate::model::Family;
 /// The name of the pool that is given as a plain list of addresses.
 pub const DEFAULT_POOL: &str = "default";
 
-/// In the user's order. No address is in two of them.
+/// The pools, in the user's order. No address is in two of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pools(pub Vec<Pool>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pool {
     pub name: String,
-    /// In the user's order. The ends of each are of one family.
+    /// In the user's order. Both ends of a range are of the same IP family.
     pub ranges: Vec<RangeInclusive<IpAddr>>,
-    /// Where its addresses go, if not on the interface whose subnet has them.
+    /// The interface for its addresses. By default, the one whose subnet contains them.
     pub interface: Option<String>,
-    /// Those that may use it. `None` stands for all.
+    /// The namespaces that may use the pool. `None` allows all.
     pub namespaces: Option<BTreeSet<String>>,
     /// Whether a balancer that asks for nothing can get its addresses.
     pub auto_assign: bool,
@@ -74,7 +74,7 @@ impl Pool {
         (self.namespaces.as_ref()).is_none_or(|it| it.contains(namespace))
     }
 
-    /// An address that is in two of its ranges counts once.
+    /// The number of addresses. Overlapping ranges are counted once.
     pub fn size(&self, family: Family) -> u128 {
         let ranges = self
             .ranges

@@ -1,4 +1,5 @@
-//! Which addresses the network must be asked about, and what its answers mean.
+//! Which addresses must be probed by ARP or NDP before they are assigned, and what the answers
+//! mean.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,32 +8,33 @@ use std::{
 
 use super::{AddressBook, Applicant, Holder, Use, obstacle::Way};
 
-/// How many further choices are asked about in each round, while none has been free. They begin with
-/// few, since switches limit the rate of ARP.
+/// How many extra candidates each round of probes includes, until a free address is found. The
+/// first round is small, since switches limit the rate of ARP.
 pub const LOOKAHEADS: [usize; 4] = [16, 256, 256, 256];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Answer {
     Silence,
-    /// Silence, but a host has lately talked to the machine of this hardware address there.
+    /// No reply, but a host's neighbour table has this hardware address for it.
     Remembered(String),
-    /// From this hardware address.
+    /// A reply from this hardware address.
     Reply(String),
 }
 
-/// An address that could not be asked about is left out.
+/// By address. One that could not be probed has no entry.
 pub type Answers = BTreeMap<IpAddr, Answer>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Probes {
-    /// The machines that have answered lately, by their hardware addresses.
+    /// The hardware address of each machine that answered a recent probe.
     pub earlier: BTreeMap<IpAddr, String>,
-    /// From a moment ago.
+    /// The answers to the probes that were just sent.
     pub answers: Answers,
 }
 
 impl Probes {
-    /// A machine that has fallen silent may only be rebooting.
+    /// The hardware address of the machine that uses the address. Earlier answers count unless
+    /// `silence_suffices`, since a silent machine may only be rebooting.
     pub(super) fn machine_at(&self, address: IpAddr, silence_suffices: bool) -> Option<&str> {
         match self.answers.get(&address) {
             Some(Answer::Reply(machine)) => Some(machine),
@@ -44,13 +46,15 @@ impl Probes {
 }
 
 impl AddressBook {
-    /// A host that may still serve an address would answer for it itself.
+    /// Whether the address still needs a probe. One that a host may still serve is not probed,
+    /// since that host would answer.
     pub fn is_unprobed(&self, address: IpAddr) -> bool {
         (self.probes.as_ref()).is_some_and(|it| !it.answers.contains_key(&address))
             && !self.may_be_served(address)
     }
 
-    /// As if the machines that the applicant may wait for had let go.
+    /// For previews: pretends that other machines have released the addresses that the applicant
+    /// may wait for.
     pub fn assume_wait_is_over(&mut self, applicant: &Applicant) {
         let request = applicant.request;
         let named = request.chosen.iter().chain(&request.shown).copied();
@@ -65,7 +69,7 @@ impl AddressBook {
         }
     }
 
-    /// What these would get, one after the other, and the network has not been asked about.
+    /// The addresses that these applicants would get, in order, and that have not been probed yet.
     pub fn to_probe(&self, applicants: &[Applicant], lookahead: usize) -> BTreeSet<IpAddr> {
         let (mut book, mut due) = (self.clone(), BTreeSet::new());
         for applicant in applicants {
@@ -85,7 +89,7 @@ impl AddressBook {
     }
 
     fn next_choices(&self, applicant: &Applicant, count: usize) -> Vec<IpAddr> {
-        // These are what other Services show or ask for.
+        // Also probe the addresses that other Services show or ask for, which may be needed next.
         let named = (self.known_to_cluster.addresses()).filter(|it| {
             self.pools.contains(*it) && !self.holders.contains_key(it) && self.is_unprobed(*it)
         });

@@ -2,14 +2,14 @@
 
 use std::net::IpAddr;
 
-/// It counts only for a family of which the balancer has no address yet.
+/// The request applies only to IP families in which the balancer has no address yet.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AddressRequest {
     /// The user's choice, with one of each family at most.
     pub chosen: Vec<IpAddr>,
-    /// The name of the pool that the user asks for. It is a user's text.
+    /// The name of the pool that the user asks for, as typed.
     pub pool: Option<String>,
-    /// What its Services show already, as from another controller.
+    /// The addresses that its Services already show, for example from another controller.
     pub shown: Vec<IpAddr>,
     /// The deleted balancer that it names in `adoptID`.
     pub adopt_id: Option<String>,
@@ -17,6 +17,6 @@ pub struct AddressRequest {
     pub former_cluster: Option<String>,
     /// Its namespace is in `--trusted-namespaces`.
     pub is_trusted: bool,
-    /// Not even a full pool gives it an address that was reserved less than this long ago.
+    /// A reservation younger than this is never taken, even if the pool is full.
     pub grace: std::time::Duration,
 }

@@ -22,9 +22,11 @@ pub struct Reservation {
     pub mark: Mark,
     /// When the balancer was deleted.
     pub since: Timestamp,
-    /// From then on anybody can have the addresses, though they are used last.
+    /// When the reservation expires. After that anyone can have the addresses, but they are
+    /// assigned last.
     pub until: Timestamp,
-    /// Those that its object had asked for. Not even a full pool gives them out early.
+    /// The addresses that the object had asked for. These are not given out early, even if the pool
+    /// is full.
     pub asked_for: Vec<IpAddr>,
 }
 
@@ -46,7 +48,7 @@ impl Reservation {
         applicant.is_neighbour_of(&self.mark.identity)
     }
 
-    /// Whether the applicant was the last owner, or the one that the last owner had it from.
+    /// Whether the applicant was the balancer's last owner, or the owner before that.
     pub(super) fn is_for(&self, applicant: &Applicant) -> bool {
         let former = digest::of(&applicant.identity.key().to_string());
         self.is_of_namespace(applicant)

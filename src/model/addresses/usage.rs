@@ -7,15 +7,15 @@ use serde::Serialize;
 use super::{AddressBook, Pool, Use};
 use crate::model::Family;
 
-/// Of one pool, in one IP family.
+/// The usage of one pool, in one IP family.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct PoolUse {
     pub name: String,
     pub family: Family,
-    /// Balancers have them, live or retained.
+    /// Addresses of balancers, live or retained.
     pub used: usize,
     pub reserved: usize,
-    /// Something other than a balancer is known to have them.
+    /// Addresses that are known to belong to something other than a balancer.
     pub foreign: usize,
     pub free: u128,
 }

@@ -1,4 +1,4 @@
-//! What else than a balancer an address is known to be used for.
+//! The known uses of an address, other than by a balancer.
 
 use std::{collections::BTreeMap, net::IpAddr};
 
@@ -8,12 +8,12 @@ use crate::api::objects::Key;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Use {
-    /// By its name.
+    /// The address of the node with this name.
     Node(String),
-    /// By its listed address.
+    /// An address of the host that `--hosts` lists by this address.
     Host(IpAddr),
     Gateway,
-    /// It stands for this subnet, or for all machines on it.
+    /// The network or broadcast address of this subnet.
     Subnet(IpNet),
     /// Some balancer sends traffic to it.
     Backend,
