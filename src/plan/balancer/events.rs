@@ -1,4 +1,4 @@
-//! The events that a round gives.
+//! The Kubernetes events that a round emits.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
@@ -15,7 +15,7 @@ use crate::{
     },
 };
 
-/// These are part of ordinary work, or were asked for.
+/// Reasons that get no warning event, since they are part of normal work or were asked for.
 const QUIET: [Reason; 8] = [
     Reason::UpToDate,
     Reason::Provisioning,
@@ -27,7 +27,8 @@ const QUIET: [Reason; 8] = [
     Reason::WaitingForBackends,
 ];
 
-/// The write may fail after the evidence has gone.
+/// Reports drift before the repair is sent, since a repair that seems to fail may still erase the
+/// evidence.
 pub fn before_write(write: &Write) -> Option<Notice> {
     let changes = write
         .is_for(UpdateReason::RepairDrift)
@@ -37,7 +38,7 @@ pub fn before_write(write: &Write) -> Option<Notice> {
     Some(Notice::of(Event::Drifted, message))
 }
 
-/// Asked before the status takes the reply in.
+/// The event for an accepted write. `status` must not include the write's result yet.
 pub fn after_write(status: &Status, write: &Write) -> Notice {
     let event = match write {
         Write::Create { .. } => Event::CreatingLoadBalancer,
@@ -65,7 +66,7 @@ pub fn after_write(status: &Status, write: &Write) -> Notice {
     )
 }
 
-/// Asked before the record is applied.
+/// The event for a record, if any. `inputs` must not include the record yet.
 pub fn of_record(inputs: &Inputs, record: &Record) -> Option<Notice> {
     match record {
         Record::Lost(id) if inputs.desired.goal == Goal::Serve && inputs.has_address() => {
@@ -99,7 +100,7 @@ pub fn of_record(inputs: &Inputs, record: &Record) -> Option<Notice> {
     }
 }
 
-/// Whatever goes wrong is also an event, once.
+/// A warning event for each condition that newly reports a problem.
 pub fn of_conditions(before: &Status, conditions: &[Condition]) -> Vec<Notice> {
     let is_bad = |new: &Condition| {
         let quiet = QUIET.iter().any(|it| it.to_string() == new.reason);

@@ -25,7 +25,8 @@ pub struct Inputs<'a> {
 }
 
 impl Inputs<'_> {
-    /// Goes on once the status says this.
+    /// Continues if the status already has this record. Otherwise breaks, so that the planner
+    /// applies it.
     pub fn record(&self, record: Record) -> Flow {
         let mut after = self.status.clone();
         record.apply(&mut after, self.desired, self.observed);
@@ -75,7 +76,7 @@ impl Inputs<'_> {
         !self.status.addresses.is_empty()
     }
 
-    /// Whether this balancer's address is, or ever was as far as can be told, in a status.
+    /// Whether this balancer's address is in a status, or is known to have been.
     pub fn was_published(&self, balancer: &Balancer) -> bool {
         has_any(balancer, &self.status.addresses)
             || self.is_on_service(balancer)
@@ -87,8 +88,8 @@ impl Inputs<'_> {
         (self.desired.service.iter()).any(|service| has_any(balancer, &service.addresses))
     }
 
-    /// Whether a twin only comes from a create that was repeated. Under another name, it is from
-    /// before a way back to the former CCM, and its address may be in use.
+    /// Whether a duplicate can only have come from a repeated create. One with another name may
+    /// date from a roll-back to the old CCM, and its address may be in use.
     pub fn is_spare(&self, twin: &Balancer) -> bool {
         let kept = self.recorded_balancer();
         let same_name =
@@ -96,7 +97,8 @@ impl Inputs<'_> {
         same_name && !self.was_published(twin)
     }
 
-    /// Whether its delete waits for the grace. A provider that reserves the address needs none.
+    /// Whether the delete waits for `--deletion-grace`. It need not on a provider that reserves the
+    /// address.
     pub fn awaits_taker(&self, balancer: &Balancer) -> bool {
         self.desired.goal == Goal::Delete
             && self.hints.in_grace
@@ -104,7 +106,7 @@ impl Inputs<'_> {
             && !balancer.addresses.is_empty()
     }
 
-    /// The reason to give while all goes well and the work is not done.
+    /// The reason to show while work is in progress and nothing has failed.
     pub fn working_reason(&self) -> Reason {
         match self.desired.goal {
             Goal::Serve if self.has_address() => Reason::Updating,

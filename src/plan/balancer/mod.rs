@@ -66,7 +66,8 @@ use crate::{
     model::{Balancer, Inspection, Priority, error::Error},
 };
 
-/// No plan is this long. It stops a round that a cloud's contradictions keep going.
+/// No real plan has this many steps. The limit ends a round that contradictory replies would keep
+/// going.
 pub const MAX_STEPS: usize = 64;
 
 /// One round for one balancer. Ask for the [`next`](Self::next) step, take it, and report back.
@@ -76,14 +77,14 @@ pub struct Planner {
     /// The part of that which the balancer may have, as [`decide::attainable`] last gave it.
     desired: Arc<Desired>,
     observed: Observed,
-    /// To be stored before each write, and at the end.
+    /// The caller stores it before each write, and at the end of the round.
     status: Status,
     hints: Hints,
     now: Timestamp,
     notices: Vec<Notice>,
-    /// To be put back if the cloud refuses the write that is under way.
+    /// The value of `progress.applied` to restore if the provider refuses the current write.
     applied_before: Option<Applied>,
-    /// Of the write that is under way, from before its intent was recorded.
+    /// The ticket of the current write, made before the write's intent changed the status.
     ticket: Option<Ticket>,
 }
 
@@ -145,7 +146,7 @@ impl Planner {
         self.observed.learn(fact);
     }
 
-    /// Gives the outcome, unless the round can go on.
+    /// Takes in the reply to a read. Returns an outcome if the round must end.
     pub fn after_read(&mut self, read: &Read, reply: Result<Fact, Error>) -> Option<Outcome> {
         match (read, reply) {
             (_, Ok(fact)) => self.learn(fact),
@@ -161,7 +162,7 @@ impl Planner {
         None
     }
 
-    /// Gives the outcome, unless the round can go on.
+    /// Takes in the reply to a write. Returns an outcome if the round must end.
     pub fn after_write(&mut self, write: &Write, reply: Result<Fact, Error>) -> Option<Outcome> {
         match reply {
             Ok(fact) => {
@@ -185,21 +186,21 @@ impl Planner {
         }
     }
 
-    /// The schedule changed its answer while the write stood in line.
+    /// Undoes the intent of a write that the schedule withheld at the last moment.
     pub fn write_withheld(&mut self, write: &Write, wait: Wait) -> Outcome {
-        // Drift that is known must not pass for applied.
+        // Known drift must not be recorded as applied.
         let is_repair = write.is_for(UpdateReason::RepairDrift);
         let applied = self.applied_before.take().filter(|_| !is_repair);
         record::after_refusal(&mut self.status, write, applied);
         Outcome::of_wait(wait, self.inputs().working_reason())
     }
 
-    /// For the write that [`next`](Self::next) has just given.
+    /// The ticket of the write that [`next`](Self::next) has just returned.
     pub fn ticket(&self, write: &Write) -> Ticket {
         (self.ticket.clone()).unwrap_or_else(|| gate::ticket(&self.inputs(), write))
     }
 
-    /// A read on the way out of an outage is as urgent as the write.
+    /// The priority for a read. One that is needed to end an outage is as urgent as the write.
     pub fn priority(&self, usual: Priority) -> Priority {
         let is_at_work = usual > Priority::Sweep && self.status.id.is_some();
         match is_at_work && harm::of_update(&self.inputs()).0 == Harm::Outage {
@@ -233,7 +234,7 @@ impl Planner {
         self.status.clone()
     }
 
-    /// The status to store before a write. A failure stays on show while it is being retried.
+    /// The status to store before a write. A failure stays visible while it is being retried.
     pub fn status_before(&mut self, write: &Write, generation: i64) -> Status {
         let is_quiet = self.hints.failure.is_some() || write.changes_only_roles();
         if is_quiet && self.status.observed_generation == generation {
@@ -256,12 +257,12 @@ impl Planner {
         self.status.clone()
     }
 
-    /// What was read of running configurations, for a round that goes on where this one stops.
+    /// This round's inspections, for a later round to reuse.
     pub fn inspections(&self) -> Vec<Inspection> {
         self.observed.inspections()
     }
 
-    /// What the cloud runs, as far as this round or an earlier one can tell.
+    /// The outline of the running configuration, from this round or an earlier one.
     pub fn outline(&self, pools: &mut Pools) -> Option<Arc<Outline>> {
         let (known, desired) = (self.observed.outline.clone(), &self.desired);
         if desired.is_applied(&self.status) && !known.iter().any(|it| it.is_of(desired)) {

@@ -1,5 +1,5 @@
-//! What a balancer was last made to run, in few bytes. The status has only digests, which tell that
-//! something differs and not what.
+//! A compact summary of the configuration last applied to a balancer, kept in memory. The digests
+//! in the status show only that something differs, and this shows which nodes.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,10 +13,10 @@ use super::{
 };
 use crate::{api::status::Status, digest, model::Protocol};
 
-/// Sorted.
+/// The backend addresses of one listener, sorted.
 type Pool = Arc<[IpAddr]>;
 
-/// Most listeners use the same nodes, so each distinct pool is kept once.
+/// Interns pools: most listeners use the same nodes, so each distinct pool is stored once.
 #[derive(Default)]
 pub struct Pools(BTreeSet<Pool>);
 
@@ -34,9 +34,10 @@ impl Pools {
 
 pub struct Outline {
     digest: String,
-    /// A digest of all but the nodes.
+    /// A digest of everything but the nodes.
     shape: String,
-    /// Without the listeners that have fixed targets, or keep whatever the cloud has.
+    /// The pool of each listener, except those with fixed targets and those that keep their running
+    /// backends.
     pools: BTreeMap<(u16, Protocol), Pool>,
     has_all_pools: bool,
 }
@@ -81,7 +82,7 @@ impl Outline {
         self.pools.get(&listener).map(AsRef::as_ref)
     }
 
-    /// The drains whose nodes are in its pools, if it knows them all.
+    /// The drains whose nodes are still in a pool. `None` if the outline lacks some pools.
     pub fn unfinished_drains(&self, desired: &Desired) -> Option<Vec<String>> {
         let addresses = self.pools.values().flat_map(|pool| pool.iter());
         let drains = addresses.filter_map(|it| desired.members.drain_at(*it));

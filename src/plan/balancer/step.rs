@@ -1,4 +1,4 @@
-//! What passes between the planner and whoever carries its plan out.
+//! The messages between the planner and the code that carries out its steps.
 
 use std::{
     ops::ControlFlow::{self, Break},
@@ -25,15 +25,15 @@ pub enum Step {
 
 #[derive(Debug)]
 pub enum Read {
-    /// Any age will do.
+    /// The list of balancers, of any age.
     AnyList,
-    /// One that was begun a few seconds ago at most.
+    /// A list that was begun at most a few seconds ago.
     FreshList,
-    /// A fresh list will do too.
+    /// One balancer's current entry, read by ID or taken from a fresh list.
     FreshEntry(String),
-    /// By its ID, since a list can skip an entry.
+    /// One balancer, always read by ID, since a list can skip an entry.
     Confirm(String),
-    /// From a list of servers that is begun now.
+    /// Whether the account is this cluster's, from a new list of servers.
     Account,
     ListBegunNow,
     Inspect {
@@ -44,7 +44,7 @@ pub enum Read {
     Schedule(Ticket),
 }
 
-/// What one round asks of its reads.
+/// The priority and the freshness that one round needs of its reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Need {
     pub priority: Priority,
@@ -86,21 +86,21 @@ pub struct Outcome {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Requeue {
     OnChange,
-    /// For the batch of node changes that is being gathered.
+    /// The batch of node changes that is being gathered.
     OnNodeBatch,
-    /// The cloud is at work: look again soon.
+    /// The provider is at work: poll it.
     Poll,
-    /// The balancer is not in the list: look again soon, and count the time.
+    /// The balancer is missing from the list: poll, and count how long it has been missing.
     Search,
-    /// For the other half of a sync, until `--deletion-grace` has passed.
+    /// The end of `--deletion-grace`, in case the same GitOps sync creates a taker.
     Grace,
-    /// At once, with nothing kept of what was read.
+    /// Nothing: run again at once, with all saved reads dropped.
     Reread,
     Backoff,
     Throttled(Duration),
     /// The schedule holds a write back: ask it again after this long.
     Withheld(Duration),
-    /// There is none: the cloud needs nothing more, and the finalizers can go.
+    /// There is no next round: the provider is done, and the finalizers can be removed.
     Never,
 }
 
@@ -167,7 +167,8 @@ impl Outcome {
     }
 }
 
-/// What a rule asks for. [`super::gate`] turns the last two into one of the first two.
+/// What a rule in `decide` asks for. [`super::gate`] resolves the last two variants into one of the
+/// first two.
 #[derive(Debug)]
 pub(super) enum Decision {
     Step(Step),
@@ -175,12 +176,13 @@ pub(super) enum Decision {
     Record(Box<Record>),
     /// A read that only prepares a write of this kind, and so waits as long as that write would.
     ReadFor(WriteKind, Read),
-    /// Two ways to one end: the next step of the update, or else of a smaller write.
+    /// Two alternatives that both close a port or restart the balancer: the next step of a full
+    /// update, and that of a smaller write.
     UpdateOr(Box<[Decision; 2]>),
 }
 
-/// Goes on with a value, or breaks with what must happen first. So `rule()?` reads: "once this is
-/// satisfied".
+/// The result of a rule. `Continue` means that the rule is satisfied, and `Break` carries what must
+/// happen first. So in `a()?; b()?`, rule `b` runs only once `a` has nothing left to do.
 pub(super) type Flow<T = ()> = ControlFlow<Decision, T>;
 
 pub(super) fn read<T>(read: Read) -> Flow<T> {

@@ -1,4 +1,4 @@
-//! For tests: a small cluster and a cloud, to be bent into the state that a case is about.
+//! An example cluster and cloud, which each test case changes into the state that it is about.
 
 use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc, time::Duration};
 
@@ -83,7 +83,7 @@ pub struct Example {
     pub incomplete: Option<Error>,
     pub account: Account,
     pub hints: Hints,
-    /// It has had its share of creates and updates.
+    /// The balancer has used up its share of creates and updates.
     pub slowed: bool,
     /// The cloud lowers a connection limit to this.
     pub highest_limit: Option<u32>,

@@ -47,7 +47,7 @@ pub enum UpdateReason {
     Roles,
     RepairDrift,
     Park,
-    /// A stopped one is started as it last ran, but for its released ports.
+    /// Starts a stopped balancer with its last configuration, and its released ports parked.
     Restart,
 }
 
@@ -86,7 +86,7 @@ impl Write {
         matches!(self, Self::Configure { why, .. } if *why == reason)
     }
 
-    /// Whether it closes ports, and leaves all else as it ran.
+    /// Whether the write resends the running configuration, changed only by closing ports.
     pub fn is_parking(&self) -> bool {
         self.is_for(UpdateReason::Park) || self.is_for(UpdateReason::Restart)
     }
@@ -101,7 +101,7 @@ impl Write {
         )
     }
 
-    /// Whether it decides whose the balancer is, and so may not rest on old reads.
+    /// Whether the write is a mark or a delete. Those must not be based on old reads.
     pub fn changes_ownership(&self) -> bool {
         matches!(self, Self::Mark { .. } | Self::Delete { .. })
     }
@@ -114,7 +114,8 @@ impl Write {
         }
     }
 
-    /// The reply of a cloud that does all that it is asked, at once.
+    /// The reply of a provider that does all that it is asked, at once. `mooring plan` uses it in
+    /// place of the write.
     pub fn expected(&self) -> Fact {
         let running = |balancer: Balancer, order: &Order| {
             let config = Some(order.config.clone());

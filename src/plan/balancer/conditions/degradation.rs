@@ -1,4 +1,4 @@
-//! What a balancer serves without, listener by listener.
+//! The causes of the condition `Degraded`: what a serving balancer lacks.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::{
     },
 };
 
-/// Health counts only once there is an address.
+/// The problems of one listener. Its health is reported only once the balancer has an address.
 pub fn of_listener(inputs: &Inputs, wanted: &DesiredListener) -> Vec<Why> {
     let (facts, (port, protocol)) = (&wanted.facts, wanted.listener.key());
     let place = match &facts.service {
@@ -27,7 +27,7 @@ pub fn of_listener(inputs: &Inputs, wanted: &DesiredListener) -> Vec<Why> {
         .and_then(down);
     let health = match down {
         _ if !inputs.has_address() => None,
-        // That is why they are down.
+        // Missing pods explain failing backends, so only the cause is reported.
         _ if facts.lacks_pods => Some((Reason::NoEndpoints, format!("{place}: no pod is ready"))),
         Some(down) => Some((
             Reason::BackendsDown,
@@ -67,10 +67,11 @@ fn down(backends: &Backends) -> Option<String> {
     }
 }
 
-/// What concerns every listener.
+/// The notes that concern the whole balancer.
 pub fn of_balancer(inputs: &Inputs) -> Vec<String> {
     let mut notes = inputs.desired.notes.clone();
-    // Providers lower a default limit to what their machine allows, and nobody asked for more.
+    // A provider may lower the default limit to fit its machine. That is a problem only if the user
+    // asked for a limit.
     let asked_for_limit = inputs.desired.settings.connection_limit.is_some();
     let shortfalls = (inputs.status.progress.shortfalls.iter())
         .filter(|gap| asked_for_limit || gap.field != diff::CONNECTION_LIMIT);

@@ -1,5 +1,5 @@
-//! What the status tells the user: the conditions, and the worst trouble of all. Nothing else
-//! makes a condition of an L4Balancer.
+//! Computes an L4Balancer's conditions, and its overall reason and message. No other code sets
+//! them.
 
 mod degradation;
 
@@ -14,7 +14,7 @@ use crate::{
     model::{Balancer, State},
 };
 
-/// Outcomes that say that the balancer is not ours to manage.
+/// Outcomes that turn `Accepted` to false.
 const REFUSALS: [Reason; 7] = [
     Reason::InvalidSetting,
     Reason::TooManyRetained,
@@ -24,7 +24,7 @@ const REFUSALS: [Reason; 7] = [
     Reason::UntrustedNamespace,
     Reason::NothingToServe,
 ];
-/// Outcomes that only a person can end, and that leave a serving balancer `Ready`.
+/// Outcomes that need a person to act, but leave a serving balancer `Ready`.
 const STALLS: [Reason; 3] = [
     Reason::CloudRejected,
     Reason::HostKeyChanged,
@@ -42,7 +42,7 @@ pub fn report(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestam
     let stuck = unsynced
         .clone()
         .filter(|(reason, _)| STALLS.contains(reason));
-    // The owner's consent may be a later object of the same sync.
+    // A missing consent is not `Stalled`: the same GitOps sync may be about to update the owner.
     let handover = &desired.handover;
     let awaits_consent = outcome.reason == Reason::Conflict
         && handover.wanted_id.is_some()
@@ -59,7 +59,7 @@ pub fn report(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestam
     let unready = (blocker.or(failure.clone()).or(unconfirmed.clone()))
         .or(pending)
         .or(dead_end.clone());
-    // With no list, the last notes on the balancer's placement stand.
+    // If the list could not be read, the last notes on the balancer's placement are kept.
     let judges_lacks = serving && (inputs.observed.has_list() || status.id.is_none());
     let lack = if judges_lacks {
         report_lacks(inputs, &mut status)
@@ -103,7 +103,8 @@ pub fn report(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestam
         Some(_) => set(STALLED, true, stall, Reason::Valid),
         None => status.conditions.retain(|it| it.type_ != STALLED),
     }
-    // With no balancer and none wanted, neither value would be true, and `False` would fail a sync.
+    // After a hand-over there is no balancer and none is wanted. `True` would be wrong, and `False`
+    // would fail a GitOps sync, so these conditions are removed.
     if outcome.reason == Reason::HandedOver {
         status
             .conditions
@@ -118,18 +119,19 @@ fn unsynced(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
     if outcome.reason != Reason::UpToDate {
         return Some((outcome.reason, outcome.message.clone()));
     }
-    // What was written has not reached the host that may be serving.
+    // The last write has not reached an unreachable host, which may be the one that serves.
     if inputs.observed.why_incomplete().is_some()
         && let Some(why) = unconfirmed(inputs)
     {
         return Some(why);
     }
-    // The plan needed no request, and would have failed at its first.
+    // This round sent no request, but any request would have failed.
     let refused = "the cloud rejects the credentials";
     (inputs.hints.credentials_refused).then(|| (Reason::Unauthorized, refused.into()))
 }
 
-/// Fills in each listener's troubles and the balancer's own, and gives them all in one.
+/// Writes each listener's problems and the balancer's own into the status, and returns them
+/// combined.
 fn report_lacks(inputs: &Inputs, status: &mut Status) -> Option<Why> {
     status.not_applied = degradation::of_balancer(inputs);
     let notes = status.not_applied.iter();
@@ -159,7 +161,8 @@ fn refusal(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
     if desired.goal == Goal::Serve && desired.refusal.is_some() {
         return desired.refusal.clone();
     }
-    // A failure to read the cloud does not lift what the last read showed, unless an edit may have.
+    // If this round could not read from the provider, the last refusal stands, unless the object
+    // was edited since.
     let standing = if status.progress.owned_elsewhere {
         Reason::OwnedElsewhere
     } else if inputs.hints.asked_before && status.id.is_none() {
@@ -192,7 +195,7 @@ fn failure(inputs: &Inputs, outcome: &Outcome, balancer: &Balancer) -> Option<Wh
     let State::Failed(state) = &balancer.state else {
         return None;
     };
-    // If the cloud cannot be read, an old list is no reason to turn `Ready` off.
+    // If the provider cannot be read, a failure in an old list does not turn `Ready` off.
     let is_fresh = inputs
         .observed
         .require_fresh_entry(&balancer.id)
@@ -203,7 +206,7 @@ fn failure(inputs: &Inputs, outcome: &Outcome, balancer: &Balancer) -> Option<Wh
     (!is_unconfirmed).then_some((Reason::CloudFailed, message))
 }
 
-/// Why nobody can tell whether the balancer serves.
+/// Why the provider cannot tell whether the balancer serves, if it cannot.
 fn unconfirmed(inputs: &Inputs) -> Option<Why> {
     let why = match inputs.recorded_balancer().as_deref() {
         Some(Balancer {
@@ -216,7 +219,7 @@ fn unconfirmed(inputs: &Inputs) -> Option<Why> {
     Some((Reason::Unreachable, why))
 }
 
-/// Whether traffic has somewhere to go, by what the cloud was last seen to run.
+/// Why traffic cannot reach a backend, judging by the configuration that was last seen running.
 fn dead_end(inputs: &Inputs) -> Option<Why> {
     let Inputs {
         desired, status, ..

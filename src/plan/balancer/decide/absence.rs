@@ -1,5 +1,5 @@
-//! What it takes to believe that a balancer is not there. A list can lag, skip an entry, or come
-//! from another account, where everything looks gone.
+//! The evidence needed to conclude that a balancer does not exist. A list can lag, skip an entry,
+//! or come from the wrong account, in which everything looks deleted.
 
 use std::ops::ControlFlow::Continue;
 
@@ -16,9 +16,9 @@ use crate::{
     },
 };
 
-/// After a create with no clear answer, nothing is sent. If the balancer was made, its mark shows up
-/// in a list, and the phase becomes `Owned`. If a minute passes without that, and the account is
-/// not the wrong one, the create is forgotten: the phase becomes `Absent`, and another may be sent.
+/// Waits out a create whose result is unknown. If the balancer was made, its mark shows up in a
+/// list, and the phase becomes `Owned`. If a minute passes without that, and the account is not the
+/// wrong one, the create is forgotten: the phase becomes `Absent`, and another may be sent.
 pub fn abandon_create(inputs: &Inputs) -> Flow {
     let message = "the result of a create request is unknown: looking for the balancer";
     search(inputs, inputs.working_reason(), message.into())?;
@@ -26,7 +26,8 @@ pub fn abandon_create(inputs: &Inputs) -> Flow {
     inputs.record(Record::CreateAbandoned)
 }
 
-/// Calls the recorded balancer gone: after a minute, in the right account, and asked for by ID.
+/// Records the balancer as lost once it has been missing for a minute, the account is the right
+/// one, and a read by ID finds nothing.
 pub fn confirm_loss(inputs: &Inputs, id: &str) -> Flow {
     let reason = if inputs.has_address() {
         Reason::Missing
@@ -35,14 +36,14 @@ pub fn confirm_loss(inputs: &Inputs, id: &str) -> Flow {
     };
     let message = format!("balancer {id} is not in the cloud's list");
     search(inputs, reason, message)?;
-    // A 404 may come from the wrong account. The proof's new list makes the planner forget it, so it
-    // is asked for twice: a change of credentials spoils one answer at most.
+    // The 404 is needed both before and after the account check, whose new list clears
+    // `read_by_id`. A change of credentials can then falsify only one of the two.
     inputs.observed.require_read_by_id(id)?;
     require_account(inputs, Proof::Right)?;
     inputs.record(Record::Lost(id.into()))
 }
 
-/// Goes on once fresh lists have been searched for a minute.
+/// Continues once the balancer has been missing from fresh lists for a minute.
 fn search(inputs: &Inputs, reason: Reason, message: String) -> Flow {
     inputs.observed.require_fresh_list()?;
     if inputs.hints.searched {
@@ -52,15 +53,17 @@ fn search(inputs: &Inputs, reason: Reason, message: String) -> Flow {
     }
 }
 
-/// What it takes to believe that the account is this cluster's.
+/// How much evidence is needed that the account is this cluster's.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Proof {
-    /// Another balancer of the cluster in its list, or else as `NotWrong`. That costs no request,
-    /// but does not serve to give a balancer up: one made before any node had an ID can be anywhere.
+    /// The list has another balancer of this cluster, or else `NotWrong` holds. This saves a
+    /// request, but is too weak for giving up a balancer: one created before any node had a
+    /// provider ID could be in any account.
     Sibling,
-    /// Its servers do not speak against it. They cannot until a node has a provider ID.
+    /// The account's servers do not contradict it. They cannot until a node has a provider ID.
     NotWrong,
-    /// It holds a server of the cluster or, while servers cannot tell, another of its balancers.
+    /// The account holds a server of this cluster. While no node has a provider ID, another
+    /// balancer of this cluster will do.
     Right,
 }
 
@@ -81,6 +84,7 @@ pub fn require_account(inputs: &Inputs, proof: Proof) -> Flow {
             "the account holds none of this cluster's servers: are the credentials for another account?",
         ));
     }
-    // The credentials may change at any moment, so the verdict needs a list on either side.
+    // The credentials may change at any moment, so balancers are listed both before and after the
+    // account check.
     observed.require_new_list().map_continue(drop)
 }

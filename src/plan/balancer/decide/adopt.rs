@@ -16,8 +16,9 @@ use crate::{
     },
 };
 
-/// Goes on if the balancer no longer exists, and the provider may have its reservation or the object
-/// only wanted back what it gave away.
+/// Adopts the balancer with this ID. If it no longer exists, the create continues in two cases: the
+/// provider may still have its reservation, or the object only wanted back a balancer that it had
+/// handed over.
 pub fn adopt(inputs: &Inputs, id: &str) -> Flow {
     let desired = inputs.desired;
     let is_named = desired.settings.adopt_id.is_some();
@@ -63,7 +64,8 @@ pub fn adopt(inputs: &Inputs, id: &str) -> Flow {
     }
 }
 
-/// When a move is reverted, the object that has the balancer now may be deleted a moment later.
+/// Takes back a balancer that this object owned before a move that is now reverted. The present
+/// owner may be deleted only a moment later, so this waits for the deletion grace.
 pub fn take_back(inputs: &Inputs) -> Flow {
     let desired = inputs.desired;
     let (asked, mut wait) = (&desired.addresses.asked.addresses, Continue(()));
@@ -83,7 +85,7 @@ pub fn take_back(inputs: &Inputs) -> Flow {
                 );
                 wait = stop(Outcome::new(Requeue::Grace, Reason::Provisioning, message));
             }
-            // Its last owner, and any that names it, have had the grace to adopt it.
+            // The grace has passed, and neither its last owner nor another object has adopted it.
             true if !is_held => return claim(inputs, balancer, MarkReason::Regain),
             _ => {}
         }
@@ -91,7 +93,7 @@ pub fn take_back(inputs: &Inputs) -> Flow {
     wait
 }
 
-/// Takes it as it runs, if the object whose mark it has consents.
+/// Adopts a live balancer of this cluster, if its present owner consents.
 fn hand_over(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let desired = inputs.desired;
     let live = desired.shares_cluster_with(balancer) && !balancer.is_retained();
@@ -105,7 +107,7 @@ fn hand_over(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     claim(inputs, balancer, MarkReason::HandOver)
 }
 
-/// Whether it was retained by this namespace, or for this object.
+/// Whether the balancer was retained by an object of this namespace, or for this object by name.
 fn is_left_for(desired: &Desired, mark: &Mark) -> bool {
     let (ours, theirs) = (&desired.identity, &mark.identity);
     let is_named = mark.heir == Some(handover::taker_digest(&desired.key()));

@@ -16,7 +16,8 @@ use crate::{
 };
 
 pub fn claim(inputs: &Inputs, balancer: &Arc<Balancer>, why: MarkReason) -> Flow {
-    // It is ours by its ID already. Any other is not written to until it carries the mark.
+    // The ID in the status already proves that this balancer is ours. Any other gets no write until
+    // it has our mark.
     if why == MarkReason::RestoreMark {
         parking::restart_if_stopped(inputs, balancer)?;
         parking::close_released_ports(inputs, balancer)?;
@@ -32,7 +33,7 @@ pub fn claim(inputs: &Inputs, balancer: &Arc<Balancer>, why: MarkReason) -> Flow
                 let running = inputs.inspection(balancer)?.config.as_ref();
                 running.is_some_and(|it| !is_proxied(it))
             }
-            // A move is no edit of the setting.
+            // A move does not count as an edit of the PROXY setting, so the hold stays.
             _ => hold_of(balancer).is_some(),
         };
     write(Write::Mark {
@@ -45,7 +46,8 @@ pub fn claim(inputs: &Inputs, balancer: &Arc<Balancer>, why: MarkReason) -> Flow
     })
 }
 
-/// An unmarked balancer that a Service imports may be the old CCM's. A removed mark takes its hold along.
+/// Whether an unmarked balancer may need a hold: it may be the old CCM's, or its hold may have been
+/// removed with its mark.
 fn may_have_been_held(inputs: &Inputs, balancer: &Balancer) -> bool {
     let Inputs {
         desired, status, ..
@@ -55,8 +57,9 @@ fn may_have_been_held(inputs: &Inputs, balancer: &Balancer) -> bool {
     balancer.mark().is_none() && had_old_ccm && was_off
 }
 
-/// While it serves there, and could not here. Node ports on this cluster's own nodes cannot wait:
-/// they may go to any namespace.
+/// Delays inheriting a balancer that still serves the old cluster, until this object has backends.
+/// There is no delay if it points at this cluster's nodes, since those node ports may be given to
+/// any namespace.
 fn leave_to_former_cluster(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let desired = inputs.desired;
     let Some(lack) = desired.lack_of_backends(&Serves::default()) else {
@@ -78,8 +81,8 @@ pub fn wait_for_backends(balancer: &Balancer, owner: &str, lack: &str) -> Flow {
     stop(Outcome::rest(Reason::WaitingForBackends, message))
 }
 
-/// Takes `retained` off the mark of an owned balancer, and brings its hold up to date. It forgets a
-/// former owner whose name has another balancer by now.
+/// Updates the mark of an owned balancer: clears `retained`, refreshes the hold, and forgets a
+/// former owner that has another balancer by now.
 pub fn refresh_mark(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let mut mark = inputs.desired.mark_on(balancer);
     mark.former.take_if(|former| {

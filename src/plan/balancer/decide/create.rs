@@ -37,7 +37,8 @@ fn create(inputs: &Inputs) -> Flow {
     if let Some(problem) = &desired.addresses.asked.problem {
         return stop(Outcome::rest(Reason::InvalidSetting, problem));
     }
-    // A declared balancer may come before its Services; a mirror that cannot serve is only a bill.
+    // A declared balancer may be created before its Services. A mirror that cannot serve would only
+    // cost money.
     let is_mirror = desired.service.is_some();
     let mut reachable = (desired.served())
         .filter(|it| it.source != BackendSource::NoNodePort && !it.facts.ipv6_only)
@@ -67,7 +68,7 @@ fn create(inputs: &Inputs) -> Flow {
     })
 }
 
-/// A retained balancer is billed and has no object, so no quota counts it.
+/// Applies `--max-retained`. A retained balancer has no object, so no ResourceQuota counts it.
 fn too_many_retained(inputs: &Inputs) -> Option<Why> {
     let desired = inputs.desired;
     let (max, ours) = (desired.max_retained?, &desired.identity);
@@ -82,8 +83,8 @@ fn too_many_retained(inputs: &Inputs) -> Option<Why> {
     (count > max).then_some((Reason::TooManyRetained, message))
 }
 
-/// A decision that depends on the list needs a fresh one, unless it only repeats the last refusal.
-/// The periodic list shows when that refusal has ended.
+/// Requires a fresh list for a decision that depends on the list. A repeat of the last refusal
+/// needs none, since the periodic list shows when its cause is gone.
 fn on_fresh_list(inputs: &Inputs, decision: Flow) -> Flow {
     let repeats = matches!(&decision, Break(Decision::Step(Step::Stop(outcome)))
         if outcome.requeue == Requeue::OnChange && inputs.hints.last_outcome.as_ref() == Some(outcome));
@@ -93,14 +94,15 @@ fn on_fresh_list(inputs: &Inputs, decision: Flow) -> Flow {
     decision
 }
 
-/// A balancer that has the name that a new one would get, or that `own` would be renamed to.
+/// Another balancer with the name that a new one would get, or that `own` would be renamed to.
 pub fn namesake(inputs: &Inputs, own: Option<&Arc<Balancer>>) -> Option<Arc<Balancer>> {
     let desired = inputs.desired;
     let chosen = desired.settings.cloud_name.is_some();
     if own.is_some_and(|own| !chosen || own.name == desired.name) {
         return None;
     }
-    // A neighbour that has this one's default name, by adoption or by choice, cannot block it.
+    // Another balancer of this cluster cannot block a default name, whether it was adopted or
+    // renamed to it.
     let blocks = |other: &&Arc<Balancer>| {
         other.name == desired.name
             && !inputs.is_deleting(other)

@@ -1,7 +1,7 @@
-//! When a balancer is deleted. These three rules are the only source of a delete.
+//! The three rules that delete a balancer. The planner has no other source of a delete.
 //!
-//! None of them deletes a retained balancer: only a person does, with `mooring prune`. Like every
-//! write, a delete then needs a fresh look at the owner, and waits under a pause.
+//! None of them deletes a retained balancer: only `mooring prune` does. Like every write, a delete
+//! then passes the gate, which checks the owner again and holds it back under a pause.
 
 use std::{ops::ControlFlow::Continue, sync::Arc};
 
@@ -16,16 +16,17 @@ use crate::{
 
 const MAX_FAILED_STARTS: u16 = 3;
 
-/// Its L4Balancer or Service was deleted, or the Service has changed its type or moved to a declared
-/// balancer that serves; the policy is `Delete`, with no pause and no doubt ([`Goal::ending`]); and
-/// no other object has a claim to it: by `handOverTo`, by `adoptID`, or as the one that gave it.
+/// Deletes a balancer that nothing wants. All of these must hold. Its L4Balancer or Service was
+/// deleted, or the Service changed its type or moved to a declared balancer that serves.
+/// [`Goal::ending`] found the policy `Delete`, no pause and no likely typo. No other object has a
+/// claim to it: by `handOverTo`, by `adoptID`, or as its giver.
 pub fn if_unwanted(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let unwanted = inputs.desired.goal == Goal::Delete && !inputs.desired.retains(balancer);
     delete_if(inputs, unwanted, balancer, DeleteReason::Unwanted)
 }
 
-/// A create was repeated, and nobody was ever told this one's address. A published twin goes only
-/// under the goal `Delete`.
+/// Deletes a duplicate from a repeated create, whose address was never published. A published
+/// duplicate is deleted only under the goal `Delete`.
 pub fn if_spare_twin(inputs: &Inputs, twin: &Arc<Balancer>) -> Flow {
     let spare = match inputs.desired.goal {
         Goal::Delete => !inputs.desired.retains(twin),
@@ -35,7 +36,8 @@ pub fn if_spare_twin(inputs: &Inputs, twin: &Arc<Balancer>) -> Flow {
     delete_if(inputs, spare, twin, DeleteReason::Twin)
 }
 
-/// Mooring made it, and it failed before it had an address. Another is made in its place.
+/// Deletes a balancer that Mooring created, and that failed before it had an address. A new one is
+/// then created.
 pub fn if_failed_start(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let desired = inputs.desired;
     let failed = matches!(balancer.state, State::Failed(_));

@@ -1,4 +1,4 @@
-//! The giver's side of a hand-over. It writes nothing: it only keeps out of the taker's way.
+//! The giver's side of a hand-over. The giver sends no write, and only waits for the taker.
 
 use std::ops::ControlFlow::Continue;
 
@@ -14,7 +14,7 @@ use crate::{
     plan::handover::Taker,
 };
 
-/// An object on its way out parks nothing that is about to be taken.
+/// Keeps an object that is being deleted from parking a balancer that is about to be taken.
 pub fn wait_until_taken(inputs: &Inputs, balancer: &Balancer) -> Flow {
     match (&inputs.desired.handover.active_taker, &balancer.state) {
         (None, _) | (_, State::Failed(_)) => Continue(()),
@@ -22,13 +22,14 @@ pub fn wait_until_taken(inputs: &Inputs, balancer: &Balancer) -> Flow {
     }
 }
 
-/// It shows the address, and its Service keeps its node ports, until the taker's listeners serve.
+/// Records the hand-over once the taker's listeners serve. Until then the giver still shows the
+/// address, and its Service keeps its node ports.
 pub fn let_go(inputs: &Inputs, record: &HandedOver) -> Flow {
     let HandedOver { id, to } = record;
     let taker = inputs.desired.handover.active_taker.as_ref();
     match taker.filter(|it| it.key.to_string() == *to) {
         Some(taker) if !taker.is_stuck => wait_for(inputs, &taker.key, id),
-        // Only one that is on its way out gives up on a taker that is stuck.
+        // A giver stops waiting for a stuck taker only if the giver is being deleted.
         Some(_) if inputs.desired.goal == Goal::Serve => {
             let message = format!(
                 "balancer {id} still serves this object, since {to} has adopted it and is stalled or paused"

@@ -26,7 +26,7 @@ use crate::{
     model::{Owner, State},
 };
 
-/// For the goals that need no look at the cloud.
+/// Handles the goals that need no request to the provider.
 pub fn without_phase(goal: &Goal) -> Flow {
     let absent = "the mirror's Service does not exist";
     match goal {
@@ -36,7 +36,8 @@ pub fn without_phase(goal: &Goal) -> Flow {
     }
 }
 
-/// What is requested, without a new name that is taken and without what a hold keeps off.
+/// The requested state, less a new name that is already taken, and less the PROXY protocol while a
+/// hold keeps it off.
 pub fn attainable(requested: &Arc<Desired>, inputs: &Inputs, phase: &Phase) -> Arc<Desired> {
     let (Goal::Serve, Phase::Owned(own)) = (&requested.goal, phase) else {
         return requested.clone();
@@ -57,8 +58,9 @@ pub fn attainable(requested: &Arc<Desired>, inputs: &Inputs, phase: &Phase) -> A
 
 pub fn next(inputs: &Inputs, phase: &Phase) -> Flow {
     match (&inputs.desired.goal, phase) {
-        // What is under way is settled first. Only this object's status knows of
-        // it, so the next object of its name would make a twin, or claim a dying balancer.
+        // Operations in progress are finished first, whatever the goal. Only this object's status
+        // records them, so a later object of the same name would create a duplicate, or claim a
+        // balancer that is being deleted.
         (_, Phase::CreatePending) => absence::abandon_create(inputs),
         (_, Phase::Missing(id)) => absence::confirm_loss(inputs, id),
         (_, Phase::Deleting(balancer)) => wait::for_deletion(inputs, balancer),
@@ -70,7 +72,7 @@ pub fn next(inputs: &Inputs, phase: &Phase) -> Flow {
         (Goal::Serve, Phase::Claimable(balancer, why)) => claim::claim(inputs, balancer, *why),
         (Goal::Serve, Phase::Owned(balancer)) => serve::serve(inputs, balancer),
         (Goal::Serve, Phase::Foreign(id)) => {
-            // Its mark is damaged, and not another's.
+            // An unreadable mark on a failed balancer means damage, not another owner.
             if let Some(balancer) = inputs.observed.entry(id)
                 && let (Owner::Unreadable, State::Failed(why)) = (&balancer.owner, &balancer.state)
             {
@@ -86,7 +88,8 @@ pub fn next(inputs: &Inputs, phase: &Phase) -> Flow {
 
         // Delete, Retain and Blocked are left: `without_phase` has answered the other goals.
         (_, Phase::Foreign(_)) => stop(Outcome::finalized()),
-        // Only a claim makes an inherited one this cluster's to end: the object may be half restored.
+        // An inherited balancer that was never claimed is left alone: the object may come from an
+        // unfinished restore.
         (_, Phase::Absent | Phase::Claimable(_, MarkReason::Inherit)) => teardown::finish(inputs),
         (_, Phase::Owned(balancer) | Phase::Claimable(balancer, _)) => {
             teardown::end(inputs, balancer)

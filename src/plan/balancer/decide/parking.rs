@@ -1,7 +1,8 @@
 //! Parking: leaving a listener with no backend.
 //!
-//! A node port that its Service has released can go to another namespace at once, and its traffic
-//! with it. So closing it comes before all else, and does not wait for the cloud to be idle.
+//! When a Service releases a node port, Kubernetes can give it to another namespace at once, which
+//! would then get the balancer's traffic. So closing that port comes before all other work, and
+//! does not wait for the provider to be idle.
 
 use std::{
     ops::ControlFlow::{Break, Continue},
@@ -48,7 +49,8 @@ fn missed_ranges(inputs: &Inputs, balancer: &Balancer) -> Option<Vec<IpNet>> {
 
 pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let desired = inputs.desired;
-    // What runs may then be from long before the status, whether or not updates can go out.
+    // With an incomplete list, an outdated host may run a much older configuration than the status
+    // shows. So it is inspected, even if no update can be sent.
     let may_be_outdated = inputs.observed.why_incomplete().is_some();
     if may_be_outdated {
         inputs.inspection(balancer)?;
@@ -59,7 +61,8 @@ pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
         }
         _ if desired.retains(balancer) => park_for_retention(inputs, balancer),
         _ if inputs.awaits_taker(balancer) => park_for_grace(inputs, balancer),
-        // The delete closes the port. Only after it has failed is a parking tried.
+        // Deleting the balancer closes the port too, so it is parked only after a delete has
+        // failed.
         Goal::Delete if !may_be_outdated && inputs.hints.failure != Some(Failure::Delete) => {
             Continue(())
         }
@@ -71,7 +74,8 @@ pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     }
 }
 
-/// Starts it as it last ran, but with its released ports parked, even if changes are blocked.
+/// Starts a stopped balancer with its last configuration and its released ports parked, even if
+/// changes are blocked.
 pub fn restart_if_stopped(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let must_run = matches!(inputs.desired.goal, Goal::Serve | Goal::Blocked(_));
     if must_run && inputs.hints.check_running {
@@ -86,14 +90,16 @@ pub fn restart_if_stopped(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     })
 }
 
-/// Nothing will follow the cluster for a retained balancer, so only fixed targets stay.
+/// Parks all listeners but those with fixed targets, since nothing updates a retained balancer when
+/// nodes or ports change.
 pub fn park_for_retention(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let follows_cluster = |it: &Listener| !inputs.desired.has_fixed_targets(it);
     resend(inputs, balancer, UpdateReason::Park, follows_cluster)?;
     inputs.record(Record::AllPortsParked)
 }
 
-/// Many may be deleted at once, so it saves the inspection where the digests show what is running.
+/// Parks a balancer during the deletion grace. Many may be deleted at once, so the inspection is
+/// skipped if the digests show what is running.
 pub fn park_for_grace(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let (desired, status) = (inputs.desired, inputs.status);
     if inputs.hints.has_waited() && !has_released_port(inputs, balancer) {
@@ -112,12 +118,13 @@ pub fn park_for_grace(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     update::configure(inputs, balancer, parked, changes, UpdateReason::Park)
 }
 
-/// An update does all that the fallback does, so the gate gets both to choose from.
+/// Offers the gate a full update, and `fallback` as the smaller alternative. Either one closes the
+/// port.
 fn update_or(inputs: &Inputs, balancer: &Arc<Balancer>, fallback: impl Fn() -> Flow) -> Flow {
     let can_mark =
         balancer.state.is_active() && !inputs.desired.is_paused() && !inputs.hints.is_retrying();
     match (&inputs.desired.goal, &balancer.owner) {
-        // Its mark is put back at once, and the update follows.
+        // The mark is restored first, and the update follows.
         (Goal::Serve | Goal::Orphan, Owner::Nobody) if can_mark => Continue(()),
         (Goal::Serve, Owner::Marked(_)) => match (update::update(inputs, balancer), fallback()) {
             (Break(update), Break(other)) => Break(Decision::UpdateOr(Box::new([update, other]))),
@@ -144,7 +151,8 @@ fn resend(
         return Continue(());
     }
     update::require_last_write_shown(inputs)?;
-    // The other listeners are sent again, and a cloud may refuse a server that it no longer has.
+    // After a rejected parking, refresh the other listeners' nodes too: the cloud may have rejected
+    // a server that no longer exists.
     if inputs.hints.parking_rejected {
         inputs.desired.follow_nodes(&mut parked);
     }

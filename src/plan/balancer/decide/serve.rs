@@ -34,8 +34,8 @@ pub fn serve(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     stop(Outcome::rest(Reason::UpToDate, ""))
 }
 
-/// What Mooring last sent is running, so later changes need not hold up the address, nor those of
-/// the nodes hold up `Ready`.
+/// Publishes the address as soon as the last configuration sent is running, even if more changes
+/// are pending. Pending node changes do not delay `Ready` either.
 fn publish_what_serves(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let Inputs {
         desired,
@@ -61,7 +61,8 @@ fn publish_what_serves(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     Continue(())
 }
 
-/// A balancer that stays closed for want of its source ranges shows no first address.
+/// Publishes the address, except for a new balancer that stays closed because its source ranges are
+/// not enforced.
 fn publish(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let open = inputs.status.backends.iter().any(|it| it.total > 0);
     if open || inputs.has_address() || !inputs.desired.lacks_source_ranges(inputs.status) {

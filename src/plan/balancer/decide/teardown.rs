@@ -1,4 +1,5 @@
-//! The way out. It needs no valid spec, and ends only when the cloud needs nothing more.
+//! Deleting or retaining a balancer. This needs no valid spec, and the finalizer stays until the
+//! provider is done.
 
 use std::{ops::ControlFlow::Continue, sync::Arc};
 
@@ -19,7 +20,7 @@ use crate::{
     plan::handover::taker_digest,
 };
 
-/// Deletes or retains the balancer, and then its twins.
+/// Deletes or retains the balancer, and then its duplicates.
 pub fn end(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     if !balancer.is_retained() {
         inputs.record(Record::Owned(balancer.clone()))?;
@@ -46,8 +47,9 @@ pub fn end(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     finish(inputs)
 }
 
-/// A sync may delete the old object before it creates the one that is to have the address. A
-/// balancer that is only named by another object waits too: that one may be deleted next.
+/// Waits for `--deletion-grace`, since a GitOps sync may delete the old object before it creates
+/// the one that adopts the balancer. It waits even if another object names the balancer, since that
+/// object may be deleted next.
 fn wait_for_a_taker(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     if !inputs.awaits_taker(balancer) {
         return Continue(());
@@ -60,7 +62,8 @@ fn wait_for_a_taker(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     stop(Outcome::new(Requeue::Grace, Reason::Deleting, message))
 }
 
-/// The mark comes last, so that a retained balancer is known to be parked.
+/// Parks the balancer and then marks it as retained. In this order, a retained balancer is always
+/// parked.
 fn retain_if_asked(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     if !inputs.desired.retains(balancer) {
         return Continue(());
@@ -75,7 +78,7 @@ fn retain_if_asked(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
             retained: true,
             hold: balancer.hold().cloned(),
             heir: taker.map(|it| taker_digest(&it.key)),
-            // Only the heir may have it, and a label has no room for both.
+            // Only the named taker may adopt it, and a label has no room for both digests.
             former: mark.former.filter(|_| taker.is_none()),
             ..mark
         },
@@ -83,7 +86,8 @@ fn retain_if_asked(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     })
 }
 
-/// Lets the object go, once it is sure that nothing is left behind by mistake.
+/// Releases the finalizer, once a fresh list from the right account shows that no balancer is left
+/// behind.
 pub fn finish(inputs: &Inputs) -> Flow {
     let observed = inputs.observed;
     let mut deleting = inputs.status.progress.deleting.iter();
@@ -97,8 +101,8 @@ pub fn finish(inputs: &Inputs) -> Flow {
     stop(Outcome::finalized())
 }
 
-/// Lets only the object go. The next mirror will look for the mark in the list, so the balancer
-/// must have its mark and be listed first.
+/// Releases the finalizer and leaves the balancer running. The next mirror will look for the mark
+/// in the list, so the balancer must first be marked and listed.
 pub fn orphan(inputs: &Inputs, phase: &Phase) -> Flow {
     match phase {
         Phase::Claimable(balancer, why @ MarkReason::RestoreMark) => {

@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-/// Goes on once the balancer is as near to the desired configuration as the cloud allows.
+/// Continues once the balancer is as near to the desired configuration as the provider allows.
 pub fn update(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     if inputs.observed.inspection(&balancer.id).is_none() && by_digests(inputs, balancer)? {
         return Continue(());
@@ -28,21 +28,23 @@ pub fn update(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     by_comparison(inputs, inputs.inspection(balancer)?, balancer)
 }
 
-/// Gets as far as the stored digests allow. False if that takes a look at what is running.
+/// Decides from the digests in the status, which saves an inspection. Returns false if an
+/// inspection is needed after all.
 fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow<bool> {
-    // The digests tell what was sent, and that may not be what the provider has now.
+    // The digests show what was sent, which an outdated host may not have received.
     if inputs.observed.why_incomplete().is_some() {
         return Continue(false);
     }
     if inputs.desired.is_applied(inputs.status) {
-        // It was changed while no Mooring ran, or the status is from a backup.
+        // A different update time means that the balancer was changed while Mooring was down, or
+        // that the status is from a backup.
         let stored = &inputs.status.progress.updated_in_cloud;
         let is_behind =
             inputs.hints.is_first && stored.is_some() && *stored != update_time(balancer);
         return Continue(!(inputs.hints.check_drift || is_behind) || !balancer.state.is_active());
     }
     wait_for_cloud(inputs, balancer)?;
-    // The user is told what is waiting, and that takes a look.
+    // The status of a paused balancer lists the pending changes, which takes an inspection.
     if inputs.desired.is_paused() {
         return Continue(false);
     }
@@ -91,12 +93,12 @@ fn by_comparison(inputs: &Inputs, inspection: &Inspection, balancer: &Arc<Balanc
         return stop(Outcome::rest(Reason::Paused, message));
     }
     wait_for_cloud(inputs, balancer)?;
-    // What an upgrade has outdated is nobody's edit.
+    // A difference caused by an upgrade of Mooring is not drift.
     let is_upgrade = matches!(
         inspection.process,
         Process::Outdated | Process::WithoutUpdates
     ) && changes.len() == 1;
-    // Nor is what an outdated host has missed.
+    // Nor is a change that an outdated host has missed.
     let is_edit = !is_upgrade && inputs.observed.why_incomplete().is_none();
     let why = if inputs.desired.is_applied(inputs.status) && is_edit {
         UpdateReason::RepairDrift
@@ -116,7 +118,8 @@ fn wait_for_cloud(inputs: &Inputs, balancer: &Balancer) -> Flow {
     wait::until_writable(inputs, balancer)
 }
 
-/// Sending the same again at once would only spend requests.
+/// Backs off if the provider accepted the last write but does not show it. Resending at once would
+/// only waste requests.
 pub fn require_last_write_shown(inputs: &Inputs) -> Flow {
     let not_shown = &inputs.observed.not_shown;
     if not_shown.is_empty() {

@@ -1,4 +1,4 @@
-//! Waiting for the cloud. It is blamed only on a fresh look.
+//! Waiting for the provider. Its state is read again before a status reports it.
 
 use std::ops::ControlFlow::Continue;
 
@@ -23,7 +23,7 @@ pub fn until_active(inputs: &Inputs, balancer: &Balancer) -> Flow {
     stop(Outcome::new(requeue, reason, message))
 }
 
-/// A balancer that has failed will not become active by waiting.
+/// Like `until_active`, but continues for a failed balancer, which waiting would not cure.
 pub fn while_busy(inputs: &Inputs, balancer: &Balancer) -> Flow {
     match balancer.state {
         State::Failed(_) => Continue(()),
@@ -31,7 +31,8 @@ pub fn while_busy(inputs: &Inputs, balancer: &Balancer) -> Flow {
     }
 }
 
-/// One that failed after it got an address may be waiting for just this write.
+/// Waits until the balancer can be written to. One that failed after it got an address can be,
+/// since the write may repair it.
 pub fn until_writable(inputs: &Inputs, balancer: &Balancer) -> Flow {
     if inputs.has_address() || !balancer.addresses.is_empty() {
         while_busy(inputs, balancer)

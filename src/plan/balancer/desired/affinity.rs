@@ -10,7 +10,8 @@ use crate::{
     plan::world::World,
 };
 
-/// Whether a Service behind these listeners asks for it. A balancer has one algorithm for them all.
+/// Whether any Service behind these listeners asks for affinity. A balancer has one algorithm for
+/// all listeners.
 pub fn is_asked_for<'a>(
     world: &World,
     balancer: &Key,
@@ -25,7 +26,7 @@ pub fn is_asked_for<'a>(
         .any(|service| service.has_client_affinity())
 }
 
-/// Why a balancer that sets this algorithm, or none, cannot keep a client on one node.
+/// Why a balancer with this algorithm setting cannot keep a client on one node, if it cannot.
 pub fn obstacle(algorithm: Option<Algorithm>, can: &Capabilities) -> Option<String> {
     let needed = Algorithm::SourceHash;
     if !can.algorithms.contains(&needed) {

@@ -1,4 +1,5 @@
-//! The configuration to send. It is what is desired, but for the parts that depend on what is running.
+//! Builds the configuration to send, from the desired state and, where needed, from what is
+//! running.
 
 use ipnet::IpNet;
 
@@ -22,7 +23,7 @@ impl Desired {
             self.restricted,
             &self.listeners,
         ));
-        // Without families, it is the digest of format version 1.
+        // With no families, the digest must equal that of format version 1.
         self.digest = match &self.addresses.families[..] {
             [] => digest,
             families => digest::of(&(digest, families)),
@@ -30,7 +31,8 @@ impl Desired {
         self
     }
 
-    /// `None` if neither the cluster nor the cloud has enough to make a configuration of.
+    /// The configuration to send. `None` if the spec is unusable and there is no running
+    /// configuration to fall back on.
     pub fn config(&self, running: Option<&Config>) -> Option<Config> {
         let mut config = if self.has_settings {
             self.settings_alone()
@@ -56,7 +58,7 @@ impl Desired {
         Some(config)
     }
 
-    /// The configuration, if it can be known without a look at what is running.
+    /// The configuration to send, if it does not depend on what is running.
     pub fn config_unseen(&self, status: &Status) -> Option<Config> {
         let is_plain = |it: &DesiredListener| !it.keeps_backends() && !it.guarded;
         // A hold depends on what is running.
@@ -88,13 +90,15 @@ impl Desired {
         }
     }
 
-    /// Whether no listener keeps whatever backends the cloud has.
+    /// Whether the cluster decides the backends of every listener, so that none keeps those that it
+    /// has at the provider.
     pub fn fixes_all_backends(&self) -> bool {
         self.listeners.is_some() && !self.served().any(DesiredListener::keeps_backends)
     }
 
-    /// Whether the cloud was last seen to run this. A listener that keeps its backends can lose its
-    /// port, or have a node to drain, with no change of the digest.
+    /// Whether the status says that this desired state is running. The digest alone is not enough:
+    /// a listener that keeps its backends can lose its node port, or have a node to drain, with no
+    /// change of the digest.
     pub fn is_applied(&self, status: &Status) -> bool {
         let applied = status.progress.applied.as_ref();
         applied.is_some_and(|applied| applied.desired == self.digest)
@@ -115,7 +119,8 @@ impl Desired {
                 .any(|wanted| wanted.guarded && is_open(wanted))
     }
 
-    /// The status's ranges, if `running` admits more than they do, and is not what is asked for now.
+    /// The source ranges in the status, if `running` admits more clients than they do and differs
+    /// from the desired ranges.
     pub fn narrower_ranges_in_effect(
         &self,
         status: &Status,
@@ -134,12 +139,13 @@ impl Desired {
         !self.source_ranges.is_empty() && in_effect.as_ref() == Some(&self.source_ranges)
     }
 
-    /// A released node port can go to another namespace at once, and its traffic with it.
+    /// Whether this namespace no longer has the node port. Kubernetes can give such a port to
+    /// another namespace at once.
     pub fn is_released(&self, port: u16) -> bool {
         (self.allocated_node_ports.as_ref()).is_some_and(|it| !it.contains(&port))
     }
 
-    /// One that the balancer may still point at, according to its status.
+    /// A released node port that the balancer may still point at, according to its status.
     pub fn released_port(&self, status: &Status) -> Option<u16> {
         (status.progress.node_ports.iter().copied()).find(|it| self.is_released(*it))
     }
@@ -191,11 +197,13 @@ impl Desired {
             }
         }
         let open = running.and_then(|running| running.backends.first());
-        // It may go on serving its Service, but no more widely than it did.
+        // A guarded listener may go on serving the same Service, but not to more clients than
+        // before.
         let same_port = running.is_some_and(|it| wanted.is_served_by(it));
         let as_before = same_port && !widened;
-        // What a giver left open was not open for this Service, unless that has clients already:
-        // after a restore, its node port can be the giver's by chance.
+        // After a hand-over, a listener that the giver left open counts as open only if this
+        // Service already has clients. After a restore, its node port can equal the giver's by
+        // chance.
         let has_clients = same_port && wanted.facts.is_published;
         let was_open =
             open.is_some() && (has_clients || !(self.handover.is_under_way && open_to_all));
@@ -210,12 +218,12 @@ impl Desired {
             .any(|it| self.is_released(it))
     }
 
-    /// Whether a listener is safe to leave as it is once nothing follows the cluster for it.
+    /// Whether a listener can safely stay open when Mooring stops updating the balancer.
     pub fn has_fixed_targets(&self, listener: &Listener) -> bool {
         !self.follows_nodes(listener) && !self.points_at_released_port(listener)
     }
 
-    /// Gives each listener that is open on its node port the nodes that it should have now.
+    /// Updates the nodes of each listener that already points at the right node port.
     pub fn follow_nodes(&self, config: &mut Config) {
         for wanted in self.served().filter(|it| !it.keeps_backends()) {
             for listener in &mut config.listeners {

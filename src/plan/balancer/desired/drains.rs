@@ -1,4 +1,5 @@
-//! Nodes that `mooring drain` takes out leave even a listener that would keep its backends.
+//! Nodes that `mooring drain` takes out are removed from all listeners, even those that would
+//! otherwise keep their backends.
 
 use super::{BackendSource, Desired};
 use crate::model::{Config, Listener};

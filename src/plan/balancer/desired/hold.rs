@@ -10,7 +10,8 @@ use crate::{
     plan::{subject::Subject, world::Policy},
 };
 
-/// Of the text and not of its meaning, so that correcting `TRUE` to `true` is an edit.
+/// A digest of the PROXY setting's text rather than its meaning, so that correcting `TRUE` to
+/// `true` counts as an edit.
 pub fn proxy_digest(policy: &Policy, subject: &Subject) -> String {
     let (spec, annotations) = (subject.spec(), subject.annotations());
     let is_proxy = |key: &str| {
@@ -29,8 +30,8 @@ impl Desired {
         self.refusal.is_some() || self.served().any(|it| it.listener.proxy_protocol)
     }
 
-    /// `None` if the balancer has no hold, or it has ended: by an edit, or because the old CCM has
-    /// since turned the PROXY protocol on.
+    /// The desired state with the PROXY protocol held off. `None` if the balancer has no hold, or
+    /// the hold has ended: by an edit, or because the old CCM has since turned the protocol on.
     pub fn under_hold(&self, balancer: &Balancer, running: Option<&Config>) -> Option<Self> {
         let stored = hold_of(balancer)?;
         // Format versions 1 and 2 stored a digest of all settings, which cannot show this edit.
@@ -53,7 +54,8 @@ impl Desired {
     }
 }
 
-/// Format versions 1 and 2 stored `DIGEST-FLAGS`, where `r` alone held only the source ranges.
+/// The balancer's hold on the PROXY protocol. Format versions 1 and 2 stored `DIGEST-FLAGS`, where
+/// the flag `r` alone held back only the source ranges.
 pub fn hold_of(balancer: &Balancer) -> Option<&String> {
     balancer.hold().filter(|it| !it.ends_with("-r"))
 }

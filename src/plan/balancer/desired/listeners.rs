@@ -27,35 +27,36 @@ use crate::{
     },
 };
 
-/// Of one balancer, over all its listeners.
+/// The most backends of one balancer, summed over its listeners.
 pub const MAX_BACKENDS: usize = 25_000;
 /// Where kube-proxy answers `GET /healthz`.
 const NODE_HEALTH_PORT: u16 = 10_256;
 
-/// It is part of a stored digest: its serialised form must not change.
+/// One listener as the cluster wants it. Its serialised form is part of a stored digest, and must
+/// not change.
 #[derive(Clone, Debug, Serialize)]
 pub struct DesiredListener {
     pub listener: Listener,
     pub source: BackendSource,
     /// Its Service asks for source ranges that the balancer does not have, so it must not open.
     pub guarded: bool,
-    /// Only the nodes that run its pods pass their checks.
+    /// Its Service has `externalTrafficPolicy: Local`.
     pub local: bool,
     #[serde(skip)]
     pub facts: ListenerFacts,
 }
 
-/// What the cluster tells of a listener's health. None of it is sent to the cloud.
+/// What the cluster knows about a listener. None of it is sent to the provider.
 #[derive(Clone, Debug, Default)]
 pub struct ListenerFacts {
     pub service: Option<String>,
-    /// What was asked for and cannot be had.
+    /// Requests that cannot be met, as messages for the user.
     pub notes: Vec<String>,
     /// Its Service shows an address.
     pub is_published: bool,
     /// The node port behind it, even while it is direct and uses none.
     pub node_port: Option<u16>,
-    /// The status shows it with backends, for this same Service.
+    /// The status shows this listener with backends, for the same Service.
     pub was_open: bool,
     /// Its Service selects pods, and none is ready.
     pub lacks_pods: bool,
@@ -67,23 +68,24 @@ pub struct ListenerFacts {
     pub lacks_nodes: bool,
     /// Its nodes have no address of its Service's families.
     pub lacks_family: bool,
-    /// It would take the balancer past its limit, so it has only the best of its nodes.
+    /// Its nodes would exceed `MAX_BACKENDS`, so only the best-ranked ones are used.
     pub has_too_many_nodes: bool,
     /// Its Service has only IPv6, which the provider lacks.
     pub ipv6_only: bool,
-    /// Those of its Service, the first one first, or of its targets.
+    /// The IP families of its Service, the primary one first, or of its targets.
     pub families: Vec<Family>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum BackendSource {
-    /// The port is a node port, or a direct listener's own. With no node to choose, the backends
-    /// in the cloud stay: an emptied list helps nobody.
+    /// Cluster nodes, on a node port or on a direct listener's own port. If no node can be used,
+    /// the running backends stay, since an empty pool could only be worse.
     Nodes {
         port: u16,
     },
     Targets,
-    /// The namespace is not trusted with it. Backends in the cloud stay, and none are added.
+    /// The namespace is not trusted with `nodePort` or `targets`. The running backends stay, and
+    /// none are added.
     Forbidden,
     NoNodePort,
     Unsupported,
@@ -105,7 +107,7 @@ impl DesiredListener {
             )
     }
 
-    /// Whether `running` sends traffic to this listener's Service or node port, in either way.
+    /// Whether `running` sends traffic to this listener's Service or node port, proxied or direct.
     pub fn is_served_by(&self, running: &Listener) -> bool {
         running
             .backends
@@ -117,7 +119,7 @@ impl DesiredListener {
             })
     }
 
-    /// As a Service's `ports[].error` has it.
+    /// The value for `ports[].error` in a Service's status.
     pub fn error(&self) -> Option<&'static str> {
         match self.source {
             BackendSource::NoNodePort => Some("NoNodePort"),
@@ -135,7 +137,7 @@ pub struct Builder<'a> {
     pub settings: &'a Settings,
     pub chosen_addresses: &'a [IpAddr],
     pub status: &'a Status,
-    /// The settings are then the last good ones.
+    /// The spec is invalid, so `settings` holds the last valid ones.
     pub is_refused: bool,
     pub fronted: &'a Fronted<'a>,
     pub source_ranges: &'a [IpNet],
@@ -186,7 +188,7 @@ impl Builder<'_> {
             .map(AsRef::as_ref)
     }
 
-    /// It gets no more than `most` nodes.
+    /// Builds one listener, with at most `most` nodes.
     fn listener(&self, wanted: &spec::Listener, most: usize) -> DesiredListener {
         let (port, protocol) = (wanted.port, wanted.protocol);
         let direct = self.is_direct(wanted);
@@ -287,7 +289,8 @@ impl Builder<'_> {
         desired
     }
 
-    /// A listener changes its way of forwarding only once the other way can carry its traffic.
+    /// Whether the listener should be direct now. It switches modes only once the new mode can
+    /// carry its traffic.
     fn is_direct(&self, wanted: &spec::Listener) -> bool {
         let service = (wanted.service.as_ref()).and_then(|it| self.service(&it.name));
         let is_due = if self.settings.is_direct() {
@@ -366,10 +369,11 @@ impl Builder<'_> {
                 }
             })
             .collect();
-        // A Service of type NodePort has no such port.
+        // A Service of type NodePort has no `healthCheckNodePort`.
         let pod_check_port = Some(service.spec.health_check_node_port)
             .filter(|it| *it != 0 && can.http_health_checks);
-        // Unlike a TCP port, a UDP port does not tell whether a pod is behind it.
+        // Without a health check port, UDP checks cannot detect a node that has no pod, so only
+        // nodes with pods are used.
         let needed_only =
             desired.local && pod_check_port.is_none() && desired.listener.protocol == Protocol::Udp;
         self.fill_with_nodes(desired, port, &needed, needed_only);
@@ -402,7 +406,8 @@ impl Builder<'_> {
         desired.source = BackendSource::Nodes { port };
         let (can, protocol) = (self.policy.capabilities, desired.listener.protocol);
         let is_routed = protocol == Protocol::Udp || desired.listener.direct;
-        // Such a port answers no check at the node's address, so the node is checked instead.
+        // A UDP or direct port cannot be checked at the node's address, so kube-proxy's health port
+        // is checked instead.
         desired.listener.health_check_port =
             (is_routed && can.http_health_checks).then_some(NODE_HEALTH_PORT);
         let no_last_good = self.is_refused && self.status.settings.is_none();
@@ -426,8 +431,8 @@ impl Builder<'_> {
         desired.listener.backends = if !can.ipv6 || families.is_empty() {
             nodes.map(|(_, address)| backend(address)).collect()
         } else {
-            // A node port is open in its Service's families. A proxy can cross from one to the
-            // other, and a routed packet stays in its own.
+            // A node port is open only in its Service's IP families. A proxy can convert between
+            // families, so one backend per node is enough. Routed packets need one for each family.
             let most = if is_routed { 2 } else { 1 };
             let addresses = nodes.flat_map(|(_, address)| {
                 let of_family =

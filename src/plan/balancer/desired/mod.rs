@@ -52,7 +52,7 @@ use crate::{
     },
 };
 
-/// Each of the others has a warning of its own, on its Node.
+/// How many unusable nodes get a warning on the L4Balancer. All of them get one on their Node.
 const NODES_NAMED: usize = 3;
 
 #[derive(Clone, Debug)]
@@ -63,18 +63,19 @@ pub struct Desired {
     pub inherit_from: Option<String>,
     pub max_retained: Option<usize>,
     pub deletion_grace: std::time::Duration,
-    /// As in `Capabilities`.
+    /// Copied from `Capabilities`.
     pub reserves_addresses: bool,
     /// Its namespace may import balancers, and name node ports and targets.
     pub trusted: bool,
     /// Why the spec is not accepted.
     pub refusal: Option<(Reason, String)>,
-    /// What was asked for and cannot be had. Each listener has its own too.
+    /// Requests that cannot be met, as messages for the user. Each listener has its own too.
     pub notes: Vec<String>,
     pub warnings: Vec<Notice>,
-    /// Under a refusal, the last good ones.
+    /// If the spec is refused, these are the last valid settings.
     pub settings: Settings,
-    /// False under a refusal with no last good settings: the cloud's own then stay.
+    /// False if the spec is refused and there are no earlier valid settings. The running settings
+    /// then stay.
     pub has_settings: bool,
     pub name: String,
     pub tuning: Tuning,
@@ -82,32 +83,35 @@ pub struct Desired {
     pub max_connection_limit: Option<u32>,
     pub source_ranges: Vec<IpNet>,
     pub addresses: Addresses,
-    /// Source ranges were asked for, readably or not.
+    /// The user asked for source ranges, even if they are invalid.
     pub restricted: bool,
-    /// `None` if the listeners cannot be read: the cloud's own then stay.
+    /// `None` if the listeners are invalid. The running listeners then stay.
     pub listeners: Option<Vec<DesiredListener>>,
-    /// The ports that this namespace may reach on nodes. `None` stands for all.
+    /// The node ports that the balancer may point at. `None` allows all.
     pub allocated_node_ports: Option<BTreeSet<u16>>,
     pub members: Arc<Members>,
-    /// The choice under `maxNodes`, if rank alone would not make it again.
+    /// The nodes chosen under `maxNodes`. Empty if ranking the nodes again would give the same
+    /// choice.
     pub chosen_nodes: Vec<String>,
     pub provider_annotations: BTreeMap<String, String>,
     pub handover: Handover,
-    /// Under the goal `Delete`: the balancers that neighbours are waiting to adopt.
+    /// Under the goal `Delete`: the IDs that other objects of the namespace name in `adoptID`.
     pub named_by_neighbours: BTreeSet<String>,
     /// Set for a mirror whose Service exists.
     pub service: Option<ServiceFacts>,
-    /// Moves with every edit of the PROXY setting.
+    /// A digest that changes with every edit of the PROXY setting.
     pub proxy_digest: String,
-    /// Moves with every edit of the listeners, or of a setting that bears on traffic.
+    /// A digest that changes with every edit of the listeners, or of a setting that affects
+    /// traffic.
     pub edition: String,
-    /// Of all that goes into the configuration: equal digests and an unchanged cloud need no write.
+    /// A digest of everything in the configuration. If it equals the stored one, and nothing
+    /// drifted, no write is needed.
     pub digest: String,
     /// The take-over hold that is in force.
     pub hold: Option<String>,
 }
 
-/// What a Service tells of the balancer that it had before its mirror knew of one.
+/// The Service's clues to a balancer that the old CCM made for it.
 #[derive(Clone, Debug)]
 pub struct ServiceFacts {
     pub former_name: Option<String>,
@@ -264,7 +268,8 @@ impl Desired {
         let settings_digest = digest::short(&(&traffic, &resolved.proxy_protocol_ports));
         let asked = &addresses.asked.addresses;
         let handover = Handover::of(policy, world, subject, &goal, &settings, asked, status);
-        // Until the first update, its listeners point where the giver's did.
+        // Until the first update after a hand-over, the listeners still point at the giver's node
+        // ports.
         let givers = handover
             .holders
             .iter()
@@ -316,7 +321,8 @@ impl Desired {
         .with_digest()
     }
 
-    /// Tells a new request from an old one that is still being worked on. It is never stored.
+    /// A digest of all that the round is asked to do, by which `Memory` tells a new request from a
+    /// retry. It is never stored.
     pub fn fingerprint(&self, subject: &Subject, status: &Status) -> String {
         let version =
             (subject.object.as_ref()).map(|it| (&it.metadata.uid, it.metadata.generation));
@@ -345,7 +351,7 @@ impl Desired {
         self.settings.paused == Some(true)
     }
 
-    /// The listeners that the provider can have.
+    /// The listeners whose protocol the provider supports.
     pub fn served(&self) -> impl Iterator<Item = &DesiredListener> {
         self.listeners
             .iter()
@@ -391,7 +397,8 @@ pub fn refusal(
     Some((Reason::UntrustedNamespace, message))
 }
 
-/// With TCP beside it, a UDP port most likely gets the header by oversight.
+/// Warns if a balancer-wide `proxyProtocol` covers a UDP port beside TCP ports, which is most
+/// likely an oversight.
 fn proxied_udp(listeners: &[Listener], resolved: &Resolved) -> Option<Notice> {
     let on_all = resolved.settings.proxy_protocol == Some(true)
         && resolved.proxy_protocol_ports.is_none()
@@ -404,7 +411,7 @@ fn proxied_udp(listeners: &[Listener], resolved: &Resolved) -> Option<Notice> {
     Some(Notice::of(Event::ProxyProtocolOnUDP, message))
 }
 
-/// Sorted and distinct.
+/// Parses source ranges. The result is sorted and distinct.
 pub fn ranges(texts: &[String]) -> Vec<IpNet> {
     let ranges: BTreeSet<_> = texts
         .iter()
@@ -413,8 +420,8 @@ pub fn ranges(texts: &[String]) -> Vec<IpNet> {
     ranges.into_iter().collect()
 }
 
-/// No ranges, if they admit every client that the provider can have. A range of one family says
-/// nothing of the other.
+/// The source ranges, or none if they admit every possible client. With IPv6, that takes a `/0` of
+/// each family.
 pub fn restriction(texts: &[String], ipv6: bool) -> Vec<IpNet> {
     let ranges = ranges(texts);
     let admits_all = |family| {
@@ -428,13 +435,14 @@ pub fn restriction(texts: &[String], ipv6: bool) -> Vec<IpNet> {
     }
 }
 
-/// Whether `inner` admits nobody that `outer` does not. No ranges admit everyone.
+/// Whether `outer` admits every client that `inner` does. An empty list admits everyone.
 pub fn is_within(inner: &[IpNet], outer: &[IpNet]) -> bool {
     let covered = |range: &IpNet| outer.iter().any(|outer| outer.contains(range));
     outer.is_empty() || !inner.is_empty() && inner.iter().all(covered)
 }
 
-/// A valid hostname, and distinct between clusters that share a name and an account.
+/// The default name of a balancer. It is a valid hostname, and differs between clusters that share
+/// a name and an account.
 fn own_name(policy: &Policy, identity: &Identity) -> String {
     let readable = format!(
         "mooring-{}-{}-{}",

@@ -27,7 +27,7 @@ impl Desired {
         }
     }
 
-    /// The same, with the owner before this one if that was in the same namespace.
+    /// That mark, with the balancer's previous owner in `former` if it was in the same namespace.
     pub fn mark_on(&self, balancer: &Balancer) -> Mark {
         let near = balancer.mark().filter(|it| self.is_in_namespace(it));
         let former = near.and_then(|it| match it.identity.key() == self.key() {
@@ -51,7 +51,8 @@ impl Desired {
         identity.namespace == self.identity.namespace && self.manages(&identity.cluster)
     }
 
-    /// Whoever names a balancer in `adoptID` is after its address, whatever its owner's policy.
+    /// Whether the balancer is retained when this object goes. Even under the policy `Delete`, it
+    /// is if another object is waiting to adopt it.
     pub fn retains(&self, balancer: &Balancer) -> bool {
         let is_promised =
             self.handover.named_taker.is_some() || self.named_by_neighbours.contains(&balancer.id);
@@ -68,12 +69,12 @@ impl Desired {
         balancer.identity() == Some(&self.identity)
     }
 
-    /// Whether it is this cluster, or the one that `--inherit-from` names.
+    /// Whether `cluster` is this cluster, or the one that `--inherit-from` names.
     pub fn manages(&self, cluster: &String) -> bool {
         *cluster == self.identity.cluster || self.inherit_from.as_ref() == Some(cluster)
     }
 
-    /// Whether it was this object's in the cluster that `--inherit-from` names.
+    /// Whether the balancer belonged to this object in the cluster that `--inherit-from` names.
     pub fn inherits(&self, balancer: &Balancer) -> bool {
         let is_former = |it: &&Identity| self.inherit_from.as_ref() == Some(&it.cluster);
         balancer.identity().filter(is_former).map(Identity::key) == Some(self.key())
@@ -87,7 +88,8 @@ impl Desired {
         (Reason::Conflict, message)
     }
 
-    /// Refuses the new name, which `other` has. All else is still followed.
+    /// Keeps the balancer's present name, since `other` has the requested one. All other changes
+    /// still apply.
     pub fn with_old_name(&self, own: &Balancer, other: &Balancer) -> Self {
         let mut kept = self.clone();
         kept.refusal.get_or_insert(self.name_conflict(other));

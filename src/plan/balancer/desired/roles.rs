@@ -7,7 +7,8 @@ use crate::{
     plan::members::Members,
 };
 
-/// `nodes_with_pods` is set under the `Local` policy, where only pods decide.
+/// The role of the node at this address. `nodes_with_pods` is set under the `Local` policy, where
+/// pods decide and cordons do not.
 pub fn of_node(
     address: IpAddr,
     members: &Members,

@@ -52,10 +52,11 @@ pub fn service_notes(
         .collect()
 }
 
-/// The settings on a Service that the declared balancer which serves it does not read.
+/// Warnings for the annotations of a Service that have no effect, because it shares a declared
+/// balancer.
 pub fn idle_annotations(table: &Table, service: &Service) -> impl Iterator<Item = String> {
-    // Its ranges guard its listener, its policy decides the fate of a balancer that it had, and
-    // its status and its pods are its own.
+    // These still apply: the ranges guard the Service's listener, the policy and the hand-over
+    // concern its previous balancer, and the rest concern its own status and pods.
     let counts = |key: &str| {
         matches!(
             table.field_of(key),

@@ -1,4 +1,5 @@
-//! Which writes may be sent now. Every decision passes [`admit`], and no rule asks the schedule.
+//! Decides which writes may be sent now. Every decision passes through [`admit`], so the rules in
+//! `decide` need not know the schedule.
 
 use std::{
     ops::ControlFlow::{Break, Continue},
@@ -20,12 +21,13 @@ use crate::{
 
 const RETRY_DELAY: Duration = Duration::from_secs(30);
 
-/// Breaks with the decision, or with what must happen before it.
+/// Breaks with the decision if it may go ahead, or else with the read or the wait that must come
+/// first.
 pub fn admit(inputs: &Inputs, decision: Decision) -> Flow {
     match decision {
         Decision::Step(Step::Write(ref write)) => admit_write(inputs, write)?,
         Decision::ReadFor(kind, needed) => {
-            // Under a pause, the read tells the user what is waiting.
+            // Under a pause no write follows, and the read is needed to list the pending changes.
             if !inputs.desired.is_paused() {
                 require_schedule(inputs, ticket_for(inputs, kind))?;
             }
@@ -41,8 +43,9 @@ pub fn admit(inputs: &Inputs, decision: Decision) -> Flow {
     Break(decision)
 }
 
-/// The update goes first if it can be counted on, or if the fallback must wait too: a parking that
-/// the cloud keeps rejecting must not block the update that would cure it.
+/// Chooses the full update if it can be sent now and did not fail last time. It also wins if the
+/// fallback must wait, so that a parking that is always rejected cannot block the update that would
+/// fix it.
 fn prefers_update(inputs: &Inputs, fallback: &Decision) -> Flow<bool> {
     let (observed, update) = (inputs.observed, ticket_for(inputs, WriteKind::Update));
     Continue(match fallback {
@@ -56,7 +59,7 @@ fn prefers_update(inputs: &Inputs, fallback: &Decision) -> Flow<bool> {
 fn admit_write(inputs: &Inputs, write: &Write) -> Flow {
     let working = inputs.working_reason();
     match write {
-        // It goes out even under a pause, where it closes a port that is no longer ours.
+        // A parking is sent even under a pause, since it closes a port that is no longer ours.
         _ if write.is_parking() => {}
         _ if inputs.desired.is_paused() => {
             stop(Outcome::rest(Reason::Paused, format!("waiting to {write}")))?
@@ -74,7 +77,7 @@ fn admit_write(inputs: &Inputs, write: &Write) -> Flow {
         _ => {}
     }
     let ticket = ticket(inputs, write);
-    // With the drift on record, later rounds wait for the schedule without another inspection.
+    // Record the drift, so that later rounds can wait for the schedule without inspecting again.
     if write.is_for(UpdateReason::RepairDrift) && inputs.observed.wait(ticket.clone())?.is_some() {
         inputs.record(Record::OutOfStep)?;
     }
@@ -102,7 +105,8 @@ pub fn ticket(inputs: &Inputs, write: &Write) -> Ticket {
         }
         Write::Delete { balancer, .. } => (WriteKind::Delete, balancer.id.clone()),
     };
-    // What is about to be deleted must not use up the reserve.
+    // Parking a balancer that is about to be deleted is not urgent, so that mass deletions do not
+    // use up the reserve.
     let is_urgent = kind == WriteKind::Park && inputs.desired.goal != Goal::Delete
         || inputs.desired.released_port(inputs.status).is_some();
     Ticket {
@@ -113,7 +117,7 @@ pub fn ticket(inputs: &Inputs, write: &Write) -> Ticket {
     }
 }
 
-/// For a create or an update. It needs no look at what is running.
+/// The ticket for a create or an update. It can be made without an inspection.
 fn ticket_for(inputs: &Inputs, kind: WriteKind) -> Ticket {
     let desired = inputs.desired;
     let (harm, cause) = match kind {
@@ -140,13 +144,13 @@ fn ticket_for(inputs: &Inputs, kind: WriteKind) -> Ticket {
             members.parking_address,
             members.drains(),
         )),
-        // Others' rejections are no reason to leave an outage as it is.
+        // A fix for an outage is tried even if similar balancers were rejected.
         likeness: (harm < Harm::Outage).then_some(likeness),
     }
 }
 
-/// No API can make a write conditional, so the owner is checked just before it. A new name is
-/// checked against the whole list.
+/// Reads the owner again just before a write, since no API can make a write conditional. A create
+/// or a rename needs the whole list, to check the name.
 fn check_owner(inputs: &Inputs, write: &Write) -> Flow {
     match (write, write.balancer()) {
         (Write::Configure { order, .. }, Some(balancer)) if order.config.name != balancer.name => {
@@ -157,8 +161,8 @@ fn check_owner(inputs: &Inputs, write: &Write) -> Flow {
     }
 }
 
-/// A throttled write that must read its owner again would spend the first free request on that
-/// read, and be throttled anew.
+/// Delays the retry of a throttled write that must read its owner again. Otherwise that read would
+/// use the first free request, and the write would be throttled again.
 pub fn with_retry_delay(write: &Write, error: Error) -> Error {
     match error {
         Error::Throttled { retry_in } if write.changes_ownership() => Error::Throttled {

@@ -17,21 +17,23 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Goal {
     Serve,
-    /// A mirror ahead of its Service, as in a restore.
+    /// The mirror exists but its Service does not yet, as during a restore.
     AwaitService,
     Delete,
     Retain,
     /// The deletion waits for a person, for this reason.
     Blocked(String),
-    /// Only the mirror goes. Its Service still wants the balancer, and gets a new mirror.
+    /// Delete only the mirror. Its Service still wants the balancer, and gets a new mirror.
     Orphan,
-    /// Only the object goes, with no look at the cloud: the CRD is going, or it never had a balancer.
+    /// Delete only the object, with no request to the provider: the CRD is being deleted, or the
+    /// object never had a balancer.
     OrphanAtOnce,
 }
 
 impl Goal {
-    /// `None` if there is nothing to do, or the next move is the service controller's. A goal that
-    /// ends the balancer counts only if the Service and the CRD were just read live.
+    /// `None` if there is nothing to do, or the service controller must act first. Before acting on
+    /// a goal that ends the balancer, the caller must read the Service and the CRD from the API
+    /// server.
     pub fn of(
         policy: &Policy,
         world: &World,
@@ -47,7 +49,8 @@ impl Goal {
         };
         let unclaimed = object.is_mirror() && service.is_none() && !object.status.has_record();
         if !object.metadata.is_deleting() {
-            // Only the label says that it is a mirror, and a label can be typed by mistake.
+            // A label can be typed by mistake, so a label with no owner reference does not make the
+            // object a mirror.
             let labelled_only = service.is_none() && !unclaimed && !object.is_owned_by_a_service();
             return match (subject.is_declared() || wanted || labelled_only, unclaimed) {
                 (true, _) => Some(Self::Serve),
@@ -60,7 +63,7 @@ impl Goal {
         } else if crd_is_going || unclaimed {
             Some(Self::OrphanAtOnce)
         } else if wanted {
-            // A new mirror would lack the safeguard, so this one stays at work.
+            // If the mirror has a safeguard that a new one would lack, it keeps serving instead.
             let at_stake = service.and_then(|it| service::safeguard_at_stake(it, object));
             Some(at_stake.map_or(Self::Orphan, |_| Self::Serve))
         } else if subject.is_declared() && is_a_services(policy, world, &subject.key) {
@@ -108,7 +111,8 @@ impl Goal {
     }
 }
 
-/// A Service that became a NodePort behind a declared balancer, which may be about to adopt its own.
+/// Why deletion must wait, if the Service became a NodePort and names a declared balancer that does
+/// not exist yet. That one may be about to adopt the Service's balancer.
 fn awaited_balancer(world: &World, service: &Service) -> Option<String> {
     let name = service.shared_balancer()?;
     let stays = service.spec.kind == "NodePort" && !service.metadata.is_deleting();
@@ -118,7 +122,8 @@ fn awaited_balancer(world: &World, service: &Service) -> Option<String> {
         .then(|| format!("{annotation} names L4Balancer {name}, which does not exist"))
 }
 
-/// A mirror that has lost its label passes for declared, and its Service still wants the balancer.
+/// Whether a Service of this name still wants its own balancer. A mirror that has lost its label
+/// looks like a declared object.
 fn is_a_services(policy: &Policy, world: &World, key: &Key) -> bool {
     world.services.get(key).is_some_and(|service| {
         Stance::of(policy, world, service) == Stance::Own

@@ -1,4 +1,5 @@
-//! What is lost while a balancer's update waits.
+//! Rates the traffic that is lost while a balancer's update waits. The schedule orders writes by
+//! this.
 
 use std::net::IpAddr;
 
@@ -17,7 +18,7 @@ use crate::{
 
 pub fn of_update(inputs: &Inputs) -> (Harm, Cause) {
     let (desired, status, observed) = (inputs.desired, inputs.status, inputs.observed);
-    // The giver writes no more, so its node ports and pods may go at any moment.
+    // In an unfinished hand-over, the giver's node ports and pods may go at any moment.
     let is_half_moved = status.progress.taken_from.is_some() && !inputs.has_address();
     if is_half_moved || desired.wrong_node_port(status).is_some() {
         return (Harm::Outage, Cause::Namespace);
@@ -44,7 +45,7 @@ pub fn of_update(inputs: &Inputs) -> (Harm, Cause) {
         return edit;
     }
     let Some(outline) = observed.outline(status) else {
-        // After a restart or a lost reply, only the status tells how the pools are.
+        // After a restart or a lost reply there is no outline, so the health in the status must do.
         return edit_or(desired.served().any(|it| looks_down(inputs, it)));
     };
     let least = match outline.differs_only_in_nodes(desired) {
@@ -53,7 +54,8 @@ pub fn of_update(inputs: &Inputs) -> (Harm, Cause) {
     };
     let harms = desired.served().filter_map(|wanted| {
         let harm = of_pool(inputs, outline.pool(wanted.listener.key()), wanted);
-        // Under the `Local` policy, a pool follows the namespace's pods.
+        // Under the `Local` policy, backends change because the namespace's pods move, so the write
+        // counts against its share.
         let follows_pods = wanted.local && harm >= Harm::Delay;
         let cause = if follows_pods {
             Cause::Namespace
@@ -65,7 +67,7 @@ pub fn of_update(inputs: &Inputs) -> (Harm, Cause) {
     harms.fold(least, Ord::max)
 }
 
-/// Whether it could serve, and was last seen with no backend that passes its check.
+/// Whether the listener could serve, but was last seen with no healthy backend.
 fn looks_down(inputs: &Inputs, wanted: &DesiredListener) -> bool {
     let shown = inputs.status.listener(wanted.listener.key());
     let shown = shown.and_then(|it| it.backends.as_ref());
@@ -76,7 +78,7 @@ fn looks_down(inputs: &Inputs, wanted: &DesiredListener) -> bool {
         && shown.is_some_and(|it| it.total == 0 || it.healthy == Some(0))
 }
 
-/// Whether it runs with none of the backends that it should have.
+/// Whether the listener runs with none of the backends that it should have.
 fn is_cut_off(wanted: &DesiredListener, running: &Config) -> bool {
     let backends = &wanted.listener.backends;
     let running = running.listener(wanted.listener.key());
@@ -116,7 +118,7 @@ fn of_pool(inputs: &Inputs, old: Option<&[IpAddr]>, wanted: &DesiredListener) ->
     let shown = inputs.status.listener(wanted.listener.key());
     let all_fail =
         shown.and_then(|it| it.backends.as_ref()?.healthy) == Some(0) && !wanted.facts.lacks_pods;
-    // No check tells that datagrams are lost.
+    // A dead UDP backend counts as an outage, since no health check takes it out of the pool.
     let loses_datagrams =
         wanted.listener.protocol == Protocol::Udp && removed.clone().any(|it| !is_live(&it));
     if adds_live && (have == 0 || all_fail) || loses_datagrams {

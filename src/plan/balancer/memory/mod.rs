@@ -1,4 +1,5 @@
-//! What one round leaves for the next, and when that is due. Losing it costs time, and never safety.
+//! What one round passes on to the next, and when the next is due. It lives in memory only: losing
+//! it can delay work, but never makes it unsafe.
 
 use std::time::Duration;
 
@@ -11,30 +12,31 @@ use crate::{
     plan::{rota::Attention, schedule::Harm},
 };
 
-/// How long a balancer must stay out of the list before it counts as not there.
+/// How long a balancer must be missing from the list before it counts as absent.
 const SEARCH_TIME: Duration = Duration::from_secs(60);
 const LONGEST_POLL_PERIOD: Duration = Duration::from_secs(60);
 const BACKENDS_KEPT: usize = 2_000;
 const SLOW_POLL_PERIOD: Duration = Duration::from_secs(15);
-/// With requests coming back one at a time, new reads before each try would use them all.
+/// How long a throttled write may reuse its reads. When requests come free one at a time, new reads
+/// before each attempt would use them all.
 const READ_AGE_WHEN_STARVED: Duration = Duration::from_secs(300);
 
-/// What a round is told of earlier ones.
+/// What earlier rounds tell the current one.
 #[derive(Clone, Debug, Default)]
 pub struct Hints {
-    /// Look at what is running, even if the digests say that all is well.
+    /// Inspect the balancer, even if the digests show no change.
     pub check_drift: bool,
-    /// Look whether it runs at all, whatever else is waiting or failing.
+    /// Check that the balancer's process is running, even if other work is waiting or failing.
     pub check_running: bool,
     /// Inspect before any update, to show a person the old values.
     pub show_changes: bool,
-    /// The balancer has been looked for in vain for a minute.
+    /// The balancer has been missing from the lists for a minute.
     pub searched: bool,
     /// Work toward this goal began less than `--deletion-grace` ago.
     pub in_grace: bool,
-    /// This process has not yet found the balancer in step, nor written to it.
+    /// Since this process started, it has neither found the balancer in sync nor configured it.
     pub is_first: bool,
-    /// The last round was asked for the same.
+    /// The last round had the same desired state.
     pub asked_before: bool,
     pub last_outcome: Option<Outcome>,
     /// The cloud refused the credentials for the last list.
@@ -43,7 +45,7 @@ pub struct Hints {
     pub failure: Option<Failure>,
     /// The cloud has rejected a parking, and has accepted no write since.
     pub parking_rejected: bool,
-    /// A throttled write kept its reads, so "fresh" means up to five minutes old.
+    /// The reads of a throttled write are being reused, so "fresh" means up to five minutes old.
     pub old_reads: bool,
     /// Node changes are being gathered, and this balancer has not waited for such a batch yet.
     pub nodes_settling: bool,
@@ -55,13 +57,14 @@ impl Hints {
         (self.last_outcome.iter()).any(|it| it.requeue == Requeue::Grace && self.asked_before)
     }
 
-    /// Whether the next change failed last time, and may well fail again.
+    /// Whether the last round failed at something other than a parking, and may well fail again.
     pub fn is_retrying(&self) -> bool {
         self.failure.is_some_and(|it| it != Failure::Parking)
     }
 }
 
-/// What failed. A delete and a parking each alternate with another write, so that neither blocks it.
+/// Which write failed. A failed delete is followed by a parking, and a failed parking by an update,
+/// so that neither can block the other for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
     Delete,
@@ -69,12 +72,12 @@ pub enum Failure {
     Other,
 }
 
-/// The clock, and whether and how fast the cloud may be asked.
+/// The current time, and the state of the provider's API that decides when to ask again.
 #[derive(Clone, Copy, Debug)]
 pub struct Pace {
     pub now: Instant,
     pub metered: bool,
-    /// Only Mooring starts a balancer that has stopped.
+    /// Mooring runs the balancers' processes, so only it can restart one that has stopped.
     pub supervised: bool,
     pub credentials_refused: bool,
     pub poll_period: Duration,
@@ -95,17 +98,17 @@ enum Waiting {
     /// An event, or the time that its last outcome gave.
     #[default]
     Trigger,
-    /// The cloud, which is at work or failing, and is polled.
+    /// The provider, which is busy or failing, and is polled.
     Cloud {
         since: Instant,
         min_period: Duration,
     },
-    /// Free requests for a throttled write, for which it has made these reads.
+    /// Free requests for a throttled write. `reads` are the inspections made for that write.
     Requests {
         since: Instant,
         reads: Vec<Inspection>,
     },
-    /// A person, or pods. Reading the cloud again would show nothing new.
+    /// An edit by the user, or ready pods. Reading from the provider again would show nothing new.
     User { reads: Vec<Inspection> },
 }
 
@@ -117,25 +120,26 @@ pub struct Memory {
     waiting: Waiting,
     /// The cloud has accepted a configuration since the last drift check.
     changed: bool,
-    /// The fingerprint of what the running round is asked for.
+    /// The `Desired::fingerprint` of the current round.
     asked: String,
-    /// The same, of the last round that was not postponed.
+    /// The fingerprint of the last round that was not postponed.
     served: String,
     last_outcome: Option<Outcome>,
     failure: Option<Failure>,
     parking_rejected: bool,
     waited_for_nodes: bool,
     is_known: bool,
-    /// When the search for a missing balancer began. It goes on through failed rounds.
+    /// When the search for a missing balancer began. A failed round does not reset it.
     absent_since: Option<Instant>,
-    /// When the schedule first withheld the pending write. It too outlasts failed rounds.
+    /// When the schedule first withheld the pending write. A failed round does not reset it.
     withheld_since: Option<Instant>,
-    /// The goal that is being worked on, and when its grace ends. A restart begins it anew.
+    /// The current goal, and when its deletion grace ends. The grace starts again after a restart.
     grace: Option<(Goal, Instant)>,
 }
 
 impl Memory {
-    /// `None` if a round would only spend a request to learn that it is still paused.
+    /// Starts a round. Returns `None` if the round would only spend a request to learn that the
+    /// balancer is still paused.
     pub fn begin(
         &mut self,
         goal: &Goal,
@@ -152,7 +156,8 @@ impl Memory {
             Waiting::User { .. } if !asked_before || self.check_drift => {
                 self.waiting = Waiting::Trigger
             }
-            // With its reads, a paused balancer can report on its pods at no cost.
+            // With saved reads, the round can update the status of a paused balancer at no cost, so
+            // it runs.
             Waiting::User { reads } if !serving || reads.is_empty() => return None,
             _ => {}
         }
@@ -175,7 +180,8 @@ impl Memory {
             old_reads,
             nodes_settling: nodes_changing && !self.waited_for_nodes,
         };
-        // A write that failed gives way for one round only.
+        // The alternative to a failed write gets one round. After that the failed write is tried
+        // again.
         self.failure = self.failure.and(Some(Failure::Other));
         let max_age = if old_reads {
             READ_AGE_WHEN_STARVED
@@ -190,7 +196,7 @@ impl Memory {
         Some((hints, Need { priority, max_age }))
     }
 
-    /// The status is not the one that this process stored, so what it says must be checked.
+    /// Forces a full check, because the status is not the one that this process stored.
     pub fn doubt_status(&mut self) {
         self.check_drift = true;
         self.served.clear();
@@ -210,7 +216,7 @@ impl Memory {
         }
     }
 
-    /// `reads` gives what was read for the write.
+    /// Records the result of a write. `reads` returns the inspections that were made for it.
     pub fn note_write(
         &mut self,
         write: &Write,
@@ -226,7 +232,7 @@ impl Memory {
                 let reads = if_small(reads());
                 return self.waiting = Waiting::Requests { since, reads };
             }
-            // It is sent again at once, and counts then.
+            // The write is sent again at once, and recorded then.
             Some(Error::NewState(_)) => return,
             Some(error) => {
                 self.parking_rejected |= write.is_parking() && matches!(error, Error::Rejected(_));
@@ -251,7 +257,7 @@ impl Memory {
         self.waiting = Waiting::Cloud { since, min_period };
     }
 
-    /// `priority` is that of the round's last request.
+    /// Ends a round, and says when the next is due. `priority` is that of the round's last request.
     pub fn end(
         &mut self,
         outcome: &Outcome,
@@ -283,11 +289,12 @@ impl Memory {
         let grace_ends = self.grace.as_ref().map_or(now, |(_, end)| *end);
         let is_parking = matches!(self.grace, Some((Goal::Delete, end)) if end > now);
         match outcome.requeue {
-            // A delete does not wait for a parking that fails or is withheld.
+            // When the grace ends, the delete goes ahead even if the parking fails or is withheld.
             Requeue::Backoff | Requeue::Withheld(_) if is_parking => {
                 NextRound::At(grace_ends.min(now + pace.poll_period))
             }
-            // The sweep comes back by itself, within its share of the budget.
+            // A failed sweep needs no retry, since the next sweep returns to this balancer within
+            // its share of the budget.
             _ if outcome.requeue.is_failure() && priority == Priority::Sweep && pace.metered => {
                 self.attention = self.attention.max(Attention::Unknown);
                 NextRound::OnChange
@@ -317,7 +324,7 @@ impl Memory {
         }
     }
 
-    /// The status that tells of this outcome has been stored.
+    /// Call this once the status for the outcome has been stored.
     pub fn stored(&mut self, outcome: &Outcome, reads: Vec<Inspection>) {
         self.last_outcome = Some(outcome.clone());
         if matches!(outcome.reason, Reason::Paused | Reason::DeletionHeld)
@@ -335,7 +342,8 @@ impl Memory {
         }
     }
 
-    /// Gives the period of the polls, which grows with the wait.
+    /// Starts or continues a wait for the provider. Returns the poll period, which grows with the
+    /// wait.
     fn wait_for_cloud(&mut self, now: Instant) -> Duration {
         if let Waiting::Cloud { since, min_period } = self.waiting {
             return min_period.max((now - since) / 30);
@@ -355,7 +363,8 @@ impl Memory {
     }
 }
 
-/// Every balancer may keep its reads at once, so large ones are made again instead.
+/// Drops large inspections, to be read again later. All balancers may keep their reads at once,
+/// which would take too much memory.
 fn if_small(reads: Vec<Inspection>) -> Vec<Inspection> {
     let listeners = reads
         .iter()

@@ -16,7 +16,7 @@ fn pace(now: Instant) -> Pace {
     }
 }
 
-/// One round that ends so. Gives what it was told, and when the next is due.
+/// Runs one round with this outcome. Returns its hints, and when the next is due.
 fn round(memory: &mut Memory, requeue: Requeue, now: Instant) -> (Hints, Need, NextRound) {
     let begun = memory.begin(&Goal::Serve, "same".into(), false, seconds(15), pace(now));
     let ((hints, need), status) = (begun.unwrap(), Status::default());

@@ -24,23 +24,23 @@ use crate::{
 pub struct Observed {
     list: Option<Inventory>,
     list_is_fresh: bool,
-    /// IDs whose entry, or whose absence, was just read by itself.
+    /// The IDs that were read individually in this round, whether or not they exist.
     read_by_id: BTreeSet<String>,
     inspections: BTreeMap<String, Inspection>,
     /// By ID, from `Error::NewState`.
     pub provider_states: BTreeMap<String, String>,
-    /// The schedule's answers, which stand for the round.
+    /// The schedule's answers, which hold for the rest of the round.
     waits: Vec<(Ticket, Option<Wait>)>,
-    /// From an earlier round.
+    /// The outline of the running configuration, from an earlier round.
     pub outline: Option<Arc<Outline>>,
     pub account: Option<Account>,
-    /// A list that was begun in this round, and after any verdict on the account.
+    /// A list that was begun in this round, and after any check of the account.
     new_list: Option<Inventory>,
-    /// What the last write sent and the cloud does not show.
+    /// Changes that the last write sent, and that the provider does not show.
     pub not_shown: Vec<Change>,
-    /// The recorded balancer went in this round, after an accepted delete.
+    /// The recorded balancer disappeared in this round, after an accepted delete.
     pub saw_deletion: bool,
-    /// Nothing stood in the way of a write in this round.
+    /// This round got as far as a write.
     pub reached_write: bool,
 }
 
@@ -140,12 +140,12 @@ impl Observed {
         self.provider_states.get(id).cloned()
     }
 
-    /// The outline of what the cloud runs, unless the status tells of a later write.
+    /// The outline of the running configuration, unless the status records a later write.
     pub fn outline(&self, status: &Status) -> Option<&Outline> {
         self.outline.as_deref().filter(|it| it.is_applied(status))
     }
 
-    /// What this write waits for, if anything.
+    /// The schedule's answer for this ticket: what the write must wait for, if anything.
     pub fn wait(&self, ticket: Ticket) -> Flow<Option<Wait>> {
         match self.waits.iter().find(|(asked, _)| *asked == ticket) {
             Some((_, wait)) => Continue(wait.clone()),
@@ -161,7 +161,8 @@ impl Observed {
         require(self.list_is_fresh, || Read::FreshList)
     }
 
-    /// It has only what the cloud lists, and nothing from earlier replies or reads by ID.
+    /// A list begun in this round. Unlike `entries`, it has nothing from earlier replies or reads
+    /// by ID.
     pub fn require_new_list(&self) -> Flow<&Inventory> {
         self.new_list
             .as_ref()
@@ -182,7 +183,7 @@ fn require(known: bool, needed: impl FnOnce() -> Read) -> Flow {
     if known { Continue(()) } else { read(needed()) }
 }
 
-/// What configuring changes besides the configuration.
+/// What a `configure` would change besides the configuration, such as starting a stopped HAProxy.
 pub fn side_effects(inspection: &Inspection) -> impl Iterator<Item = Change> {
     let process = match inspection.process {
         Process::Current => None,

@@ -17,8 +17,8 @@ pub fn balancer(inputs: &Inputs) -> Flow<Option<Arc<Balancer>>> {
         return Continue(None);
     };
     let (derived, typed) = (unowned(inputs, former_name), unowned(inputs, &desired.name));
-    // The former CCM made a second balancer when the name annotation changed. What the Service
-    // shows counts first, and then the name that the former CCM would use now.
+    // The old CCM made a second balancer when the name annotation changed. Prefer the one that the
+    // Service shows, and then the one with the name that the old CCM would use now.
     if let Some(balancer) = derived
         .iter()
         .chain(&typed)
@@ -41,7 +41,7 @@ pub fn balancer(inputs: &Inputs) -> Flow<Option<Arc<Balancer>>> {
     Continue(None)
 }
 
-/// The one that took over from `marked` while the Service was back with the former CCM.
+/// The balancer that the old CCM made to replace `marked`, during a roll-back to that CCM.
 pub fn successor(inputs: &Inputs, marked: &Balancer) -> Flow<Option<Arc<Balancer>>> {
     let name = &inputs.desired.name;
     let serves_now =
@@ -52,7 +52,7 @@ pub fn successor(inputs: &Inputs, marked: &Balancer) -> Flow<Option<Arc<Balancer
     Continue(balancer(inputs)?.filter(serves_now))
 }
 
-/// Published ones first, then the oldest.
+/// The unmarked balancers with this name: published ones first, then the oldest.
 fn unowned(inputs: &Inputs, name: &str) -> Vec<Arc<Balancer>> {
     let given = inputs.status.handed_over.as_ref().map(|it| &it.id);
     let named = inputs.observed.entries().filter(|balancer| {

@@ -16,21 +16,22 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Phase {
-    /// There is none, and none is under way.
+    /// The object has no balancer, and none is being created.
     Absent,
-    /// A create got no clear answer, and the list shows no balancer with the mark.
+    /// The result of a create is unknown, and the list shows no balancer with the mark.
     CreatePending,
-    /// It is provably meant for this object, and does not carry its mark yet.
+    /// The balancer is provably meant for this object, but does not carry its mark yet.
     Claimable(Arc<Balancer>, MarkReason),
-    /// It carries this object's mark.
+    /// The balancer carries this object's mark.
     Owned(Arc<Balancer>),
-    /// The balancer of this ID is on record, and not in the list.
+    /// The status records this ID, and the list lacks it.
     Missing(String),
-    /// The balancer of this ID is on record, and carries another owner's mark.
+    /// The status records this ID, and that balancer carries another owner's mark.
     Foreign(String),
-    /// The balancer on record carries the mark of the object that this one agreed to give it to.
+    /// The recorded balancer carries the mark of the object that this one agreed to give it to.
     HandedOver(HandedOver),
-    /// The balancer on record was never published here, and a neighbour has adopted it.
+    /// This object never published the recorded balancer, and another object of the cluster has
+    /// adopted it.
     Forfeited,
     /// The cloud has accepted a delete, and still lists the balancer.
     Deleting(Arc<Balancer>),
@@ -43,7 +44,8 @@ pub fn of(inputs: &Inputs) -> Flow<Phase> {
     observed.require_list()?;
     // An incomplete list proves no absence and no change of owner.
     if let Some(error) = observed.why_incomplete() {
-        // The next object of this name could not find the balancer in it.
+        // An orphaning must wait: the next object of this name could not find the balancer in such
+        // a list.
         let is_orphaned = inputs.desired.goal == Goal::Orphan;
         let own = (inputs.recorded_balancer()).filter(|it| inputs.desired.owns(it));
         if let Some(own) = own.filter(|it| !inputs.is_deleting(it) && !is_orphaned) {
@@ -64,7 +66,8 @@ pub fn of(inputs: &Inputs) -> Flow<Phase> {
         return Continue(phase);
     }
     if let Some(balancer) = keeper(inputs, inputs.marked()) {
-        // `mooring prune` may have deleted it, and an ID on record takes a minute to give up.
+        // Check a retained balancer before recording its ID. `mooring prune` may have deleted it,
+        // and a recorded ID takes a minute to give up.
         if inputs.status.id.is_none() && balancer.is_retained() {
             observed.require_fresh_list()?;
         }
@@ -105,10 +108,11 @@ fn by_recorded_id(inputs: &Inputs) -> Flow<Option<Phase>> {
         None => Phase::Missing(id),
         Some(it) if inputs.is_deleting(&it) => Phase::Deleting(it),
         Some(it) if desired.owns(&it) && inputs.has_address() => Phase::Owned(it),
-        // One that was never published may yet lose to a twin.
+        // An unpublished balancer may still be dropped in favour of a duplicate.
         Some(it) if desired.owns(&it) => return Continue(None),
         Some(it) if it.owner == Owner::Nobody => {
-            // The mark that was removed may have been the taker's already.
+            // If the taker has adopted it, the removed mark was the taker's, and must not be
+            // restored as ours.
             let taker = desired.handover.chosen_takers().find(|it| it.has_adopted);
             let restore = Phase::Claimable(it, MarkReason::RestoreMark);
             taker.map_or(restore, |it| handed_over(&it.key))
@@ -133,7 +137,8 @@ fn by_recorded_id(inputs: &Inputs) -> Flow<Option<Phase>> {
     Continue(Some(phase))
 }
 
-/// Of twins, the one in use stays, then one that was published or has the right name, or else the oldest.
+/// Picks the duplicate to keep: the one that the Service shows, else a published one, else one with
+/// the right name, else the oldest.
 fn keeper<'a>(
     inputs: &Inputs,
     twins: impl Iterator<Item = &'a Arc<Balancer>>,

@@ -10,10 +10,10 @@ use crate::{
 
 const UNHEALTHY_NAMED: usize = 10;
 
-/// The better comes later.
+/// Ordered from worst to best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Health {
-    /// Under the `Local` policy, a node with no pod is meant to fail.
+    /// Under the `Local` policy, a node with no pod is expected to fail its check.
     DownByDesign,
     Down,
     Unchecked,

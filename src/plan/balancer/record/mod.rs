@@ -1,4 +1,4 @@
-//! What must survive a crash. Nothing else changes the status, but for the report of `conditions`.
+//! Changes to the status, which must survive a crash. Only this module and `conditions` change it.
 
 mod connections;
 mod health;
@@ -25,24 +25,24 @@ use crate::{
 
 const REPLACED_KEPT: usize = 8;
 
-/// A conclusion of the planner's. Applied twice, it changes nothing more.
+/// One change to the status. Applying it twice is the same as applying it once.
 #[derive(Debug)]
 pub enum Record {
     /// This is the object's balancer.
     Owned(Arc<Balancer>),
     OwnedElsewhere,
-    /// A neighbour has it now, and this object never published it.
+    /// Another object of the cluster has the balancer now, and this one never published it.
     Forfeited,
     HandedOver(HandedOver),
-    /// It went after Mooring's delete.
+    /// The balancer disappeared after Mooring's delete.
     Deleted(String),
-    /// It went with no delete of Mooring's.
+    /// The balancer disappeared, and Mooring had not deleted it.
     Lost(String),
-    /// The create that got no answer made nothing.
+    /// The create whose result was unknown made no balancer.
     CreateAbandoned,
     /// This configuration runs, and lacks only these settings, which the cloud does not apply.
     Applied(Box<Config>, Vec<Change>),
-    /// What is running differs, and may not be changed now.
+    /// The running configuration differs from the desired one, and may not be changed now.
     OutOfStep,
     ReleasedPortsParked,
     AllPortsParked,
@@ -50,12 +50,12 @@ pub enum Record {
     Health,
     /// The balancer could not be inspected.
     HealthUnknown,
-    /// The drains that the cloud has finished, and the open connections. They are recorded together,
-    /// so that a finished drain never stands beside an older count.
+    /// The finished drains, and the open connections. They are recorded together, so that
+    /// `mooring drain` never sees a finished drain beside an older count.
     Drained,
-    /// The status describes the balancer as it is listed now.
+    /// Records the provider's update time, since the status now matches the balancer.
     Current(Arc<Balancer>),
-    /// Its addresses are shown to users.
+    /// Shows the balancer's addresses to users.
     Published(Arc<Balancer>),
     /// The balancer serves this spec and these annotations.
     InEffect,
@@ -122,7 +122,7 @@ pub fn update_time(balancer: &Balancer) -> Option<String> {
     balancer.updated.map(|time| time.to_string())
 }
 
-/// The intent, so that a write with no answer leaves a trace.
+/// Records the intent before a write is sent, in case its reply never comes.
 pub fn before_write(status: &mut Status, desired: &Desired, write: &Write, now: Timestamp) {
     let progress = &mut status.progress;
     if let Write::Create { order } | Write::Configure { order, .. } = write {
@@ -142,13 +142,14 @@ pub fn before_write(status: &mut Status, desired: &Desired, write: &Write, now: 
             ..
         } => {
             progress.taken_from = balancer.identity().map(|giver| giver.namespace.clone());
-            // From the mark on, only this object can close them.
+            // Once the mark has changed, only this object can close the giver's node ports.
             let giver = balancer
                 .identity()
                 .and_then(|it| desired.handover.giver(&it.key()));
             progress.node_ports = giver.map(|it| it.node_ports.clone()).unwrap_or_default();
         }
-        // On a way back, the record is of what ran before the other owner wrote.
+        // If the balancer is coming back to this object, the stored digests predate the other
+        // owner's writes.
         Write::Mark {
             why: MarkReason::Inherit | MarkReason::Adopt,
             ..
@@ -167,7 +168,8 @@ pub fn after_write(status: &mut Status, write: &Write, reply: &Fact) {
                 own(status, &inspection.balancer, None);
             }
             let readback = Readback::of(&order.config, inspection.config.as_ref());
-            // With listeners missing, the reply is no evidence of what the cloud declines.
+            // If listeners are missing too, the reply does not show which settings the provider
+            // declines.
             if readback.missing.is_empty() {
                 status.progress.shortfalls = readback.declined;
             }
@@ -180,7 +182,7 @@ pub fn after_write(status: &mut Status, write: &Write, reply: &Fact) {
     }
 }
 
-/// The cloud answered that it did nothing.
+/// Undoes the intent, after the provider answered that it did nothing.
 pub fn after_refusal(status: &mut Status, write: &Write, applied_before: Option<Applied>) {
     match write {
         Write::Create { .. } => status.progress.creating_since = None,
@@ -189,7 +191,7 @@ pub fn after_refusal(status: &mut Status, write: &Write, applied_before: Option<
     }
 }
 
-/// What follows the spec at once, whatever the cloud does.
+/// Updates the status fields that follow the spec at once, whatever the provider does.
 pub fn summary(status: &mut Status, desired: &Desired, generation: i64) {
     status.observed_generation = generation;
     if desired.goal != Goal::Serve {
@@ -229,10 +231,11 @@ fn drained(status: &mut Status, desired: &Desired, observed: &Observed) {
     let idle = observed.entry(id).is_some_and(|it| match it.state {
         State::Active => true,
         State::Busy(_) | State::Unconfirmed(_) => false,
-        // One that was never published has no client to lose.
+        // A failed balancer that was never published has no client to lose.
         State::Failed(_) => status.addresses.is_empty(),
     });
-    // Whatever else runs there may still use the node.
+    // Unmanaged parts, or a stopped process, may still use the node, so such an inspection proves
+    // nothing.
     let inspection =
         inspection.filter(|it| it.unmanaged.is_empty() && it.process != Process::Stopped);
     let running = inspection.and_then(|it| it.config.as_ref());
@@ -249,7 +252,8 @@ fn drained(status: &mut Status, desired: &Desired, observed: &Observed) {
 
 fn own(status: &mut Status, balancer: &Balancer, provider_state: Option<String>) {
     if status.id.as_ref() != Some(&balancer.id) {
-        // The intent of a create or a hand-over tells where the new balancer points.
+        // Keep what the intent of a create or a hand-over recorded: the node ports that the new
+        // balancer points at.
         let node_ports = std::mem::take(&mut status.progress.node_ports);
         let taken_from = status.progress.taken_from.take();
         forget_balancer(status);
@@ -339,7 +343,7 @@ fn in_effect(status: &mut Status, desired: &Desired) {
         status.progress.in_effect = Some(desired.edition.clone());
     }
     status.progress.failed_starts = 0;
-    // These take effect without the cloud.
+    // These settings take effect without a write to the provider.
     let wanted = &desired.settings;
     status.settings = status.settings.take().map(|in_cloud| Settings {
         node_selector: wanted.node_selector.clone(),

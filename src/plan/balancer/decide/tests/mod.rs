@@ -1,4 +1,5 @@
-//! In this state, do that. A result is the round's writes, and then the reason why it stops.
+//! Tables of states and the expected decision: the round's writes, and then the reason why it
+//! stops.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;

@@ -20,7 +20,7 @@ use crate::{
 pub struct Addresses {
     pub families: Vec<Family>,
     pub asked: Asked,
-    /// What its Services show, if the provider can give a new balancer those.
+    /// The addresses that its Services show. Empty if the provider cannot assign a given address.
     pub shown: Vec<IpAddr>,
 }
 
@@ -47,7 +47,7 @@ impl Addresses {
         }
     }
 
-    /// What a balancer lacks of the user's choice.
+    /// Notes on the requested addresses or pool that the balancer does not have.
     pub fn notes(&self, balancer: &Balancer) -> impl Iterator<Item = String> {
         let held = &balancer.addresses;
         let unmet = self.asked.addresses.iter().filter_map(|chosen| {
@@ -67,8 +67,8 @@ impl Addresses {
     }
 }
 
-/// A Service that joins or leaves a shared balancer still shows the address of its last one, and
-/// that is not to be had.
+/// The addresses that the balancer's Services show. A Service that joins or leaves a shared
+/// balancer still shows the address of its previous one, which is left out.
 fn shown_addresses(world: &World, subject: &Subject) -> Vec<IpAddr> {
     let Key { namespace, name } = &subject.key;
     let is_declared = subject.is_declared();

@@ -23,14 +23,14 @@ use crate::{
 pub struct Fronted<'a> {
     balancer: &'a str,
     listeners: &'a [Listener],
-    /// By name. One that is missing only parks its listeners.
+    /// By name. A missing Service has no entry, and its listeners are parked.
     services: BTreeMap<&'a str, &'a Service>,
-    /// The names of those that show the balancer's address, or are about to.
+    /// The names of the Services that show the balancer's address, or are about to.
     showing: BTreeSet<&'a str>,
 }
 
 impl<'a> Fronted<'a> {
-    /// `is_its_own` says whether a Service has this balancer though its annotation does not name it.
+    /// `is_its_own` says whether a Service uses this balancer without naming it in its annotation.
     pub fn new(
         balancer: &'a Key,
         listeners: &'a [Listener],
@@ -52,8 +52,8 @@ impl<'a> Fronted<'a> {
         }
     }
 
-    /// During a move, a Service may still show the balancer that it no longer names, or name the
-    /// object that is giving the balancer away.
+    /// Looks the Services up in the cluster. During a move, a Service also counts if it still shows
+    /// this balancer, or names the object that is handing it over.
     pub fn in_cluster(
         world: &'a World,
         subject: &'a Subject,
@@ -74,7 +74,7 @@ impl<'a> Fronted<'a> {
         Self::new(&subject.key, listeners, find, is_its_own)
     }
 
-    /// All that keeps a balancer that asks for `Direct` from having it.
+    /// Every reason why a balancer that asks for `Direct` cannot have it.
     pub fn problems(&self, resolved: &Resolved) -> Vec<String> {
         if !resolved.settings.is_direct() {
             return Vec::new();
@@ -149,14 +149,16 @@ impl<'a> Fronted<'a> {
     }
 }
 
-/// Whether a listener may be direct now. A balancer that has a proxy first learns that its provider
-/// can reach the nodes, and then waits until kube-proxy has been told to answer for the address.
+/// Whether a listener may be direct now. A proxied balancer switches in two steps: the status
+/// records that direct forwarding is possible, and then its Service must show `ipMode: VIP`, so
+/// that kube-proxy accepts packets for the address.
 pub fn may_begin(listener: &Listener, service: Option<&Service>, status: &Status) -> bool {
     let is_first = !status.listeners.is_empty() && !status.has_direct_listener();
     let ingress = service.map_or(&[][..], |it| &it.status.load_balancer.ingress);
     let is_proxied = match status.listener((listener.port, listener.protocol)) {
         Some(shown) => shown.node_port.is_some(),
-        // The balancer may be one that is being adopted.
+        // The status has no such listener, but a balancer that is being adopted may already proxy
+        // it.
         None => {
             let port = service.and_then(|it| it.port_behind(listener));
             port.is_some_and(|it| it.node_port != 0) && ingress.iter().any(Ingress::is_proxy)
@@ -181,7 +183,8 @@ impl Desired {
     }
 }
 
-/// With no proxy, nothing limits connections or ends quiet ones.
+/// Unsets the connection limit and the timeouts if every listener is direct, since only a proxy has
+/// them.
 pub fn drop_proxy_tuning(tuning: &mut Tuning, listeners: &[DesiredListener]) {
     if !listeners.is_empty() && listeners.iter().all(|it| it.listener.direct) {
         (
@@ -192,7 +195,8 @@ pub fn drop_proxy_tuning(tuning: &mut Tuning, listeners: &[DesiredListener]) {
     }
 }
 
-/// kube-proxy gives an address and port to any Service that names them in `externalIPs`.
+/// Adds a note to each direct listener whose address and port another Service has in `externalIPs`.
+/// kube-proxy may send the traffic to that Service.
 pub fn note_captures(
     world: &World,
     balancer: &Key,

@@ -23,7 +23,8 @@ fn publish(example: &mut Example) {
     }
 }
 
-/// After one round of each controller: each listener's way and port, the ipMode, and any message.
+/// After one round of each controller: each listener's forwarding and port, the ipMode, and any
+/// message.
 fn outcome(example: &mut Example) -> String {
     example.follow_service();
     example.settle();

@@ -14,7 +14,7 @@ use crate::{
 /// What the operator sets for all of a cluster's balancers.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ClusterTuning {
-    /// Those that are set replace the provider's.
+    /// Defaults that override the provider's, where they are set.
     pub defaults: Tuning,
     pub max_connection_limit: Option<u32>,
 }
@@ -25,7 +25,7 @@ impl ClusterTuning {
         self.max_connection_limit.or(can.max_connection_limit)
     }
 
-    /// Why these defaults cannot all be had on this provider.
+    /// Why the provider cannot use these defaults, if it cannot.
     pub fn problems(&self, can: &Capabilities) -> Vec<String> {
         let ceiling_alone = Self {
             defaults: Tuning::default(),
@@ -35,7 +35,8 @@ impl ClusterTuning {
     }
 }
 
-/// Also unsets the settings outside the tuning that the provider lacks.
+/// Returns the tuning that the provider can apply, and a note for each change. It also unsets the
+/// other settings that the provider lacks.
 pub fn fit(
     settings: &mut Settings,
     can: &Capabilities,
@@ -109,8 +110,9 @@ fn with_both_timeouts(tuning: Tuning, can: &Capabilities) -> Tuning {
     }
 }
 
-/// The warning for a timeout that was raised in vain, since the shorter one ends a quiet connection.
-/// Where timeouts follow each other, they differ only if both were set, and so on purpose.
+/// Warns if one idle timeout was raised but the other still ends quiet connections. There is no
+/// warning on a provider that copies one timeout to the other, since there they differ only on
+/// purpose.
 pub fn defeated_timeout(tuning: &Tuning, can: &Capabilities) -> Option<String> {
     let client = (
         "client",
@@ -134,7 +136,7 @@ pub fn defeated_timeout(tuning: &Tuning, can: &Capabilities) -> Option<String> {
     })
 }
 
-/// A tuning in the spec's own fields.
+/// Converts a tuning to the spec's fields.
 pub fn as_settings(tuning: &Tuning) -> Settings {
     Settings {
         algorithm: tuning.algorithm,

@@ -28,7 +28,7 @@ pub struct Asked {
     /// One of each family at most, with IPv4 first.
     pub addresses: Vec<IpAddr>,
     pub pool: Option<String>,
-    /// Why the user's choice is unclear. It stops a create, and nothing else.
+    /// Why the user's choice is invalid or ambiguous. It blocks a create, but no update.
     pub problem: Option<String>,
     pub warnings: Vec<String>,
 }
@@ -55,8 +55,8 @@ impl Asked {
         }
     }
 
-    /// As on a provider that lets users choose. An alias that is bad or disagrees adds only a
-    /// problem, so a live balancer keeps its configuration.
+    /// Reads the request for a provider that lets users choose addresses. An invalid or conflicting
+    /// alias only sets `problem`, so that a live balancer keeps its configuration.
     pub fn of(settings: &Settings, annotations: &Annotations, service: Option<&Service>) -> Self {
         let ours = |key, field| match annotations.contains_key(key) {
             true => key,
@@ -99,8 +99,8 @@ impl Asked {
         }
     }
 
-    /// Warnings for a Service that shares the balancer for which this is asked. An alias that the
-    /// balancer satisfies gets none.
+    /// Warnings about the MetalLB and kube-vip annotations of a Service that shares this balancer.
+    /// An alias that the balancer already satisfies gets none.
     pub fn unmet_by_sharing(&self, service: &Service) -> Vec<String> {
         let (name, annotations) = (&service.metadata.name, &service.metadata.annotations);
         let is_met = |address: &IpAddr| {
@@ -130,7 +130,8 @@ impl Asked {
     }
 }
 
-/// For each family, the first place that names an address, and the first that asks for DHCP.
+/// For each IP family, the first field or annotation that names an address, and the first that asks
+/// for DHCP.
 #[derive(Default)]
 struct Found {
     addresses: BTreeMap<Family, (&'static str, IpAddr)>,
