@@ -1,5 +1,5 @@
-//! Whether the credentials are for the account that this cluster runs in. In another account
-//! everything looks gone.
+//! Whether the credentials are for the account that this cluster runs in. With the wrong account,
+//! every server and balancer would look deleted.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,10 @@ use crate::{api::objects::Node, model::Server};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Account {
-    /// It holds a server of this cluster.
+    /// The account holds a server of this cluster.
     Proven,
-    /// Nodes have this provider's IDs, and it holds none of their servers. A mistyped ID looks the
-    /// same, and is cheaper to fix than what a wrong account leads to.
+    /// Nodes have this provider's IDs, and the account holds none of their servers. Mistyped IDs
+    /// look the same, but a false alarm costs less than acting on the wrong account.
     Wrong,
     Unknown,
 }
@@ -30,7 +30,8 @@ pub fn judge<'a>(
         match canonical_id(&node.spec.provider_id) {
             Some(id) if servers.contains_key(&id) => return Account::Proven,
             Some(_) => verdict = Account::Wrong,
-            // Names and private addresses each recur between accounts, so it takes both.
+            // Without a provider ID, both the name and an address must match, since either alone
+            // can recur in another account.
             None => {
                 for ip in reported_ips(node) {
                     unidentified

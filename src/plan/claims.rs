@@ -29,7 +29,7 @@ pub fn of(policy: &Policy, world: &World) -> Claims {
         let Some(id) = published_id(status) else {
             continue;
         };
-        // For a moment in a move, both objects show the balancer. It is then the taker's.
+        // For a moment during a move, both objects show the balancer. The taker's claim wins.
         let service = world.services.get(key).filter(|_| object.is_mirror());
         let is_giver = (status.settings.iter()).any(|it| it.hand_over_to.is_some())
             || object.metadata.is_deleting()

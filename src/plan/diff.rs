@@ -14,7 +14,7 @@ const NONE: &str = "none";
 
 /// How what a cloud runs after a write differs from what was sent.
 pub struct Readback {
-    /// Settings that it did not take. It may serve without them.
+    /// Settings that the provider did not apply. The balancer may serve without them.
     pub declined: Vec<Change>,
     /// Listeners that are not as they were sent.
     pub missing: Vec<Change>,
@@ -66,7 +66,8 @@ pub fn diff(old: Option<&Config>, new: &Config) -> Vec<Change> {
     changes
 }
 
-/// What `new` changes, as far as a status tells what was running: it has counts, not addresses.
+/// The changes from the configuration in the status to `new`. The status has only counts of
+/// backends, not their addresses.
 pub fn since(status: &Status, new: &Config) -> Vec<Change> {
     let old = status.settings.as_ref().map(|old| Config {
         name: old.cloud_name.clone().unwrap_or_default(),
@@ -213,7 +214,7 @@ fn manner(is_direct: bool, has_proxy_protocol: bool) -> &'static str {
     }
 }
 
-/// Names those that `other` lacks, and counts the rest.
+/// Describes a listener's backends: names those that `other` lacks, and counts the rest.
 fn backends(listener: &Listener, other: &[Backend]) -> String {
     let name = |backend: &Backend| {
         let role = match backend.role {

@@ -1,4 +1,5 @@
-//! What `mooring drain` makes of the cluster. It knows no provider and no flag of the controllers.
+//! The decisions of `mooring drain`. They use only the cluster's objects, and need no provider or
+//! controller flags.
 
 use std::collections::BTreeSet;
 
@@ -19,7 +20,7 @@ pub fn last_backend_of(world: &World, node: &str) -> Vec<String> {
     let mut listeners = Vec::new();
     for (key, balancer) in &world.balancers {
         let selector = (balancer.status.settings.as_ref()).and_then(|it| it.node_selector.clone());
-        // Under `maxNodes`, any other node that is selected takes its place.
+        // `maxNodes` is ignored here, since any other selected node would replace this one.
         let settings = Settings {
             node_selector: selector,
             ..Settings::default()
@@ -40,7 +41,7 @@ pub fn last_backend_of(world: &World, node: &str) -> Vec<String> {
                     .get(&Key::new("", name))
                     .is_some_and(|it| it.is_ready())
             };
-            // A listener that no node suits keeps the backends that it had.
+            // If no node suits a listener, it keeps its old backends, which may include this node.
             let may_have_it =
                 able.clone().any(|name| name == node) || able.clone().next().is_none();
             (listener.direct || listener.node_port.is_some())
@@ -57,9 +58,10 @@ pub fn last_backend_of(world: &World, node: &str) -> Vec<String> {
 #[derive(Debug, Default, PartialEq)]
 pub struct Progress {
     pub finished: usize,
-    /// Each balancer that may still use the node, with what holds it up if that is more than time.
+    /// The balancers that may still use the node, each with the problem that delays it, if any.
     pub waiting: Vec<(Key, Option<String>)>,
-    /// Each finished balancer whose provider counts connections, with those still open to the node.
+    /// The finished balancers whose provider counts connections, each with the number still open to
+    /// the node.
     pub connections: Vec<(Key, u32)>,
 }
 
@@ -80,7 +82,7 @@ pub fn progress(world: &World, node: &Node) -> Progress {
         let not_ours = status.progress.owned_elsewhere
             || status.has_reason(Reason::WaitingForBackends)
             || status.has_reason(Reason::HandedOver);
-        // The former CCM's balancer serves before it is on record.
+        // A balancer made by the old CCM serves even before the mirror's status records it.
         let mut shown =
             (world.services.get(key).into_iter()).flat_map(|it| &it.status.load_balancer.ingress);
         let exists = status.has_record() || balancer.is_mirror() && shown.next().is_some();

@@ -1,6 +1,6 @@
-//! A balancer moves between two objects by the consent of both. The *taker* names its ID in
-//! `adoptID`. The *giver* names the taker, or is on its way out. The taker then changes the mark,
-//! and the giver learns of that from the cloud, so the mark alone says whose the balancer is.
+//! Moving a balancer between two objects, which needs the consent of both. The *taker* names the
+//! balancer's ID in `adoptID`. The *giver* names the taker, or is being deleted. The taker then
+//! changes the mark, and the giver sees that at the provider, so the mark alone decides ownership.
 //!
 //! The owner before the giver needs no `adoptID`, so that reverting a move keeps the address.
 
@@ -28,19 +28,20 @@ use crate::{
 /// What the cluster says of a balancer's move to or from this object.
 #[derive(Clone, Debug)]
 pub struct Handover {
-    /// The balancer that it is to adopt, while it has none.
+    /// The ID of the balancer that this object is to adopt, while it has none.
     pub wanted_id: Option<String>,
-    /// The other objects that have that balancer on record or, if it wants none, one that an earlier
-    /// object of its name had.
+    /// The other objects whose status records that balancer. If no ID is wanted, those that record
+    /// a balancer which they took from an earlier object of this name.
     pub holders: Vec<Holder>,
-    /// Its balancer's listeners may still be as the giver left them.
+    /// The balancer's listeners may still be as the giver left them.
     pub is_under_way: bool,
-    /// The one in `handOverTo` or, while this object is deleted, the one that gave it the balancer.
-    /// It may adopt from any namespace.
+    /// The object in `handOverTo` or, while this object is being deleted, the one that gave it the
+    /// balancer. It may adopt from any namespace.
     pub named_taker: Option<Taker>,
     /// The declared balancer that its Service names in `mooring.dev/balancer`.
     pub shared_taker: Option<Taker>,
-    /// The one that is taking its balancer, named or not, and does not show the address yet.
+    /// The object that is taking this one's balancer, named or not, and does not show the address
+    /// yet.
     pub active_taker: Option<Taker>,
 }
 
@@ -48,9 +49,9 @@ pub struct Handover {
 pub struct Taker {
     pub key: Key,
     pub exists: bool,
-    /// It has the giver's balancer on record.
+    /// The taker's status records the giver's balancer.
     pub has_adopted: bool,
-    /// It has adopted the balancer, and will not show the address until a person acts.
+    /// The taker has adopted the balancer, but is stalled or paused until a person acts.
     pub is_stuck: bool,
 }
 
@@ -58,15 +59,16 @@ pub struct Taker {
 pub struct Holder {
     pub key: Key,
     pub consents: bool,
-    /// Where its listeners may point.
+    /// The node ports that its listeners may point at.
     pub node_ports: Vec<u16>,
-    /// What its listeners would lose by a move.
+    /// What the balancer serves for this holder. A move must not make that worse.
     pub serves: Serves,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Serves {
-    /// Its Services, which keep the pods that they have.
+    /// The Services behind its listeners. A taker with the same Services need not wait for their
+    /// pods.
     services: BTreeSet<Key>,
     has_no_pods: bool,
     parked_ports: BTreeSet<u16>,
@@ -170,14 +172,14 @@ impl Handover {
         self.holders.iter().find(|it| it.consents && it.key == *key)
     }
 
-    /// Whether this object has agreed that the other gets its balancer.
+    /// Whether this object has agreed that `other` gets its balancer.
     pub fn yields_to(&self, other: &Key) -> bool {
         (self.chosen_takers().chain(&self.active_taker)).any(|it| it.key == *other)
     }
 }
 
-/// Whether the object has taken the giver's balancer and its Services do not show that yet, or is
-/// about to take it.
+/// Whether `object` is about to take the giver's balancer, or has taken it and its Services do not
+/// show the address yet.
 fn is_taking(policy: &Policy, world: &World, object: &L4Balancer, giver: &Key) -> bool {
     let status = &object.status;
     let subject = Subject::of(world, &object.metadata.key());
@@ -188,7 +190,8 @@ fn is_taking(policy: &Policy, world: &World, object: &L4Balancer, giver: &Key) -
         return status.addresses.is_empty() || service::is_yet_to_be_shown(policy, world, object);
     }
     let desired = Desired::of(policy, world, &subject, Goal::Serve, status);
-    // What comes back to its former owner would be deleted otherwise, so it waits for no pod.
+    // A balancer that returns to its former owner does not wait for pods, since it would be deleted
+    // meanwhile.
     let is_ready = |giver: &Holder| {
         desired.handover.wanted_id.is_none() || desired.lack_of_backends(&giver.serves).is_none()
     };
@@ -197,7 +200,7 @@ fn is_taking(policy: &Policy, world: &World, object: &L4Balancer, giver: &Key) -
         && desired.handover.giver(giver).is_some_and(is_ready)
 }
 
-/// Whether the balancer in this status came from an object of that name.
+/// Whether the balancer in this status was taken from the object named `of`.
 pub fn is_successor(status: &Status, of: &Key) -> bool {
     (status.progress.former_owner.iter()).any(|it| *it == taker_digest(of))
 }
@@ -206,7 +209,8 @@ fn has_all(addresses: &[String], asked_for: &[IpAddr]) -> bool {
     (asked_for.iter()).all(|it| parsed(addresses).any(|address| address == *it))
 }
 
-/// Whether the object is on its way out, and its balancer is meant for nobody but its former owner.
+/// Whether the giver is being deleted, and no object but its former owner `to` has a claim to its
+/// balancer.
 fn gives_back(policy: &Policy, world: &World, giver: &L4Balancer, to: &Key) -> bool {
     let subject = Subject::of(world, &giver.metadata.key());
     let goal = Goal::of(policy, world, &subject, false);
@@ -221,7 +225,8 @@ fn gives_back(policy: &Policy, world: &World, giver: &L4Balancer, to: &Key) -> b
 }
 
 impl Desired {
-    /// Why traffic would be lost if a balancer that serves were taken now.
+    /// Why traffic would be lost if this object took over a serving balancer now. `before` is what
+    /// it serves for its present owner.
     pub fn lack_of_backends(&self, before: &Serves) -> Option<String> {
         let lack = |wanted: &DesiredListener| {
             let (facts, (port, protocol)) = (&wanted.facts, wanted.listener.key());
@@ -261,7 +266,7 @@ pub fn named_taker(key: &Key, settings: &Settings) -> Option<Key> {
     Some(key.resolve(settings.hand_over_to.as_ref()?))
 }
 
-/// How a mark names a taker.
+/// The digest by which a mark names an object.
 pub fn taker_digest(key: &Key) -> String {
     digest::of(&key.to_string())
 }
@@ -274,7 +279,8 @@ fn wanted_id<'a>(settings: &'a Settings, status: &'a Status) -> Option<&'a Strin
     (settings.hand_over_to.is_none() && !status.progress.replaced.contains(id)).then_some(id)
 }
 
-/// The object that gave `key` this balancer, as long as it exists. In mid-move it still has it on record.
+/// The object that gave this balancer to `key`, if it still exists. During the move, its status
+/// still records the ID.
 pub fn former_owner(world: &World, key: &Key, id: &str) -> Option<Key> {
     let had_it = |it: &L4Balancer| gave(it, key, id) || it.status.id.as_deref() == Some(id);
     let mut others = world.balancers.iter().filter(|(other, _)| *other != key);
@@ -287,7 +293,7 @@ fn gave(giver: &L4Balancer, to: &Key, id: &str) -> bool {
     record.is_some_and(|it| it.id == id && it.to == to.to_string())
 }
 
-/// Whether the object lets the taker have its balancer now.
+/// Whether the giver lets the taker have its balancer now.
 fn consents(policy: &Policy, world: &World, giver: &L4Balancer, taker: &Key) -> bool {
     let (key, Some(id)) = (giver.metadata.key(), &giver.status.id) else {
         return false;
@@ -299,7 +305,8 @@ fn consents(policy: &Policy, world: &World, giver: &L4Balancer, taker: &Key) -> 
         return false;
     }
     let moves_there = |it| service::may_move_to(policy, world, it, taker);
-    // It would be retained, and the taker could adopt it then.
+    // A giver that is being deleted consents, since the taker could adopt the retained balancer
+    // anyway.
     let leaves = || {
         let goal = Goal::of(policy, world, &subject, false);
         let returns = world

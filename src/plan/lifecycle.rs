@@ -1,4 +1,4 @@
-//! What a list of servers says of a node.
+//! Decides from a list of servers whether a node's server is off or gone.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ const DELETION_WINDOW: Duration = Duration::from_secs(600);
 pub struct Deletions(Vec<Instant>);
 
 impl Deletions {
-    /// Counts one more, unless there have been `max` within the window.
+    /// Counts one more deletion. Returns false if there have already been `max` within the window.
     pub fn reserve(&mut self, max: usize, now: Instant) -> bool {
         self.0.retain(|at| now - *at < DELETION_WINDOW);
         let is_allowed = self.0.len() < max;
@@ -36,14 +36,15 @@ impl Deletions {
 #[derive(Debug, PartialEq)]
 pub enum Finding<'a> {
     Nothing,
-    /// The cloud has the last word on these two, asked about this server alone.
+    /// This and `LooksGone` must be confirmed by a request for that one server.
     LooksOff(&'a Server),
     LooksGone,
-    /// It is not listed, in an account that may be the wrong one.
+    /// The server is not listed, but the account may be the wrong one.
     Unproven,
 }
 
-/// A list from before the node was watched may simply not know its server yet.
+/// `list_is_newer` says that the list was begun after the node was first watched. An older list may
+/// simply lack a new server.
 pub fn assess<'a>(
     node: &Node,
     id: &str,
@@ -64,7 +65,8 @@ pub fn assess<'a>(
     }
 }
 
-/// Whether a server of the node's name has all of its addresses, so that traffic still reaches it.
+/// Whether a server with the node's name has all of the node's addresses, so that traffic still
+/// reaches it.
 pub fn has_kept_its_addresses(node: &Node, list: &ServerIndex) -> bool {
     let has_them = |server: &Server| {
         let mut own = node.status.addresses.iter().filter_map(|it| it.ip());

@@ -1,4 +1,4 @@
-//! Decisions, as pure functions of what the cluster wants and what the cloud has. Nothing here
+//! Decisions, as pure functions of what the cluster wants and what the provider has. Nothing here
 //! does I/O or reads a clock.
 
 pub mod account;

@@ -22,7 +22,8 @@ const LABELS: [[&str; 2]; 3] = [
     names::ZONE_LABELS,
 ];
 
-/// By provider ID if it has one, else by name, else by an address that is its name.
+/// Finds a node's server: by provider ID if it has one, else by name, else by an IP address used as
+/// the name.
 pub fn server_of<'a>(
     node: &Node,
     id: Option<&str>,
@@ -37,7 +38,8 @@ pub fn server_of<'a>(
             )
         });
     }
-    // Names recur between accounts, and one wrong ID would pass for proof of the account.
+    // The same name can exist in another account, and a provider ID taken from there would then
+    // seem to prove that account.
     if account() == Account::Wrong {
         return Err(Notice::of(
             Event::AccountUnproven,
@@ -47,10 +49,11 @@ pub fn server_of<'a>(
     let name = &node.metadata.name;
     let reported = reported_ips(node);
     let namesakes = || (servers.values()).filter(|server| is_namesake(name, &server.name));
-    // A kubelet lowers the case of its hostname.
+    // The kubelet converts its hostname to lower case.
     let is_exact = |server: &Server| server.name.eq_ignore_ascii_case(name);
     let agrees = |server: &Server| has_any(server, &reported);
-    // The best evidence first. A short name alone is none.
+    // The strongest evidence comes first. A name that matches only without its domain is not
+    // enough.
     let tests: [&dyn Fn(&Server) -> bool; 3] = [
         &|server| is_exact(server) && agrees(server),
         &agrees,
@@ -96,7 +99,8 @@ pub fn server_of<'a>(
     }
 }
 
-/// The same name, or one with a domain that the other lacks. Two different domains are two machines.
+/// Whether two host names are equal, or one is the other with a domain added. Names with different
+/// domains do not match.
 pub fn is_namesake(a: &str, b: &str) -> bool {
     let labels = |name| str::split_terminator(name, '.');
     !a.is_empty()
@@ -109,14 +113,14 @@ fn has_any(server: &Server, ips: &[IpAddr]) -> bool {
     own.any(|ip| ips.contains(&ip))
 }
 
-/// What the kubelet says that its addresses are.
+/// The node's addresses as the kubelet reports them.
 pub fn reported_ips(node: &Node) -> Vec<IpAddr> {
     let mut ips = provided_ips(node).unwrap_or_default();
     ips.extend(node.ips(&[AddressKind::InternalIP, AddressKind::ExternalIP]));
     ips
 }
 
-/// The node as it should be. Without a server, it is as it reports itself.
+/// The node as it should be. With no server, its addresses come from the kubelet.
 pub fn reconcile(node: &Node, server: Option<&Server>) -> Result<Node, Notice> {
     let mut wanted = node.clone();
     if let Some(server) = server.filter(|server| !server.addresses.is_empty()) {
@@ -163,7 +167,8 @@ fn has_ip(node: &Node) -> bool {
     (node.status.addresses.iter()).any(|address| address.ip().is_some())
 }
 
-/// For a provider that has no servers, where only the kubelet knows the node's address.
+/// A warning if the node has no address. It is for providers with no servers, where only the
+/// kubelet can supply one.
 pub fn missing_address(node: &Node) -> Option<Notice> {
     reported_ips(node).is_empty().then(|| {
         Notice::of(
@@ -238,7 +243,8 @@ fn addresses(node: &Node, server: &Server) -> Result<Vec<NodeAddress>, Notice> {
     let provided = chosen.len();
     listed.retain(|address| !chosen.iter().any(|chosen| chosen.kind == address.kind));
     chosen.append(&mut listed);
-    // A cloud that shuffles its list must not move a node's first address.
+    // Keep the current order, so that a cloud that shuffles its list does not change a node's first
+    // address.
     let current = &node.status.addresses;
     let same_set =
         chosen.len() == current.len() && chosen.iter().all(|address| current.contains(address));

@@ -1,4 +1,5 @@
-//! Losses of an address that a dry run's writes do not show.
+//! Warnings for `mooring plan` about addresses that could be lost, although no planned write shows
+//! that.
 
 use super::{
     balancer::Goal,
@@ -9,7 +10,7 @@ use super::{
 };
 use crate::api::objects::Key;
 
-/// The ID of its balancer, if that has an address and nothing in this cluster would keep it.
+/// The ID of this object's balancer, if it has an address and would be deleted with the object.
 fn unprotected<'a>(policy: &Policy, world: &'a World, key: &Key) -> Option<&'a String> {
     let (status, subject) = (&world.balancers.get(key)?.status, Subject::of(world, key));
     status.id.as_ref().filter(|id| {
@@ -20,7 +21,8 @@ fn unprotected<'a>(policy: &Policy, world: &'a World, key: &Key) -> Option<&'a S
     })
 }
 
-/// A plan applies all its manifests at once, and some tools prune first.
+/// Warns if the address is lost should the delete come before the adopting object. A plan applies
+/// all manifests at once, but some GitOps tools prune first.
 pub fn of_the_order(policy: &Policy, before: &World, after: &World, key: &Key) -> Option<String> {
     let subject = Subject::of(after, key);
     let ends = match &subject.service {
@@ -34,7 +36,8 @@ pub fn of_the_order(policy: &Policy, before: &World, after: &World, key: &Key) -
     at_risk.then(|| "its address is lost if it is deleted before the object that adopts it is applied: set handOverTo first".into())
 }
 
-/// A dry run cannot wait for the shared balancer.
+/// Warns of the delete that follows a move to a shared balancer, since a dry run cannot wait until
+/// that one serves.
 pub fn of_a_pending_merge(policy: &Policy, world: &World, key: &Key) -> Option<String> {
     let service = world.services.get(key)?;
     let is_pending = Stance::of(policy, world, service) == Stance::Moving

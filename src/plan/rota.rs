@@ -1,4 +1,4 @@
-//! Which balancer is inspected next, for edits made in the cloud and for its backends' health.
+//! Chooses which balancer the sweep inspects next, for drift and for its backends' health.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -6,19 +6,20 @@ use tokio::time::Instant;
 
 use crate::api::{conditions::Reason, objects::Key, status::Status};
 
-/// Health checks take some seconds to turn.
+/// The shortest time between two inspections of one balancer. Health checks need some seconds to
+/// change their verdict.
 const SHORTEST_GAP: Duration = Duration::from_secs(10);
 
-/// The more urgent comes later.
+/// How soon a balancer should be inspected. The most urgent comes last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Attention {
     #[default]
     Routine,
-    /// Its health is unknown, or the last look failed.
+    /// Its health is unknown, or the last inspection failed.
     Unknown,
     /// Backends are down, or its connection limit is reached.
     Down,
-    /// It has not been looked at since it was changed.
+    /// It has not been inspected since it was changed.
     Changed,
 }
 
@@ -41,7 +42,8 @@ impl Attention {
     }
 }
 
-/// Who may go ahead of the routine round in each of four turns. One is always the round's own.
+/// A cycle of four routine inspections, with the urgencies that may take each slot. The last slot
+/// always goes to the routine order.
 const TURNS: [&[Attention]; 4] = [
     &[Attention::Changed, Attention::Down],
     &[Attention::Changed],
@@ -51,7 +53,8 @@ const TURNS: [&[Attention]; 4] = [
 const ALL_URGENT: &[Attention] = &[Attention::Changed, Attention::Down, Attention::Unknown];
 
 pub struct Rota {
-    /// Where the first round starts: a process that restarts often must not check only the first few.
+    /// The key at which the first pass starts. It is random, so that a process that restarts often
+    /// does not check only the first few.
     start: Key,
     checked: BTreeMap<Key, Instant>,
     last_routine: Instant,
@@ -112,7 +115,7 @@ impl Rota {
 mod tests {
     use super::{Attention::*, *};
 
-    /// The first eight turns, 25 s apart, of balancers `a` to `e`, of which `e` has this attention.
+    /// The first eight inspections, 25 s apart, of balancers `a` to `e`, of which `e` has this urgency.
     fn turns(attention: Attention, routine_gap: u64) -> String {
         let keys = ["a", "b", "c", "d", "e"].map(|name| Key::new("", name));
         let mut balancers: BTreeMap<_, _> = keys.iter().map(|key| (key, Routine)).collect();

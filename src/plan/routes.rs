@@ -12,8 +12,8 @@ use crate::{
 /// For each of a node's pod CIDRs, its route or why it has none.
 pub type NodeRoutes = Vec<Result<Route, String>>;
 
-/// Nodes without pod CIDRs are left out. Of two that have the same one, the newer gets the route,
-/// since the older is likely on its way out.
+/// The routes of each node that has pod CIDRs. If two nodes have the same CIDR, the newer gets the
+/// route, since the older is probably being removed.
 pub fn wanted<'a>(
     nodes: impl Iterator<Item = &'a Node>,
     cluster_cidrs: &[IpNet],
@@ -28,7 +28,7 @@ pub fn wanted<'a>(
             .parse::<IpNet>()
             .map_err(|_| format!("{cidr} is not a CIDR"))?
             .trunc();
-        // A node writes its own Node object, and must not be able to draw other traffic to itself.
+        // A kubelet can edit its own Node, and must not be able to attract other traffic that way.
         if !cluster_cidrs
             .iter()
             .any(|cluster| cluster.contains(&destination))
@@ -63,7 +63,7 @@ pub fn wanted<'a>(
         .collect()
 }
 
-/// A route outside the cluster's ranges is never one: the flag may be the mistake.
+/// The routes to remove. One outside `--cluster-cidr` is never removed, in case the flag is wrong.
 pub fn stale(
     existing: &BTreeSet<Route>,
     wanted: &[(&Node, NodeRoutes)],

@@ -1,4 +1,4 @@
-//! The objects that speak for one balancer.
+//! The Kubernetes objects behind one balancer: its L4Balancer, its Service, or both.
 
 use std::{
     borrow::Cow,
@@ -24,14 +24,15 @@ use crate::api::{
 pub struct Subject {
     pub key: Key,
     pub object: Option<Arc<L4Balancer>>,
-    /// The Service that it mirrors, or would. Never set beside a declared L4Balancer.
+    /// The Service that the object mirrors, or would. Always `None` for a declared L4Balancer.
     pub service: Option<Arc<Service>>,
 }
 
 impl Subject {
     pub fn of(world: &World, key: &Key) -> Self {
         let object = world.balancers.get(key).cloned();
-        // A label alone, which can be typed by mistake, does not tie it to a Service of another type.
+        // A label can be typed by mistake, so it alone does not tie the object to a Service of
+        // another type.
         let mirrors = |service: &Service, object: &L4Balancer| {
             let finalized = !service.metadata.finalizers.is_empty();
             object.is_mirror()
@@ -46,7 +47,7 @@ impl Subject {
         }
     }
 
-    /// Whether anything in the cluster still answers for the balancer of this name.
+    /// Whether an L4Balancer or a Service of this name still owns or wants a balancer.
     pub fn is_living(policy: &Policy, world: &World, key: &Key) -> bool {
         let claims = |service: &Arc<Service>| {
             Stance::of(policy, world, service) == Stance::Own
@@ -92,7 +93,7 @@ impl Subject {
         policy.resolve(&spec, &annotations)
     }
 
-    /// An annotation that may have been meant to keep an address, and has no effect as it is spelt.
+    /// A warning for an annotation that looks like a misspelt one that keeps an address.
     pub fn vital_typo(&self) -> Option<String> {
         self.all_annotations().find_map(|(key, _)| {
             let meant = safeguard::misspelt(key)?;
@@ -107,8 +108,9 @@ impl Subject {
         on_service.chain(self.object.iter().flat_map(|it| &it.metadata.annotations))
     }
 
-    /// The IDs that other objects of the namespace name in `adoptID`, or seem to mean to. One that is
-    /// being deleted does not count, so that tearing a namespace down leaves nothing billed.
+    /// The IDs that other objects of the namespace name in `adoptID`, even with a misspelt key.
+    /// Objects that are being deleted do not count, so that deleting a namespace leaves no balancer
+    /// behind.
     pub fn named_by_neighbours(&self, world: &World) -> BTreeSet<String> {
         let namespace = &self.key.namespace;
         let counts = |it: &Meta| it.name != self.key.name && !it.is_deleting();
@@ -127,8 +129,8 @@ impl Subject {
         ids.map(|id| id.trim().to_owned()).collect()
     }
 
-    /// Whether its object is being deleted only because the CRD is, or was. `installed` is when the
-    /// CRD was made, unless it is absent or being deleted.
+    /// Whether the object is being deleted only because the CRD is, or was. `installed` is the
+    /// CRD's creation time, or `None` if it is absent or being deleted.
     pub fn goes_with_the_crd(&self, installed: Option<Timestamp>) -> bool {
         let deleted = self
             .object

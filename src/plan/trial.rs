@@ -1,6 +1,7 @@
-//! One node that the cloud refuses would block every write, and no error is sure to name it. So a
-//! rejected write is tried without the nodes that are no servers of the account. If that passes,
-//! all balancers leave them out. On a cloud that takes them, they stay.
+//! Finds nodes that the cloud refuses. One such node would block every write, and the error may not
+//! name it. So a rejected write is tried again without the nodes that match no server of the
+//! account. If that passes, all balancers leave them out. A cloud that accepts them never causes a
+//! trial.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -16,7 +17,7 @@ use crate::model::Order;
 pub struct Trial {
     /// By the node's name.
     pub suspects: BTreeMap<String, Unusable>,
-    /// Of the spec that was rejected.
+    /// The `spec_digest` of the write that was rejected.
     edition: String,
 }
 
@@ -33,8 +34,8 @@ impl Trial {
         (account == Account::Proven && !suspects.is_empty()).then_some(Self { suspects, edition })
     }
 
-    /// What is desired without the suspects. `None` if that would prove nothing: after an edit, or
-    /// if a listener would just keep the backends that it has.
+    /// The desired state without the suspects. `None` if trying it would prove nothing: after an
+    /// edit, or if a listener would just keep its running backends.
     pub fn desired(&self, world: &World, of: impl Fn(&World) -> Desired) -> Option<Desired> {
         let mut world = world.clone();
         world.members = Arc::new(Arc::unwrap_or_clone(world.members).without(&self.suspects));

@@ -1,4 +1,4 @@
-//! Balancers of this cluster that no object owns. They are billed, and only a person deletes them.
+//! Balancers of this cluster that no object owns. Only a person deletes them, with `mooring prune`.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -26,11 +26,11 @@ pub struct Unattached {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
-    /// It was left on purpose.
+    /// Its object was deleted under the policy `Retain`.
     Retained,
-    /// Its object went without a deletion.
+    /// Its object disappeared without Mooring's clean-up.
     Orphaned,
-    /// It is the former cluster's, where it may still serve, and its object is not restored yet.
+    /// It belongs to the old cluster, where it may still serve, and its object is not restored yet.
     Waiting,
 }
 
@@ -53,7 +53,7 @@ pub fn find(policy: &Policy, world: &World, inventory: &Inventory) -> Vec<Unatta
     inventory.iter().filter_map(unattached).collect()
 }
 
-/// What is left of a deleted balancer of this cluster.
+/// The reservation that a deleted balancer of this cluster left.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reserved {
     pub key: Key,

@@ -31,9 +31,9 @@ pub struct Policy {
     pub class: Option<String>,
     pub trusted_namespaces: Vec<String>,
     pub deletion_policy: DeletionPolicy,
-    /// How far apart the delete and the create of one sync may be.
+    /// The longest expected time between the delete and the create of one GitOps sync.
     pub deletion_grace: Duration,
-    /// For each namespace.
+    /// The limit of retained balancers in each namespace.
     pub max_retained: Option<usize>,
     pub tuning: ClusterTuning,
 }
@@ -76,12 +76,13 @@ pub struct World {
     pub nodes: BTreeMap<Key, Arc<Node>>,
     /// By the key of each EndpointSlice that has a serving endpoint.
     pub endpoints: BTreeMap<Key, Endpoints>,
-    /// The nodes as balancers see them. It lags `nodes`, so that changes come in batches.
+    /// The nodes as balancers see them. It is updated later than `nodes`, so that changes come in
+    /// batches.
     pub members: Arc<Members>,
 }
 
 impl World {
-    /// Whether it selects pods, and none of them is ready.
+    /// Whether the Service selects pods, and none of them is ready.
     pub fn lacks_pods(&self, service: &Service) -> bool {
         let key = service.metadata.key();
         // Slices are named after their Service as a rule, so the search starts there.

@@ -9,12 +9,13 @@ use crate::{
 };
 
 pub struct Choice<'a> {
-    /// The chosen ones come first, and the best of them first.
+    /// The selected nodes. The first `chosen` are the ones in use, in order of rank.
     candidates: Vec<&'a Member>,
     chosen: usize,
-    /// Used only where they are needed.
+    /// Nodes that are about to be removed. They are used only if a `Local` Service needs them.
     departing: Vec<&'a Member>,
-    /// The chosen nodes' names if rank alone would choose others, for the next choice.
+    /// The chosen nodes' names, to be stored for the next choice. Empty if rank alone gives the
+    /// same choice.
     pub incumbents: Vec<String>,
 }
 
@@ -25,12 +26,13 @@ impl Member {
 }
 
 impl Members {
-    /// The `incumbents` come first, then the nodes that rank highest for this balancer. A rank
-    /// depends on no other node, so one that comes or goes displaces at most one.
+    /// Chooses the `incumbents` first, then the nodes that rank highest for this balancer. A node's
+    /// rank depends on no other node, so one that comes or goes displaces at most one.
     ///
-    /// Readiness goes before both in a first choice, which has no `incumbents`, and once over a
-    /// quarter of the chosen are not Ready. Fewer are left to the cloud's checks, which cost no
-    /// request, unless there is UDP, which no check covers. So nothing moves when a node recovers, or while no node is Ready.
+    /// Ready nodes take precedence in two cases: in a first choice, which has no `incumbents`, and
+    /// once over a quarter of the chosen nodes are not Ready. Fewer failures are left to the
+    /// balancer's health checks, which cost no request. With UDP, which has no checks, one failure
+    /// is enough. Nothing changes when a node recovers, or while no node is Ready.
     pub fn choose(
         &self,
         balancer: &Key,
@@ -85,7 +87,7 @@ impl Members {
 }
 
 impl<'a> Choice<'a> {
-    /// All the `needed` nodes, and then chosen ones while there is room.
+    /// All the `needed` nodes, and then chosen ones up to `maxNodes`.
     pub fn with(&self, needed: &BTreeSet<&str>) -> Vec<(&'a str, IpAddr)> {
         let is_needed = |member: &&&Member| needed.contains(member.name());
         let mut nodes: Vec<&'a Member> = Vec::new();

@@ -27,26 +27,26 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Members {
     eligible: Vec<Member>,
-    /// Not eligible, but only because they are about to be removed. A `Local` Service keeps those
-    /// that have its pods, since an eviction can be many minutes away.
+    /// Nodes that are ineligible only because they are about to be removed. A `Local` Service keeps
+    /// those that have its pods, since their eviction can be many minutes away.
     departing: Vec<Member>,
     /// How many nodes are not eligible, by cause.
     left_out: BTreeMap<String, usize>,
     /// Every address of every node, eligible or not.
     nodes: BTreeMap<IpAddr, Arc<Node>>,
     draining: BTreeSet<String>,
-    /// By name.
+    /// The nodes that the cloud cannot use, by name.
     unusable: BTreeMap<String, Unusable>,
-    /// Set if all the nodes whose region is a location have the same one.
+    /// The nodes' common region, counting only regions that are valid locations for a balancer.
     pub region: Option<String>,
     pub parking_address: Option<IpAddr>,
 }
 
-/// What becomes of traffic that is sent to an address.
+/// The state of the node at a backend's address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
     Serving,
-    /// Its node works, and should no longer be used.
+    /// The node works, but should no longer be used.
     Leaving,
     Down,
 }
@@ -59,13 +59,14 @@ struct Member {
     ready: bool,
 }
 
-/// Readiness does not count: the balancer's own checks see it sooner, and for free. Only `maxNodes`
-/// prefers Ready nodes. A cordon changes a node's role, and leaves it in the pool.
+/// Whether a node may be a backend. Readiness is ignored, since the balancer's own health checks
+/// notice a failure sooner and at no cost; only `maxNodes` prefers Ready nodes. A cordon changes a
+/// node's role, and leaves it in the pool.
 pub fn is_eligible(node: &Node) -> bool {
     exclusion(node).or_else(|| departure(node)).is_none()
 }
 
-/// Why it must get no traffic. Completes the sentence "3 nodes are left out for ...".
+/// Why the node must get no traffic, if so. Completes the sentence "3 nodes are left out for ...".
 fn exclusion(node: &Node) -> Option<String> {
     let excludes = |value: &String| {
         let value = value.to_ascii_lowercase();
@@ -82,7 +83,7 @@ fn exclusion(node: &Node) -> Option<String> {
     }
 }
 
-/// What shows that it is about to be removed. Completes the same sentence.
+/// The sign that the node is about to be removed, if any. Completes the same sentence.
 fn departure(node: &Node) -> Option<String> {
     let label = node.metadata.labels.get(names::EXCLUDE_LABEL);
     let mut taints = names::AUTOSCALER_TAINTS.iter();
@@ -96,7 +97,8 @@ fn departure(node: &Node) -> Option<String> {
     }
 }
 
-/// What a balancer's status holds once the cloud has finished this drain of the node.
+/// The entry that a balancer adds to `status.progress.drained` once this drain of the node is
+/// finished.
 pub fn drain_receipt(node: &Node) -> Option<String> {
     let value = node.metadata.labels.get(names::DRAIN_LABEL)?;
     Some(format!("{}/{value}", node.metadata.name))
@@ -112,7 +114,7 @@ impl Members {
         )
     }
 
-    /// For a command that does not know the provider.
+    /// Accepts any kind of node address, for a command that does not know the provider.
     pub fn at_any_address<'a>(nodes: impl Iterator<Item = &'a Arc<Node>>) -> Self {
         let kinds = [AddressKind::InternalIP, AddressKind::ExternalIP];
         Self::gather(nodes, &kinds, true, |_| false)
@@ -170,7 +172,8 @@ impl Members {
                 members.departing.push(member);
             }
         }
-        // An excluded node may be one whose server has gone, and a cloud may refuse its address.
+        // Prefer an eligible node: an excluded one may have lost its server, and a cloud may refuse
+        // that address.
         let eligible = members.eligible.first().map(|member| member.address);
         members.parking_address = eligible.or(members.parking_address);
         members.region = regions
@@ -199,14 +202,15 @@ impl Members {
         }
     }
 
-    /// Of the eligible nodes, the ready ones first. The order spreads over racks and pools.
+    /// The addresses of the eligible nodes, the ready ones first. They are in hash order, which
+    /// spreads over racks and node pools.
     pub fn addresses_by_readiness(&self) -> Vec<IpAddr> {
         let mut members: Vec<_> = self.eligible.iter().collect();
         members.sort_by_key(|it| (!it.ready, it.hash));
         members.iter().map(|it| it.address).collect()
     }
 
-    /// A receipt for each node that is being drained.
+    /// The `drain_receipt` of each node that is being drained.
     pub fn drains(&self) -> Vec<&String> {
         self.draining.iter().collect()
     }
@@ -216,7 +220,7 @@ impl Members {
         (self.draining.iter()).any(|it| !status.progress.drained.contains(it))
     }
 
-    /// The receipt for the node at this address, if it is being drained.
+    /// The `drain_receipt` of the node at this address, if it is being drained.
     pub fn drain_at(&self, address: IpAddr) -> Option<String> {
         self.nodes
             .get(&address)
@@ -237,7 +241,7 @@ impl Members {
         all.find(|it| Family::of(*it) == family)
     }
 
-    /// Nodes that take no traffic count too.
+    /// Whether any node, even one that takes no traffic, has an address in these subnets.
     pub fn has_node_in(&self, subnets: &[IpNet]) -> bool {
         let has_node = |net: &IpNet| {
             self.nodes
@@ -258,7 +262,8 @@ impl Members {
             .map(|node| node.metadata.name.as_str())
     }
 
-    /// For a balancer with these settings. While no node is Ready, readiness tells nothing.
+    /// Classifies backend addresses for a balancer with these settings. While no node is Ready,
+    /// readiness is ignored.
     pub fn standing(&self, settings: &Settings) -> impl Fn(IpAddr) -> Standing {
         let (matches, any_ready) = (selector(settings), self.eligible.iter().any(|it| it.ready));
         move |address| match self
@@ -273,7 +278,7 @@ impl Members {
         }
     }
 
-    /// The `needed` nodes, and those of a first [`choose`](Self::choose).
+    /// The `needed` nodes, and those that [`choose`](Self::choose) picks for a new balancer.
     pub fn select(
         &self,
         balancer: &Key,

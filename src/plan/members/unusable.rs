@@ -1,4 +1,4 @@
-//! Nodes that the cluster offers, and the cloud cannot use.
+//! Nodes that are eligible in the cluster, but that the cloud cannot use.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use crate::{
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unusable {
-    /// One balancer is trying whether the cloud takes its write without this node.
+    /// One balancer is testing whether the cloud accepts its write without this node.
     Suspected,
     Refused,
     ServerGone,
@@ -60,8 +60,8 @@ impl Members {
         &self.unusable
     }
 
-    /// Whom to try without, now that the cloud has rejected this order: all nodes that are no
-    /// servers of the account. None if the order names no such node, or if no other would be left.
+    /// The nodes to leave out in a retry of this rejected order: all those that match no server of
+    /// the account. Empty if the order has no such node, or if no other node would be left.
     pub fn suspects(&self, order: &Order, servers: &ServerIndex) -> BTreeMap<String, Unusable> {
         let known = servers.values().flat_map(|it| &it.addresses);
         let known: BTreeSet<_> = known.filter_map(NodeAddress::ip).collect();

@@ -1,5 +1,5 @@
-//! Whose write goes to a metered cloud now, and whose waits. Losing what it has counted costs
-//! requests, and never safety.
+//! Decides which writes to a rate-limited cloud go now, and which wait. Its state is in memory only:
+//! losing it costs requests, but is never unsafe.
 //!
 //! | A write waits | Decided in |
 //! |---|---|
@@ -25,20 +25,21 @@ use crate::{
     model::{Allowance, Priority, error::Error},
 };
 
-/// What is lost while a write waits. The worse comes later.
+/// What is lost while a write waits. The worst comes last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Harm {
-    /// One more backend in a healthy pool, or one less that the cloud's check avoids already.
+    /// The write adds a backend to a healthy pool, or removes one that the health checks already
+    /// avoid.
     Nothing,
-    /// A node that is on its way out still gets connections.
+    /// A node that is being removed still gets connections.
     Slight,
-    /// A user waits, or a pool is weak.
+    /// A user waits, or a pool has lost half of its live backends.
     Delay,
     /// Traffic is lost or goes astray, or a drain waits.
     Outage,
 }
 
-/// Whose doing a write is. A namespace answers only for its own.
+/// What caused a write. Only the writes that a namespace caused count against its share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
     Namespace,
@@ -54,18 +55,18 @@ pub enum WriteKind {
     Delete,
 }
 
-/// A write, as far as the schedule needs to know it.
+/// The facts about a write that the schedule needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ticket {
     pub key: Key,
     pub kind: WriteKind,
     pub harm: Harm,
     pub cause: Cause,
-    /// Equal until the user edits the balancer.
+    /// Changes when the user edits the balancer.
     pub edition: String,
-    /// Equal for a write that is repeated unchanged.
+    /// A digest of what is sent, to recognise a repeat of a rejected write.
     pub content: String,
-    /// Equal for writes of different balancers that a cloud is likely to answer alike.
+    /// Equal for writes of different balancers that a cloud is likely to accept or reject alike.
     pub likeness: Option<String>,
 }
 
@@ -105,7 +106,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// The write counts as waiting from now until it is sent or withdrawn.
+    /// Whether the write must wait. It counts as waiting from now until it is sent or withdrawn.
     pub fn ask(&mut self, ticket: &Ticket, allowance: Allowance, now: Instant) -> Option<Wait> {
         let place = (ticket.key.clone(), ticket.kind);
         let unedited = self
@@ -131,13 +132,13 @@ impl Schedule {
             })
     }
 
-    /// Of writes that may all go, the least goes first: by harm, then the namespace that has had
-    /// the fewest, then the balancer.
+    /// The sort key for admitted writes: the most harmful delay first, then the namespace with the
+    /// fewest recent writes, then the balancer with the fewest.
     pub fn rank(&self, ticket: &Ticket) -> impl Ord + use<> {
         (Reverse(ticket.harm), self.shares.used_by(&ticket.key))
     }
 
-    /// Gives whether it only probes a rejection that is known.
+    /// Records that the write is sent. Returns whether it is a retry after a known rejection.
     pub fn send(&mut self, ticket: &Ticket, allowance: Allowance, now: Instant) -> bool {
         self.waiters.remove(&(ticket.key.clone(), ticket.kind));
         self.shares.count(ticket, allowance.window, now);
@@ -152,8 +153,8 @@ impl Schedule {
         }
     }
 
-    /// Only a write that was held back in this round keeps its place. A round that could not store
-    /// its status has no outcome.
+    /// After a round, only a write that was held back in it stays in the queue. `outcome` is `None`
+    /// if the round could not store its status.
     pub fn end_round(&mut self, key: &Key, outcome: Option<&Outcome>, began: Instant) {
         match outcome.map(|it| (it.requeue, it.reason)) {
             Some((Requeue::Never, _) | (_, Reason::UpToDate)) => self.settle(key),
@@ -164,14 +165,15 @@ impl Schedule {
         }
     }
 
-    /// The balancer no longer waits for what it last asked for before this time, or for anything.
+    /// Removes the balancer's waiting writes that were last asked about before this time, or all of
+    /// them.
     fn withdraw(&mut self, key: &Key, before: Option<Instant>) {
         let is_current = |it: &Waiter| before.is_some_and(|before| it.last_asked >= before);
         self.waiters
             .retain(|(other, _), it| other != key || is_current(it));
     }
 
-    /// The balancer needs no write, or has gone.
+    /// Forgets a balancer that needs no write, or is gone.
     pub fn settle(&mut self, key: &Key) {
         self.withdraw(key, None);
         self.rejections.forget(key);

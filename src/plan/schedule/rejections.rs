@@ -1,6 +1,6 @@
-//! A write that the cloud has rejected is sent again only as a probe, and so is one that is like
-//! several rejected ones of its namespace. A namespace has one probe at a time for each kind of
-//! write, however many of its balancers wait.
+//! Limits the retries of rejected writes, and of writes that resemble several rejected ones in
+//! their namespace. A namespace has one retry at a time for each kind of write, however many of its
+//! balancers wait.
 
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
@@ -9,21 +9,22 @@ use tokio::time::Instant;
 use super::{Harm, Ticket, Wait, Waiters, WriteKind};
 use crate::api::objects::Key;
 
-/// This many balancers with the same settings speak for the others.
+/// Once this many balancers with the same settings are rejected, others with those settings are
+/// assumed to be.
 const ALIKE: usize = 3;
 const FIRST_GAP: Duration = Duration::from_secs(15);
 const LONGEST_GAP: Duration = Duration::from_secs(600);
 const LONGEST_GAP_IN_AN_OUTAGE: Duration = Duration::from_secs(120);
-/// For a write that was never tried, and has come since the last probe.
+/// The longest wait for a write that was never tried, and that arrived after the last retry.
 const NEWCOMERS_GAP: Duration = Duration::from_secs(30);
-/// Another's probe may have passed by then.
+/// How often a waiting balancer asks again, since another balancer's retry may have succeeded.
 const TIME_BETWEEN_LOOKS: Duration = Duration::from_secs(60);
 const CONTENTS_KEPT: usize = 4;
 
 #[derive(Default)]
 pub struct Rejections(BTreeMap<(String, WriteKind), Group>);
 
-/// Those of one namespace and one kind of write.
+/// The rejections of one namespace and one kind of write.
 struct Group {
     by_name: BTreeMap<String, Rejection>,
     last_probe: Instant,
@@ -31,7 +32,8 @@ struct Group {
 }
 
 struct Rejection {
-    /// The newest first. A balancer may try a few writes in turn.
+    /// The rejected `Ticket::content` values, the newest first. A balancer may alternate between a
+    /// few writes.
     contents: Vec<String>,
     likeness: Option<String>,
     message: String,
@@ -74,7 +76,8 @@ impl Rejections {
             _ if ticket.harm == Harm::Outage => group.gap.min(LONGEST_GAP_IN_AN_OUTAGE),
             _ => group.gap,
         };
-        // Of the most urgent, it goes to the newest that was never tried, or else to the one tried longest ago.
+        // The next retry goes to the most urgent write. Among equals, it goes to the newest one
+        // that was never tried, or else to the one tried longest ago.
         let next = || {
             let rivals = waiters.values().filter(|it| {
                 let other = &it.ticket;
@@ -91,7 +94,7 @@ impl Rejections {
             Duration::ZERO => gap,
             wait => wait,
         };
-        // Only a parking has to read the cloud before it can ask.
+        // A parking asks less often, since it needs a read from the cloud each time.
         let longest = if ticket.kind == WriteKind::Park {
             LONGEST_GAP
         } else {
@@ -100,7 +103,7 @@ impl Rejections {
         Some(Wait::Rejected(wait.min(longest), message))
     }
 
-    /// Gives whether it is a probe.
+    /// Records that the write is sent. Returns whether it is a retry.
     pub fn send(&mut self, ticket: &Ticket, now: Instant) -> bool {
         let Some(group) = self
             .0
@@ -137,7 +140,8 @@ impl Rejections {
         let Some(group) = self.0.get_mut(&group_of(ticket)) else {
             return;
         };
-        // The cloud has changed its mind, as when a bill is paid.
+        // A write that was rejected has now passed, as after a bill is paid, so all others may try
+        // again.
         if group.own(ticket).is_some() {
             group.by_name.clear();
         }

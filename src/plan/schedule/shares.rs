@@ -1,5 +1,5 @@
-//! No namespace, and no balancer, can use up what the others need. A share is a part of what is
-//! spare, so it is wide while there is plenty and narrows as the account runs short.
+//! Keeps one namespace or balancer from using up the requests that others need. A share is a
+//! fraction of the spare requests, so it shrinks as the account runs short.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -14,7 +14,8 @@ use crate::{
     model::{Allowance, Priority},
 };
 
-/// One balancer's writes come one after another, so each brings polls of its own.
+/// A balancer's share is this much smaller than a namespace's. Its writes run one after another, so
+/// each also costs its own polls.
 const BALANCERS_PART: u32 = 25;
 const SMALLEST_SHARE: u32 = 12;
 
@@ -27,15 +28,17 @@ pub struct Shares {
     balancers: BTreeMap<Key, Writes>,
 }
 
-/// Each priority has shares of its own, so that many edits do not delay a wrong port. A parking
-/// is free: there can be only one for each write that opened a port.
+/// The priority whose share a write counts against, if any. Each priority has its own shares, so
+/// that many edits do not delay the fix of a wrong port. A parking is free, since there is at most
+/// one for each write that opened a port.
 fn charge(ticket: &Ticket) -> Option<Priority> {
     (ticket.cause == Cause::Namespace && ticket.kind != WriteKind::Park).then(|| ticket.priority())
 }
 
 impl Shares {
-    /// A namespace may have as many writes in a window as are still spare. Past its share, a
-    /// namespace or a balancer goes on at the pace of one share in a window.
+    /// How long the write must wait for its share. In one window, a namespace may have as many
+    /// writes as there are spare requests. Past its share, a namespace or a balancer continues at
+    /// one share per window.
     pub fn wait(&self, ticket: &Ticket, allowance: Allowance, now: Instant) -> Option<Duration> {
         let (priority, window) = (charge(ticket)?, allowance.window);
         let wait = |writes: Option<&Writes>, share: u32| {
@@ -55,7 +58,7 @@ impl Shares {
         ))
     }
 
-    /// The recent writes of its namespace, and its own.
+    /// The number of recent writes of the balancer's namespace, and of the balancer itself.
     pub fn used_by(&self, key: &Key) -> [usize; 2] {
         [self.namespaces.get(&key.namespace), self.balancers.get(key)]
             .map(|writes| writes.map_or(0, Writes::len))

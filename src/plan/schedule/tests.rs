@@ -37,7 +37,7 @@ fn reject(schedule: &mut Schedule, ticket: &Ticket, now: Instant) {
     schedule.answered(ticket, Some(&Error::Rejected("no".into())), now);
 }
 
-/// With three writes of namespace `bad` rejected.
+/// A schedule in which three writes of namespace `bad` were rejected.
 fn taught(now: Instant) -> Schedule {
     let mut schedule = Schedule::default();
     (0..3).for_each(|number| reject(&mut schedule, &edit("bad", number), now));

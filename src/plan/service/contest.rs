@@ -13,7 +13,7 @@ use crate::{
     digest,
 };
 
-/// A person may undo a status once or twice.
+/// A person may undo a status once or twice, so that many rewrites are not delayed.
 const FREE_REPEATS: u32 = 2;
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(600);
@@ -28,7 +28,8 @@ pub struct Written {
 }
 
 impl Written {
-    /// What to remember after writing this status, or when that may be done.
+    /// The record to keep after writing this status, or `Err` with the time until which the write
+    /// must wait.
     pub fn after(
         last: Option<&Self>,
         service: &Service,

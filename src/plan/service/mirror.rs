@@ -1,4 +1,4 @@
-//! The L4Balancer that a person would have written for a Service.
+//! Builds and repairs a mirror: the L4Balancer that is generated for a Service.
 //!
 //! A mirror follows its Service, and edits of it are undone. The exception is a safeguard that
 //! someone else put on it: where the two disagree, the safer one wins.
@@ -19,7 +19,7 @@ use crate::{
     plan::world::Policy,
 };
 
-/// Setting annotations by their keys, and spec fields as `spec.FIELD`.
+/// The copied parts of a mirror: annotations by their keys, and spec fields as `spec.FIELD`.
 type Parts = BTreeMap<String, Value>;
 const SPEC: &str = "spec.";
 
@@ -94,7 +94,7 @@ pub fn repair(policy: &Policy, service: &Service, mirror: &L4Balancer) -> Repair
     let record = last_copied(mirror);
     let was_edited = |part: &&String| match &record {
         Some(record) => found.get(*part).map(digest::short).as_ref() != record.get(*part),
-        // With no record, only a field that Mooring never writes tells of an edit.
+        // With no record of what was copied, only a field that Mooring never writes proves an edit.
         None => {
             part.starts_with(SPEC)
                 && !["spec.listeners", "spec.sourceRanges"].contains(&part.as_str())
@@ -152,7 +152,8 @@ pub fn own_safeguards(service: Option<&Service>, mirror: &L4Balancer) -> Vec<Own
     let mut own = Vec::new();
     for safeguard in &SAFEGUARDS {
         let key = safeguard.annotation;
-        // A mirror of format version 1 has no record. What equals the Service's was copied.
+        // A mirror of format version 1 has no record, so a value that equals the Service's counts
+        // as copied.
         let was_copied = |value: &&String| match (last_copied(mirror), service) {
             (_, None) => false,
             (Some(record), _) => record.get(key) == Some(&digest::short(value)),
@@ -182,7 +183,7 @@ pub fn own_safeguards(service: Option<&Service>, mirror: &L4Balancer) -> Vec<Own
     own
 }
 
-/// A safeguard that would go with the mirror, since its Service does not have it.
+/// A safeguard that would be lost with the mirror, since its Service does not have it.
 pub fn safeguard_at_stake(service: &Service, mirror: &L4Balancer) -> Option<OwnSafeguard> {
     let mut own = own_safeguards(Some(service), mirror).into_iter();
     own.find(|own| !own.is_matched_by(&service.metadata.annotations))

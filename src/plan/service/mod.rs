@@ -45,13 +45,13 @@ pub enum Step {
     /// Each JSON pointer with its new value.
     UpdateMirror(Vec<(&'static str, Value)>),
     DeleteMirror,
-    /// There is no mirror to delete, and maybe none can be made: delete the balancer without one.
+    /// Delete the balancer directly. There is no mirror, and it may be impossible to create one.
     TearDown,
     SetStatus(Vec<Ingress>, Vec<Value>),
-    /// Clear the status, unless the L4Balancer is only absent because its CRD is.
+    /// Clear the Service's status, unless the L4Balancer is absent only because its CRD is.
     Withdraw(Vec<Value>),
     Warn(Notice),
-    /// It has no L4Balancer to take conditions from, for this reason.
+    /// Set the Service's conditions to this reason, since it has no L4Balancer to copy them from.
     Report(Why),
 }
 
@@ -60,7 +60,7 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
     let mirror = namesake.filter(|balancer| balancer.is_mirror());
     let live_mirror = mirror.filter(|mirror| !mirror.metadata.is_deleting());
     let Some(service) = world.services.get(key) else {
-        // A mirror with no record may have been restored ahead of its Service.
+        // A mirror that records no balancer is kept: it may have been restored before its Service.
         return live_mirror
             .filter(|mirror| mirror.status.has_record() && mirror.is_owned_by_a_service())
             .map(|_| Step::DeleteMirror)
@@ -102,7 +102,8 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
             );
             if mirror.is_none() && !finalized {
                 let shows_address = !service.status.load_balancer.ingress.is_empty();
-                // An address from another controller may be the one that the balancer is to get.
+                // An address from another controller stays in the status, since the balancer may be
+                // about to get it.
                 let is_ours = others_conditions(service) != service.status.conditions
                     && !status::tells_of_early_trouble(service);
                 let is_stale = shows_address && is_ours && !is_still_served(world, service);
@@ -152,7 +153,7 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
     steps
 }
 
-/// Keeps a mirror like its Service.
+/// The steps that keep a mirror equal to its Service.
 fn follow(policy: &Policy, service: &Service, mirror: &L4Balancer) -> Vec<Step> {
     let warn = |message| Step::Warn(Notice::of(Event::MirrorEdited, message));
     let mut steps = Vec::new();

@@ -15,14 +15,14 @@ use crate::{
     },
 };
 
-/// Why it keeps its own.
+/// Why a Service keeps its own balancer for now.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Obstacle {
-    /// The one that it names does not exist, or has no listener for it.
+    /// The declared balancer does not exist, or has no listener for the Service.
     NotFound(String),
-    /// It lasts until a person acts.
+    /// The move is blocked until a person acts.
     Refused(String),
-    /// The declared balancer is on its way.
+    /// The declared balancer does not serve yet.
     Pending,
 }
 
@@ -35,8 +35,8 @@ impl Obstacle {
     }
 }
 
-/// The declared balancer that the Service names, or the one that this has handed over to, if it
-/// has a listener for the Service.
+/// The declared balancer that the Service names, if it has a listener for the Service. If that one
+/// has handed its balancer over, the taker is returned.
 pub fn shared_balancer<'a>(world: &'a World, service: &Service) -> Option<&'a L4Balancer> {
     let key = service.metadata.key().sibling(&service.shared_balancer()?);
     let fronting = |key: &Key| {
@@ -67,13 +67,13 @@ pub fn shows(service: &Service, balancer: &L4Balancer) -> bool {
     service.status.load_balancer.ingress.iter().any(leads_there)
 }
 
-/// Whether any declared balancer serves it at the address that it shows.
+/// Whether any declared balancer serves the Service at the address that it shows.
 pub fn is_still_served(world: &World, service: &Service) -> bool {
     let mut declared = in_namespace(&world.balancers, &service.metadata.namespace);
     declared.any(|(_, it)| fronts(it, service) && shows(service, it))
 }
 
-/// Whether the Service agrees that this declared balancer takes its own.
+/// Whether the Service consents to this declared balancer adopting the Service's own.
 pub fn may_move_to(policy: &Policy, world: &World, service: &Service, taker: &Key) -> bool {
     let shared = shared_balancer(world, service).filter(|it| it.metadata.key() == *taker);
     let subject = Subject::of(world, &service.metadata.key());
@@ -81,7 +81,8 @@ pub fn may_move_to(policy: &Policy, world: &World, service: &Service, taker: &Ke
         && !matches!(Goal::ending(policy, &subject), Goal::Blocked(_))
 }
 
-/// `None` if it names no balancer, has none to lose, or can move.
+/// Why the Service cannot move yet. `None` if it can, names no shared balancer, or has no balancer
+/// of its own to lose.
 pub fn obstacle(policy: &Policy, world: &World, service: &Service) -> Option<Obstacle> {
     let name = quoted(&service.shared_balancer()?);
     let Some(shared) = shared_balancer(world, service) else {
@@ -118,7 +119,7 @@ pub fn obstacle(policy: &Policy, world: &World, service: &Service) -> Option<Obs
     }
 }
 
-/// Gives its settings, or why it could never serve the Service as it stands.
+/// The shared balancer's settings, or why its spec could never serve the Service.
 fn check_spec(
     policy: &Policy,
     world: &World,
@@ -158,7 +159,8 @@ fn check_spec(
     Ok(resolved.settings)
 }
 
-/// Whether it can now, or why it will not until a person acts.
+/// Whether the shared balancer can replace the Service's own now. `Err` says why it never will
+/// until a person acts.
 fn can_replace(
     service: &Service,
     shared: &L4Balancer,
@@ -181,7 +183,7 @@ fn can_replace(
     let current = status.observed_generation == shared.metadata.generation;
     let waiting =
         (status.trouble(SYNCED)).filter(|(reason, _)| *reason == Reason::WaitingForBackends);
-    // Its `Conflict` over this Service's balancer is from before the Service agreed.
+    // If it wants this Service's balancer, its `Conflict` dates from before the Service consented.
     let refusal = status.trouble(ACCEPTED).filter(|_| !takes_ours);
     let trouble = status.trouble(STALLED).or(waiting).or(refusal);
     if let Some((_, why)) = trouble.filter(|_| current) {
@@ -201,7 +203,7 @@ fn can_replace(
         .listeners
         .iter()
         .filter(|it| it.service.as_ref() == Some(name));
-    // A listener counts only once the cloud has finished opening it.
+    // A listener counts only once the provider has finished opening it.
     let settled = status.is(SYNCED) || shows(service, shared);
     Ok(current && settled && status.is(READY) && own.clone().next().is_some() && own.all(serves))
 }

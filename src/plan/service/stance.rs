@@ -11,15 +11,17 @@ use crate::{
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stance {
-    /// Of another class. Whatever it has stays as it is: the class flag may be the mistake.
+    /// The Service is of another class. Nothing of it is changed or deleted, in case
+    /// `--load-balancer-class` is wrong.
     Foreign,
     /// It wants a balancer of its own.
     Own,
     /// It names a declared balancer that cannot serve it yet, so it keeps its own if it has one.
     Moving,
-    /// That balancer can serve it now, and it keeps its own until it shows the new address.
+    /// The declared balancer can serve it now. It keeps its own until its status shows the new
+    /// address.
     Arriving,
-    /// A declared balancer fronts it.
+    /// A declared balancer serves it.
     Shared,
     /// It is being deleted, or has left our class or the type LoadBalancer.
     Unwanted,
@@ -55,8 +57,8 @@ impl Stance {
     }
 }
 
-/// Other controllers use upstream's finalizer too, so on a Service with a class it is ours only
-/// beside a mirror.
+/// The finalizers on the Service that are ours. Other controllers use upstream's finalizer too, so
+/// on a Service with a class it counts only if there is a mirror.
 pub fn our_finalizers(policy: &Policy, world: &World, service: &Service) -> Vec<&'static str> {
     let mirrored = world
         .balancers
@@ -77,7 +79,8 @@ pub fn has_our_finalizer(policy: &Policy, world: &World, service: &Service) -> b
     !our_finalizers(policy, world, service).is_empty()
 }
 
-/// Whether its status is not that of its own balancer, and so outlasts it.
+/// Whether the Service's status shows a balancer other than its own, and so must stay when its own
+/// is deleted.
 pub fn shows_another_balancer(policy: &Policy, world: &World, service: &Service) -> bool {
     let shared = shared_balancer(world, service).filter(|_| service.is_load_balancer());
     is_of_another_class(policy, service)
@@ -102,7 +105,8 @@ pub fn is_of_another_class(policy: &Policy, service: &Service) -> bool {
     service.is_load_balancer() && service.spec.load_balancer_class != policy.class
 }
 
-/// A class changes only by way of another type. The finalizer tells that from a changed flag.
+/// Whether the Service has left our class, which is possible only by way of another type. Its
+/// finalizer tells that apart from a change of `--load-balancer-class`.
 fn has_changed_class(policy: &Policy, world: &World, service: &Service) -> bool {
     let telling = match service.spec.load_balancer_class {
         Some(_) => names::UPSTREAM_FINALIZER,

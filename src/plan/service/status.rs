@@ -17,7 +17,7 @@ use crate::{
     plan::world::Policy,
 };
 
-/// What can go wrong before there is a mirror to tell of it.
+/// The problems that keep a Service from having an L4Balancer at all.
 const EARLY_TROUBLES: [Reason; 3] = [
     Reason::NameTaken,
     Reason::BalancerNotFound,
@@ -34,7 +34,7 @@ pub fn others_conditions(service: &Service) -> Vec<Value> {
     others
 }
 
-/// Its conditions with ours replaced, each in its place.
+/// The Service's conditions with ours replaced. Their order is kept.
 fn with_ours(service: &Service, ours: &[Condition]) -> Vec<Value> {
     let mut conditions = service.status.conditions.clone();
     conditions.retain(|old| {
@@ -49,13 +49,14 @@ fn with_ours(service: &Service, ours: &[Condition]) -> Vec<Value> {
     conditions
 }
 
-/// Its conditions while it has no L4Balancer, for this reason.
+/// The conditions of a Service that has no L4Balancer, for this reason.
 pub fn without_balancer(service: &Service, why: &Why, now: Timestamp) -> Vec<Value> {
     let known = service.status.conditions.iter();
     let mut ours: Vec<_> = known
         .filter_map(|it| Condition::deserialize(it).ok())
         .collect();
-    // A missing L4Balancer, or room in a quota, can arrive by itself.
+    // Only a taken name is `Stalled`. A missing L4Balancer, or room in a quota, can arrive by
+    // itself.
     let stalled = (why.0 == Reason::NameTaken).then_some(STALLED);
     let kinds: Vec<_> = [ACCEPTED, READY, SYNCED]
         .into_iter()
@@ -109,7 +110,8 @@ pub fn conditions_for(service: &Service, balancer: &L4Balancer) -> Vec<Condition
         }
     };
     let mut conditions: Vec<_> = status.conditions.iter().map(for_service).collect();
-    // A giver has no `Ready`, as it is done. A Service that it leaves behind still wants an address.
+    // A giver has no `Ready` condition, but a Service that still names it lacks an address, and is
+    // not ready.
     let gave_it_away = |it: &&Condition| it.reason == Reason::HandedOver.to_string();
     if let Some(given) = status.conditions.iter().find(gave_it_away)
         && !balancer.is_mirror()
@@ -146,7 +148,7 @@ pub fn status(
         [] => service.status.conditions.clone(),
         ours => with_ours(service, ours),
     };
-    // A published address goes only on proof that its balancer has gone.
+    // A published address is removed only on proof that its balancer is gone.
     let ingress = if !service.is_load_balancer() || status.has_reason(Reason::HandedOver) {
         Vec::new()
     } else if status.addresses.is_empty() && status.progress.replaced.is_empty() {
@@ -181,7 +183,8 @@ fn ingress(policy: &Policy, service: &Service, balancer: &L4Balancer) -> Vec<Ing
     addresses_for(service, status).map(entry).collect()
 }
 
-/// A datagram or a direct packet stays in its IP family, so it cannot reach a Service by an address of another.
+/// The addresses to show in a Service's status. UDP and direct packets keep their IP family, so for
+/// those, addresses of other families are left out.
 fn addresses_for<'a>(service: &'a Service, status: &'a Status) -> impl Iterator<Item = &'a String> {
     let spec = &service.spec;
     let is_of_its_family = |address: &String| {
@@ -198,13 +201,14 @@ fn addresses_for<'a>(service: &'a Service, status: &'a Status) -> impl Iterator<
     (status.addresses.iter()).filter(move |it| takes_any || is_of_its_family(it))
 }
 
-/// Whether it is, or is about to be.
+/// Whether the balancer forwards directly, or is about to.
 fn is_direct(status: &Status) -> bool {
     status.progress.needs_vip || status.has_direct_listener()
 }
 
-/// Under `VIP`, kube-proxy answers for the address itself, by the Service's own ports, and in IPVS
-/// mode every node takes the address as its own: one on the address's subnet then answers ARP for it.
+/// The `ipMode` for a Service's status. The default is `VIP` only where that is harmless. Under
+/// `VIP`, kube-proxy answers for the address itself, on the Service's own ports. In IPVS mode every
+/// node also takes the address, and a node on its subnet then answers ARP for it.
 fn ip_mode(policy: &Policy, service: &Service, balancer: &L4Balancer) -> IpMode {
     if is_direct(&balancer.status) {
         return IpMode::Vip;
@@ -231,7 +235,8 @@ fn ip_mode(policy: &Policy, service: &Service, balancer: &L4Balancer) -> IpMode 
     }
 }
 
-/// Every port if any is unserved, as the API asks, and otherwise none.
+/// The `ports` of an ingress entry. As the API requires, it lists every port if any has an error,
+/// and is otherwise empty.
 fn port_errors(service: &Service, balancer: &L4Balancer) -> Vec<IngressPort> {
     let listeners = validate::listeners(&balancer.spec).unwrap_or_default();
     let error = |port: &Port| {

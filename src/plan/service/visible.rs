@@ -7,7 +7,7 @@ use crate::{
     plan::notice::Notice,
 };
 
-/// A first address changes nothing, since it has no clients yet.
+/// The changes of address and `ipMode`. A first address is not one, since it has no clients yet.
 pub fn visible_changes(before: &[Ingress], after: &[Ingress]) -> Vec<Change> {
     let mode = |ingress: &[Ingress]| ingress.first().and_then(|it| it.ip_mode.clone());
     let address = (!before.is_empty()).then(|| (addresses(before), addresses(after)));
@@ -33,7 +33,7 @@ pub fn address_moved(before: &[Ingress], after: &[Ingress]) -> Option<Notice> {
 }
 
 fn addresses(ingress: &[Ingress]) -> String {
-    // What a dry run gives a balancer that it has only assumed.
+    // A dry run gives a planned balancer the unspecified address.
     let is_unknown = |it: &str| it.parse().is_ok_and(|it: IpAddr| it.is_unspecified());
     let shown = ingress.iter().map(Ingress::address);
     let shown: Vec<_> = shown
