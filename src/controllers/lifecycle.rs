@@ -1,5 +1,5 @@
 //! The node lifecycle controller: taints nodes whose server is off, and deletes those whose server
-//! has gone. Such a node is not deleted while it is Ready, but it leaves the balancers.
+//! is gone. A Ready node is never deleted, and only leaves the balancers.
 
 use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
@@ -26,7 +26,7 @@ use crate::{
     runtime::{lock, queue::Action},
 };
 
-/// A question about one server is asked at most once in this many periods.
+/// A request about one server is sent at most once in this many periods.
 const PERIODS_BETWEEN_QUESTIONS: u32 = 6;
 
 pub struct Controller<'a> {
@@ -38,7 +38,7 @@ pub struct Controller<'a> {
 
 struct Watched {
     uid: String,
-    /// A list from before this may simply not know the server yet.
+    /// When the node was first watched. An earlier list may simply lack its new server.
     since: Instant,
     last_asked: Option<Instant>,
 }
@@ -50,8 +50,8 @@ enum Verdict<'a> {
     Warn(Notice),
 }
 
-/// A place under `--max-node-deletions`. It is taken before the cloud is asked, so that many gone
-/// servers cost few requests, and is given back unless the Node is deleted.
+/// One of the deletions that `--max-node-deletions` allows. It is taken before the cloud is asked,
+/// so that many gone servers cost few requests. It is given back unless the Node is deleted.
 struct Permit<'a> {
     deletions: &'a Mutex<Deletions>,
     used: bool,
@@ -99,7 +99,8 @@ impl<'a> Controller<'a> {
         result.unwrap_or_else(Action::from)
     }
 
-    /// On a metered cloud, all NotReady nodes together take about one share of the budget.
+    /// The time between checks. On a rate-limited cloud, all NotReady nodes together use about one
+    /// `--sweep-share`.
     fn period(&self) -> Duration {
         let cloud = &self.context.cloud;
         let cost = cloud.known_servers().map_or(1, |list| list.cost);
@@ -145,7 +146,8 @@ impl<'a> Controller<'a> {
         ))
     }
 
-    /// It runs after each sweep of the servers, and costs no request unless that lacks this one.
+    /// Checks that a Ready node's server exists. It runs after each periodic list of servers, and
+    /// costs no request unless that list lacks the server.
     async fn check_ready(
         &self,
         node: &Node,
@@ -231,7 +233,8 @@ impl<'a> Controller<'a> {
             .is_some()
     }
 
-    /// An answer that was acted on, or never came, does not hold the next question back.
+    /// Allows the next request about this node at once, after an answer that was acted on or never
+    /// came.
     fn forget_question(&self, node: &Node) {
         if let Some(entry) = lock(&self.watched).get_mut(&node.metadata.key()) {
             entry.last_asked = None;
@@ -324,7 +327,7 @@ impl<'a> Controller<'a> {
             .map(drop)
     }
 
-    /// `None` if what was decided on no longer holds.
+    /// Reads the node from the API server. `None` if it was replaced, or its readiness has changed.
     async fn live(&self, known: &Node) -> cluster::Result<Option<Node>> {
         let live = self
             .context

@@ -1,4 +1,4 @@
-//! Watches in, writes out. Each controller observes, asks `plan`, and acts on the answer.
+//! The controllers. Each one observes, asks `plan` for a decision, and acts on it.
 
 pub mod balancer;
 pub mod census;
@@ -30,7 +30,7 @@ use crate::{
     runtime::{clock::Clock, fence::Fence, queue::Queue},
 };
 
-/// Which of them run. The balancer controller goes with `service`.
+/// Which controllers run. `service` includes the balancer controller.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Controllers {
     pub node: bool,

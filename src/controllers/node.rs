@@ -72,8 +72,9 @@ impl<'a> Controller<'a> {
             return Action::Done;
         }
         let seen = self.first_seen(node);
-        // A provider ID is for good, so it never comes from a list older than the node. A node that
-        // keeps missing makes do with ever older lists, which lets all such nodes share them.
+        // A provider ID can never be changed, so it is never taken from a list older than the node.
+        // A node that keeps failing to match accepts ever older lists, so that all such nodes share
+        // them.
         let cloud = &self.context.cloud;
         let longest =
             LONGEST_RETRY.max(cloud.pace() * 5 * cloud.known_servers().map_or(0, |list| list.cost));
@@ -124,7 +125,7 @@ impl<'a> Controller<'a> {
         entry.1
     }
 
-    /// Costs no request: the sweep fetches the list, and then wakes every node.
+    /// Updates an initialised node from the cached list of servers, at no cost in requests.
     async fn refresh(&self, node: &Node, servers: &dyn Servers) -> Action {
         let id = servers.canonical_id(&node.spec.provider_id);
         if id.is_none() && !node.spec.provider_id.is_empty() {
@@ -138,7 +139,7 @@ impl<'a> Controller<'a> {
         self.apply(node, server).await.unwrap_or(Action::Done)
     }
 
-    /// `None` if a warning was given instead.
+    /// Updates the node from its server. Returns `None` if it recorded a warning instead.
     async fn apply(&self, node: &Node, server: Option<&Server>) -> Option<Action> {
         match node::reconcile(node, server) {
             Err(notice) => self.warn(node, notice).await,
@@ -151,7 +152,7 @@ impl<'a> Controller<'a> {
         }
     }
 
-    /// The taint goes last, so that a node that pods can land on has its addresses.
+    /// The taint is removed last, so that pods land only on a node that has its addresses.
     async fn write(&self, known: &Node, server: Option<&Server>) -> cluster::Result<()> {
         let cluster = &self.context.cluster;
         let live = cluster.read::<Node>(&known.metadata.key()).await?;

@@ -68,7 +68,7 @@ impl<'a> Controller<'a> {
                     service = patched.map(Into::into).or(service);
                     lock(&self.written).extend(written.map(|it| (key.clone(), it)));
                 }
-                // The steps that follow do not depend on it.
+                // The later steps do not depend on the refused one, so they still run.
                 Err(Error::Refused(why)) => {
                     if let Some(service) = &service {
                         self.tell_refusal(service, &why, makes_mirror).await;
@@ -81,7 +81,8 @@ impl<'a> Controller<'a> {
         action
     }
 
-    /// What to remember if the step is taken, or when it may be.
+    /// Applies the back-off for a contested status. Returns the record to keep after the step, or
+    /// `Err` with the time to wait for.
     async fn admit(
         &self,
         service: Option<&Service>,
@@ -132,8 +133,8 @@ async fn report(
         .map(Some)
 }
 
-/// The cache may not show the last round's mirror yet, and a ResourceQuota is charged even for a
-/// create that fails as a duplicate.
+/// Creates a mirror, after checking that none exists. The cache may not show the last round's
+/// mirror yet, and a ResourceQuota is charged even for a create that fails as a duplicate.
 async fn create_mirror(context: &Context, key: &Key, mirror: Value) -> cluster::Result<()> {
     let cluster = &context.cluster;
     match cluster.read::<L4Balancer>(key).await? {
@@ -146,8 +147,8 @@ async fn create_mirror(context: &Context, key: &Key, mirror: Value) -> cluster::
     }
 }
 
-/// Gives the Service if it was written. Finalizers go through the status subresource too, so that
-/// Mooring needs no right to change a Service's spec.
+/// Carries out a step, and returns the Service if it was written. Finalizers go through the status
+/// subresource too, so that Mooring needs no right to change a Service's spec.
 async fn take(
     context: &Context,
     key: &Key,
@@ -211,7 +212,7 @@ fn set_status(ingress: &[Ingress], conditions: &[Value]) -> Vec<Value> {
     ]
 }
 
-/// Lets a Service go whose own balancer has been deleted or retained.
+/// Removes our finalizers from a Service whose own balancer has been deleted or retained.
 pub async fn finalize(context: &Context, service: &Service) -> cluster::Result<Option<Service>> {
     let Context {
         policy, cluster, ..

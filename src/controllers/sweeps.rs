@@ -1,5 +1,5 @@
-//! Work that runs by the clock. On a metered cloud each sweep stretches its period so as to use
-//! only its part of the background share; the parts add up to less than the whole.
+//! Periodic work. On a rate-limited cloud, each sweep lengthens its period to use only its
+//! percentage of `--sweep-share`. The percentages add up to less than 100.
 
 use std::time::Duration;
 
@@ -15,7 +15,8 @@ use crate::{
 const DRIFT_PERCENT: u32 = 72;
 const ADDRESSES_PERCENT: u32 = 15;
 const LIST_PERCENT: u32 = 6;
-/// Where requests are free, the time between two looks for balancers that need one.
+/// On a provider with no rate limit, how often the sweep looks for a balancer that needs an
+/// inspection.
 const SHORTEST_TURN: Duration = Duration::from_secs(2);
 const RECOUNT_PERIOD: Duration = Duration::from_secs(1);
 const LONGEST_BATCH: Duration = Duration::from_secs(8);
@@ -24,7 +25,8 @@ fn stretched(context: &Context, requests: u32, percent: u32) -> Duration {
     context.cloud.pace() * requests * 100 / percent
 }
 
-/// Shows balancers the nodes once they have been quiet for a moment, or have waited long enough.
+/// Passes node changes on to the balancers once the nodes have been quiet for a moment, or after
+/// `LONGEST_BATCH`.
 pub async fn batch_node_changes(context: &Context) {
     let cache = &context.cluster.cache;
     loop {
@@ -50,7 +52,7 @@ pub async fn batch_node_changes(context: &Context) {
     }
 }
 
-/// Looks at one balancer after another: for edits made in the cloud, and for backends' health.
+/// Inspects one balancer after another, for drift and for its backends' health.
 pub async fn check_drift(context: &Context, controller: &balancer::Controller<'_>) {
     let cache = &context.cluster.cache;
     let start = fastrand::choice(cache.world().balancers.keys()).cloned();
@@ -89,8 +91,8 @@ pub async fn count_draining_connections(context: &Context, controller: &balancer
     }
 }
 
-/// Finds what no look at one balancer shows: twins, orphans, conflicts that have ended, and
-/// credentials that are refused.
+/// Lists the balancers periodically, to find what no single inspection shows: duplicates, orphans,
+/// conflicts that have ended, and refused credentials.
 pub async fn list_balancers(context: &Context, controller: &balancer::Controller<'_>) {
     let cache = &context.cluster.cache;
     let period = || {
@@ -118,13 +120,14 @@ pub async fn list_balancers(context: &Context, controller: &balancer::Controller
     }
 }
 
-/// Tells every balancer at once of the provider's news, such as a host that has come or gone.
+/// Inspects every balancer when the provider asks for that, for example after a host has come or
+/// gone.
 pub async fn recheck(context: &Context, controller: &balancer::Controller<'_>) {
     let cache = &context.cluster.cache;
     loop {
         context.cloud.recheck.notified().await;
         let (priority, max_age) = (Priority::Change, Duration::ZERO);
-        // Each balancer reports a failure by itself.
+        // A failure is ignored here, since each balancer's round reports it.
         let _ = context.cloud.balancers(Need { priority, max_age }).await;
         for key in cache.world().balancers.keys() {
             controller.inspect_when_idle(key.clone());

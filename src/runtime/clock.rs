@@ -1,5 +1,5 @@
-//! The date, derived from tokio's clock so that it follows virtual time. It only labels things:
-//! no decision depends on it.
+//! The date, derived from tokio's clock so that it follows virtual time in tests. It is used only
+//! for timestamps, and no decision depends on it.
 
 use jiff::Timestamp;
 use tokio::time::Instant;

@@ -1,4 +1,5 @@
-//! The right to write, checked at the moment of writing: a frozen process may wake up deposed.
+//! The right to write. It is checked at the moment of writing, since a process that was frozen may
+//! have lost the Lease meanwhile.
 
 use std::sync::{Arc, Mutex};
 

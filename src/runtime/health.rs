@@ -1,4 +1,5 @@
-//! What the probes report. The cloud has no part in it: a restart cannot fix an outage.
+//! What the liveness and readiness probes report. The provider's state is left out, since a restart
+//! cannot fix its outage.
 
 use std::{
     collections::BTreeMap,

@@ -47,8 +47,8 @@ pub fn default_lease_name(class: Option<&str>) -> String {
     format!("mooring-{:.40}-{suffix:08x}", readable.to_ascii_lowercase())
 }
 
-/// Waits until this process leads, and opens the fence for as long as it does. Without an
-/// election, that is at once and for good. A standby is marked ready.
+/// Waits until this process leads, and keeps the fence open for as long as it does. Without an
+/// election, it leads at once and for good. A standby is marked ready.
 ///
 /// `client` must not itself be behind the fence.
 pub async fn acquire(
@@ -97,7 +97,8 @@ struct Term {
 }
 
 impl Leadership {
-    /// By then the fence is closed. The process should exit: what it knows is out of date.
+    /// Completes when leadership is lost, with the fence already closed. The process should then
+    /// exit, since its state is out of date.
     pub async fn lost(&self) {
         match &self.term {
             Some(term) => drop(term.ended.clone().changed().await),
@@ -132,13 +133,13 @@ struct Elector {
     identity: String,
     /// The Lease as last written, while it is believed to be ours.
     held: Option<Lease>,
-    /// Another's record, and when it was first seen. Expiry is timed on our own clock, so the
-    /// machines' clocks need not agree.
+    /// Another holder's record, and when it was first seen. Expiry is timed on our own clock, so
+    /// the machines' clocks need not agree.
     observed: Option<(LeaseSpec, Instant)>,
 }
 
 enum Round {
-    /// Writes are safe until then.
+    /// We hold the Lease, and may write until this deadline.
     Won(Instant),
     HeldBy(String),
 }
@@ -244,7 +245,8 @@ impl Elector {
 
     /// The write carries the resourceVersion that was read, so of two claims only one passes.
     async fn write(&mut self, mut lease: Lease) -> kube::Result<Round> {
-        // A rival's clock starts no sooner than the write, so ours must start before it.
+        // Our deadline is counted from before the write, and a rival's from after it, so ours ends
+        // first.
         let deadline = Instant::now() + self.election.renew_deadline;
         let exists = lease.metadata.resource_version.is_some();
         let now = Some(MicroTime(Timestamp::now()));
@@ -320,7 +322,7 @@ impl Elector {
         }
     }
 
-    /// One request that hangs must leave time for another.
+    /// The timeout of one request: half the renew deadline, so that a second attempt fits.
     fn request_limit(&self) -> Duration {
         self.election.renew_deadline / 2
     }

@@ -16,12 +16,14 @@ use std::{
 
 use http::Uri;
 
-/// No invariant spans these locks, so a poisoned one is as good as any.
+/// Locks a mutex, and ignores poisoning: no invariant depends on a critical section running to its
+/// end.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// An error and all its causes. Some libraries quote a cause and others do not, so each is said once.
+/// An error and all its causes. Some libraries repeat the cause in the message, so duplicates are
+/// left out.
 pub fn causes(error: &(dyn Error + 'static)) -> String {
     let mut text = error.to_string();
     for cause in anyhow::Chain::new(error).map(ToString::to_string) {

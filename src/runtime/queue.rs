@@ -22,19 +22,20 @@ use tracing::Instrument;
 use super::metrics::metrics;
 
 const MAX_RUNNING: usize = 512;
-/// The process has one thread. Thousands of keys that never wait must not keep the Lease from it.
+/// How many reconciles start before the queue yields. The process has one thread, and thousands of
+/// quick reconciles must not delay the renewal of the Lease.
 const STARTS_IN_A_TURN: usize = 16;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Done,
-    /// Not done, and not failed.
+    /// Run again at this time, with no back-off.
     Again(Instant),
     Failed,
 }
 
-/// From a second, doubling, with up to a quarter of jitter.
+/// The delay after this many failures: one second, doubled each time, with up to 25% of jitter.
 pub fn backoff(failures: u32) -> Duration {
     let base = Duration::from_secs(1 << failures.min(16)).min(LONGEST_BACKOFF);
     base.mul_f64(1.0 + fastrand::f64() / 4.0)
@@ -49,7 +50,7 @@ impl<K> Trigger<K> {
     }
 
     fn at(&self, message: K, run_at: Instant) {
-        // The queue of a controller that is switched off has been dropped.
+        // Sending fails if the controller is switched off, since its queue was dropped.
         let _ = self.0.unbounded_send(ScheduleRequest { message, run_at });
     }
 }
@@ -74,14 +75,15 @@ impl<K: Clone + Display + Hash + Ord + Unpin> Queue<K> {
         self.trigger.clone()
     }
 
-    /// Never ends. A key does not run twice at once, and its earliest request stands for all.
+    /// Runs the queue for ever. A key never runs twice at once, and several requests for it merge
+    /// into the earliest.
     pub async fn run<F: Future<Output = Action>>(self, reconcile: impl Fn(K) -> F) {
         let name = self.name;
         let start = |key: K| {
             let span =
                 tracing::info_span!(parent: None, "reconcile", controller = name, object = %key);
             let (began, work) = (Instant::now(), reconcile(key.clone()).instrument(span));
-            // An async block would hold the work twice.
+            // `map` is used because an async block would store the future twice.
             work.map(move |action| {
                 metrics().count_reconcile(name, action != Action::Failed, began.elapsed());
                 (key, action)

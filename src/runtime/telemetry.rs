@@ -26,7 +26,7 @@ pub enum LogFormat {
 pub struct Telemetry(Option<SdkTracerProvider>);
 
 impl Telemetry {
-    /// rustls needs its crypto provider before this.
+    /// Install rustls's crypto provider before calling this.
     pub fn start(verbosity: u32, format: LogFormat) -> anyhow::Result<Self> {
         let lines = fmt::layer().with_writer(io::stderr).with_target(false);
         let logs = match format {
@@ -63,7 +63,7 @@ impl Drop for Telemetry {
     }
 }
 
-/// Other libraries never go below warnings: their debug output can hold keys.
+/// Other libraries log only warnings and errors, since their debug output can hold keys.
 fn log_filter(verbosity: u32) -> Targets {
     let (ours, kubernetes) = match verbosity {
         0..4 => (Level::INFO, Level::WARN),

@@ -15,7 +15,7 @@ pub type Reply = Result<Fact, Error>;
 pub trait Executor {
     async fn read(&mut self, planner: &Planner, read: &Read) -> Reply;
 
-    /// The cloud's reply, or why the schedule withheld the write.
+    /// The provider's reply, or why the schedule withheld the write.
     async fn write(&mut self, planner: &Planner, write: &Write) -> Result<Reply, Wait>;
 
     /// Stores the planner's status, with the intent to make this write if there is one.
@@ -23,7 +23,8 @@ pub trait Executor {
         Ok(())
     }
 
-    /// Each step is boxed, so that it takes memory only while it runs.
+    /// Runs the planner until it stops. Each step's future is boxed, so that it takes memory only
+    /// while it runs.
     async fn take_steps(&mut self, planner: &mut Planner) -> cluster::Result<Outcome> {
         for _ in 0..MAX_STEPS {
             let outcome = match planner.next() {
@@ -32,7 +33,8 @@ pub trait Executor {
                     let reply = Box::pin(self.read(planner, &read)).await;
                     let failed = reply.is_err();
                     let outcome = planner.after_read(&read, reply);
-                    // The provider has given new state, and relies on it from its next call on.
+                    // After `Error::NewState`, the state must be stored before the provider is
+                    // called again.
                     if failed && outcome.is_none() {
                         Box::pin(self.checkpoint(planner, None)).await?;
                     }

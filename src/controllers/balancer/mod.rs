@@ -42,11 +42,11 @@ struct Remembered {
     trial: Option<Trial>,
     /// The status of a balancer that is being deleted without an object.
     status: Status,
-    /// Its next round is set, and no sweep should bring it forward.
+    /// A next round is scheduled, which a sweep should not bring forward.
     has_next_round: bool,
-    /// Those that have been given as events.
+    /// The warnings that have already been emitted as events.
     warnings: Vec<Notice>,
-    /// When its create was sent, until it has an address.
+    /// When the create was sent, for the metric of time to an address.
     created: Option<Instant>,
     /// The ID from the reply to a create, until a status has been stored.
     unstored_id: Option<String>,
@@ -55,7 +55,7 @@ struct Remembered {
 pub struct Controller<'a> {
     context: &'a Context,
     memories: Mutex<BTreeMap<Key, Remembered>>,
-    /// Apart from the memories, which a running round holds a copy of.
+    /// Kept apart from `memories`, since a running round works on a copy of its entry there.
     due_for_check: Mutex<BTreeSet<Key>>,
     pools: Mutex<Pools>,
     room: Room,
@@ -84,7 +84,7 @@ impl<'a> Controller<'a> {
         self.revisit(key);
     }
 
-    /// Leaves a back-off or a poll to take its time.
+    /// Triggers a round, unless one is already scheduled after a back-off or a poll.
     pub fn revisit(&self, key: Key) {
         if !lock(&self.memories)
             .get(&key)
@@ -94,14 +94,16 @@ impl<'a> Controller<'a> {
         }
     }
 
-    /// One that is still at work has nothing new to show.
+    /// A balancer with a round scheduled is never urgent, since an inspection would show nothing
+    /// new.
     pub fn attention(&self, key: &Key) -> Attention {
         let memories = lock(&self.memories);
         let resting = memories.get(key).filter(|it| !it.has_next_round);
         resting.map(|it| it.memory.attention).unwrap_or_default()
     }
 
-    /// Hundreds run at once, so each large part is boxed, and takes memory only while it runs.
+    /// Hundreds of reconciles run at once, so each large future is boxed, and takes memory only
+    /// while it runs.
     pub async fn reconcile(&self, key: Key) -> Action {
         let _room = self.room.enter(self.context, &key).await;
         let check_drift = lock(&self.due_for_check).remove(&key);
@@ -134,7 +136,7 @@ impl<'a> Controller<'a> {
         action
     }
 
-    /// The user of a mirror looks at its Service.
+    /// Reports a refused write on the Service, which is where the user of a mirror looks.
     async fn failed(&self, key: &Key, error: cluster::Error) -> Action {
         let cluster = &self.context.cluster;
         let service = Subject::of(&cluster.cache.world(), key).service;
@@ -163,7 +165,8 @@ impl<'a> Controller<'a> {
                     ));
                 }
             }
-            // An ending cannot be undone, so the Service and the CRD are read live.
+            // A deletion cannot be undone, so the Service and the CRD are read from the API server
+            // first.
             (Some(_), object) => {
                 if !subject.is_declared() {
                     subject.service = cluster.read::<Service>(key).await?.map(Arc::new);

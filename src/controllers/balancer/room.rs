@@ -1,5 +1,5 @@
-//! A round holds its balancer's backends in memory, which are its nodes times its listeners. So
-//! large rounds take turns, and the memory does not grow with their number.
+//! Bounds the memory of concurrent rounds. A round holds all its balancer's backends, which is
+//! nodes times listeners, so a large round must first acquire one permit for each backend.
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -9,7 +9,7 @@ use crate::{
     plan::{balancer::desired::MAX_BACKENDS, subject::Subject},
 };
 
-/// A round with no more backends than this waits for no other.
+/// A round with at most this many backends needs no permits.
 const SMALL: usize = 500;
 
 pub struct Room(Semaphore);

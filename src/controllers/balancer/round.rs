@@ -33,7 +33,8 @@ use crate::{
     runtime::{lock, metrics::metrics},
 };
 
-/// A probe is expected to be rejected, so it is not worth a new list of servers each time.
+/// The retry of a rejected write is expected to fail again, so it may reuse a list of servers of
+/// this age.
 const LIST_AGE_FOR_A_PROBE: Duration = Duration::from_secs(600);
 
 pub struct Round<'a> {
@@ -45,12 +46,12 @@ pub struct Round<'a> {
     began: Instant,
     generation: i64,
     warnings: Vec<Notice>,
-    /// For the next round, which then follows at once.
+    /// A trial for the next round, which then starts at once.
     next_trial: Option<Trial>,
 }
 
 impl<'a> Round<'a> {
-    /// `None` if there is nothing new to look at.
+    /// `None` if the round would learn nothing new.
     pub fn begin(
         context: &'a Context,
         subject: Subject,
@@ -127,7 +128,8 @@ impl<'a> Round<'a> {
         Ok(NextRound::At(Instant::now()))
     }
 
-    /// It goes on while the cloud is busy, or requests are short.
+    /// Ends the trial if its write was rejected or applied. It continues while the cloud is busy or
+    /// requests are short.
     async fn judge_trial(&mut self, outcome: &Outcome, is_applied: bool) {
         if outcome.reason == Reason::CloudRejected {
             self.remembered.trial = None;
@@ -167,7 +169,8 @@ impl<'a> Round<'a> {
         Ok(())
     }
 
-    /// An edit during the round does not make what the cloud answered untrue.
+    /// Stores the final status even if the spec was edited during the round, since the provider's
+    /// answers still hold.
     async fn store_result(&mut self, status: Status) -> cluster::Result<()> {
         let stored = self.store(status.clone(), false).await;
         let (Err(cluster::Error::Stale), Some(known)) = (&stored, self.subject.object.clone())
@@ -202,7 +205,8 @@ impl<'a> Round<'a> {
         }
     }
 
-    /// The Service goes first: without its mirror, it would have to ask the cloud again.
+    /// Removes the finalizers, the Service's first. A Service that outlived its mirror would have
+    /// to query the provider again.
     async fn finalize(&self) -> cluster::Result<()> {
         if let Some(service) = self
             .subject
@@ -259,12 +263,14 @@ impl Executor for Round<'_> {
                 self.remembered.unstored_id = Some(created.balancer.id.clone());
             }
         }
-        // Whatever led to it, a write that was held back goes first when requests return.
+        // Even in a round that a sweep began, a write that was held back must resume before sweeps
+        // do.
         self.need.priority = Priority::Change;
         Ok(reply)
     }
 
-    /// Before a write, this also proves that the object is unchanged and the cluster reachable.
+    /// Before a write, storing the status also proves that the object is unchanged and the API
+    /// server reachable.
     async fn checkpoint(
         &mut self,
         planner: &mut Planner,

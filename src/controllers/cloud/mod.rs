@@ -1,4 +1,4 @@
-//! The controllers' view of the cloud: the provider behind shared lists.
+//! The controllers' access to the provider, with lists that all of them share.
 
 mod scheduler;
 mod snapshot;
@@ -38,20 +38,22 @@ pub struct Cloud {
     fence: Fence,
     balancers: Shared<Inventory>,
     servers: Shared<Arc<ServerIndex>>,
-    /// News of single balancers, which a list begun before it must not undo.
+    /// The latest results for single balancers. A list that was begun earlier must not overwrite
+    /// them.
     news: Mutex<BTreeMap<String, (Instant, Option<Balancer>)>>,
     /// When single balancers were last read in place of the list.
     single_reads: Mutex<VecDeque<Instant>>,
     turns: Turns,
-    /// Each write under way holds it for reading.
+    /// Each write in progress holds a read lock, so that shutdown can wait for them all.
     writing: RwLock<()>,
-    /// A list from before a mark that failed may show the wrong owner.
+    /// When a mark failed, by balancer ID. It may have been applied, so earlier lists may show the
+    /// wrong owner.
     failed_marks: Mutex<BTreeMap<String, Instant>>,
-    /// Only a list decides this: one machine can refuse a login while the account is fine.
+    /// Only a list sets this, since one machine can refuse a login while the account is fine.
     credentials_refused: AtomicBool,
     /// A reply suggests that the credentials are refused, or accepted again.
     pub doubt_of_credentials: Notify,
-    /// The provider has news for every balancer.
+    /// The provider asks for every balancer to be checked again.
     pub recheck: Notify,
 }
 
@@ -82,7 +84,7 @@ impl Cloud {
         !self.pace().is_zero()
     }
 
-    /// How often pending work is looked at, and how old a list may be that a write relies on.
+    /// How often pending work is polled, and how old a list may be that a write relies on.
     pub fn poll_period(&self) -> Duration {
         Duration::from_secs(if self.is_metered() { 3 } else { 1 })
     }
@@ -91,7 +93,8 @@ impl Cloud {
         self.credentials_refused.load(Ordering::Relaxed)
     }
 
-    /// Gives whether the credentials were refused, if that is news.
+    /// If this reply contradicts `credentials_refused`, triggers a new list and returns the new
+    /// value.
     fn weigh_credentials<T>(&self, reply: &Result<T>) -> Option<bool> {
         let refused = matches!(reply, Err(Error::Denied(_)));
         let is_news = (refused || reply.is_ok()) && refused != self.credentials_refused();
@@ -170,7 +173,8 @@ impl Cloud {
             cache.readmit_listed(&index);
             Ok((Arc::new(index), listing.cost + more.cost))
         };
-        // Nodes that join together share lists. A dear one is worth another second of their wait.
+        // Lists are spaced out so that nodes that join together share one, and more so if a list
+        // costs many requests.
         let is_dear = self.known_servers().is_some_and(|list| list.cost > 3);
         let spacing = Duration::from_secs(if is_dear { 3 } else { 2 });
         self.servers.get(will_do, spacing, fetch).await
@@ -224,7 +228,7 @@ impl Cloud {
         }
     }
 
-    /// Waits for the writes under way. No other begins while this runs, or its result is kept.
+    /// Waits for the writes in progress. No new write starts until the returned guard is dropped.
     pub async fn finish_writes(&self) -> impl Sized {
         self.writing.write().await
     }
@@ -243,7 +247,8 @@ impl Cloud {
         self.fence.check()?;
         let provider = &self.provider.balancers;
         match write {
-            // Every other write names a balancer, which the wrong account does not have.
+            // A create must use the credentials that showed the balancer to be absent. Other writes
+            // name a balancer, and so fail in the wrong account.
             Write::Create { order } => self.note_inspection(
                 None,
                 resting_on_reads(reads_since, provider.create(order)).await,
@@ -284,7 +289,7 @@ impl Cloud {
         }
     }
 
-    /// Another round of this process may have changed the mark since the write was planned.
+    /// Fails if another round of this process has changed the mark since the write was planned.
     fn check_owner(&self, planned: &Balancer) -> Result<()> {
         let (id, Some(list)) = (&planned.id, self.balancers.latest()) else {
             return Ok(());
@@ -312,7 +317,8 @@ impl Cloud {
         begun.elapsed() < need.max_age && lock(&self.failed_marks).values().all(|at| begun >= *at)
     }
 
-    /// Reads by ID serve until together they would cost as much as the list.
+    /// Whether to read one balancer by ID. That is done until such reads together would cost as
+    /// much as the list.
     fn single_read_is_cheaper(&self, need: Need) -> bool {
         let Some(list) = self
             .balancers
@@ -346,7 +352,7 @@ impl Cloud {
         reply: Result<Inspection>,
     ) -> Result<Fact> {
         match (&reply, before) {
-            // A provider that only echoes what it was given has no news.
+            // An inspection that only repeats the entry it was given is not a fresh read of it.
             (Ok(inspection), before) if before != Some(&inspection.balancer) => {
                 self.note(&inspection.balancer.id, Some(&inspection.balancer))
             }

@@ -1,4 +1,4 @@
-//! The line in which writes to a metered cloud wait. `plan::schedule` decides, and this keeps the order.
+//! The queue in which writes to a rate-limited cloud wait. `plan::schedule` makes the decisions.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,7 +15,7 @@ use crate::{
     runtime::lock,
 };
 
-/// Few, so that each write is judged by the replies to those before it.
+/// Kept low, so that the schedule sees the replies to earlier writes before it admits more.
 const WRITES_AT_ONCE: usize = 8;
 
 pub struct Scheduler {
@@ -27,17 +27,17 @@ pub struct Scheduler {
 #[derive(Default)]
 struct State {
     schedule: Schedule,
-    /// By the number of their arrival.
+    /// The waiting writes, by their number of arrival.
     line: BTreeMap<u64, Ticket>,
     called: BTreeSet<u64>,
     arrivals: u64,
 }
 
-/// A place in the line, and then among the writes under way.
+/// A write's place, first in the queue and then among the writes in progress.
 pub struct Place<'a> {
     scheduler: &'a Scheduler,
     number: u64,
-    /// The cloud is expected to reject this write.
+    /// The write is a retry, which the cloud is expected to reject again.
     pub is_probe: bool,
 }
 
@@ -50,7 +50,8 @@ impl Scheduler {
         }
     }
 
-    /// Asked before the reads that prepare a write, so that one which must wait costs nothing.
+    /// Whether a write must wait. Call it before the reads that prepare the write, so that a wait
+    /// costs no request.
     pub fn ask(&self, ticket: &Ticket) -> Option<Wait> {
         let allowance = self.provider.allowance(ticket.priority())?;
         lock(&self.state)
@@ -58,7 +59,8 @@ impl Scheduler {
             .ask(ticket, allowance, Instant::now())
     }
 
-    /// Waits in line, and then asks again: those ahead may have changed the answer.
+    /// Waits in the queue, and then asks the schedule again, since earlier writes may have changed
+    /// its answer.
     pub async fn enter(&self, ticket: &Ticket) -> Result<Option<Place<'_>>, Wait> {
         let Some(allowance) = self.provider.allowance(ticket.priority()) else {
             return Ok(None);

@@ -1,4 +1,4 @@
-//! One list, shared by all who need it.
+//! A cached list that concurrent callers share.
 
 use std::{sync::Mutex, time::Duration};
 
@@ -15,9 +15,9 @@ const MOST_DOUBLINGS: u32 = 5;
 #[derive(Clone)]
 pub struct Snapshot<T> {
     pub value: T,
-    /// It shows everything that happened before this.
+    /// When the fetch began. The list reflects everything that happened before then.
     pub begun: Instant,
-    /// In requests.
+    /// How many requests the fetch took.
     pub cost: u32,
 }
 
@@ -50,8 +50,8 @@ impl<T: Clone> Shared<T> {
         }
     }
 
-    /// The latest list if it will do, else a new one. Those who wait share one fetch, and its
-    /// failure too, and fetches begin at least `spacing` apart.
+    /// The latest list if it is recent enough, else a new one. Concurrent callers share one fetch
+    /// and its failure, and fetches begin at least `spacing` apart.
     pub async fn get(
         &self,
         will_do: impl Fn(Instant) -> bool,
@@ -86,7 +86,7 @@ impl<T: Clone> Shared<T> {
                     .insert(Snapshot { value, begun, cost })
                     .clone())
             }
-            // The next in line may have a higher priority.
+            // Throttling is not shared, since the next caller may have a higher priority.
             Err(error @ Error::Throttled { .. }) => Err(error),
             Err(error) => {
                 let count = failure

@@ -1,4 +1,4 @@
-//! Requests about one balancer take turns, so that its giver and its taker cannot cross.
+//! A mutex for each balancer ID, so that the requests of a giver and a taker cannot interleave.
 
 use std::{
     collections::BTreeMap,

@@ -1,4 +1,5 @@
-//! Events. kube's recorder folds a new message into an old series, which would hide a new cause.
+//! Records events. kube's recorder is not used, since it merges a new message into an old series,
+//! which would hide a new cause.
 
 use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
@@ -47,7 +48,7 @@ impl Log {
 }
 
 impl Cluster {
-    /// Logs it too. An event that cannot be written fails nothing.
+    /// Records an event, and logs it. A failure to write the event is ignored.
     pub async fn record<T: Object>(&self, object: &T, notice: &Notice) {
         let meta = object.meta();
         if !self.events.is_news(&meta.uid, notice) {

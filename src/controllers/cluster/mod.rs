@@ -29,7 +29,7 @@ pub enum Error {
     /// The object has changed or gone since it was read.
     #[error("the object has changed")]
     Stale,
-    /// The API server answered, and will answer the same again.
+    /// The API server refused the request, and would refuse it again.
     #[error("{0}")]
     Refused(String),
     #[error("{0}")]
@@ -67,7 +67,7 @@ pub trait ApiServer: Send + Sync {
         part: Part,
         operations: Vec<Value>,
     ) -> Result<Value>;
-    /// Only if it still has this UID and resource version.
+    /// Deletes the object only if it still has this UID and resource version.
     async fn delete(&self, kind: Kind, object: &Meta) -> Result<()>;
 }
 
@@ -113,12 +113,12 @@ impl Cluster {
         }
     }
 
-    /// From the API server, not from the cache.
+    /// Reads from the API server, not from the cache.
     pub async fn read<T: Object>(&self, key: &Key) -> Result<Option<T>> {
         self.read_whole(T::KIND, key).await?.map(decode).transpose()
     }
 
-    /// With the fields that no controller uses.
+    /// Like `read`, but as raw JSON with all fields.
     pub async fn read_whole(&self, kind: Kind, key: &Key) -> Result<Option<Value>> {
         self.server.get(kind, key).await
     }
@@ -164,7 +164,7 @@ impl Cluster {
     }
 
     async fn warn_of_refusal<T: Object, R>(&self, object: &T, reply: Result<R>) -> Result<R> {
-        // A Service's controllers use the event that upstream's does.
+        // A Service gets `SyncLoadBalancerFailed` from its controller instead, as upstream does.
         if let (Err(Error::Refused(why)), false) = (&reply, T::KIND == Kind::Service) {
             self.record(object, &Notice::of(Event::WriteRefused, why))
                 .await;

@@ -1,4 +1,4 @@
-//! The gauges that are made anew for each scrape, so that a series goes with its object.
+//! The gauges that are rebuilt for each scrape, so that a series disappears with its object.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ pub type Gauges = Family<Labels, Gauge>;
 /// The state of all balancers at one moment.
 pub struct Census {
     pub balancers: Vec<Arc<L4Balancer>>,
-    /// Balancers that no object owns, by state, once the cloud has been listed.
+    /// Balancers that no object owns, by state. `None` until the provider has been listed.
     pub unattached: Option<[(&'static str, usize); 3]>,
     pub figures: Figures,
 }
@@ -79,7 +79,7 @@ impl CensusGauges {
         set(&self.info, &info, 1);
         let reason = status.reason.as_deref().unwrap_or("Unknown");
         set(&self.reason, &with(&[("reason", reason)]), 1);
-        // It wants no balancer, so it is neither ready nor down.
+        // An object that handed its balancer over is neither ready nor down.
         let gave_way = status.has_reason(Reason::HandedOver);
         for kind in conditions::ALL {
             if gave_way && kind == READY {

@@ -1,4 +1,4 @@
-//! The series that come from a provider's figures. They too are made anew for each scrape.
+//! The series that come from a provider's figures. They are rebuilt for each scrape.
 
 use std::sync::atomic::AtomicU64;
 
@@ -44,7 +44,7 @@ impl TrafficGauges {
         }
     }
 
-    /// What cannot be counted for this kind of listener gets no series.
+    /// Counters that do not exist for this kind of listener get no series.
     pub fn add(&self, listener: &Labels, kind: &ListenerStatus, counters: Counters) {
         (self.connections.get_or_create(listener)).inc_by(counters.connections);
         (self.received.get_or_create(listener)).inc_by(counters.bytes_in);

@@ -242,8 +242,8 @@ impl Metrics {
         )
     }
 
-    /// In Prometheus's text format. OpenMetrics names a counter without its `_total`, so it cannot
-    /// have both `listener_connections` and `listener_connections_total`.
+    /// Renders Prometheus's text format. OpenMetrics would not do: it names a counter without its
+    /// `_total`, so `listener_connections` and `listener_connections_total` would clash.
     pub fn render(&self) -> Result<String, fmt::Error> {
         let mut text = String::new();
         let registry = lock(&self.registry);
@@ -255,7 +255,7 @@ impl Metrics {
     }
 }
 
-/// The line `# HELP` comes just before the line `# TYPE`.
+/// Adds `_total` to each counter's `# HELP` and `# TYPE` lines, which come in that order.
 fn with_counter_suffixes(open_metrics: &str) -> String {
     let (mut text, mut lines) = (String::new(), open_metrics.lines().peekable());
     while let Some(line) = lines.next() {

@@ -15,7 +15,7 @@ use crate::{
     providers::{Balancers, Error, Result},
 };
 
-/// The provider's address book, once the writes so far have been made.
+/// The provider's address book, as it would be after the writes planned so far.
 pub struct AssumedAddresses(AddressBook);
 
 impl AssumedAddresses {
@@ -24,7 +24,8 @@ impl AssumedAddresses {
         Self(book)
     }
 
-    /// The network is asked for real.
+    /// Probes the addresses that this order would get. Even in a dry run, the probes are really
+    /// sent.
     pub async fn probe_for(
         &mut self,
         order: &Order,
@@ -44,8 +45,9 @@ impl AssumedAddresses {
         Ok(())
     }
 
-    /// Fills in the reply to a create, and gives what that would first wait for. The wait is assumed
-    /// to end, so that the plan shows who would then contend for the address.
+    /// Fills in the addresses in the assumed reply to a create, and returns what the create would
+    /// first wait for. That wait is assumed to end, so that the plan shows who would then compete
+    /// for the address.
     pub fn create(&mut self, order: &Order, reply: &mut Inspection) -> Result<Option<String>> {
         let (book, applicant) = (&mut self.0, Applicant::new(order));
         let wait = match book.for_new(&applicant) {
@@ -63,7 +65,8 @@ impl AssumedAddresses {
         book.hold(&Holder { id, mark }, &grant.addresses);
         let pools = grant.addresses.iter().filter_map(|it| book.pools.of(*it));
         balancer.pools = pools.map(|it| it.name.clone()).collect();
-        // Which of the free ones it gets depends on the order in which balancers are created.
+        // A free address is shown as unknown, since it depends on the order in which balancers are
+        // created.
         let request = &order.addresses;
         let foreseen = |address: &IpAddr| match address {
             _ if grant.revives.is_some() => *address,
@@ -81,7 +84,7 @@ impl AssumedAddresses {
         Ok(wait)
     }
 
-    /// For every write but a create.
+    /// Applies a planned mark or delete to the book.
     pub fn follow(&mut self, write: &Write) {
         let book = &mut self.0;
         match write {

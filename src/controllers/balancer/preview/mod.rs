@@ -49,7 +49,7 @@ const MAX_PASSES: usize = 16;
 pub struct Preview {
     /// Every object that has or wants a balancer, even if it is up to date.
     pub forecasts: BTreeMap<Key, Forecast>,
-    /// Those that no object owns, and that the plan does not adopt.
+    /// The balancers that no object owns, and that the plan does not adopt.
     pub unattached: Vec<Unattached>,
     /// The reservations of this cluster that are in force now.
     pub reserved: Vec<Reserved>,
@@ -64,7 +64,7 @@ pub struct Forecast {
     pub given: Vec<IpAddr>,
     /// What changes for clients in the Service's status.
     pub shown: Vec<Change>,
-    /// Why the writes alone will not bring the cloud in step.
+    /// Why the writes alone will not bring the balancer in sync.
     pub obstacles: Vec<Obstacle>,
     pub warnings: Vec<String>,
 }
@@ -79,9 +79,9 @@ pub struct Obstacle {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Hindrance {
-    /// It passes with time.
+    /// The obstacle goes away with time.
     Waiting,
-    /// It lasts until a person acts.
+    /// The obstacle stays until a person acts.
     Blocked,
     /// A read failed, so the plan is incomplete.
     Error,
@@ -162,7 +162,7 @@ pub async fn preview(context: &Context) -> anyhow::Result<Preview> {
 
 struct DryRun<'a> {
     context: &'a Context,
-    /// The cluster, once the steps so far have been taken.
+    /// The cluster as it would be after the steps planned so far.
     world: World,
     now: Timestamp,
     crd_installed: Option<Timestamp>,
@@ -170,27 +170,29 @@ struct DryRun<'a> {
     /// Set if the last read failed.
     failure: Option<Hindrance>,
     inventory: Inventory,
-    /// The account, once the writes so far have been made.
+    /// The account as it would be after the writes planned so far.
     assumed: Inventory,
-    /// `None` if the cloud picks them.
+    /// `None` if the provider picks addresses itself.
     addresses: Option<AssumedAddresses>,
-    /// By ID, as read or as assumed.
+    /// The inspections by ID, real or assumed.
     inspected: BTreeMap<String, Inspection>,
-    /// Both sides of each move.
+    /// The givers and takers of all moves.
     moving: BTreeSet<Key>,
     forecasts: BTreeMap<Key, Forecast>,
 }
 
 impl DryRun<'_> {
-    /// The objects that are moving, in a form that can be compared.
+    /// A snapshot of the moving objects, to detect when a pass changes nothing.
     fn progress(&self) -> String {
         let of = |key| (self.world.balancers.get(key), self.world.services.get(key));
         format!("{:?}", Vec::from_iter(self.moving.iter().map(of)))
     }
 
-    /// Endings go first: a name or a balancer that one gives up may be what another waits for.
+    /// Plans for these objects. Deletions go first, since another object may be waiting for the
+    /// name or the balancer.
     async fn follow(&mut self, keys: &BTreeSet<Key>) -> anyhow::Result<()> {
-        // An ending must know of the mirrors that are about to be made.
+        // Mirrors are planned before that, since a deletion must know of those that are about to be
+        // created.
         keys.iter().try_for_each(|key| self.follow_service(key))?;
         for serving in [false, true] {
             for key in keys {
@@ -226,7 +228,7 @@ impl DryRun<'_> {
                 }
                 Step::SetStatus(ingress, _) => self.show(key, ingress),
                 Step::Withdraw(_) => self.show(key, Vec::new()),
-                // It is said with the change of the status.
+                // `compare_status` reports this together with the change of the status.
                 Step::Warn(notice) if notice.reason == Event::AddressMoved.reason() => {}
                 Step::Warn(notice) => {
                     self.forecast(key)
@@ -249,7 +251,8 @@ impl DryRun<'_> {
         }
     }
 
-    /// Once every balancer has been followed, a Service's last step shows where it ends.
+    /// Records how the Service's final status differs from `before`. Call it after all balancers
+    /// are planned.
     fn compare_status(&mut self, key: &Key, before: &[Ingress]) {
         for step in service::plan(&self.context.policy, &self.world, key) {
             if let Step::SetStatus(ingress, _) = step {
@@ -282,7 +285,8 @@ impl DryRun<'_> {
         };
         let status = subject.object.as_ref().map(|object| object.status.clone());
         let mut status = status.unwrap_or_default();
-        // The planner would leave an old one in place on the way out.
+        // The planner does not update `Degraded` during a deletion, so a stale one would be
+        // reported.
         status.conditions.retain(|old| old.type_ != DEGRADED);
         let goal_ends = matches!(goal, Goal::Delete | Goal::Retain);
         let desired = Desired::of(&context.policy, &self.world, &subject, goal, &status);
@@ -330,7 +334,7 @@ impl DryRun<'_> {
             if let Some(object) = self.world.balancers.get_mut(key) {
                 Arc::make_mut(object).status = status;
             }
-            // A second round shows what follows if the search is in vain.
+            // A second round shows what happens if the missing balancer does not turn up.
             if outcome.requeue != Requeue::Search {
                 break;
             }
@@ -338,7 +342,7 @@ impl DryRun<'_> {
         Ok(())
     }
 
-    /// The cloud knows nothing of assumed writes, so they are laid over its answers.
+    /// Answers a read, with the planned writes applied on top of the provider's real answer.
     async fn answer(&mut self, read: &Read) -> Reply {
         let Context { cloud, cluster, .. } = self.context;
         let (inventory, fresh) = (self.assumed.clone(), true);
@@ -368,11 +372,11 @@ impl DryRun<'_> {
             }
         };
         if let Ok(Fact::Inspection(inspection)) = &mut reply {
-            // The inspection may be from before a mark that is assumed.
+            // The real inspection does not have a planned change of the mark.
             inspection.balancer.owner = balancer.owner.clone();
             self.inspected.insert(id, inspection.clone());
         } else if let Err(Error::NotFound(_)) = reply {
-            // The cluster goes on working, and has deleted it since the list.
+            // The running controllers have deleted the balancer since the list was read.
             self.assumed.set(&id, None);
             return Ok(Fact::Entry { id, balancer: None });
         }
@@ -437,7 +441,7 @@ impl Executor for DryRun<'_> {
     }
 }
 
-/// Says what the object's conditions and events would.
+/// Adds to the forecast what the object's conditions and events would say.
 fn describe(
     forecast: &mut Forecast,
     planner: &mut Planner,

@@ -19,7 +19,7 @@ use crate::{
 };
 
 impl Cache {
-    /// The giver or the taker of this balancer.
+    /// Wakes the other objects that record or ask for this balancer: its giver or its taker.
     fn wake_other_side(&self, world: &World, key: &Key, id: &str) {
         for (other, balancer) in &world.balancers {
             let concerned = (balancer.status.id.as_ref())
@@ -60,7 +60,8 @@ fn swap<T>(
 impl Cached for L4Balancer {
     fn store(cache: &Cache, world: &mut World, key: &Key, object: Option<Self>) {
         let [old, new] = swap(&mut world.balancers, key, object);
-        // Its own status wakes the balancer controller only to go on with a switch to `Direct`.
+        // A change of the status wakes the balancer controller only to continue a switch to
+        // `Direct`.
         let edited =
             !matches!((&old, &new), (Some(old), Some(new)) if old.metadata.is_like(&new.metadata));
         let [needed_vip, needs_vip] =
@@ -85,7 +86,7 @@ impl Cached for L4Balancer {
             });
         }
         if new.is_none() {
-            // Its name, or its retained balancer, may be what another was refused for.
+            // Another object may have been refused because of this one's name or balancer.
             cache.wake_balancers(world, &key.namespace, |other| !other.status.is(ACCEPTED));
         }
         cache.triggers.services.now(key.clone());
@@ -100,7 +101,7 @@ impl Cached for L4Balancer {
             let sharing = in_namespace(&world.services, &key.namespace);
             for (service, _) in sharing.filter(|(_, service)| concerned(service)) {
                 cache.triggers.services.now(service.clone());
-                // Its mirror says why it stays.
+                // The Service's mirror reports why the Service has not moved.
                 if service != key && world.balancers.contains_key(service) {
                     cache.triggers.balancers.now(service.clone());
                 }
@@ -108,7 +109,8 @@ impl Cached for L4Balancer {
         }
     }
 
-    /// Only this process writes the status, so another one is from a backup of etcd.
+    /// Only this process writes the status, so a different one in a list comes from a backup of
+    /// etcd.
     fn listed(&self, cache: &Cache, world: &World) {
         let key = self.metadata.key();
         if (world.balancers.get(&key)).is_some_and(|it| it.status.progress != self.status.progress)
@@ -197,7 +199,8 @@ impl Cached for Service {
 
 impl Cached for Node {
     fn store(cache: &Cache, world: &mut World, key: &Key, object: Option<Self>) {
-        // A heartbeat is not even stored, so a write to a Node starts from a live read.
+        // A heartbeat is not stored, so the cached version may be old, and a write to a Node starts
+        // from a live read.
         if let (Some(old), Some(new)) = (world.nodes.get(key), &object)
             && old.metadata.version() <= new.metadata.version()
             && old.metadata.is_like(&new.metadata)
@@ -258,7 +261,7 @@ impl Cached for EndpointSlice {
             let Some(service) = world.services.get(&key.sibling(name)) else {
                 continue;
             };
-            // A balancer that is being built has no health to report, and is polled anyway.
+            // A balancer that is being created has no health to report, and is polled anyway.
             cache.wake_balancers(world, &key.namespace, |balancer| {
                 let is_building =
                     balancer.status.has_record() && balancer.status.addresses.is_empty();

@@ -1,4 +1,4 @@
-//! The cluster as the watches have told it.
+//! The cache of the cluster's objects, which the watches fill.
 
 mod kinds;
 mod unusable;
@@ -39,21 +39,22 @@ pub struct Cache {
     policy: Policy,
     world: Mutex<World>,
     pub triggers: Triggers,
-    /// By the node's name, and since when.
+    /// The nodes that the cloud cannot use, by name, and since when.
     unusable: Mutex<BTreeMap<String, (Unusable, Instant)>>,
-    /// L4Balancers that a list showed with another status than was known.
+    /// L4Balancers whose status in a list differed from the cached one.
     doubted: Mutex<BTreeSet<Key>>,
     members_lag: AtomicBool,
     pub nodes_changed: Notify,
 }
 
 pub trait Cached: Object {
-    /// Stores the object, or with `None` forgets it, and wakes whom that concerns.
+    /// Stores the object, or with `None` removes it, and wakes the controllers that the change
+    /// affects.
     fn store(cache: &Cache, world: &mut World, key: &Key, object: Option<Self>);
 
     fn keys(world: &World) -> Vec<Key>;
 
-    /// Sees an object of a list, before it is stored.
+    /// Called for each object of a list, before it is stored.
     fn listed(&self, _cache: &Cache, _world: &World) {}
 
     fn cached<'a>(_world: &'a World, _key: &Key) -> Option<&'a Self> {
@@ -78,7 +79,8 @@ impl Cache {
         lock(&self.world)
     }
 
-    /// From a watch, which may lag behind the reply to a write.
+    /// Stores an object from a watch, unless the reply to a write has already brought a newer
+    /// version.
     pub fn apply<T: Cached>(&self, object: T) {
         let (mut world, key) = (self.world(), object.meta().key());
         let version = |object: &T| object.meta().version();
@@ -92,7 +94,7 @@ impl Cache {
         }
     }
 
-    /// From the reply to a write, which may lag behind the news of a deletion.
+    /// Stores the reply to a write, unless a watch has already reported the object's deletion.
     pub fn refresh<T: Cached>(&self, object: T) {
         let known =
             T::cached(&self.world(), &object.meta().key()).map(|known| known.meta().uid.clone());
@@ -101,7 +103,7 @@ impl Cache {
         }
     }
 
-    /// From a list, which is the truth even if the API server was restored to lower versions.
+    /// Stores an object from a list, even if its version is lower, as after a restore of etcd.
     pub fn replace<T: Cached>(&self, object: T) {
         let mut world = self.world();
         object.listed(self, &world);
@@ -116,7 +118,7 @@ impl Cache {
         T::store(self, &mut self.world(), key, None);
     }
 
-    /// At the end of a list: what it lacked has gone.
+    /// At the end of a list, removes the objects that it did not have.
     pub fn retain<T: Cached>(&self, listed: &BTreeSet<Key>) {
         let known = T::keys(&self.world());
         known
@@ -125,7 +127,7 @@ impl Cache {
             .for_each(|key| self.remove::<T>(key));
     }
 
-    /// What the nodes say of the account that this list is from.
+    /// Whether this list of servers is from the cluster's own account, judging by the nodes.
     pub fn account(&self, servers: &dyn Servers, list: &ServerIndex) -> Account {
         let world = self.world();
         let nodes = world.nodes.values().map(AsRef::as_ref);

@@ -1,4 +1,5 @@
-//! Nodes that are kept out of every balancer, on the cloud's word.
+//! Nodes that are kept out of every balancer, because the cloud refuses them or their server is
+//! gone.
 
 use std::{cell::LazyCell, collections::BTreeSet, net::IpAddr, time::Duration};
 
@@ -42,7 +43,7 @@ impl Cache {
                 .collect::<BTreeSet<_>>()
         });
         self.readmit(|node, why, _| {
-            // A new server can have the address of one that is gone.
+            // A node whose server is gone stays out, since a new server can have its old address.
             why != Unusable::ServerGone
                 && node
                     .ips(self.policy.capabilities.backend_addresses)

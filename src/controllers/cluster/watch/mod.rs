@@ -36,7 +36,7 @@ const WATCH_SECONDS: u32 = 50;
 const PAGE_SIZE: u32 = 250;
 const REPLY_DEADLINE: Duration = Duration::from_secs(70);
 const VERSION_PERIOD: Duration = Duration::from_secs(30);
-/// A watch that has lasted this long is replaced at once.
+/// A watch that ends after lasting this long is restarted with no back-off.
 const STEADY: Duration = Duration::from_secs(60);
 /// Caps the wait between failed lists at about 20 s.
 const MOST_DOUBLINGS: u32 = 4;
@@ -79,8 +79,8 @@ pub fn follow<'a, T: Cached>(
     })
 }
 
-/// A list and the changes after it, until an error or until the versions go back. After a restore
-/// of etcd, a watch that merely resumes is silent up to its old version, and nobody tells it why.
+/// Lists and then watches, until an error or until resource versions go back. After a restore of
+/// etcd, a resumed watch would stay silent up to its old version, with no error.
 fn while_unbroken<T: Object>(
     client: Client,
     health: Health,
@@ -125,7 +125,7 @@ async fn until_versions_go_back<T: Object>(client: Client, highest: Arc<AtomicU6
     }
 }
 
-/// One list, for a command that does not stay.
+/// Lists the objects once, for a subcommand.
 pub async fn list<T: Object>(client: &Client) -> anyhow::Result<Vec<T>> {
     let mut events = pin!(events::<T>(reporting(
         client.clone(),
@@ -179,8 +179,9 @@ fn store<T: Cached>(
     false
 }
 
-/// A client whose replies have a deadline, and count as signs of life. The watcher hides bookmarks
-/// and reconnections, so from outside it a quiet watch and a stuck one look the same.
+/// Wraps a client so that replies have a deadline, and count as signs of life for `/healthz`.
+/// kube's watcher hides bookmarks and reconnections, so above it a quiet watch and a stuck one look
+/// the same.
 fn reporting(client: Client, health: Health, kind: &'static str) -> Client {
     let send = move |request| {
         let (client, health) = (client.clone(), health.clone());
@@ -210,7 +211,7 @@ fn reporting(client: Client, health: Health, kind: &'static str) -> Client {
     Client::new(tower::service_fn(send), "default")
 }
 
-/// One of our slim objects, in the shape that kube's watcher needs.
+/// Adapts one of our reduced object types to kube's watcher.
 #[derive(Clone, Debug)]
 struct Watched<T> {
     metadata: ObjectMeta,

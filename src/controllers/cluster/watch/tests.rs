@@ -46,7 +46,8 @@ fn cache() -> Cache {
     Cache::new(policy, triggers)
 }
 
-/// It lists no node. Its first watches stay open and silent, and the next tells of a node.
+/// An API server that lists no node. Its first watches stay open and silent, and the next reports a
+/// node.
 fn server(silent_watches: u32) -> Client {
     let watches = Arc::new(AtomicU32::new(0));
     let reply = move |request: Request<kube::client::Body>| {
