@@ -1,4 +1,5 @@
-//! `mooring drain`. It only labels the node and reads statuses: the controllers write to the cloud.
+//! `mooring drain`. It only labels the node and reads statuses. The controllers update the
+//! balancers.
 
 use std::{collections::BTreeMap, process::ExitCode, sync::Arc, time::Duration};
 
@@ -65,7 +66,7 @@ async fn undo(cluster: &Cluster, node: &Node, is_draining: bool) -> anyhow::Resu
     output::print(&[format!("Node {name} is being added back to the balancers.")])
 }
 
-/// Gives the node with its label.
+/// Labels the node, and returns it as labelled.
 async fn begin(cluster: &Cluster, world: &World, node: &Node, force: bool) -> anyhow::Result<Node> {
     if force {
         return cluster.add_label(node).await;
@@ -92,7 +93,7 @@ fn require_other_backends(world: &World, node: &Node) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// `node` is as it was before its label.
+/// `node` is the node as it was before it was labelled.
 async fn check_again(cluster: &Cluster, mut world: World, node: &Node) -> anyhow::Result<()> {
     world.nodes = cluster.all().await?;
     (world.nodes).insert(node.metadata.key(), Arc::new(node.clone()));
@@ -145,7 +146,7 @@ async fn wait_until_out(
     }
 }
 
-/// Gives the last count that it read.
+/// Returns the last progress that it read.
 async fn wait_for_connections(
     cluster: &Cluster,
     world: &mut World,
@@ -163,7 +164,7 @@ async fn wait_for_connections(
         sleep(POLL).await;
         match poll(cluster, world, node).await? {
             Ok(latest) if latest.waiting.is_empty() => progress = latest,
-            // A balancer that has yet to report on this drain has no count in it.
+            // The count would lack the balancers that have not reported on this drain yet.
             Ok(_) => {}
             Err(retrying) => print_news(&mut shown, vec![retrying])?,
         }
@@ -171,8 +172,8 @@ async fn wait_for_connections(
     Ok(progress)
 }
 
-/// The inner error is a line to show before the next try: the API server may be on a node that is
-/// being upgraded too.
+/// Reads the drain's progress. The inner error is temporary, and is shown before the next try: the
+/// API server may be on a node that is being upgraded too.
 async fn poll(
     cluster: &Cluster,
     world: &mut World,

@@ -27,7 +27,7 @@ use crate::{
     runtime::fence::Fence,
 };
 
-/// Hosts agree within seconds. A host that has just booted needs longer.
+/// Hosts agree on the active one within seconds, but a host that has just booted needs longer.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const POLL_PERIOD: Duration = Duration::from_millis(500);
 

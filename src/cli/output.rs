@@ -7,15 +7,15 @@ use std::{
 
 use anyhow::Context;
 
-/// Names from files and from the cloud cannot start a line or steer the terminal.
+/// Prints lines with control characters replaced, so that names from files or the provider cannot
+/// start a line or control the terminal.
 pub fn print(lines: &[impl AsRef<str>]) -> anyhow::Result<()> {
     let plain = |line: &str| line.replace(char::is_control, " ") + "\n";
     let text: String = lines.iter().map(|line| plain(line.as_ref())).collect();
     print_document(&text).map(drop)
 }
 
-/// The whole of a command that prints a text of Mooring's own. A reader that has left, such as
-/// `head`, is no error.
+/// Prints text unchanged. A closed pipe, as from `head`, is not an error.
 pub fn print_document(text: &str) -> anyhow::Result<ExitCode> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {

@@ -34,7 +34,7 @@ struct Doomed {
 }
 
 impl Doomed {
-    /// What the user agrees to.
+    /// The facts that the user confirms, to compare with a later reading.
     fn facts(&self) -> Vec<(&String, Option<&Owner>, &Vec<IpAddr>)> {
         let balancers = self
             .balancers
@@ -58,7 +58,7 @@ pub async fn run(flags: &Flags, key: &Key, yes: bool) -> anyhow::Result<ExitCode
         ask(key, &shown)?;
         Some(shown)
     };
-    // An answer can take hours, and the object may be back.
+    // Read everything again: the user may have taken hours to answer, and the object may be back.
     let survey = Survey::take(flags, Fence::open()).await?;
     let doomed = prunable(&survey, key).await?;
     ensure!(

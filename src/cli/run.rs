@@ -77,7 +77,7 @@ pub async fn run(flags: &Flags, warnings: &[String]) -> anyhow::Result<ExitCode>
         stopped.await;
         timeout(TIME_TO_FINISH, context.cloud.finish_writes()).await
     };
-    // Leaving this drops the controllers, wherever they are.
+    // Leaving this `select!` drops the controllers, whatever they are doing.
     let finished = tokio::select! {
         biased;
         () = leadership.lost() => {
@@ -95,12 +95,12 @@ pub async fn run(flags: &Flags, warnings: &[String]) -> anyhow::Result<ExitCode>
     Ok(ExitCode::SUCCESS)
 }
 
-/// On a new cluster the `kubernetes` Service works only after a while, and an exit would add the
-/// kubelet's growing back-off to that.
+/// Waits until the API server answers. On a new cluster the `kubernetes` Service works only after a
+/// while, and exiting would add the kubelet's restart back-off to that.
 async fn wait_for_api_server(Connection { client, route, .. }: &Connection) {
     loop {
         let fault = match timeout(Duration::from_secs(10), client.apiserver_version()).await {
-            // A refusal is an answer too. The next request reports it.
+            // An API error means that the server is up. The next request reports it.
             Ok(Ok(_) | Err(kube::Error::Api(_))) => return,
             Ok(Err(error)) => causes(&error),
             Err(_) => "no reply within 10 s".into(),
@@ -110,7 +110,8 @@ async fn wait_for_api_server(Connection { client, route, .. }: &Connection) {
     }
 }
 
-/// Nothing is decided until every list is complete: a missing node would empty a pool.
+/// Runs the watches and the controllers. The controllers start only when every list is complete,
+/// since a missing node would be removed from the pools.
 async fn control(client: &Client, manager: Manager, flags: &Flags, health: &Health) {
     let options = Options {
         controllers: Controllers {

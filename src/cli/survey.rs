@@ -1,4 +1,4 @@
-//! One reading of the cluster, for a command that does not stay.
+//! One snapshot of the cluster, for a subcommand.
 
 use std::sync::Arc;
 
@@ -23,7 +23,8 @@ impl Survey {
         let cache = &context.cluster.cache;
         load::<Node>(&client, cache).await?;
         load::<EndpointSlice>(&client, cache).await?;
-        // Before the Services, or a new mirror would seem to have lost its own.
+        // L4Balancers are listed before Services, or a mirror created in between would seem to have
+        // no Service.
         if has_crd {
             load::<L4Balancer>(&client, cache).await?;
         }
@@ -36,7 +37,7 @@ impl Survey {
         })
     }
 
-    /// Where an apply would put it.
+    /// The manifest's key, with the namespace that an apply would give it.
     pub fn key_of(&self, manifest: &Manifest) -> Key {
         let key = manifest.key();
         match key.namespace.is_empty() {

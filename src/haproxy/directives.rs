@@ -1,6 +1,6 @@
-//! A `Config` as directives for HAProxy 2.0 to 3.x.
+//! Renders a `Config` as directives for HAProxy 2.0 to 3.x.
 //!
-//! They are made of numbers, addresses and constants alone, and a checked tag for the log.
+//! They contain no user text: only numbers, addresses, constants and a sanitised log tag.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
@@ -12,11 +12,12 @@ use crate::{
 
 /// The hash ring wraps around at this server ID.
 const SERVER_IDS: u32 = (1 << 20) - 1;
-/// Ends the name of the backend that has a listener's cordoned nodes as well as the others.
+/// The suffix of a listener's second backend, which includes its cordoned nodes.
 pub const WITH_CORDONED: &str = "-all";
-/// A process that logs is confined to this folder, which has only the journal's sockets.
+/// The chroot of a process that logs. It holds only the journal's sockets.
 const JOURNAL: &str = "/run/systemd/journal";
-/// In any 10 s. Past that, a random sample of about this size is logged.
+/// The most connections logged in any 10 s. Past that, a random sample of about this size is
+/// logged.
 const MOST_LOGGED: u32 = 1000;
 const SERVER: &str = "    server ";
 
@@ -31,8 +32,8 @@ pub struct Process<'a> {
     pub shared_machine: Option<SharedMachine<'a>>,
 }
 
-/// A machine with a process for each of many balancers. It need not have their addresses, and it
-/// changes their servers while they run.
+/// Settings for a machine that runs one HAProxy for each of many balancers. Such a process may bind
+/// addresses that the machine does not hold, and its servers are changed at run time.
 #[derive(Clone, Copy)]
 pub struct SharedMachine<'a> {
     /// Other programs listen on these TCP ports, so they are not bound.
@@ -42,7 +43,8 @@ pub struct SharedMachine<'a> {
     pub log_tag: &'a str,
 }
 
-/// The file from the inside of its `global` section on. A UDP or direct listener gets health checks only.
+/// The file's lines, starting inside the `global` section. A UDP or direct listener gets only
+/// health checks.
 pub fn directives(config: &Config, process: &Process) -> Vec<String> {
     let is_held = |port| (process.shared_machine).is_some_and(|it| it.held_ports.contains(port));
     let bound: Vec<_> = (config.listeners.iter())
@@ -73,8 +75,8 @@ pub fn is_server(line: &str) -> bool {
     line.starts_with(SERVER)
 }
 
-/// Health is carried over a reload by name, together with the port that was checked. So a listener
-/// that is checked in another way needs another name.
+/// A reload restores a server's health and its check port by backend name. So the name changes
+/// whenever the way of checking does.
 pub fn backend_name(listener: &Listener) -> String {
     let (protocol, port) = (listener.protocol.to_string().to_lowercase(), listener.port);
     let kind = if listener.direct { "direct-" } else { "" };
@@ -96,7 +98,8 @@ fn is_cordoned(backend: &Backend) -> bool {
     backend.role == Role::Cordoned
 }
 
-/// HAProxy cannot add a backend while it runs, so on a shared machine this one is declared even when empty.
+/// Whether the listener needs the second backend. HAProxy cannot add a backend at run time, so on a
+/// shared machine it is declared even when empty.
 fn can_have_cordoned(listener: &Listener, process: &Process) -> bool {
     is_proxied(listener)
         && (process.shared_machine.is_some() || listener.backends.iter().any(is_cordoned))
@@ -108,7 +111,7 @@ fn global(tuning: &Tuning, process: &Process) -> Vec<String> {
         // With `expose-fd`, a new process takes over the listening sockets and their queues.
         format!("    stats socket unix@{socket} mode 600 level admin expose-fd listeners"),
         format!("    server-state-file {}", process.health_file),
-        // A new backend counts as up until its first check.
+        // Check new servers soon, since each counts as up until its first check.
         "    max-spread-checks 1s".into(),
         format!("    mworker-max-reloads {}", super::MOST_OLD_PROCESSES),
     ];
@@ -139,8 +142,8 @@ fn defaults(tuning: &Tuning, process: &Process) -> Vec<String> {
         "\ndefaults".to_owned(),
         "    mode tcp".into(),
         "    load-server-state-from-file global".into(),
-        // A node that is silent for a second is passed over for this connection. It is not marked
-        // down for that: a healthy node is silent too while it forwards to a dead node's pod.
+        // A node that does not answer within a second is skipped for this connection, but not
+        // marked down. A healthy node is silent too while it forwards to a pod on a dead node.
         "    timeout connect 1s".into(),
         "    retries 5".into(),
         "    option redispatch 1".into(),
@@ -148,7 +151,7 @@ fn defaults(tuning: &Tuning, process: &Process) -> Vec<String> {
         // If the client has already sent data, it goes with the handshake's last packet.
         "    option tcp-smart-connect".into(),
     ];
-    // Older versions leave the timing to the kernel, which begins after two hours by default.
+    // Older versions use the kernel's keep-alive timing, which by default starts after two hours.
     if process.version >= Version(2, 3) {
         for side in ["clitcpka", "srvtcpka"] {
             lines.push(format!("    {side}-idle 60s"));
@@ -180,7 +183,7 @@ fn frontend(config: &Config, process: &Process, listeners: &[&Listener]) -> Vec<
         // Otherwise a connection's bytes are counted only at its end.
         "    option contstats".into(),
     ];
-    // It lets a standby bind an address that it does not hold.
+    // `transparent` lets a backup host bind an address that it does not hold.
     let transparent = process.shared_machine.map_or("", |_| " transparent");
     for address in process.addresses {
         let family = family(*address);
@@ -215,7 +218,8 @@ fn frontend(config: &Config, process: &Process, listeners: &[&Listener]) -> Vec<
     lines
 }
 
-/// The journal limits its own rate and size, but passes every line on to a syslog daemon.
+/// Logs connections, sampled to `MOST_LOGGED`. The journal's own rate limit is not enough, since it
+/// passes every line on to a syslog daemon.
 fn connection_log(tag: &str) -> Vec<String> {
     let is_left_out = format!("{{ rand(1000),mul(txn.rate) gt {} }}", 1000 * MOST_LOGGED);
     vec![
@@ -229,7 +233,8 @@ fn connection_log(tag: &str) -> Vec<String> {
 ]
 }
 
-/// HAProxy matches some clients to ranges of the other family, so each range is tied to an address.
+/// The source range rules. Each is tied to a destination address of its family, since HAProxy
+/// matches some clients against ranges of the other family.
 fn admission(config: &Config, addresses: &[IpAddr]) -> Vec<String> {
     let ranges = &config.source_ranges;
     let mut lines = Vec::new();
@@ -247,7 +252,7 @@ fn admission(config: &Config, addresses: &[IpAddr]) -> Vec<String> {
     lines
 }
 
-/// With no servers it closes each connection, which is how a listener is parked.
+/// A backend section. With no servers it closes each connection, which is how a listener is parked.
 fn backend(name: &str, listener: &Listener, tuning: &Tuning) -> Vec<String> {
     let mut lines = vec![format!("\nbackend {name}")];
     if listener.health_check_port.is_some() {
@@ -289,7 +294,7 @@ fn servers(listener: &Listener, weight: impl Fn(&Backend) -> u16) -> Vec<String>
     listener.backends.iter().map(line).collect()
 }
 
-/// The prefix that keeps HAProxy from guessing what an address is.
+/// The address prefix that tells HAProxy the IP family.
 fn family(address: IpAddr) -> &'static str {
     match address {
         IpAddr::V4(_) => "ipv4",
@@ -297,8 +302,8 @@ fn family(address: IpAddr) -> &'static str {
     }
 }
 
-/// A server's ID places it on the hash ring. IDs by position would move most clients whenever one
-/// backend came or went.
+/// An ID derived from the server's name, which fixes its place on the hash ring. IDs by position
+/// would move most clients whenever a backend came or went.
 fn server_id(name: &str, taken: &mut BTreeSet<u32>) -> u32 {
     let first = (digest::number(name.as_bytes()) >> 40) as u32;
     (0..SERVER_IDS)

@@ -20,12 +20,13 @@ const WITHOUT_POD_PREFIX: &str = "#- without a pod: ";
 /// HAProxy 2.0 refuses long lines, comments included. A multiple of 3 needs no padding.
 const SOURCE_BYTES_PER_LINE: usize = 72;
 
-/// A file that can be read back: its `Config`, with the user's text, is in comments as Base64.
+/// An HAProxy file that can be read back: its `Config`, including any user text, is in comments as
+/// Base64.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct File {
     pub config: Config,
     pub text: String,
-    /// It leaves out which nodes have a pod, since a change of that needs no reload.
+    /// Excludes which nodes have a pod, since a change of that needs no reload.
     pub digest: String,
 }
 
@@ -63,7 +64,8 @@ impl File {
         }
     }
 
-    /// `None` unless `text` agrees with its own digest. Another version may have rendered it.
+    /// Reads a file back. `None` unless `text` matches its own digest. Another version of Mooring
+    /// may have written it.
     pub fn recognise(text: &str) -> Option<Self> {
         let after = |prefix| text.lines().filter_map(move |it| it.strip_prefix(prefix));
         let encoded: String = after(SOURCE_PREFIX).collect();

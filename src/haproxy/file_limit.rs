@@ -1,10 +1,12 @@
-//! With too few open files for its connection limit, HAProxy passes its check and fails to start.
+//! Fits the connection limit to the limit on open files. With too few files, HAProxy passes its
+//! configuration check and then fails to start.
 
 use crate::model::{Config, Role};
 
 /// What HAProxy opens for its threads, its stats socket and its own use.
 const SPARE_FILES: u64 = 400;
-/// Sockets are counted in steps, so that a lowered limit seldom moves with the nodes.
+/// The number of sockets is rounded up to this step, so that a lowered limit seldom changes with
+/// the nodes.
 const SOCKET_STEP: u64 = 200;
 
 fn overhead(config: &Config) -> u64 {
@@ -20,7 +22,8 @@ pub fn files_needed(config: &Config) -> u64 {
     overhead(config) + 2 * u64::from(config.tuning.connection_limit.unwrap_or_default())
 }
 
-/// With the connection limit lowered to what these files allow. `None` stands for no limit.
+/// The configuration with its connection limit lowered to what `files` allows. `None` means no
+/// limit on files.
 pub fn within_file_limit(config: &Config, files: Option<u64>) -> Config {
     let mut config = config.clone();
     if let Some(files) = files.filter(|files| *files < files_needed(&config)) {

@@ -31,7 +31,8 @@ pub struct Running {
     pub health: BTreeMap<SocketAddr, bool>,
     /// It has as many connections as its limit allows.
     pub at_limit: bool,
-    /// Each with its process's ID. After a reload, the last reading of the old process comes first.
+    /// Traffic counters, each with its process ID. After a reload, the last reading of the old
+    /// process comes first.
     pub readings: Vec<(String, Traffic)>,
 }
 
@@ -52,7 +53,7 @@ impl Running {
     }
 }
 
-/// Changes nothing.
+/// Reads what is running, and changes nothing.
 pub async fn inspect(host: &dyn Host, site: &Site) -> Result<Running> {
     Survey::take(host, site).await?.report(host, site).await
 }
@@ -70,14 +71,16 @@ pub async fn load(host: &dyn Host, site: &Site, config: &Config) -> Result<Runni
     let commands = pods::health_commands(running.map(|it| &it.config), config);
     let draft = draft_path(site);
     if running.is_some_and(|it| it.digest == wanted.digest) && before.disk_is_running() {
-        // Only pods have moved. The commands come before the file that says that they were given.
+        // Only pods have moved, so no reload is needed. The commands go first, since the file
+        // records that they were sent.
         host.write(&draft, &wanted.text).await?;
         tell(host, &commands).await?;
         host.rename(&draft, site.config_file).await?;
         return loaded(host, site, before.worker, wanted).await;
     }
 
-    // Starting the last good file again must work on a full disk.
+    // If the file is already on disk, start HAProxy without writing it, so that this works on a
+    // full disk.
     let is_on_disk = |text: &Option<String>| text.as_ref() == Some(&wanted.text);
     if before.worker.is_none()
         && is_on_disk(&before.disk)
@@ -98,7 +101,7 @@ pub async fn load(host: &dyn Host, site: &Site, config: &Config) -> Result<Runni
     host.check(&draft).await?;
     host.rename(&draft, site.config_file).await?;
 
-    // A process that has been replaced answers no questions.
+    // Read the counters now, since the old process stops answering after the reload.
     let table = host.query("show stat").await?.unwrap_or_default();
     let last_reading = (before.worker.as_ref()).map(|it| (it.pid.clone(), stats::traffic(&table)));
     let worker = match reload(host, before.worker.as_ref(), &wanted).await {
@@ -139,7 +142,8 @@ async fn tell(host: &dyn Host, commands: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// A reload can succeed by all appearances and change nothing, so only a new worker is believed.
+/// Reloads, and waits for a new worker with the wanted digest. A reload can report success and
+/// change nothing.
 async fn reload(host: &dyn Host, old: Option<&Worker>, wanted: &File) -> Result<Worker> {
     host.reload().await?;
     let deadline = Instant::now() + RELOAD_DEADLINE;
@@ -164,8 +168,8 @@ async fn reload(host: &dyn Host, old: Option<&Worker>, wanted: &File) -> Result<
 }
 
 async fn restore(host: &dyn Host, site: &Site, before: Survey) -> Result<()> {
-    // A file edited by hand keeps its digest, so it may be what runs. Putting it back keeps that
-    // in sight as unmanaged.
+    // A file edited by hand keeps its digest, so it may be what runs. It is put back as it was, so
+    // that it still shows up as unmanaged.
     let last_good = match (before.running, before.disk) {
         (Some(file), Some(disk)) if disk.contains(&file.digest) => disk,
         (Some(file), _) => file.text,
@@ -192,7 +196,8 @@ fn draft_path(site: &Site) -> String {
     format!("{}.new", site.config_file)
 }
 
-/// A copy of the last file that was seen to run. It tells what runs when the real one has changed.
+/// A copy of the last file that was seen to run. It shows what is running after the real file was
+/// changed.
 fn loaded_path(site: &Site) -> String {
     format!("{}.loaded", site.config_file)
 }
@@ -233,7 +238,8 @@ impl Survey {
 
     async fn report(self, host: &dyn Host, site: &Site) -> Result<Running> {
         if self.worker.is_none() {
-            // The next start, as after a reboot, serves this. If the file is spoilt, its copy will.
+            // Report what the next start would serve, from the file or, if that is damaged, from
+            // its copy.
             let file = match self.disk.as_deref().and_then(File::recognise) {
                 None => host
                     .read(&loaded_path(site))

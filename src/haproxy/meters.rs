@@ -19,7 +19,7 @@ impl Meters {
             (meters.entry(id.into()).or_default()).record(pid, traffic.clone());
         }
         if running.readings.is_empty() {
-            // It has stopped, so none of its connections is open.
+            // HAProxy has stopped, so no connection is open.
             (meters.get_mut(id).into_iter()).for_each(|it| it.record("", Default::default()));
         }
     }

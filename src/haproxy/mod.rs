@@ -33,8 +33,8 @@ pub const ALGORITHMS: &[Algorithm] = &[
     Algorithm::RandomLeastConnections,
 ];
 
-/// With a healthy threshold of 1, a check that is faster than kube-proxy could bring a node back
-/// just after it has lost its pod.
+/// The healthy threshold is 2 because with 1, a check that is faster than kube-proxy could bring a
+/// node back just after it lost its pod.
 pub const DEFAULTS: Tuning = Tuning {
     algorithm: Some(Algorithm::RoundRobin),
     connection_limit: Some(10_000),
@@ -47,7 +47,7 @@ pub const DEFAULTS: Tuning = Tuning {
     ..Tuning::NONE
 };
 
-/// HAProxy does its sums on these numbers in 32 bits, unchecked.
+/// HAProxy computes with these numbers in 32 bits, and does not check for overflow.
 pub const MAXIMUMS: Tuning = Tuning {
     connection_limit: Some(1_000_000),
     healthy_threshold: Some(1000),
@@ -55,11 +55,11 @@ pub const MAXIMUMS: Tuning = Tuning {
     ..Tuning::NONE
 };
 
-/// A process that a reload has replaced stays until its last connection ends. Past this many of one
-/// balancer's, the oldest is ended. `proxies.pl` of the `hosts` provider has the same number.
+/// How many replaced processes of one balancer may stay to finish their connections. Past that, the
+/// oldest is ended. `proxies.pl` of the `hosts` provider has the same number.
 pub const MOST_OLD_PROCESSES: usize = 50;
 
-/// Where one HAProxy runs. The texts go into its file as they are, so they are constants.
+/// The paths and address of one HAProxy. They go into its file unescaped, so they are constants.
 #[derive(Clone, Copy, Debug)]
 pub struct Site {
     /// `Ipv4Addr::UNSPECIFIED` for every address of the machine.
@@ -73,7 +73,7 @@ pub struct Site {
     pub version: Version,
 }
 
-/// What HAProxy confines itself to once it has its ports.
+/// The user and chroot that HAProxy switches to once it has bound its ports.
 #[derive(Clone, Copy, Debug)]
 pub struct Jail {
     /// A user, and the group of the same name.
@@ -92,7 +92,7 @@ pub trait Host: Send + Sync {
 
     async fn rename(&self, from: &str, to: &str) -> Result<()>;
 
-    /// Runs `haproxy -c` on a file. A refusal is an error that quotes [`complaint`].
+    /// Runs `haproxy -c` on a file. If the file is invalid, the error quotes [`error_summary`].
     async fn check(&self, path: &str) -> Result<()>;
 
     /// Asks HAProxy to load the site's file gracefully, or starts it. It need not wait.
@@ -108,12 +108,13 @@ pub trait Host: Send + Sync {
 pub struct Version(pub u32, pub u32);
 
 impl Version {
-    /// Otherwise it writes no connection log, since a flood could fill a disk.
+    /// Whether this version can sample its connection log. If not, no log is written, since a flood
+    /// could fill a disk.
     pub fn can_limit_logs(self) -> bool {
         self >= Self(2, 5)
     }
 
-    /// From the output of `haproxy -v`. One that cannot be read counts as the oldest.
+    /// Parses the output of `haproxy -v`. An unreadable version counts as the oldest.
     pub fn parse(banner: &str) -> Self {
         let (_, version) = banner.split_once("version ").unwrap_or_default();
         let mut numbers = version.split(|it: char| !it.is_ascii_digit());

@@ -33,7 +33,8 @@ pub fn set_without_pod(config: &mut Config, names: &BTreeSet<&str>) {
     }
 }
 
-/// For the stats socket. Servers come up before others go down, so that some server is always up.
+/// The stats socket commands for the servers whose pod came or went. Servers come up before others
+/// go down, so that one is always up.
 pub fn health_commands(before: Option<&Config>, after: &Config) -> Vec<String> {
     let lacked = before.map(servers_without_pod).unwrap_or_default();
     let (mut up, mut down) = (Vec::new(), Vec::new());

@@ -36,7 +36,8 @@ pub fn health(table: &str) -> BTreeMap<SocketAddr, bool> {
     health
 }
 
-/// From `show stat`: each backend that has been checked, after its proxy's name, and whether it is up.
+/// From `show stat`: for each server that has been checked, its proxy's name, its address, and
+/// whether it is up.
 pub fn checks(table: &str) -> impl Iterator<Item = (&str, SocketAddr, bool)> {
     let mut lines = table.lines();
     let heading = lines.next().unwrap_or_default();

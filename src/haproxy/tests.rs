@@ -205,7 +205,7 @@ struct Machine {
     running: Option<String>,
     reloads: u32,
     writes: u32,
-    /// Those that change something.
+    /// The commands that change something.
     commands: Vec<String>,
     fault: Option<Fault>,
 }

@@ -45,7 +45,7 @@ impl Review<'_> {
     }
 }
 
-/// Why the pools have nothing for it, or not what its Service shows, even when they are unused.
+/// Why even empty pools could not give this object an address, or the one that its Service shows.
 fn refusal_by_pools(
     book: &AddressBook,
     meta: &Meta,
@@ -96,7 +96,7 @@ struct Claimant {
     shown: Vec<IpAddr>,
 }
 
-/// What the input tells of a balancer's part in a move.
+/// What the manifests say about a balancer's part in a move.
 #[derive(Default)]
 struct Move {
     id: Option<String>,
@@ -200,13 +200,13 @@ fn are_rivals(one: &Claimant, other: &Claimant, moves: &BTreeMap<Key, Move>) -> 
     one != other && !may_adopt(one, other, moves) && !may_adopt(other, one, moves)
 }
 
-/// Manifests seldom tell a balancer's ID, so an `adoptID` counts unless they show that it is not
-/// the giver's.
+/// Whether the taker may adopt the giver's balancer. Manifests seldom have a balancer's ID, so any
+/// `adoptID` counts unless they show that it is another balancer's.
 fn may_adopt(taker: &Key, giver: &Key, moves: &BTreeMap<Key, Move>) -> bool {
     let unknown = Move::default();
     let given = moves.get(giver).unwrap_or(&unknown);
     let Some(taking) = moves.get(taker) else {
-        // It is a shared balancer that the input lacks.
+        // The taker is a shared balancer that is not in the input.
         return given.taker.as_ref() == Some(taker);
     };
     let id = given.id.as_ref().or(given.adopt_id.as_ref());

@@ -99,7 +99,7 @@ pub fn run(flags: &Flags, paths: &[PathBuf], strict: bool) -> anyhow::Result<Exi
 
 struct Review<'a> {
     flags: &'a Flags,
-    /// With no address in use, if the flags name pools.
+    /// An address book with no address in use, if the flags name pools.
     book: Option<&'a AddressBook>,
     declared: &'a BTreeMap<Key, L4Balancer>,
     services: &'a BTreeMap<Key, Service>,
@@ -109,7 +109,7 @@ struct Review<'a> {
 
 impl Review<'_> {
     fn object(&mut self, manifest: &Manifest) {
-        // What does not decode is among the violations already.
+        // Fields that do not decode are skipped here, since they were reported as violations.
         let mut meta = json!({"name": manifest.key().name, "namespace": manifest.key().namespace});
         let annotations = manifest.object["metadata"]["annotations"].as_object();
         let readable = annotations
@@ -172,7 +172,7 @@ impl Review<'_> {
             return self.errors.push("spec.ports is required".into());
         }
         self.balancer(meta, &mirror_spec(service), Some(service));
-        // The Service has no such field, and its bad name has an error already.
+        // A Service has no such field, and its invalid name was already reported.
         (self.errors).retain(|error| !error.contains("].service.name: "));
         for error in &mut self.errors {
             *error = (error.replace("spec.listeners", "spec.ports"))
@@ -249,7 +249,7 @@ impl Review<'_> {
         });
     }
 
-    /// Whether it asks for direct forwarding, on a provider that may have it.
+    /// Whether the object asks for direct forwarding, on a provider that may support it.
     fn is_direct(&self, meta: &Meta, spec: &Value) -> bool {
         let resolved = settings::resolve(spec, &meta.annotations, providers::annotations(), None);
         resolved.settings.is_direct()
@@ -262,7 +262,8 @@ impl Review<'_> {
         let Some(index) = needy.filter(|_| !is_trusted(trusted, namespace)) else {
             return;
         };
-        // Without the flag or the namespace, nothing shows that it will be refused.
+        // Without the flag or the namespace, it is not certain to be refused, so this is only a
+        // warning.
         let findings = if trusted.is_empty() || namespace.is_empty() {
             &mut self.warnings
         } else {
@@ -273,7 +274,8 @@ impl Review<'_> {
         ));
     }
 
-    /// With no provider given, only what holds on all of them.
+    /// Adds the notes for the chosen provider. With none chosen, adds only the notes that all
+    /// providers give.
     fn warn_of(&mut self, notes: impl Fn(&Capabilities) -> Vec<String>) {
         let drivers = self
             .flags

@@ -17,7 +17,8 @@ use crate::{
 };
 
 impl Review<'_> {
-    /// A Service that is not in the input may be in the cluster.
+    /// Checks each listener against its Service. One that is not in the input is skipped, since it
+    /// may be in the cluster.
     pub(super) fn references(&mut self, meta: &Meta, spec: &Value) {
         let ipv6 = (self.flags.cloud_provider).is_some_and(|it| it.capabilities.ipv6);
         let admitted = |meta: &Meta, spec: &Value| {
@@ -47,7 +48,7 @@ impl Review<'_> {
         }
     }
 
-    /// The ports of a Service that the balancer made for it cannot reach.
+    /// Warns of the ports of a Service that its own balancer cannot reach.
     pub(super) fn own_ports(&mut self, service: &Service) {
         for (index, port) in service.spec.ports.iter().enumerate() {
             let why = no_node_port(service, port);
@@ -56,7 +57,7 @@ impl Review<'_> {
     }
 }
 
-/// Why no Service of any cluster can match, after the name of the field.
+/// Why this reference can never match any Service. The message starts with the name of the field.
 fn impossible(target: &ServicePort) -> Option<String> {
     let is_label = |text: &str| values::is_object_name(text) && !text.contains('.');
     if !is_label(&target.name) {

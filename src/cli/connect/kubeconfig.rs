@@ -74,7 +74,7 @@ fn from_file(mut file: Kubeconfig, master: Option<&str>) -> anyhow::Result<Confi
     Ok(config)
 }
 
-/// kube's own error for any other scheme quotes the URL, with the password in it.
+/// Checks the scheme here, since kube's own error would quote the URL with its password.
 fn with_known_scheme(proxy: Uri) -> anyhow::Result<Uri> {
     match proxy.scheme_str() {
         None => Ok(format!("http://{proxy}").parse()?),
@@ -85,7 +85,7 @@ fn with_known_scheme(proxy: Uri) -> anyhow::Result<Uri> {
 
 fn explain(error: KubeconfigError) -> anyhow::Error {
     match error {
-        // The lines around the fault may hold a token.
+        // Leave out the snippet, since the lines around the error may hold a token.
         KubeconfigError::Parse(error) => anyhow!("{}", error.without_snippet()),
         KubeconfigError::ReadConfig(error, _) => error.into(),
         KubeconfigError::LoadContext(name) => anyhow!(

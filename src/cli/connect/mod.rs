@@ -1,4 +1,5 @@
-//! From flags to a cluster and a cloud. Each error is one line that says what to change.
+//! Connects to the cluster and the provider, from the flags. Each error is one line that says what
+//! to change.
 
 mod kubeconfig;
 
@@ -34,7 +35,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Sends nothing yet.
+    /// Builds the clients, and sends no request.
     pub async fn open(flags: &Flags, fence: Fence) -> anyhow::Result<Self> {
         let driver = flags
             .cloud_provider
@@ -56,7 +57,7 @@ impl Connection {
         })
     }
 
-    /// False if there is none. One that is too old is an error.
+    /// Whether the CRD is installed. One that is too old is an error.
     pub async fn has_crd(&self) -> anyhow::Result<bool> {
         let Some(installed) = self
             .server

@@ -26,7 +26,8 @@ impl Shell {
     }
 }
 
-/// The generators offer what is hidden too, such as the many ignored flags of other CCMs.
+/// A copy of the command without hidden flags, such as the ignored ones of other CCMs. The
+/// generators would offer those too.
 fn without_hidden(command: &Command) -> Command {
     let flags = command.get_arguments().filter(|it| !it.is_hide_set());
     let commands = command.get_subcommands().filter(|it| !it.is_hide_set());

@@ -15,7 +15,7 @@ fn settings() -> impl Iterator<Item = &'static Annotation> {
     })
 }
 
-/// By its field in the spec, or by its annotation, with or without the prefix.
+/// Finds a setting by its spec field, or by its annotation key with or without the prefix.
 fn find(name: &str) -> Result<&'static Annotation, String> {
     let is_named = |setting: &&Annotation| {
         let short_key = setting.key.and_then(|key| key.rsplit('/').next());

@@ -365,7 +365,7 @@ impl Flags {
 
         let class = self.load_balancer_class.as_deref();
         if self.controller_list.is_empty() {
-            // Beside another CCM, the nodes are that one's.
+            // With a class, Mooring runs beside another CCM, which manages the nodes.
             let default = if class.is_some() { "service" } else { "*" };
             self.controller_list.push(default.into());
         }

@@ -22,10 +22,10 @@ pub use definition::{Command, Drain, Flags, HostAction, Hosts, Output, Plan, Ver
 pub use reference::markdown_table;
 
 pub struct Invocation {
-    /// Without one, the controllers run.
+    /// `None` runs the controllers.
     pub command: Option<Command>,
     pub flags: Flags,
-    /// To be logged once there is a log.
+    /// To be logged once logging is set up.
     pub warnings: Vec<String>,
 }
 
@@ -105,8 +105,8 @@ fn read(grammar: &clap::Command, arguments: &[OsString]) -> Result<ArgMatches, S
     Ok(grammar.clone().try_get_matches_from(arguments)?)
 }
 
-/// Go skips the empty arguments that templates leave behind. It also takes a boolean's value only
-/// after `=`, which clap would report as a stray word, without naming the flag.
+/// Drops the empty arguments that templates leave behind, as Go does. It also reports a boolean's
+/// value that lacks its `=`, which clap would call a stray word without naming the flag.
 fn without_empty_positionals(
     grammar: &clap::Command,
     arguments: Vec<OsString>,

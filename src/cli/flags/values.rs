@@ -185,7 +185,7 @@ pub fn object_name(text: &str) -> Parsed<String> {
     checked(name, is_object_name(name), allowed)
 }
 
-/// Also as `kubectl get nodes -o name` prints it.
+/// A node's name. The form `node/NAME`, which `kubectl get nodes -o name` prints, is accepted too.
 pub fn node(text: &str) -> Parsed<String> {
     object_name(text.trim().strip_prefix("node/").unwrap_or(text))
 }

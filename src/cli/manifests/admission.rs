@@ -1,4 +1,4 @@
-//! What the API server would say to a manifest, told without asking it.
+//! Predicts the API server's validation of a manifest, with no cluster.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -12,7 +12,8 @@ use crate::api::{
 };
 
 impl Manifest {
-    /// Why the API server would not take it. Each starts with the path of its field.
+    /// Why the API server would refuse the manifest. Each message starts with the path of its
+    /// field.
     pub fn violations(&self) -> Vec<String> {
         let mut found = Vec::new();
         let name = self.kind.to_string();
@@ -27,7 +28,7 @@ impl Manifest {
             found.push("metadata.name is required".into());
         }
         for field in ["name", "namespace"] {
-            // They become segments of a URL.
+            // The name and the namespace become segments of a URL.
             let text = self.object["metadata"][field].as_str();
             let odd = text.filter(|text| {
                 (field == "name" || !text.is_empty()) && !values::is_object_name(text)
@@ -54,7 +55,7 @@ impl Manifest {
         if self.kind == Kind::L4Balancer {
             found.extend(schema::violations(&self.object));
         } else {
-            // One field at a time, since an error does not say where it is.
+            // Decode one field at a time, since serde's error does not name the field.
             found.extend(self.fields("spec").filter_map(|(field, value)| {
                 let error = Service::deserialize(json!({"spec": {field: value}})).err()?;
                 let expected = "expected a port's number from 1 to 65535, without quotes";

@@ -1,5 +1,5 @@
-//! A file cut into documents, as kubectl cuts it: at each `---`, and after each JSON object.
-//! Each is parsed alone, so a fault in an object of another kind hides none of ours.
+//! Splits a file into documents as kubectl does: at each `---`, and after each JSON object. Each is
+//! parsed alone, so an error in an object of another kind does not hide ours.
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, de::IgnoredAny};
@@ -85,7 +85,7 @@ impl Document<'_> {
         })
     }
 
-    /// Two objects with no `---` between them are one, with the fields of the last.
+    /// Detects a missing `---`: two objects then parse as one, with the fields of the last.
     pub fn has_several_kinds(&self) -> bool {
         (self.lines().filter(|line| line.starts_with("kind:"))).count() > 1
     }

@@ -19,7 +19,7 @@ use crate::api::objects::{Key, Kind};
 
 const MAX_MIB: usize = 16;
 const MAX_BYTES: usize = MAX_MIB << 20;
-/// In one document.
+/// The most values in one document.
 const MAX_VALUES: usize = 1 << 21;
 const MAX_DEPTH: usize = 128;
 /// How many times its own size a document may have once its aliases are expanded.
@@ -42,12 +42,14 @@ pub struct Manifests {
     pub failures: Vec<String>,
     /// Text that may hold an object of ours, and that kubectl would drop.
     pub warnings: Vec<String>,
-    /// What was left out, such as an object of another kind that could not be read. They fail nothing.
+    /// Things that were skipped, such as an unreadable object of another kind. They do not affect
+    /// the exit status.
     pub notes: Vec<String>,
 }
 
 impl Manifests {
-    /// Finding nothing is a failure: whatever was to print the manifests has probably failed.
+    /// Finding no object at all is a failure, since the program that should have printed the
+    /// manifests has probably failed.
     pub fn read(paths: &[PathBuf]) -> Self {
         let mut found = Self::default();
         for path in paths {

@@ -5,7 +5,8 @@ use strsim::damerau_levenshtein;
 
 use crate::api::objects::Kind;
 
-/// A slip in `apiVersion` or `kind` is claimed too, and then reported. Another group's object is not.
+/// The kind of an object of ours. One with a typo in `apiVersion` or `kind` counts too, so that the
+/// typo is reported. An object of another API group does not.
 pub fn kind_of(object: &Value) -> Option<Kind> {
     let text =
         |field: &str| short(object[field].as_str().unwrap_or_default().trim()).to_lowercase();
@@ -23,7 +24,7 @@ pub fn kind_of(object: &Value) -> Option<Kind> {
     (is_slip || kind == "service" && !is_foreign).then_some(Kind::Service)
 }
 
-/// Enough to tell kinds and groups apart.
+/// Cuts text to a length that still tells kinds and groups apart, to keep the edit distance cheap.
 fn short(text: &str) -> String {
     text.chars().take(64).collect()
 }
@@ -48,7 +49,7 @@ pub fn take_items(document: &mut Value) -> Option<Vec<Value>> {
     Some(items)
 }
 
-/// Leaves no null, and no value that the API server takes for another.
+/// Normalises values as the API server would, and removes nulls.
 pub fn normalise(kind: Kind, object: &mut Value) {
     for path in ["/metadata/labels", "/metadata/annotations"] {
         let map = object.pointer_mut(path).and_then(Value::as_object_mut);

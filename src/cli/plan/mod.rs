@@ -59,7 +59,7 @@ pub async fn run(flags: &Flags, request: &Plan) -> anyhow::Result<ExitCode> {
     Ok(report.exit_status())
 }
 
-/// There is no plan for an apply that would fail.
+/// Reads the manifests, and fails if the API server would refuse any.
 fn applicable(files: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
     let manifests = Manifests::read(files);
     if let Some(failure) = manifests.failures.first() {

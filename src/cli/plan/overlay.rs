@@ -1,4 +1,4 @@
-//! Manifests laid over the cache, as an apply would leave them.
+//! Applies manifests to the cache, as `kubectl apply` would to the cluster.
 
 use std::collections::BTreeMap;
 
@@ -12,13 +12,15 @@ use crate::{
     digest, providers,
 };
 
-/// What these field managers set, an apply leaves alone unless the manifest sets it too.
+/// The field managers of manual edits. An apply keeps their fields unless the manifest sets them
+/// too.
 const HAND_EDITS: [&str; 3] = ["kubectl-annotate", "kubectl-edit", "kubectl-patch"];
 
 /// Stand-ins for what the API server has yet to choose, and the words to print instead.
 pub struct Placeholders {
     words: BTreeMap<String, &'static str>,
-    /// A number in here could be printed for its own sake, so it is no stand-in.
+    /// The text of all objects. A number that occurs in it is not used as a stand-in, since it
+    /// would be replaced in the output.
     in_use: String,
     last_port: u16,
 }
@@ -61,7 +63,7 @@ impl Placeholders {
                 placeholders.words.insert(name, "(named after the new UID)");
             }
             if is_new {
-                // Its pods come with it, on nodes that are yet to be chosen.
+                // Assume that a new Service's pods may run on any node.
                 let nodes = cache
                     .world()
                     .nodes

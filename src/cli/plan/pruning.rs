@@ -1,4 +1,5 @@
-//! What a GitOps tool would delete because the manifests lack it, deleted in the cache.
+//! Deletes from the cache the objects that a GitOps tool would prune, because the manifests lack
+//! them.
 
 use std::collections::BTreeSet;
 
@@ -56,7 +57,8 @@ pub async fn delete_absent(
     Ok(())
 }
 
-/// What another object owns was never in the manifests. The cache keeps neither owners nor labels.
+/// An object with an owner was never in the manifests, and is not pruned. It is read live, since
+/// the cache keeps neither owners nor labels.
 async fn is_pruned(survey: &Survey, request: &Plan, kind: Kind, key: &Key) -> anyhow::Result<bool> {
     let Some(live) = survey.context.cluster.read_whole(kind, key).await? else {
         return Ok(false);

@@ -37,7 +37,7 @@ pub struct Report {
     reserves_addresses: bool,
     /// The balancers with an address that the plan deletes.
     lost: Vec<Leftover>,
-    /// How many balancers each has.
+    /// The number of balancers of each other cluster, by its ID.
     other_clusters: BTreeMap<String, usize>,
 }
 
@@ -46,7 +46,7 @@ struct Object {
     namespace: String,
     name: String,
     steps: Vec<Step>,
-    /// In the status of the Service of this name.
+    /// The changes to the status of the Service of this name.
     service: Vec<Change>,
     obstacles: Vec<Obstacle>,
     warnings: Vec<String>,
@@ -195,7 +195,7 @@ impl Report {
         lines
     }
 
-    /// Empty if nothing is left to do.
+    /// The counts for the summary line. Empty if nothing is left to do.
     fn tally(&self) -> Vec<String> {
         let actions = ACTIONS.map(|action| {
             let has_it = |it: &&Object| match &it.steps[..] {

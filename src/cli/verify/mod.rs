@@ -1,4 +1,4 @@
-//! `mooring verify`: asks, runs, and cleans up whatever interrupts it.
+//! `mooring verify`: asks for consent, runs the tests, and cleans up even if it is interrupted.
 
 mod report;
 
@@ -85,7 +85,7 @@ pub async fn run(flags: &Flags, request: &Verify) -> Result<ExitCode> {
     printed.map(|()| report.exit_status())
 }
 
-/// The part that writes, if the user agrees to it.
+/// Runs the part that creates or deletes balancers, if the user agrees.
 async fn go_on(run: &Run, survey: &Survey, request: &Verify, ending: &mut Ending) -> Result<()> {
     ending.left = survey.leftovers.iter().map(|it| it.name.clone()).collect();
     let wants_trial = !request.clean_up;
@@ -99,7 +99,7 @@ async fn go_on(run: &Run, survey: &Survey, request: &Verify, ending: &mut Ending
     if !can_try && survey.leftovers.is_empty() || !request.yes && !ask(run, survey, can_try) {
         return Ok(());
     }
-    // Until here, a signal may end the process at once.
+    // From here on signals are caught, so that the clean-up can run.
     let mut signals = Signals::new()?;
     let work = async {
         for leftover in &survey.leftovers {
@@ -108,7 +108,7 @@ async fn go_on(run: &Run, survey: &Survey, request: &Verify, ending: &mut Ending
                 Err(error) => ending.errors.push(error),
             }
         }
-        // What cannot be deleted must not be joined by another.
+        // No new balancer is created while an old one cannot be deleted.
         if can_try && ending.left.is_empty() {
             ending.tried = true;
             run.try_out(survey).await?;
@@ -128,7 +128,7 @@ async fn go_on(run: &Run, survey: &Survey, request: &Verify, ending: &mut Ending
     Ok(())
 }
 
-/// With nobody to ask, the answer is no.
+/// Asks for consent. Without a terminal, the answer is no.
 fn ask(run: &Run, survey: &Survey, trial: bool) -> bool {
     if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
         return false;
@@ -151,7 +151,8 @@ fn ask(run: &Run, survey: &Survey, trial: bool) -> bool {
     input.read_line(&mut answer).is_ok() && answer.trim().eq_ignore_ascii_case("yes")
 }
 
-/// Standard error may have closed with its terminal, and the clean-up must go on.
+/// Prints to standard error and ignores a failure, since the clean-up must continue after the
+/// terminal has closed.
 fn tell(line: &str) {
     let _ = writeln!(io::stderr(), "{}", line.replace(char::is_control, " "));
 }
@@ -185,7 +186,8 @@ impl Signals {
                 () = sleep(HEARTBEAT) => run.say("Still working"),
                 _ = self.interrupt.recv() => break,
                 _ = self.terminate.recv() => break,
-                // A terminal that closes can send two, and neither means to leave the balancer.
+                // A closing terminal can send two hang-ups, and the second must not abort the
+                // clean-up.
                 _ = self.hangup.recv(), if !self.received => break,
             }
         }

@@ -18,7 +18,7 @@ pub struct Ending {
     pub left: Vec<String>,
 }
 
-/// As JSON it holds only our own words, and numbers.
+/// The JSON form holds only Mooring's own text and numbers, so that it is safe to share.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
@@ -97,7 +97,8 @@ impl Report {
         entries.chain(conclusion).collect()
     }
 
-    /// For an account that could not be read: the rest would only bury the cause.
+    /// Only the failed checks, for an account that could not be read. The rest would hide the
+    /// cause.
     pub fn failures(&self) -> Vec<String> {
         let failed = self.assumptions.iter().filter(|it| it.cause.is_some());
         failed.flat_map(|it| self.describe(it)).collect()
@@ -112,7 +113,7 @@ impl Report {
         };
         let mut lines = vec![format!("{verdict:INDENT$}{}: {}", entry.id, entry.claim)];
         let mut add = |text: String| lines.push(format!("{:INDENT$}  {text}", ""));
-        // The last line says why, once for all of them.
+        // The last line of the report says once why these were not tested.
         let obvious = entry.awaits_trial && !self.trial;
         match (entry.verdict, &entry.seen) {
             (_, seen) if seen.is_empty() || obvious => {}
@@ -128,13 +129,13 @@ impl Report {
         lines
     }
 
-    /// For a run that was only to clean up.
+    /// The report for `--clean-up`.
     pub fn summary(&self) -> Vec<String> {
         let clean = self.complete && self.left_behind == 0;
         Vec::from_iter(clean.then(|| "The account has no throwaway balancer.".into()))
     }
 
-    /// What the JSON leaves out.
+    /// The error messages, which the JSON leaves out.
     pub fn causes(&self) -> impl Iterator<Item = String> {
         let entries = self.assumptions.iter();
         entries.filter_map(|it| Some(format!("{}: {}", it.id, it.cause.as_ref()?)))
