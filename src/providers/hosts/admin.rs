@@ -25,7 +25,7 @@ pub struct Admin(Hosts);
 #[derive(Serialize)]
 pub struct Overview {
     pub hosts: Vec<HostState>,
-    /// Those that the flags name.
+    /// The usage of the pools that the flags name.
     pub pools: Vec<PoolUse>,
 }
 
@@ -38,13 +38,13 @@ pub struct HostState {
     pub current: bool,
     pub can_take_over: bool,
     pub on_standby: bool,
-    /// Mooring has set it up.
+    /// Mooring has set the host up.
     pub set_up: bool,
     pub problems: Vec<String>,
     pub updates_wait_for: Vec<&'static str>,
-    /// By program.
+    /// The version of each program, by its name.
     pub versions: BTreeMap<String, String>,
-    /// Of clients, over TCP. `None` if it does not answer.
+    /// The open TCP connections of clients. `None` if the host does not answer.
     pub connections: Option<u64>,
 }
 
@@ -53,7 +53,7 @@ pub struct Connection {
     pub protocol: String,
     pub client: SocketAddr,
     pub listener: SocketAddr,
-    /// `None` while the client waits for one.
+    /// `None` while the client waits for a backend.
     pub node: Option<SocketAddr>,
 }
 
@@ -108,7 +108,8 @@ impl Admin {
         self.run(host, task).await.map(drop)
     }
 
-    /// The controller does this too, but it may not be running.
+    /// Copies the direct flows to the other hosts before a standby. The controller does this too,
+    /// but it may not be running.
     async fn copy_flows_from(&self, address: IpAddr) -> Result<()> {
         let view = self.view().await?;
         let (active, others): (Vec<_>, Vec<_>) = view.answering().partition(|it| it.report.active);
@@ -126,7 +127,8 @@ impl Admin {
         Ok(())
     }
 
-    /// Of every balancer of this name, since clusters may share the hosts.
+    /// The connections of every balancer with this name. There may be several, since clusters can
+    /// share the hosts.
     pub async fn connections(&self, key: &Key) -> Result<Vec<Connection>> {
         let view = self.view().await?;
         let active: Vec<_> = view.hosts.iter().filter(|it| it.report.active).collect();

@@ -1,4 +1,4 @@
-//! The ledger in the terms of the address book, which decides what a balancer gets.
+//! Converts the ledger to an `AddressBook`, which decides what address a balancer gets.
 
 use super::ledger::{Ledger, Record};
 use crate::model::{
@@ -6,14 +6,14 @@ use crate::model::{
     addresses::{AddressBook, AddressRequest, Applicant, Holder, Use},
 };
 
-/// `surroundings` has all that is known apart from the ledger.
+/// Adds the ledger's balancers to `base_book`, which has all else that is known of the addresses.
 pub fn book(surroundings: &AddressBook, ledger: &Ledger) -> AddressBook {
     let mut book = surroundings.clone();
     ledger.freed().for_each(|it| book.free(&it));
     for (id, record) in ledger.live() {
         let (id, mark) = (id.clone(), Some(record.mark()));
         book.hold(&Holder { id, mark }, &record.addresses);
-        // They include the nodes of other clusters.
+        // Backends are recorded because they include the nodes of other clusters.
         for backend in record.config.listeners.iter().flat_map(|it| &it.backends) {
             if book.pools.contains(backend.address) {
                 book.known_to_provider.add(backend.address, Use::Backend);

@@ -1,4 +1,4 @@
-//! `Balancers`, as requests to the fleet.
+//! Implements `Balancers` by sending requests to the `Fleet` task.
 
 use std::{
     collections::BTreeSet,

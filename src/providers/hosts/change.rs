@@ -1,4 +1,4 @@
-//! The writes, as changes of the ledger.
+//! The provider's writes, as changes to the ledger.
 
 use std::net::IpAddr;
 
@@ -20,12 +20,12 @@ pub struct Change {
     pub action: Action,
 }
 
-/// An `Owner` is the one that the caller saw.
+/// Each `Owner` is the one that the caller last saw. The change fails if the owner is another now.
 pub enum Action {
     Create(Order),
     Configure(Owner, Order),
     Mark(Owner, Mark),
-    /// With the addresses that the object asks for, if it leaves a reservation.
+    /// The addresses are those that the object asked for. `None` leaves no reservation.
     Delete(Owner, Option<Vec<IpAddr>>),
     EndReservation,
 }
@@ -37,7 +37,7 @@ pub struct Context {
 }
 
 impl Change {
-    /// Applied twice, it changes nothing more. An error leaves the ledger as it was, unless it is
+    /// Applies the change, which is idempotent. An error leaves the ledger as it was, unless it is
     /// `Unknown`.
     pub fn apply(&self, ledger: &mut Ledger, context: &Context) -> Result<Vec<Warning>> {
         let id = &self.id;
@@ -87,8 +87,9 @@ impl Change {
         Ok(Vec::new())
     }
 
-    /// Once a node has joined, every later change has it too. A balancer with no room for that node
-    /// must still follow pods, cordons and source ranges. Gives the error to report.
+    /// Applies a change that exceeds the namespace's share, but with its pools cut to their old
+    /// sizes. Every change after a node joins includes that node, and a balancer with no room for
+    /// it must still follow pods, cordons and source ranges. Returns the error to report.
     fn apply_without_more_backends(
         &self,
         ledger: &mut Ledger,
@@ -113,7 +114,8 @@ impl Change {
 }
 
 impl Context {
-    /// Gives each of these balancers the addresses that it lacks, if they can be had by now.
+    /// Gives each balancer for which `is_ours` holds the addresses that it lacks, if they are free
+    /// by now.
     pub fn complete(&self, ledger: &mut Ledger, is_ours: impl Fn(&str, &Record) -> bool) {
         let lacking = ledger
             .live()
@@ -148,7 +150,8 @@ impl Context {
         }
     }
 
-    /// It has the ID of the create, unless it comes back from a reservation.
+    /// Creates a balancer. Its ID is `create`, unless it is revived from a reservation and keeps
+    /// its old ID.
     fn create(&self, ledger: &mut Ledger, create: &str, order: &Order) -> Result<Vec<Warning>> {
         let book = allocation::book(&self.surroundings, ledger);
         let grant = book.for_new(&Applicant::new(order))?;
@@ -192,7 +195,7 @@ fn ask(record: &mut Record, request: &AddressRequest) {
     forget_fulfilled(record);
 }
 
-/// A balancer awaits no address of a family that it has.
+/// Stops waiting for an address of a family that the balancer already has.
 fn forget_fulfilled(record: &mut Record) {
     let held = &record.addresses;
     (record.awaited).retain(|it| held.iter().all(|held| held.is_ipv4() != it.is_ipv4()));

@@ -1,4 +1,4 @@
-//! What keeps the hosts from forwarding directly.
+//! Checks whether the hosts can forward a balancer directly.
 
 use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
@@ -11,7 +11,7 @@ use crate::model::{Config, Listener};
 pub const KUBE_PROXY_DELAY: Duration = Duration::from_secs(2);
 const NODES_NAMED: usize = 5;
 
-/// Those on which every host that answers can forward directly.
+/// The subnets on which every host that answers can forward directly.
 pub fn subnets(view: &View) -> Vec<IpNet> {
     let of_host = |host: &HostView| {
         let subnets = host.report.subnets.iter().map(|(_, it)| *it);
@@ -32,7 +32,7 @@ fn switching<'a>(running: &'a Config, wanted: &'a Config) -> impl Iterator<Item 
         .filter(move |it| it.direct && running.listener(it.key()).is_some_and(is_proxied))
 }
 
-/// Why `wanted` must not replace `running`, which is empty for a new balancer.
+/// Why `wanted` cannot replace `running`, if it cannot. `running` is empty for a new balancer.
 pub fn objection(view: &View, running: &Config, wanted: &Config) -> Option<String> {
     let is_first = wanted.has_direct_listener() && !running.has_direct_listener();
     view.answering().find_map(|host| {

@@ -1,4 +1,4 @@
-//! What `mooring verify` settles of the hosts.
+//! The assumptions about the hosts that `mooring verify` tests.
 
 use anyhow::{Result, anyhow};
 use async_trait::async_trait;
@@ -86,7 +86,8 @@ impl Examiner for Hosts {
         let whole = async || Ok(is_whole(&*self.ask(Job::Survey).await?).then_some(()));
         let waited = run.steps.until("every host to be set up", whole).await;
         run.findings.attempt(&ADVERTS, waited)?;
-        // A host that hears nobody takes a moment to call itself active, so one look is not enough.
+        // A host that hears no adverts takes a moment to become active, so one reading is not
+        // enough.
         let briefly = run.steps.within(super::fleet::ELECTION_TIME * 2);
         let unsettled = async || {
             let view = self.ask(Job::Survey).await?;

@@ -7,25 +7,25 @@ use tokio::time::Instant;
 use super::view::HostView;
 use crate::model::ActiveHost;
 
-/// The host that has yielded needs a moment to say why.
+/// How long a fail-over's event waits, so that the former active host can report its reason.
 const SETTLING_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct FailOvers {
     /// The last host that was the only active one.
     last: Option<ActiveHost>,
-    /// Another that is the only one now, and since when.
+    /// A different host that is the only active one now, and since when.
     next: Option<(IpAddr, Instant)>,
     pub count: u64,
 }
 
 impl FailOvers {
-    /// Gives the active host, if there is exactly one.
+    /// Takes in a survey. Returns the active host, if there is exactly one.
     pub fn observe(&mut self, hosts: &[HostView], now: Instant) -> Option<ActiveHost> {
         let mut active = hosts.iter().filter(|it| it.report.active);
         let (Some(HostView { address, .. }), None) = (active.next(), active.next()) else {
             self.next = None;
-            // Its return would be no news.
+            // If the same host becomes active again, that is not a fail-over to report.
             self.last.iter_mut().for_each(|it| it.fail_over = None);
             return None;
         };

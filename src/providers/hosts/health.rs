@@ -1,4 +1,4 @@
-//! What `release/health.pl` tells of the balancers on a host.
+//! Parses the output of `release/health.pl`.
 
 use std::{collections::BTreeMap, net::SocketAddr};
 

@@ -22,17 +22,19 @@ use crate::providers::{Error, Result, one_line};
 const LOGIN_WAIT: Duration = Duration::from_secs(12);
 const PAUSE_AFTER_SILENCE: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(10);
-/// One text for every cause, which goes to the log: each new text rewrites every status.
+/// One message for every connection failure, since each new text would rewrite every status. The
+/// cause goes to the log.
 const SILENT: &str = "it does not answer over SSH";
 
 pub struct Host {
     pub machine: Machine,
     link: Result<Link>,
-    /// A login or an installation. It runs on its own, so that no other host waits for it.
+    /// A login or an installation in progress. It runs as its own task, so that no other host waits
+    /// for it.
     attempt: Option<Attempt>,
-    /// `None` until a login has ended, well or badly.
+    /// When to try the next login. `None` until the first attempt has ended.
     next_attempt: Option<Instant>,
-    /// The last failure to reach it that went to the log.
+    /// The last connection failure that was logged.
     logged: Option<Error>,
     /// Why it could not be written last time, and when to try again.
     refusal: Option<(Error, Instant)>,
@@ -40,11 +42,13 @@ pub struct Host {
     stored: Option<Arc<Stored>>,
     /// The host key that it showed at the last login.
     pub key: Option<String>,
-    /// Its last ledger, even one that is not trusted: a host is used only if no other disputes its key.
+    /// The host's last ledger, even if it is not trusted. It is used only to check pinned host
+    /// keys.
     pub pins: Arc<Ledger>,
-    /// Why this version must write to no host. It stands until the host is read again.
+    /// Set if the host has a later format version, so that no host may be written. It is kept until
+    /// the host is read again.
     pub later_version: Option<Error>,
-    /// The highest that it may have.
+    /// The highest rank that the host may have.
     pub rank: Option<u8>,
     /// This process has taken it out of the in-sync set, and has not reached it since.
     pub is_left_out: bool,
@@ -54,14 +58,14 @@ pub struct Host {
 pub struct Link {
     pub login: Login,
     pub report: Report,
-    /// From the last survey, until the host is trusted.
+    /// The ledger from the last survey, until the host's identity has been checked.
     unjudged: Option<Held>,
     /// Why its ledger cannot be read.
     damage: Option<Error>,
     /// See [`super::in_sync`].
     pub is_witness: bool,
-    /// The host key has been pinned. That is done once for each login, since clusters may know a host by
-    /// different keys, and would keep replacing each other's pin.
+    /// The host key has been pinned in this session. That is done only once, since clusters may
+    /// know a host by different keys, and would keep replacing each other's pin.
     pub is_pinned: bool,
     pub is_cleaned: bool,
 }
@@ -79,10 +83,10 @@ impl Drop for Attempt {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Written {
-    /// It ran that before.
+    /// The host already ran these files.
     Already,
     Now,
-    /// It is as it was.
+    /// The write failed, and the host is unchanged.
     No,
     Perhaps,
 }
@@ -133,7 +137,7 @@ impl Host {
         self.next_attempt.is_some()
     }
 
-    /// Why its ledger cannot be read now.
+    /// Why the host's ledger cannot be read now, if it cannot.
     pub fn silence(&self) -> Option<&Error> {
         match &self.link {
             Ok(link) => link.damage.as_ref(),
@@ -153,18 +157,18 @@ impl Host {
         self.stored.as_ref()
     }
 
-    /// `None` unless it can be read.
+    /// What the host holds. `None` if it cannot be read now.
     pub fn held(&self) -> Option<&Arc<Stored>> {
         self.stored.as_ref().filter(|_| self.silence().is_none())
     }
 
-    /// What it serves now.
+    /// What the host serves. `None` if it cannot be read, or reports a fault.
     pub fn running(&self) -> Option<&Arc<Stored>> {
         let is_sound = self.report().is_some_and(|it| it.faults.is_empty());
         self.held().filter(|_| is_sound)
     }
 
-    /// `None` unless it answers.
+    /// The host's memory and cores for balancers. `None` if it does not answer.
     pub fn capacity(&self) -> Option<Capacity> {
         let report = self.report()?;
         let running = (self.stored.iter().flat_map(|it| it.ledger.live()))
@@ -173,7 +177,7 @@ impl Host {
         Some(Capacity::new(report.free_memory_kib, report.cores, running))
     }
 
-    /// Why it cannot be written now.
+    /// Why the host cannot be written now, if it cannot.
     pub fn obstacle(&self) -> Option<Error> {
         let report = match &self.link {
             Ok(link) => &link.report,
@@ -190,7 +194,7 @@ impl Host {
         }
     }
 
-    /// Why it does not serve the balancers of this ledger.
+    /// Why the host does not serve the balancers of this ledger, if it does not.
     pub fn lag(&self, ledger: &Ledger) -> Option<Error> {
         let running = self.running();
         if running.is_some_and(|it| it.ledger.has_same_balancers(ledger)) {
@@ -206,7 +210,7 @@ impl Host {
         )
     }
 
-    /// Reads the host if it has a session. That counts once it is [trusted](Self::trust).
+    /// Reads the host if it has a session. The result is used only after [`trust`](Self::trust).
     pub async fn survey(&mut self) {
         let Ok(link) = &mut self.link else {
             return;
@@ -227,7 +231,7 @@ impl Host {
         (self.link, self.key, self.stored) = (Err(Error::Unsent(SILENT.into())), None, None);
     }
 
-    /// Takes in what the survey read.
+    /// Accepts what the survey read, once the host's identity has been checked.
     pub fn trust(&mut self) {
         let Ok(link) = &mut self.link else {
             return;
@@ -252,7 +256,8 @@ impl Host {
         }
     }
 
-    /// Only with `patience` does it wait for a login.
+    /// Starts a login if one is due, and collects its result. It waits for the result only if
+    /// `wait_for_login` is set.
     pub async fn connect(
         &mut self,
         transport: &Arc<dyn Transport>,
@@ -266,7 +271,8 @@ impl Host {
             let (transport, machine) = (transport.clone(), self.machine.clone());
             let task = tokio::spawn(async move {
                 let mut login = transport.log_in(machine, pinned).await?;
-                // Here a host that takes logins and then hangs keeps no other waiting.
+                // A first survey runs inside this task, so that a host which hangs after the login
+                // delays no other.
                 login.session.survey().await?;
                 Ok(login)
             });
@@ -309,7 +315,7 @@ impl Host {
         }
     }
 
-    /// Begins to install what it lacks.
+    /// Starts installing the packages that the host lacks.
     pub fn install(&mut self) {
         let can_gain = |it: &Report| it.lacks_programs && it.unsupported.is_none();
         if !self.may_try() || !self.report().is_some_and(can_gain) {
@@ -362,7 +368,7 @@ impl Host {
         }
     }
 
-    /// Gives whether it is clean now.
+    /// Removes Mooring's files from the host, and returns whether that worked.
     pub async fn clean(&mut self) -> bool {
         let may_try = self.may_try();
         let Some(link) = self.link.as_mut().ok().filter(|_| may_try) else {
@@ -409,7 +415,8 @@ impl Host {
         self.refusal = Some((Error::Unsent(why.into()), until));
     }
 
-    /// `Busy` stands for a connection that failed.
+    /// Drops the session, and schedules the next login. `Error::Busy` means that the connection
+    /// failed.
     pub fn lose(&mut self, cause: Error) {
         let (error, pause) = match &cause {
             Error::Busy(_) => (Error::Unsent(SILENT.into()), PAUSE_AFTER_SILENCE),

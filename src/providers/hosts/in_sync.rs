@@ -1,14 +1,16 @@
-//! Which hosts are current. Two hosts make no majority, so the ledger names those that hold it.
+//! Decides whether a process has the latest ledger. Two hosts cannot form a majority, so each ledger
+//! names the hosts that hold it: its *in-sync set*, whose hosts are its *members*.
 //!
-//! 1. A write is *committed* once every host of its in-sync set, a *member*, holds it. Only then is
-//!    it shown to anyone, or sent to the other hosts.
-//! 2. A process has the latest ledger once it has read every member. It stays so while it keeps its
-//!    session to a *witness*: a member that all members named when they were read.
-//! 3. A new set keeps a witness. So whoever reads a host that was left out is led to a later ledger.
+//! 1. A write is *committed* once every member holds it. Only then is it shown to the controllers,
+//!    or sent to the other hosts.
+//! 2. A process has the latest ledger once it has read every member. That stays true while it keeps
+//!    its SSH session to a *witness*: a member that all members named when they were read.
+//! 3. A new set always includes a witness. So a process that reads a host which was left out finds
+//!    a member of the later set in that host's own set.
 //! 4. A host joins only once it holds the latest ledger, and the old members are written first.
 //!
-//! A process that is not current changes no ledger. Two processes that each reach a different
-//! witness can still write apart.
+//! A process that may lack the latest ledger changes none. Two processes that each reach a different
+//! witness can still write conflicting ledgers.
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
@@ -18,7 +20,8 @@ use super::ledger::Ledger;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct InSync {
-    /// Counts the times that a member was given up. That member may have gone on to a later epoch.
+    /// Counts how often a member was given up. It outranks `epoch`, which that member may have
+    /// raised on its own.
     pub era: u64,
     /// Counts the changes of the set.
     pub epoch: u64,
@@ -32,16 +35,18 @@ pub struct Replica<'a> {
     pub copy: Option<&'a Arc<Ledger>>,
 }
 
-/// What the copies amount to, together with the last ledger that was seen to be committed.
+/// The latest ledger, from the hosts' copies and the last ledger that was seen to be committed.
 ///
-/// A copy with an earlier set is left out, since whatever only it has was never committed. But if
-/// all of that set's members still hold it, they may have been written apart, and it is merged.
+/// A copy with an earlier in-sync set is ignored, since changes that only it has were never
+/// committed. The exception is a copy whose members all still hold that set. They may have been
+/// written separately, so it is merged.
 pub fn latest(replicas: &[Replica], committed: Option<&Arc<Ledger>>) -> Arc<Ledger> {
     let set_on = |host: &IpAddr| {
         let replica = replicas.iter().find(|it| it.address == *host)?;
         Some(replica.copy?.in_sync.as_ref())
     };
-    // A member that has gone on to another set never held this one, or has all that it had.
+    // A set is outdated if one of its members holds another set of the same or a later epoch. That
+    // member never held this set, or has all of its changes.
     let is_refuted = |set: &InSync| {
         let mut held = set.hosts.iter().filter_map(set_on).flatten();
         held.any(|it| it != set && it.epoch >= set.epoch)
@@ -66,7 +71,7 @@ pub fn latest(replicas: &[Replica], committed: Option<&Arc<Ledger>>) -> Arc<Ledg
     Arc::new(merged)
 }
 
-/// Whether the ledger counts on this host to hold it.
+/// Whether the host is in the ledger's in-sync set.
 pub fn names(ledger: &Ledger, host: IpAddr) -> bool {
     (ledger.in_sync.as_ref()).is_none_or(|it| it.hosts.contains(&host))
 }
@@ -76,7 +81,7 @@ pub fn names(ledger: &Ledger, host: IpAddr) -> bool {
 pub struct Reading {
     /// The hosts that may hold a later ledger, and cannot be read.
     pub unread: Vec<IpAddr>,
-    /// Empty while a host is unread.
+    /// Empty while any host in `unread` remains.
     pub witnesses: Vec<IpAddr>,
     /// A member was given up or has lost its ledger, so later writes may be lost.
     pub has_gap: bool,
@@ -84,7 +89,8 @@ pub struct Reading {
     pub is_committed: bool,
 }
 
-/// `is_given_up` says that the operator no longer counts on a host.
+/// Evaluates the hosts' copies against `latest`. `is_given_up` says that the operator has declared
+/// a host gone.
 pub fn read(
     latest: &Arc<Ledger>,
     replicas: &[Replica],
@@ -124,7 +130,7 @@ pub struct Candidate {
     pub address: IpAddr,
     pub is_witness: bool,
     pub holds_latest: bool,
-    /// Every cluster lists it, and so can be expected to reach it.
+    /// Every cluster lists the host, and so can be expected to reach it.
     pub is_common: bool,
 }
 

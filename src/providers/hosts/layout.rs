@@ -1,5 +1,6 @@
-//! What a host's files depend on, besides the balancers and the host's own report. Clusters that
-//! share the hosts have the same layout whatever their flags, so they write the same bytes.
+//! The shared input to the hosts' files, besides the balancers and each host's own report. It comes
+//! from the roster and not from the flags, so all clusters that share the hosts write the same
+//! bytes.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,21 +20,21 @@ pub struct Layout {
     pub router_id: u8,
     /// The `--hosts-interface` that is in effect.
     pub interface: Option<String>,
-    /// Of every cluster's pools.
+    /// The address ranges of every cluster's pools.
     pub spans: Vec<Span>,
     /// A sample of the clusters' nodes. It may be empty.
     pub nodes: Vec<IpAddr>,
-    /// They may reach an address by another pool's interface.
+    /// All nodes of all clusters. They alone may reach an address through another pool's interface.
     pub all_nodes: BTreeSet<IpAddr>,
-    /// Of the pools.
+    /// The IP families of the pools.
     pub families: BTreeSet<Family>,
-    /// By listed address.
+    /// Each host's SSH ports, by its listed address.
     pub ssh_ports: BTreeMap<IpAddr, BTreeSet<u16>>,
 }
 
 impl Layout {
-    /// The address that adverts name. It marks the active host, and must never change: hosts that
-    /// differ in it ignore each other.
+    /// The one address in the VRRP adverts. It marks the active host, and must never change, since
+    /// hosts that disagree on it ignore each other.
     pub fn anchor(&self) -> IpAddr {
         let id = self.router_id;
         if self.hosts.keys().all(IpAddr::is_ipv4) {

@@ -20,11 +20,12 @@ use crate::{
 };
 
 const ID_DIGITS: usize = 12;
-/// They outlast a host that comes back from a backup, or is listed again.
+/// How many deleted entries are kept, so that a host that returns from a backup, or is listed
+/// again, does not bring them back.
 const DELETIONS_KEPT: usize = 1000;
-/// Reservations that are in force stay beyond that, up to this number.
+/// Entries with a reservation in force are kept beyond `DELETIONS_KEPT`, up to this number.
 const RESERVATIONS_KEPT: usize = 10_000;
-/// More than a host that was given up can have counted in the meantime.
+/// More stamps than a host that was given up can have used in the meantime.
 const LEAD: u64 = 1 << 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,7 +35,7 @@ pub struct Ledger {
     pub rank: Stamped<u8>,
     pub host_keys: BTreeMap<IpAddr, Stamped<String>>,
     entries: BTreeMap<String, Stamped<Entry>>,
-    /// `None` names every host. Format version 1 has none, nor has a new ledger.
+    /// `None` means every host. That is the case in format version 1, and in a new ledger.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub in_sync: Option<InSync>,
     #[serde(default, skip_serializing_if = "is_unset")]
@@ -47,7 +48,7 @@ fn is_unset(roster: &Stamped<Roster>) -> bool {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamped<T> {
-    /// One more than the highest in the ledger that the writer changed.
+    /// A logical clock: one more than the highest stamp in the ledger at the time of the change.
     pub stamp: u64,
     pub value: T,
 }
@@ -56,9 +57,9 @@ pub struct Stamped<T> {
 #[serde(rename_all = "camelCase")]
 pub enum Entry {
     Live(Box<Record>),
-    /// Some host may still serve it, so nobody else gets its addresses.
+    /// Deleted, but some host may still serve it, so its addresses are not given out.
     Deleted(Remains),
-    /// Every host has been seen without it.
+    /// Deleted, and every host has been seen to run without it.
     Dropped(Remains),
 }
 
@@ -120,7 +121,7 @@ pub struct Record {
     pub mark: StoredMark,
     /// Sorted, with one of each family at most.
     pub addresses: Vec<IpAddr>,
-    /// Addresses that the user asked for, of families that it has yet to get.
+    /// Addresses that the user asked for, in families of which the balancer has none yet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub awaited: Vec<IpAddr>,
     /// The pool that the user asked for, while it lacks an address.
@@ -132,7 +133,7 @@ pub struct Record {
     /// The ID of the create that brought it back from a reservation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revived_by: Option<String>,
-    /// What each address's pool said when it was last seen to have that address.
+    /// Each address's placement, as of the last time that a pool had the address.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub interfaces: BTreeMap<IpAddr, Placement>,
     pub config: Config,
@@ -176,13 +177,13 @@ pub fn new_id() -> String {
     (0..ID_DIGITS).map(|_| fastrand::digit(16)).collect()
 }
 
-/// An ID goes into configuration files as it is.
+/// Whether the text is a valid ID. IDs go into configuration files unescaped.
 pub fn is_id(text: &str) -> bool {
     text.len() == ID_DIGITS && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 impl Ledger {
-    /// What these copies amount to together, in any order. It has no in-sync set.
+    /// Merges these copies, with the same result in any order. The result has no in-sync set.
     pub fn merged<'a>(copies: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut ledger = Self::default();
         for copy in copies {
@@ -196,8 +197,8 @@ impl Ledger {
         ledger
     }
 
-    /// Ledgers that were written apart can have one address twice. The older balancer keeps it,
-    /// unless only a host that was given up had that one.
+    /// Ledgers that were written separately can give one address to two balancers. The older one
+    /// keeps it, unless that one existed only on a host that was given up.
     fn settle_doubles(&mut self) {
         let mut records: Vec<_> = (self.entries.values_mut())
             .filter_map(|Stamped { stamp, value }| match value {
@@ -217,7 +218,7 @@ impl Ledger {
     /// Forgets the oldest deletions, and the keys of hosts that have left.
     pub fn trim(&mut self) {
         let dropped = self.dropped();
-        // The latest deletion stands in for a clock, so that every process trims alike.
+        // The time of the latest deletion replaces the clock, so that every process trims alike.
         let now = (dropped.iter().filter_map(|(_, it)| it.reservation()))
             .map(|it| it.since)
             .max();
@@ -250,17 +251,18 @@ impl Ledger {
         }
     }
 
-    /// From now on its changes win over those of a host that was given up, should that host return.
+    /// Makes this ledger's changes win over those of a host that was given up, should that host
+    /// return.
     pub fn take_the_lead(&mut self) {
         let latest = self.stamped(()).stamp.saturating_add(LEAD);
         (self.rank.stamp, self.roster.stamp) = (latest, latest);
-        // That host's rank may have been raised once over this one's.
+        // That host may have raised its rank once above this one.
         self.rank.value = rank::next(self.rank.value, [self.rank.value.saturating_add(1)], false);
         let era = &mut self.in_sync.get_or_insert_default().era;
         *era = era.saturating_add(1);
     }
 
-    /// It tells nothing of the past, as on a new machine.
+    /// Whether the ledger has no history, as on a new machine.
     pub fn is_blank(&self) -> bool {
         self.in_sync.is_none() && self.entries.is_empty()
     }
@@ -288,7 +290,7 @@ impl Ledger {
         }
     }
 
-    /// The same value keeps its stamp, so that no difference makes no write.
+    /// Sets an entry. An unchanged value keeps its stamp, so that it causes no write.
     pub fn set(&mut self, id: &str, entry: Entry) {
         if self.entry(id) != Some(&entry) {
             let stamped = self.stamped(entry);
@@ -314,7 +316,7 @@ impl Ledger {
         })
     }
 
-    /// The earliest first.
+    /// The dropped entries, the earliest first.
     pub fn dropped(&self) -> Vec<(&String, &Remains)> {
         let mut dropped: Vec<_> = (self.entries.iter())
             .filter_map(|(id, it)| match &it.value {
@@ -326,7 +328,7 @@ impl Ledger {
         (dropped.into_iter().map(|(_, id, remains)| (id, remains))).collect()
     }
 
-    /// The earliest first.
+    /// The deleted balancers, the earliest first.
     pub fn freed(&self) -> impl Iterator<Item = Freed> {
         let dropped = self.dropped().into_iter().map(|it| (it, false));
         let all = dropped.chain(self.deleted().map(|it| (it, true)));
@@ -338,7 +340,7 @@ impl Ledger {
         })
     }
 
-    /// The balancer that the create of this ID has made, or has revived.
+    /// The ID of the balancer that the create with this ID made or revived.
     pub fn made_by(&self, create: &str) -> Option<&String> {
         let own = self.entries.get_key_value(create).map(|(id, _)| id);
         let mut live = self.live();
@@ -357,7 +359,7 @@ impl Ledger {
         }
     }
 
-    /// They have gone to another balancer.
+    /// Removes addresses from the reservations, because another balancer has got them.
     pub fn take_from_reservations(&mut self, taken: &[IpAddr]) {
         let loses = |(id, remains): (&String, &Remains)| {
             let mut left = remains.addresses().clone();

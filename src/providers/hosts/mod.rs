@@ -1,8 +1,9 @@
 //! The user's own machines, with HAProxy, keepalived and nftables, set up over SSH.
 //!
-//! Every host keeps a copy of the [`ledger`], and all else on it is a [`release`] made from that.
-//! The [`fleet`] reads the hosts, learns from [`in_sync`] whether it has the latest ledger, applies
-//! each [`change`], and writes back. While it cannot be sure of that, it makes only [`repairs`].
+//! Every host keeps a copy of the [`ledger`], and all its other files are a [`release`] rendered
+//! from that. The [`fleet`] reads the hosts, learns from [`in_sync`] whether it has the latest
+//! ledger, applies each [`change`], and writes back. While it cannot be sure of that, it makes only
+//! [`repairs`].
 
 pub mod admin;
 mod allocation;

@@ -22,7 +22,7 @@ use crate::{
 
 const EXAMPLE: &str = "[{name: public, addresses: [192.0.2.16/28]}]";
 
-/// Read as text, so that `007` and `no` stay what was written.
+/// A pool as the user wrote it. Scalars are read as text, so that `007` and `no` stay as written.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "a pool")]
 struct Written {
@@ -37,7 +37,7 @@ struct Written {
     unknown: BTreeMap<String, IgnoredAny>,
 }
 
-/// A list, or one string in its place. It has the items with commas between them.
+/// A list of strings, or one string in its place. The items are joined with commas.
 #[derive(Default)]
 struct List(String);
 
@@ -67,7 +67,7 @@ fn pool(written: Written) -> Result<Pool> {
         values::boolean(text.trim()).map_err(why)
     });
     Ok(Pool {
-        // As a request for it is read.
+        // In lower case, as a request for the pool is.
         name: name.to_ascii_lowercase(),
         ranges: pools::ranges(&written.addresses.0).map_err(|it| anyhow!("addresses: {it}"))?,
         interface: interface_name(written.interface).map_err(|it| anyhow!("interface: {it}"))?,
@@ -79,7 +79,7 @@ fn pool(written: Written) -> Result<Pool> {
     })
 }
 
-/// Most of these keys are MetalLB's.
+/// Advice for an unknown key. Most of those that users try are MetalLB's.
 fn advice(key: &str) -> &'static str {
     match key.to_ascii_lowercase().replace(['-', '_'], "").as_str() {
         "avoidbuggyips" => {

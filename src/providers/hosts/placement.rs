@@ -16,19 +16,19 @@ use super::{
 };
 use crate::model::addresses::{DEFAULT_POOL, Pool, Pools};
 
-/// What a pool says of the interface. Where that gives none, an address goes on
-/// `--hosts-interface`, or else beside the host's listed address.
+/// How a pool chooses its interface. If that gives none, an address goes on `--hosts-interface`, or
+/// else on the interface with the host's listed address.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Placement {
-    /// Of the default pool: `--hosts-interface` comes before the subnet.
+    /// For the default pool: `--hosts-interface` if it is set, else by subnet.
     #[default]
     Default,
     BySubnet,
     Named(String),
 }
 
-/// Addresses that are placed alike.
+/// A range of addresses with one placement.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub first: IpAddr,
@@ -36,13 +36,14 @@ pub struct Span {
     pub placement: Placement,
 }
 
-/// What is known of one host's interfaces. It outlasts the loss of an address there: a host whose
-/// link is down must count as unfit, and must not put that network's addresses on another.
+/// What is known of one host's interfaces. It is kept when an interface loses its address, since a
+/// host whose link is down must count as unfit, and must not move that network's addresses to
+/// another interface.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Links {
     /// The interface with the listed address.
     pub listed: String,
-    /// Each with its interface.
+    /// Each subnet with its interface.
     pub subnets: BTreeMap<IpNet, String>,
     /// For the other interfaces, the host's own addresses that adverts can come from.
     pub sources: BTreeMap<String, Vec<IpAddr>>,
@@ -57,7 +58,7 @@ impl Placement {
         }
     }
 
-    /// Whether it is safe in a configuration file.
+    /// Whether the interface name is safe in a configuration file.
     pub fn is_valid(&self) -> bool {
         !matches!(self, Self::Named(name) if !is_interface_name(name))
     }
@@ -75,7 +76,7 @@ impl Span {
         spans.collect()
     }
 
-    /// Their pools may be gone.
+    /// A span for each address of a live balancer, whose pool may no longer exist.
     pub fn of_balancers(ledger: &Ledger) -> impl Iterator<Item = Self> {
         ledger.live().flat_map(|(_, record)| record.spans())
     }
@@ -90,7 +91,7 @@ impl Record {
         self.interfaces.get(&address).unwrap_or(&Placement::Default)
     }
 
-    /// One for each address.
+    /// One span for each address.
     pub fn spans(&self) -> impl Iterator<Item = Span> {
         self.addresses.iter().map(|address| Span {
             first: *address,
@@ -99,7 +100,8 @@ impl Record {
         })
     }
 
-    /// An address that no pool has any more stays where it is.
+    /// Updates the placements from the pools. An address that is in no pool any more stays where it
+    /// is.
     pub fn follow(&mut self, pools: &Pools) {
         self.interfaces = self.placements(pools);
     }
@@ -125,7 +127,8 @@ pub fn follow_pools(ledger: &mut Ledger, cluster: &str, pools: &Pools) {
     }
 }
 
-/// On each host that lacks a second network on which another host has one of these addresses.
+/// A note for each host that lacks the second network on which another host has one of this
+/// balancer's addresses.
 pub fn notes(roster: &Roster, record: &Record) -> Vec<String> {
     let configured = roster.network.interface.as_deref();
     let mut notes = Vec::new();
@@ -148,7 +151,7 @@ pub fn notes(roster: &Roster, record: &Record) -> Vec<String> {
 }
 
 impl Links {
-    /// With what the host tells now, and without what has no bearing on these addresses.
+    /// These links updated from the host's report, keeping only what matters for `spans`.
     /// `configured` is `--hosts-interface`.
     pub fn updated(&self, report: &Report, spans: &[Span], configured: Option<&str>) -> Self {
         let mut links = self.clone();
@@ -159,9 +162,9 @@ impl Links {
         let mut seen: Vec<_> = (report.subnets.iter())
             .filter(|(name, subnet)| name != "lo" && is_interface_name(name) && is_needed(subnet))
             .collect();
-        // Of two interfaces on one subnet, the last in this order stands.
+        // If two interfaces are on one subnet, the last in this order wins.
         seen.sort_by_key(|(name, it)| (self.subnets.get(it) == Some(name), *name == links.listed));
-        // One that is no longer seen stands until a new one takes its place.
+        // A subnet that is no longer reported is kept until a new one overlaps it.
         let is_replaced = |old: &IpNet| {
             let mut new = seen.iter().filter(|(_, it)| !self.subnets.contains_key(it));
             new.any(|(_, it)| it.contains(old) || old.contains(it))
@@ -180,7 +183,7 @@ impl Links {
         links
     }
 
-    /// That of the narrowest subnet that has the address.
+    /// The interface of the narrowest subnet that contains the address.
     pub fn by_subnet(&self, address: IpAddr) -> Option<&str> {
         let having = self.subnets.iter().filter(|(it, _)| it.contains(&address));
         let narrowest = having.max_by_key(|(it, _)| it.prefix_len());
@@ -201,7 +204,7 @@ impl Links {
         chosen.unwrap_or(&self.listed)
     }
 
-    /// An address for each part of the spans that may go on an interface of its own.
+    /// One sample address for each part of the spans that may go on a different interface.
     pub fn samples<'a>(
         &'a self,
         spans: &'a [Span],
@@ -214,7 +217,7 @@ impl Links {
         })
     }
 
-    /// Those that get any of these addresses.
+    /// The interfaces that get any of these addresses.
     pub fn interfaces<'a>(
         &'a self,
         spans: &'a [Span],
@@ -225,7 +228,7 @@ impl Links {
             .collect()
     }
 
-    /// Whether it is safe in a configuration file.
+    /// Whether all the interface names are safe in a configuration file.
     pub fn is_valid(&self) -> bool {
         let mut names = (self.subnets.values().chain(self.sources.keys())).chain([&self.listed]);
         names.all(|it| is_interface_name(it))

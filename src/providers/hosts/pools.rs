@@ -51,7 +51,7 @@ pub fn of_flags(plain: &str, named: &str, machines: &[Machine]) -> Result<Pools>
     Ok(pools)
 }
 
-/// It completes "pool X ...".
+/// Why a pool conflicts with an earlier one. Completes the sentence "pool X ...".
 fn clash(pool: &Pool, earlier: &Pool, has_plain: bool) -> Option<String> {
     let is_plain = has_plain && earlier.name == DEFAULT_POOL;
     if pool.name == earlier.name {
@@ -137,7 +137,7 @@ fn range(text: &str) -> Result<RangeInclusive<IpAddr>> {
     Ok(first..=last)
 }
 
-/// Without the addresses that mean the network itself, or all of it.
+/// The first and last address of a CIDR, without its network and broadcast addresses.
 fn usable(net: IpNet) -> (IpAddr, IpAddr) {
     let (first, last, family) = (net.network(), net.broadcast(), Family::of(net.addr()));
     if net.max_prefix_len() - net.prefix_len() < 2 || first.is_unspecified() {

@@ -1,11 +1,11 @@
-//! What `scripts/probe.pl` tells of the network.
+//! Parses the output of `scripts/probe.pl`.
 
 use std::collections::BTreeSet;
 
 use crate::model::addresses::{Answer, Answers};
 
-/// `outputs` are those of all the hosts. What one host hears from another says nothing of other
-/// machines, and a reply that any of them has heard counts.
+/// `outputs` joins the output of all hosts. A reply that any host heard counts, unless it came from
+/// another of the hosts.
 pub fn parse(outputs: &str) -> Answers {
     let own: BTreeSet<_> = (outputs.lines())
         .filter_map(|it| it.strip_prefix("own "))

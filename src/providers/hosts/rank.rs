@@ -1,16 +1,19 @@
-//! How a host with old state is made to yield, with no help from Mooring.
+//! Makes a host with an old ledger lose the VRRP election, with no help from Mooring.
 //!
-//! A host's VRRP priority is its ledger's rank. Hosts that are up to date have the same one, so
-//! none takes over from another. When a host misses a change, the rank of the others goes up.
+//! A host's VRRP priority follows from the rank in its ledger. Hosts that are up to date have the
+//! same rank, so none takes over from another. When a host misses a change, the rank of the others
+//! goes up.
 
-/// Added to the rank. The top priority, 255, has a meaning of its own.
+/// The priority at rank 0. The highest is 254, since VRRP reserves 255 for an address's owner.
 const LOWEST_PRIORITY: u8 = 100;
 const HIGHEST: u8 = 254 - LOWEST_PRIORITY;
-/// Hosts that are in trouble tell ranks apart only up to 13.
+/// The rank is reset to 0 once it reaches this, because the priorities of impaired hosts
+/// distinguish ranks only up to 13.
 const RESET_FROM: u8 = 6;
 
-/// `left_behind` has the highest rank that each host which misses a change may have.
-/// `is_settled` says that every host runs the ledger already, so that all get a new rank quickly.
+/// The next rank. `left_behind` has the highest possible rank of each host that misses a change.
+/// `is_settled` says that every host already runs the ledger, so that a reset reaches them all
+/// quickly.
 pub fn next(rank: u8, left_behind: impl IntoIterator<Item = u8>, is_settled: bool) -> u8 {
     match left_behind.into_iter().max() {
         Some(theirs) => rank.max(theirs.saturating_add(1)).min(HIGHEST),

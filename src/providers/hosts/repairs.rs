@@ -1,6 +1,8 @@
-//! What a host serves in place of entries that may be outdated, by what a cluster knows itself.
+//! A *repair* is a record that a host serves in place of a ledger entry which may be outdated. It
+//! comes from the cluster's own objects.
 //!
-//! Repairs are stored beside the ledger and never merged, so they cannot outrank a host that is away.
+//! Repairs are stored beside the ledger and never merged into it, so they cannot override the later
+//! ledger of an unreachable host.
 
 use std::{collections::BTreeMap, net::IpAddr};
 
@@ -22,8 +24,8 @@ pub fn applied(ledger: &Ledger, repairs: &Repairs) -> Ledger {
 }
 
 /// Adds to `repairs` what makes the ledger agree with one cluster. Each balancer that the cluster
-/// publishes gets its mark and its addresses. Those that it no longer has are closed, since their
-/// node ports may belong to other Services by now.
+/// publishes gets its mark and its addresses. Those that the cluster no longer has lose their
+/// listeners, since their node ports may belong to other Services by now.
 pub fn complete(
     repairs: Repairs,
     ledger: &Ledger,
@@ -33,7 +35,7 @@ pub fn complete(
 ) -> Repairs {
     let mut served = applied(ledger, &repairs);
     for (id, claim) in &claims.published {
-        // Another cluster may have inherited it since this one last looked.
+        // Another cluster may have inherited the balancer since this one last read it.
         let owner = served.record(id).map(|it| it.mark.cluster());
         let is_ours =
             owner.is_none_or(|it| it == cluster || claims.former_cluster.as_deref() == Some(it));
@@ -72,7 +74,7 @@ pub fn lost<'a>(
     claims.published.iter().filter(is_lost).map(|(id, _)| id)
 }
 
-/// Enters these repairs for good, apart from those that would take another cluster's balancer.
+/// Writes these repairs into the ledger, except those that would take another cluster's balancer.
 pub fn adopt(ledger: &mut Ledger, repairs: Repairs) {
     for (id, record) in repairs {
         let entry = ledger.record(&id);
@@ -82,8 +84,8 @@ pub fn adopt(ledger: &mut Ledger, repairs: Repairs) {
     }
 }
 
-/// `None` if it is so already, or cannot be. One that the ledger lacks has no listener until the
-/// cluster configures it.
+/// The record that matches the cluster's claim. `None` if the ledger already matches, or the claim
+/// is not valid. A balancer that the ledger lacks has no listener until the cluster configures it.
 fn as_claimed(ledger: &Ledger, id: &str, claim: &Claim, pools: &Pools) -> Option<Record> {
     let mark = (&Mark {
         identity: claim.identity.clone(),
@@ -126,8 +128,8 @@ fn as_claimed(ledger: &Ledger, id: &str, claim: &Claim, pools: &Pools) -> Option
     Some(record)
 }
 
-/// An outdated ledger can have the address in a write that was never committed, so any other
-/// balancer loses it.
+/// Sets a record, and takes its addresses from any other balancer. An outdated ledger may have
+/// given them away in a write that was never committed.
 fn enter(ledger: &mut Ledger, id: &str, record: Record) {
     if is_gone(ledger, id, &record.mark) {
         return;
@@ -140,7 +142,8 @@ fn enter(ledger: &mut Ledger, id: &str, record: Record) {
     ledger.set_record(id, record);
 }
 
-/// A balancer that this ledger has as reserved may have been revived on a host that is away.
+/// Whether the balancer is deleted for good. One that is only reserved for this namespace may have
+/// been revived on an unreachable host.
 fn is_gone(ledger: &Ledger, id: &str, mark: &StoredMark) -> bool {
     let remains = ledger.entry(id).and_then(Entry::remains);
     remains.is_some_and(|it| (it.reservation()).is_none_or(|it| !it.mark.has_namespace_of(mark)))

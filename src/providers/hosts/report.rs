@@ -1,4 +1,4 @@
-//! What `scripts/survey.sh` tells of a host.
+//! Parses the output of `scripts/survey.sh`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,19 +13,19 @@ use crate::{haproxy::Version, model::error::one_line};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
     pub lacks_programs: bool,
-    /// A sentence on what is too old, and on the oldest that works.
+    /// A sentence on which program is too old, and on the oldest version that works.
     pub unsupported: Option<String>,
-    /// The one that has the machine's address.
+    /// The interface that has the host's listed address.
     pub interface: Option<String>,
-    /// It has the balancers' addresses.
+    /// The host holds the balancers' addresses.
     pub active: bool,
     /// Its keepalived runs, and is not in the state FAULT.
     pub can_take_over: bool,
-    /// Why it could not take over, or serves badly. Each completes "host X ...".
+    /// Why the host could not take over, or serves badly. Each completes the sentence "host X ...".
     pub impairments: Vec<String>,
     /// Its impairments at the moment when it last gave the addresses up.
     pub yielded_for: Vec<String>,
-    /// It serves only while no other host can.
+    /// The host serves only while no other host can.
     pub is_on_standby: bool,
     /// What an installed update waits for.
     pub pending: BTreeSet<Pending>,
@@ -33,11 +33,12 @@ pub struct Report {
     pub wildcard_ports: BTreeSet<u16>,
     /// TCP ports that a program holds on the machine's listed address.
     pub own_ports: BTreeSet<u16>,
-    /// Its own, each with its interface. None is a balancer's, or an anchor.
+    /// The host's own addresses, each with its interface. Balancers' addresses and anchors are left
+    /// out.
     pub addresses: Vec<(String, IpAddr)>,
-    /// Each with its interface.
+    /// Its subnets, each with its interface.
     pub subnets: Vec<(String, IpNet)>,
-    /// Of all its routes.
+    /// The gateways of all its routes.
     pub gateways: Vec<IpAddr>,
     pub free_memory_kib: u64,
     pub cores: u32,
@@ -51,28 +52,28 @@ pub struct Report {
     pub direct: DirectReport,
     /// The digest of the release that it has.
     pub release: String,
-    /// What keeps it from serving that release as it was sent.
+    /// What keeps the host from serving that release as it was sent.
     pub faults: Vec<String>,
     /// Empty if it has no ledger.
     pub ledger_digest: String,
 }
 
-/// Of direct forwarding.
+/// The state of direct forwarding on a host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DirectReport {
-    /// A sentence on what is too old for it.
+    /// A sentence on which program is too old for direct forwarding.
     pub unsupported: Option<String>,
-    /// nftables has refused its rules.
+    /// nftables has refused the rules.
     pub has_failed: bool,
-    /// A new flow has just found no room.
+    /// The table of flows has recently been full.
     pub is_full: bool,
-    /// Names the copy of the flows that it has made or loaded last. Empty if there is none.
+    /// Identifies the copy of the flows that the host last made or loaded. Empty if there is none.
     pub flow_stamp: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
-    /// Otherwise it runs on with an earlier file.
+    /// If false, HAProxy still runs with an earlier file.
     pub is_stopped: bool,
     pub why: String,
 }
@@ -93,14 +94,16 @@ impl Pending {
 }
 
 impl Report {
-    /// The TCP ports that no balancer can have. An SSH port is one of them until sshd is seen on the
-    /// listed address: were it taken while sshd restarts, nobody could log in again.
+    /// The TCP ports that no balancer can have. An SSH port counts unless sshd is seen bound to the
+    /// listed address alone, since a balancer that took it during a restart of sshd would lock
+    /// everyone out.
     pub fn held_ports(&self, ssh_ports: impl IntoIterator<Item = u16>) -> BTreeSet<u16> {
         let unseen = (ssh_ports.into_iter()).filter(|it| !self.own_ports.contains(it));
         unseen.chain(self.wildcard_ports.iter().copied()).collect()
     }
 
-    /// Those that adverts can use on this interface, unless it has the listed address.
+    /// The addresses that adverts can use on a secondary interface. Empty for the interface with
+    /// the listed address.
     pub fn second_addresses(&self, interface: &str) -> Vec<IpAddr> {
         let is_second = self.interface.as_deref() != Some(interface);
         let carries_adverts = |address: &IpAddr| match address {
@@ -115,7 +118,7 @@ impl Report {
         self.failures.get(id).is_some_and(|it| it.is_stopped)
     }
 
-    /// With the text of the ledger, which is sent only if its digest is news.
+    /// Also returns the ledger's text, which the host sends only if its digest has changed.
     pub fn parse(output: &str, address: IpAddr) -> (Self, Option<&str>) {
         let (mut report, mut ledger) = (Self::default(), None);
         for line in output.lines() {

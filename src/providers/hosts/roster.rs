@@ -1,4 +1,5 @@
-//! Which hosts there are, and how they are set up: what each cluster asks for, and what follows.
+//! The *roster*: which hosts there are and how they are set up, from the flags of every cluster
+//! that uses them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,7 +16,7 @@ use super::{
 };
 use crate::model::Family;
 
-/// Stands for a command that has set the hosts up before any cluster did.
+/// The cluster ID of a subcommand that set the hosts up before any cluster did.
 pub const NO_CLUSTER: &str = "";
 /// How many of a cluster's nodes the hosts try to reach.
 const NODES_PROBED: usize = 16;
@@ -25,14 +26,15 @@ const NODES_PROBED: usize = 16;
 pub struct Roster {
     /// By the cluster's ID.
     clusters: BTreeMap<String, Wish>,
-    /// It changes only when every cluster asks for the same.
+    /// The network settings in effect. They change only when every cluster asks for the same.
     pub network: Network,
     /// Hosts that no cluster lists. Until they are cleaned, the others must still hear their adverts.
     pub retired: Vec<Machine>,
     /// By the host's listed address.
     #[serde(default)]
     pub links: BTreeMap<IpAddr, Links>,
-    /// Every address of each cluster's nodes, while some host has pools on several interfaces.
+    /// Every address of each cluster's nodes. It is kept only while some host has pools on several
+    /// interfaces.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     all_nodes: BTreeMap<String, BTreeSet<IpAddr>>,
 }
@@ -53,7 +55,7 @@ pub struct Wish {
     #[serde(default)]
     pools: Vec<Span>,
     nodes: BTreeSet<IpAddr>,
-    /// While one cluster names another here, that one records no wish.
+    /// A cluster that another names here cannot record a request of its own.
     forgotten_clusters: BTreeSet<String>,
 }
 
@@ -78,7 +80,7 @@ impl Roster {
         self.clusters.is_empty()
     }
 
-    /// Whether it is safe in a configuration file.
+    /// Whether all its interface names are safe in a configuration file.
     pub fn is_valid(&self) -> bool {
         (self.network.interface.as_deref()).is_none_or(is_interface_name)
             && self.spans().all(|it| it.placement.is_valid())
@@ -97,7 +99,7 @@ impl Roster {
         self.clusters.values().flat_map(|it| &it.machines)
     }
 
-    /// The listed and the retired. A host that several clusters list comes once for each.
+    /// The listed and the retired hosts. A host that several clusters list appears once for each.
     pub fn machines(&self) -> impl Iterator<Item = &Machine> {
         self.listed().chain(&self.retired)
     }
@@ -129,8 +131,8 @@ impl Roster {
             && self.listed().all(|it| other.listers(it.address).is_empty())
     }
 
-    /// Why this cluster's list cannot be recorded. `own` has every address of the machines that it
-    /// lists, each with the listed one.
+    /// Why this cluster's list cannot be recorded, if it cannot. `own` maps every address of its
+    /// machines to the listed one.
     pub fn refusal(
         &self,
         cluster: &str,
@@ -156,7 +158,7 @@ impl Roster {
         Some(format!("--hosts-machines is not in effect: {why}"))
     }
 
-    /// Hosts that no cluster lists afterwards are retired.
+    /// Records a cluster's request. Hosts that no cluster lists afterwards are retired.
     pub fn record(&mut self, cluster: &str, wish: Wish) {
         let before: Vec<_> = self.machines().cloned().collect();
         (self.clusters).retain(|id, _| id != NO_CLUSTER && !wish.forgotten_clusters.contains(id));
@@ -170,8 +172,8 @@ impl Roster {
         before.into_iter().for_each(|it| self.retire(it));
     }
 
-    /// Takes in what these hosts tell of their interfaces, and all of this cluster's nodes. `held`
-    /// has the balancers' addresses.
+    /// Records the interfaces that these hosts report, and all of this cluster's nodes. `held` has
+    /// the balancers' addresses.
     pub fn note_networks<'a>(
         &mut self,
         reports: impl Iterator<Item = (IpAddr, &'a Report)>,
@@ -185,14 +187,15 @@ impl Roster {
             *links = links.updated(report, &spans, configured);
         }
         self.links.retain(|it, _| hosts.contains(it));
-        // Otherwise a change of the nodes would write to the hosts for nothing.
+        // With one interface the nodes are not needed, and storing them would make every node
+        // change write to the hosts.
         let is_divided =
             (self.links.values()).any(|it| it.interfaces(&spans, configured).len() > 1);
         self.all_nodes.insert(cluster.into(), nodes);
         (self.all_nodes).retain(|id, _| is_divided && self.clusters.contains_key(id));
     }
 
-    /// Does nothing if the roster has that host.
+    /// Adds a host to the retired ones, unless the roster already has it.
     pub fn retire(&mut self, machine: Machine) {
         if self.machines().all(|it| it.address != machine.address) {
             self.retired.push(machine);
@@ -200,7 +203,8 @@ impl Roster {
         }
     }
 
-    /// What this cluster asks for in vain, and who asks for something else.
+    /// A note on a flag of this cluster that is not in effect, because another cluster asks for
+    /// something else.
     pub fn difference(&self, cluster: &str, asked: &Network) -> Option<String> {
         let in_effect = &self.network;
         let mut others = self.clusters.iter().filter(|(id, _)| *id != cluster);

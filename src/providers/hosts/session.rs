@@ -37,12 +37,12 @@ const HEALTH: Step = Step::reading(
     r#"perl /var/lib/mooring/current/health.pl "$@" || true"#,
 );
 const PROBE: Step = Step::reading("ask the network", r#"perl - "$@""#);
-/// A file that is no longer written says nothing of the present.
+/// An old file is ignored, since the program that writes it may have stopped.
 const TRAFFIC: Step = Step::reading(
     "read its traffic",
     r#"find /run/mooring/traffic -newermt '9 seconds ago' -exec cat {} + 2>/dev/null || true"#,
 );
-/// A copy that fails is made again, and is no reason to end the SSH session.
+/// A failure is ignored: the copy is made again, and the SSH session must not end over it.
 const FLOWS: Step = Step::reading(
     "copy its flows",
     r#"perl /var/lib/mooring/current/flows.pl "$1" || cat >/dev/null"#,
@@ -74,7 +74,7 @@ const CLEAN: Step = Step {
 };
 const INSTALL: Step = Step::installing("install its packages", Duration::from_secs(930));
 
-/// All that it takes to log in. Files are read at each login.
+/// The credentials for logins. Their files are read at each login.
 #[derive(Clone)]
 pub struct Access {
     key: Credential,
@@ -86,7 +86,7 @@ struct Session {
     shell: Shell,
     address: IpAddr,
     fence: Fence,
-    /// As it was last read or written. The host sends its ledger only if that has another digest.
+    /// The ledger as last read or written. The host sends it again only if its digest differs.
     held: Held,
     digest: String,
 }
@@ -118,7 +118,7 @@ impl Access {
         known_hosts::host_keys(&text.unwrap_or_default(), machine)
     }
 
-    /// A host key that the user gives beats the `pinned` one.
+    /// Logs in. A host key that the user gives takes precedence over the `pinned` one.
     async fn open(self, machine: Machine, pinned: Option<String>) -> Result<Login> {
         let denied = |error: anyhow::Error| Error::Denied(error.to_string());
         let key = (self.key.read()).and_then(|text| ssh::private_key(PRIVATE_KEY, &text));
@@ -216,7 +216,7 @@ impl transport::Session for Session {
             }
             Task::Standby => self.take(&STANDBY, &[], "").await,
             Task::Resume => self.take(&RESUME, &[], "").await,
-            // The host is cleaned only if it still has the ledger that is judged here.
+            // The script cleans the host only if it still has the ledger that is checked here.
             Task::Clean { force } => match self.held.objection_to_cleaning() {
                 Some(objection) if !force => Err(Error::Rejected(objection)),
                 _ => self.clean().await.map(|()| String::new()),

@@ -62,7 +62,7 @@ pub struct Settings {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
-    /// For SSH, and for the adverts between the hosts.
+    /// The address for SSH, and for the adverts between the hosts.
     pub address: IpAddr,
     pub port: u16,
     pub user: String,
@@ -73,7 +73,7 @@ impl Settings {
         Self::read(options, true)
     }
 
-    /// For a command that gives out no address.
+    /// For a subcommand that assigns no address, and so needs no pools.
     pub fn with_optional_pools(options: &Options) -> Result<Self> {
         Self::read(options, given_pools(options)?.is_some())
     }
@@ -108,7 +108,7 @@ impl Settings {
         Ok(settings)
     }
 
-    /// A host may be written as it was in the list of machines.
+    /// Reads one item of `--hosts-forget`. A host may be written as it was in `--hosts-machines`.
     fn forget(&mut self, item: &str) -> Result<()> {
         let is_uid =
             item.len() == 36 && item.bytes().all(|it| it.is_ascii_hexdigit() || it == b'-');
@@ -130,7 +130,7 @@ impl Settings {
         Ok(())
     }
 
-    /// For messages.
+    /// The names of the flags that set the pools, for messages.
     pub fn pool_flags(&self) -> &'static str {
         match &self.pools.0[..] {
             [only] if only.name == DEFAULT_POOL => "--hosts-pools",
@@ -178,7 +178,7 @@ pub fn interface_name(text: Option<String>) -> Result<Option<String>> {
     Ok((!name.is_empty()).then(|| name.into()))
 }
 
-/// Such a name is safe in a configuration file.
+/// Whether this is a valid interface name, and so safe in a configuration file.
 pub fn is_interface_name(name: &str) -> bool {
     let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     (1..=15).contains(&name.len()) && name.chars().all(plain)

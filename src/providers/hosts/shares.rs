@@ -1,7 +1,7 @@
-//! What the balancers share on a host, and how much of it one namespace may use.
+//! Limits how much of the hosts' resources one namespace may use.
 //!
-//! A namespace may use three quarters of what the others leave. So one alone has most of a host,
-//! and there is always room for a newcomer. Only growth is refused.
+//! A namespace may use three quarters of what the others leave. So a single namespace has most of a
+//! host, and there is always room for a new one. Only growth is refused.
 
 use std::collections::BTreeSet;
 
@@ -13,11 +13,12 @@ use crate::{
     providers::{Error, Result},
 };
 
-/// With as many repairs, such a ledger still fits in what `Shell` reads back over SSH.
+/// The most items in a ledger. Even with as many repairs, it then fits in what `Shell` reads back
+/// over SSH.
 pub const LEDGER_ITEMS: u64 = 150_000;
-/// For its mark, name and settings.
+/// What a balancer's mark, name and settings count as.
 const ITEMS_PER_BALANCER: u64 = 8;
-/// They take about half of a core.
+/// This many health checks take about half of a core.
 const CHECKS_PER_CORE_AND_SECOND: u64 = 4000;
 /// Memory that no balancer gets. `proxies.pl` has the same number.
 const RESERVED_KIB: u64 = 128 * 1024;
@@ -43,7 +44,7 @@ impl Capacity {
         }
     }
 
-    /// Every host runs every balancer.
+    /// The smaller of two capacities, since every host runs every balancer.
     pub fn least(self, other: Self) -> Self {
         Self {
             memory_kib: self.memory_kib.min(other.memory_kib),
@@ -52,7 +53,7 @@ impl Capacity {
     }
 }
 
-/// Names the namespace of one cluster, in letters and digits.
+/// A key for one namespace of one cluster, made of letters and digits.
 pub fn namespace_key(record: &Record) -> String {
     let identity = record.mark().identity;
     digest::of(&(identity.cluster, identity.namespace))
@@ -63,7 +64,7 @@ fn backends(config: &Config) -> u64 {
     listeners.map(|it| it.backends.len() as u64).sum()
 }
 
-/// Of its HAProxy with no connection, rounded up from what HAProxy 2.6 takes.
+/// The memory of a balancer's idle HAProxy, rounded up from what HAProxy 2.6 takes.
 pub fn memory_kib(config: &Config) -> u64 {
     let limit = u64::from(config.tuning.connection_limit.unwrap_or_default());
     4096 + limit / 6 + 16 * config.listeners.len() as u64 + 6 * backends(config)
@@ -87,7 +88,7 @@ struct Resource {
     advice: &'static str,
 }
 
-/// Whether the balancer `id` may become `record`.
+/// Fails if changing the balancer `id` to `record` would take its namespace past its share.
 pub fn check(ledger: &Ledger, id: &str, record: &Record, capacity: Capacity) -> Result<()> {
     let resources = [
         Resource {

@@ -11,7 +11,8 @@ use super::{
 };
 use crate::model::error::one_line;
 
-/// It stands for all of a host's files: a Mooring writes nothing while a host has a later version.
+/// The format version of all of a host's files. Mooring writes nothing while a host has a later
+/// one.
 const VERSION: u32 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,7 +21,7 @@ pub struct Stored {
     pub repairs: Repairs,
 }
 
-/// What a host holds. Each text completes "its ledger".
+/// The ledger file of a host. Each text completes the sentence "its ledger ...".
 #[derive(Clone, Debug)]
 pub enum Held {
     /// A machine with no ledger holds an empty one.
@@ -86,7 +87,7 @@ impl Stored {
         })
     }
 
-    /// One line.
+    /// The file's text, on one line.
     pub fn text(&self) -> String {
         let file = File {
             version: VERSION,
@@ -107,8 +108,8 @@ impl Stored {
         self.repairs.get(id).or_else(|| self.ledger.record(id))
     }
 
-    /// What takes its place. Another cluster may still be unable to write the ledger, so its repairs
-    /// stay for as long as their entries do not change.
+    /// The file that replaces this one when `cluster` writes `ledger`. Another cluster may still be
+    /// unable to write the ledger, so its repairs stay for as long as their entries do not change.
     pub fn followed_by(&self, ledger: &Arc<Ledger>, cluster: &str) -> Self {
         let stays = |(id, repair): &(&String, &Record)| {
             let owner = repair.mark.cluster();

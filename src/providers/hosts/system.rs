@@ -1,6 +1,6 @@
 //! The oldest programs that a host's files work with.
 
-/// Each with the first version that has all that is asked of it.
+/// Each program with its first version that has every feature that is used.
 const OLDEST: [(&str, &[u32]); 5] = [
     // `track_file`, and `min_ttl` for a peer.
     ("keepalived", &[2, 2]),
@@ -15,7 +15,7 @@ const OLDEST: [(&str, &[u32]); 5] = [
 /// The oldest nftables that has been seen to load the rules of direct listeners.
 const NFTABLES_FOR_DIRECT: &[u32] = &[1, 0, 6];
 
-/// Why the program will not do, given the line in which it tells its version.
+/// Why the program is too old, given the line in which it prints its version.
 pub fn too_old(program: &str, line: &str) -> Option<String> {
     let (_, oldest) = OLDEST.iter().find(|(name, _)| *name == program)?;
     let why = older_than(program, line, oldest)?;

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, net::IpAddr};
 use super::ledger::Ledger;
 use crate::model::{Counters, Meter, Protocol, Traffic};
 
-/// Only the active host's traffic is shown, from the moment when it took over. Its own counters also
-/// have its earlier times as the active host, which would look like a burst.
+/// Shows only the active host's traffic, counted from when it took over. Its own counters include
+/// its earlier periods as the active host, which would look like a burst.
 #[derive(Default)]
 pub struct Meters {
     /// By host, and by the balancer's ID.
@@ -15,7 +15,7 @@ pub struct Meters {
 }
 
 impl Meters {
-    /// Gives the traffic of the balancers that this host has told of.
+    /// Records a host's counters, and returns the totals of the balancers that it reported.
     pub fn record(
         &mut self,
         host: IpAddr,
@@ -28,7 +28,8 @@ impl Meters {
             false => Meter::default(),
         };
         let readings = parse(text);
-        // A host that has balancers and tells of none has not counted lately, so that is no baseline.
+        // A host that has balancers but reports none has not counted lately, so this is not a
+        // baseline.
         if readings.is_empty() && ledger.live().next().is_some() {
             return BTreeMap::new();
         }

@@ -13,14 +13,14 @@ use crate::providers::Result;
 
 #[async_trait]
 pub trait Transport: Send + Sync {
-    /// It is `Busy` if the connection fails.
+    /// Fails with `Busy` if the connection does.
     async fn log_in(&self, machine: Machine, pinned: Option<String>) -> Result<Login>;
 }
 
 pub struct Login {
     pub session: Box<dyn Session>,
     pub host_key: String,
-    /// The user gave the host key.
+    /// The user gave the host key in `known_hosts`.
     pub is_vouched_for: bool,
 }
 
@@ -32,21 +32,21 @@ pub struct Login {
 pub trait Session: Send + Sync {
     async fn survey(&mut self) -> Result<(Report, Held)>;
 
-    /// Of the balancers with these IDs, or with none of all.
+    /// The health of the balancers with these IDs, or of all if `ids` is empty.
     async fn health(&mut self, ids: &[&str]) -> Result<String>;
 
-    /// What `scripts/probe.pl` prints of these addresses, each with its interface.
+    /// The output of `scripts/probe.pl` for these pairs of interface and address.
     async fn probe(&mut self, targets: &[(String, IpAddr)]) -> Result<String>;
 
-    /// Gives what the task prints.
+    /// Returns the task's output.
     async fn run(&mut self, task: &Task) -> Result<String>;
 
     async fn install(&mut self) -> Result<()>;
 
-    /// Makes the host run this, and brings its `report` up to date.
+    /// Makes the host run this ledger, and updates `report` to match.
     async fn write(&mut self, stored: &Arc<Stored>, report: &mut Report) -> Result<Applied>;
 
-    /// Removes all of Mooring's from the host.
+    /// Removes all of Mooring's files and services from the host.
     async fn clean(&mut self) -> Result<()>;
 }
 
@@ -54,17 +54,17 @@ pub trait Session: Send + Sync {
 #[derive(Clone, Debug)]
 pub enum Task {
     ReadTraffic,
-    /// Gives the active host's copy of the direct flows: the last one, or one that it makes now.
+    /// Returns the active host's copy of the direct flows: the last one, or with `fresh` a new one.
     ReadFlows {
         fresh: bool,
     },
     LoadFlows(Arc<str>),
     Describe,
-    /// Of the balancer with this ID.
+    /// Lists the connections of the balancer with this ID.
     ListConnections(String),
     Standby,
     Resume,
-    /// Without `force`, it is refused if the host has a balancer.
+    /// Without `force`, cleaning is refused if the host has a balancer.
     Clean {
         force: bool,
     },
@@ -74,6 +74,6 @@ pub enum Applied {
     /// Nothing had to be sent.
     Already,
     Now,
-    /// It has kept what it had, for this reason.
+    /// The host has kept its old files, for this reason.
     Refused(String),
 }

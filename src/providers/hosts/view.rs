@@ -1,4 +1,4 @@
-//! What the hosts amount to at one moment, in the terms of the core.
+//! A snapshot of the hosts, and its translation to the provider-neutral model.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -29,45 +29,46 @@ use crate::{
 
 pub struct View {
     pub settings: Arc<Settings>,
-    /// While it is incomplete, it has the repairs in it.
+    /// While the view is incomplete, this ledger includes the repairs.
     pub ledger: Arc<Ledger>,
     /// Why the ledger may be outdated.
     pub incomplete: Option<Error>,
-    /// While it is incomplete, the balancers that the leader's cluster vouches for.
+    /// While the view is incomplete, the IDs of the balancers that the leader's cluster publishes.
+    /// Only those are shown.
     pub claimed: Option<BTreeSet<String>>,
     pub hosts: Vec<HostView>,
     pub active_host: Option<ActiveHost>,
-    /// What every balancer lacks.
+    /// The notes that apply to every balancer.
     pub notes: Vec<String>,
-    /// All that is known of the addresses, apart from the ledger.
+    /// All that is known of the addresses, except the ledger's balancers.
     pub surroundings: AddressBook,
     pub book: OnceLock<AddressBook>,
-    /// Of the creates that were just made, by their IDs.
+    /// The warnings of the creates that were just made, by their IDs.
     pub warnings: BTreeMap<String, Vec<Warning>>,
     pub health: Arc<Health>,
     /// The hosts have yet to agree on one that is active.
     pub is_electing: bool,
-    /// They have had their time for that.
+    /// The election has taken longer than `ELECTION_TIME`.
     pub is_unsettled: bool,
 }
 
 pub struct HostView {
     pub address: IpAddr,
-    /// Why it does not answer.
+    /// Why the host cannot be read, if it cannot.
     pub silence: Option<Error>,
     pub is_vouched_for: bool,
     /// Empty if it does not answer.
     pub report: Report,
     pub held_ports: BTreeSet<u16>,
     pub held: Arc<Stored>,
-    /// It runs what it holds.
+    /// The host runs the ledger that it stores.
     pub is_running: bool,
-    /// It does not serve the balancers as they are.
+    /// The host does not serve the latest state of the balancers.
     pub is_lagging: bool,
 }
 
 impl View {
-    /// From before any survey.
+    /// The view before the first survey.
     pub fn empty(settings: Arc<Settings>) -> Self {
         Self {
             settings,
@@ -127,7 +128,7 @@ impl View {
         })
     }
 
-    /// While the ledger is incomplete, no balancer is called absent.
+    /// While the view is incomplete, a missing balancer is an error and not `None`.
     fn find(&self, id: &str) -> Result<Option<&Record>> {
         let record = self.ledger.record(id).filter(|_| self.is_shown(id));
         match (record, &self.incomplete) {
@@ -204,8 +205,8 @@ impl View {
         active.map(|it| it.address.to_string()).collect()
     }
 
-    /// For each address, the hosts' subnets that have it. An address that is in none is announced
-    /// all the same, to every subnet of its interface.
+    /// The subnets on which the balancer's addresses are announced. An address that is in none of
+    /// the hosts' subnets counts for every subnet of its interface.
     fn subnets(&self, record: &Record) -> Vec<IpNet> {
         let roster = &self.ledger.roster.value;
         let mut found = BTreeSet::new();

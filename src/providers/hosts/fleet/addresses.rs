@@ -1,4 +1,4 @@
-//! Learning which addresses other machines have, and watching for those that objects wait for.
+//! Probes for addresses that other machines use, and watches those that objects are waiting for.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -26,28 +26,29 @@ use crate::{
     },
 };
 
-/// How long a machine that has answered keeps its address, though it is silent.
+/// How long an address counts as in use after its machine last answered.
 const MEMORY: Duration = Duration::from_secs(3600);
-/// How often such machines are asked again, while an object waits for an address.
+/// How often addresses in use are probed again, while an object waits for one.
 const REFRESH_PERIOD: Duration = Duration::from_secs(60);
 const MOST_REFRESHED: usize = 256;
-/// Longer than the longest backoff, so an object that has not asked for so long is gone.
+/// How long a refused create is remembered. It exceeds the longest back-off, so an object that has
+/// not retried by then is gone.
 const WAIT_WITHOUT_ASKING: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Default)]
 pub struct Neighbourhood {
-    /// Each machine's hardware address, and when it last answered.
+    /// For each address in use, its machine's hardware address and when that last answered.
     sightings: BTreeMap<IpAddr, (String, Instant)>,
     refreshed: Option<Instant>,
     answers: Answers,
-    /// Each host's own addresses, by its listed one. They are kept while it is down.
+    /// Each host's own addresses, by its listed address. They are kept while the host is down.
     hosts: BTreeMap<IpAddr, Vec<IpAddr>>,
     /// The creates that were refused an address, and when.
     waiting: BTreeMap<Identity, (Order, Instant)>,
 }
 
 impl Fleet {
-    /// All that is known of the addresses, apart from the ledger's balancers.
+    /// An address book with all that is known, except the ledger's balancers.
     pub(super) fn surroundings(&self) -> AddressBook {
         let (settings, near) = (&self.setup.settings, &self.neighbourhood);
         let mut book = AddressBook::new(
@@ -82,7 +83,8 @@ impl Fleet {
         book
     }
 
-    /// Follows a survey. Silence counts only for the write that it was asked for.
+    /// Call this after a survey. A probe that got no answer counts only for the write that it was
+    /// sent for.
     pub(super) fn forget_old_answers(&mut self) {
         let near = &mut self.neighbourhood;
         near.hosts.retain(|it, _| self.hosts.contains_key(it));
@@ -100,8 +102,8 @@ impl Fleet {
         }
     }
 
-    /// Asks the network about each address that the next write would give out. With `takes_care`,
-    /// also about those that balancers and objects wait for.
+    /// Probes each address that the next write would assign. With `is_periodic_check`, also probes
+    /// those that balancers and objects are waiting for.
     pub(super) async fn ask_before_giving(&mut self, changes: &[Change], takes_care: bool) {
         if !self.is_current() {
             return;
@@ -156,7 +158,8 @@ impl Fleet {
         }
     }
 
-    /// Their next attempt may be minutes away.
+    /// Wakes the objects whose create would now succeed, since their next retry may be minutes
+    /// away.
     fn wake_those_who_can_be_served(&mut self, waiting: &[Order], ledger: &Ledger) {
         let Some(leader) = self.leader.as_ref().filter(|_| !waiting.is_empty()) else {
             return;
@@ -170,7 +173,7 @@ impl Fleet {
         }
     }
 
-    /// Follows the write of these changes.
+    /// After a write, remembers the creates that failed for lack of an address.
     pub(super) fn note_who_waits(&mut self, changes: &[Change], verdicts: &[Result<()>]) {
         let mut book = None;
         for (change, verdict) in changes.iter().zip(verdicts) {
@@ -190,7 +193,7 @@ impl Fleet {
         }
     }
 
-    /// Every host asks, since any of them may be cut off from that network.
+    /// Probes from every host, since any one of them may be cut off from that network.
     pub(super) async fn probe(&mut self, addresses: &BTreeSet<IpAddr>) {
         if addresses.is_empty() {
             return;
@@ -212,7 +215,7 @@ impl Fleet {
                     near.sightings
                         .insert(address, (machine.clone(), Instant::now()));
                 }
-                // That may be a host that is down now.
+                // A cached entry for a freed address may be that of a host which is down now.
                 Answer::Remembered(_) if freed.contains(&address) => answer = Answer::Silence,
                 Answer::Remembered(machine) => {
                     let sighting = (machine.clone(), Instant::now());

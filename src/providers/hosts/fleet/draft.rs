@@ -1,4 +1,4 @@
-//! What the hosts are to hold next, and in which order they get it.
+//! Computes what the hosts are to store next, and the order in which they are written.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -25,7 +25,7 @@ pub struct Draft {
 }
 
 impl Fleet {
-    /// The next ledger, for a process that is current.
+    /// Computes the next ledger. Only a process that has the latest ledger may call this.
     pub(super) fn draft(
         &mut self,
         changes: &[Change],
@@ -55,8 +55,8 @@ impl Fleet {
 
         let (mut members, mut others): (Vec<_>, Vec<_>) =
             (writable.into_iter()).partition(|it| in_sync::names(&ledger, *it));
-        // Members come first, and the old before the new. Otherwise the active host does, so
-        // that it never lags in rank.
+        // Members of the in-sync set are written first, old members before new ones. Among equals
+        // the active host goes first, so that its rank is never behind.
         members.sort_by_key(|it| {
             (
                 !in_sync::names(&self.latest, *it),
@@ -78,7 +78,8 @@ impl Fleet {
         })
     }
 
-    /// A retired host that is empty has been cleaned, and stays so.
+    /// The hosts that can be written now. A retired host that is empty was cleaned, and is left
+    /// empty.
     pub(super) fn writable(&self, roster: &Roster) -> Vec<IpAddr> {
         let is_writable = |address: &IpAddr| {
             self.hosts.get(address).is_some_and(|host| {
@@ -89,8 +90,10 @@ impl Fleet {
         roster.hosts().into_iter().filter(is_writable).collect()
     }
 
-    /// Another cluster has taken back every member that this process had left out, and the hosts
-    /// that it reaches serve the right balancers. Leaving those out again would only start a fight.
+    /// Whether to leave the in-sync set unchanged, though some members are unreachable. That is so
+    /// if another cluster has put back the members that this process removed, and the reachable
+    /// hosts serve the right balancers. Removing them again would make the two clusters undo each
+    /// other's writes for ever.
     fn can_leave_set_to_others(&self) -> bool {
         let (absent, present): (Vec<_>, Vec<_>) =
             self.in_use().partition(|it| it.obstacle().is_some());
@@ -132,13 +135,15 @@ impl Fleet {
         let context = self.context();
         for (change, verdict) in changes.iter().zip(verdicts) {
             *verdict = change.apply(ledger, &context).map(|warnings| {
-                // A second attempt may find the balancer made, and has none.
+                // A second attempt may find the balancer already made and have no warnings, so the
+                // first attempt's are kept.
                 if !warnings.is_empty() {
                     self.warnings.insert(change.id.clone(), warnings);
                 }
             });
         }
-        // Another cluster's balancers get their addresses from its own pools.
+        // Another cluster's balancers are skipped, since they get their addresses from that
+        // cluster's pools.
         context.complete(ledger, |id, record| {
             record.mark.cluster() == self.cluster() || changes.iter().any(|it| it.id == id)
         });

@@ -1,4 +1,4 @@
-//! Keeping the ledger's roster and pins in step with the flags and the hosts.
+//! Updates the ledger's roster and pinned host keys from the flags and from what the hosts report.
 
 use super::Fleet;
 use crate::providers::hosts::{
@@ -18,7 +18,7 @@ impl Fleet {
                 Some(link) => link.is_cleaned && host.held().is_some_and(|it| it.ledger.is_blank()),
                 None => host.was_tried() && forgotten.contains(&address),
             });
-            // One with no pin was never written.
+            // A host with no pinned key was never written, and needs no cleaning.
             !has_left && ledger.host_keys.contains_key(&address) && !own.contains_key(&address)
         });
         let hosts = roster.hosts();
@@ -44,7 +44,7 @@ impl Fleet {
         }
     }
 
-    /// A command changes no cluster's list.
+    /// The roster with this cluster's current flags. A subcommand changes no cluster's entry.
     pub(super) fn next_roster(&self) -> Roster {
         let mut roster = self.latest.roster.value.clone();
         if self.leader.is_some() && self.refusal().is_none() || !roster.has_cluster() {

@@ -12,8 +12,8 @@ use crate::{
     runtime::lock,
 };
 
-/// A long write can keep the fleet from reading. A host's figures are up to 9 s old when they are
-/// read, so none that is shown is older than 15 s.
+/// Traffic figures older than this are hidden, as after a long write. A host's own figures are up
+/// to 9 s old when read, so none that is shown is older than 15 s.
 const OLDEST_TRAFFIC: Duration = Duration::from_secs(6);
 
 #[derive(Default)]
@@ -33,7 +33,8 @@ impl Measured {
 }
 
 impl Fleet {
-    /// A standby is read too, so that what it counts after a fail-over can be told from what it had.
+    /// Reads the traffic counters. Backup hosts are read too, to have a baseline for the time after
+    /// a fail-over.
     pub(super) async fn measure(&mut self) {
         let traffic_read = Some(Instant::now());
         let hosts = self.hosts.values_mut().filter(|it| it.link().is_some());

@@ -1,4 +1,4 @@
-//! Takes the active host's copy of the direct flows to the other hosts. See `release/Flows.pm`.
+//! Copies the active host's table of direct flows to the other hosts. See `release/Flows.pm`.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,7 +10,8 @@ use crate::providers::hosts::{change::Change, host::Host, ledger::Record, transp
 
 /// How often to look for a new copy while one is expected.
 pub const POLL_PERIOD: Duration = Duration::from_secs(1);
-/// A new node gets flows after its first check, and the copy follows that.
+/// How long after a change a new copy is expected. A new node gets flows after its first health
+/// check, and the copy is made after that.
 const EXPECTED_WITHIN: Duration = Duration::from_secs(4);
 
 fn is_direct(record: &Record) -> bool {
@@ -32,7 +33,7 @@ impl Fleet {
         (self.direct_changed).is_some_and(|it| it.elapsed() < EXPECTED_WITHIN)
     }
 
-    /// Follows a survey.
+    /// Call this after a survey.
     pub(super) async fn copy_flows(&mut self) {
         if !self.view.ledger.live().any(|(_, it)| is_direct(it)) {
             return;

@@ -1,4 +1,5 @@
-//! The one task that talks to the hosts. Requests that wait together share a survey and a write.
+//! The one task that talks to the hosts. A *survey* reads the state of all hosts. Requests that
+//! wait together share one survey and one write.
 
 mod addresses;
 mod draft;
@@ -43,13 +44,14 @@ use crate::{
     runtime::fence::Fence,
 };
 
-/// How often the leader looks for a host that has come back, or has drifted.
+/// How often the leader checks for a host that has come back, or has drifted.
 const CARE_PERIOD: Duration = Duration::from_secs(3);
 /// The same, while hosts are joining, leaving or electing one to be active.
 const BUSY_CARE_PERIOD: Duration = Duration::from_millis(400);
-/// How old a survey may be for a routine look at one balancer.
+/// How old a survey may be for a routine inspection of one balancer.
 const ROUTINE_AGE: Duration = Duration::from_secs(3);
-/// The same for a change. A host refuses a write if its ledger has changed since.
+/// How old a survey may be for a change. That is safe, since a host refuses a write if its ledger
+/// has changed.
 const AGE_FOR_A_CHANGE: Duration = Duration::from_secs(1);
 /// Longer than the hosts take to agree which of them is active.
 pub const ELECTION_TIME: Duration = Duration::from_secs(3);
@@ -65,10 +67,10 @@ pub enum Job {
         id: String,
         routine: bool,
     },
-    /// A survey, with the network's answers for these addresses.
+    /// A survey, and a probe of these addresses.
     Probe(BTreeSet<IpAddr>),
     Change(Box<Change>),
-    /// After a survey, on the host with this address. `None` cleans it.
+    /// A survey, and then this task on the host with this address.
     Run(IpAddr, Task, oneshot::Sender<Result<String>>),
 }
 
@@ -81,30 +83,30 @@ pub struct Setup {
     pub transport: Arc<dyn Transport>,
     pub fence: Fence,
     pub measured: Arc<Mutex<Measured>>,
-    /// It only dates new balancers and reservations.
+    /// Used only for the timestamps of new balancers and reservations.
     pub clock: fn() -> Timestamp,
 }
 
 pub struct Fleet {
     setup: Setup,
-    /// `None` in a command.
+    /// `None` in a subcommand.
     leader: Option<Arc<dyn Leader>>,
-    /// A command leaves the hosts alone until it has a change for them.
+    /// False in a subcommand until it has a change to make, so that reading never writes.
     may_write: bool,
     claims: Claims,
-    /// Those of the flags, and those that the ledger names.
+    /// The hosts in the flags, and those that the ledger names.
     hosts: BTreeMap<IpAddr, Host>,
     surveyed: Option<Instant>,
-    /// What the hosts' ledgers amount to. It may have changes that were never committed.
+    /// The merge of the hosts' ledgers. It may have changes that were never committed.
     latest: Arc<Ledger>,
     /// The last ledger that was seen on every host of its in-sync set.
     committed: Option<Arc<Ledger>>,
     reading: Reading,
-    /// What this process has configured while it could not write the ledger, each with the stamp of
-    /// the entry that it replaced.
+    /// The repairs that this process made while it could not write the ledger, each with the stamp
+    /// of the entry that it replaced.
     own_repairs: BTreeMap<String, (Option<u64>, Record)>,
     neighbourhood: addresses::Neighbourhood,
-    /// Of the creates under way, by their IDs.
+    /// The warnings of the creates in progress, by their IDs.
     warnings: BTreeMap<String, Vec<Warning>>,
     /// The result of the last survey or write.
     view: Arc<View>,
@@ -177,7 +179,8 @@ impl Fleet {
         }
     }
 
-    /// Gives whether a host was written for a reason other than a change.
+    /// Handles a batch of requests. Returns whether it wrote to a host for a reason other than a
+    /// requested change.
     async fn answer(&mut self, batch: Vec<Request>, is_care_due: bool) -> bool {
         let is_newer = |at: Option<Instant>, age| at.is_some_and(|at| at.elapsed() < age);
         self.may_write |= batch.iter().any(|(job, _)| matches!(job, Job::Change(_)));
@@ -217,7 +220,8 @@ impl Fleet {
                 .for_each(|it| drop(it.send(Ok(self.view.clone()))));
             return false;
         }
-        // A pod that is stopping may be waiting for a change. A create must know what memory is free now.
+        // Changes reuse a recent survey, since a stopping pod may be waiting for them. A create
+        // does not, since it must know how much memory is free now.
         let is_urgent = |it: &Change| !matches!(it.action, Action::Create(_));
         let is_recent = !changes.is_empty()
             && changes.iter().all(is_urgent)
@@ -234,14 +238,15 @@ impl Fleet {
         }
         let mut verdicts = vec![Ok(()); changes.len()];
         let mut has_corrected = false;
-        // A host that has just come back is put right before anything is told of it.
+        // A host that has just come back is brought up to date before any reply reports on it.
         if takes_care || !changes.is_empty() || self.has_work() {
             let has_written = self.write(&changes, &mut verdicts).await;
             self.note_who_waits(&changes, &verdicts);
             self.note_direct_changes(&changes);
             has_corrected = has_written && changes.is_empty();
             if has_written || is_recent {
-                // Only now can it be told which balancers did not load, and what is draining.
+                // Survey again, to learn which balancers failed to load and which connections are
+                // draining.
                 self.survey().await;
             }
         }
@@ -270,7 +275,8 @@ impl Fleet {
         host.run(&task).await
     }
 
-    /// Whether a leader has more to write than repairs of drift.
+    /// Whether the leader has a write to finish: an uncommitted ledger, or a host that lacks the
+    /// latest one.
     fn has_work(&self) -> bool {
         let is_behind = |host: &Host| host.held().is_some_and(|it| it.ledger != self.latest);
         let is_unfinished = !self.reading.is_committed || self.in_use().any(is_behind);
@@ -290,7 +296,8 @@ impl Fleet {
         health.append(&mut news);
     }
 
-    /// Only the active host's counts: a standby has no connections, and may reach other nodes.
+    /// Reads health from the active host only. A backup has no connections, and may reach other
+    /// nodes.
     async fn ask_for_health(&mut self, ids: &[&str]) -> Health {
         let output = match self.hosts.values_mut().find(|it| it.is_active()) {
             Some(host) => host.health(ids).await,

@@ -1,4 +1,5 @@
-//! What the cluster knows: served as repairs while the ledger may be outdated, and entered after.
+//! Repairs: what the cluster knows of its balancers. They are served while the ledger may be
+//! outdated, and written into it afterwards.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -15,7 +16,8 @@ use crate::providers::{
 };
 
 impl Fleet {
-    /// Repairs, for a leader that is not current. Only a balancer's configuration can change.
+    /// Drafts repairs, for a leader that may lack the latest ledger. Only a balancer's
+    /// configuration can change.
     pub(super) fn draft_repairs(
         &mut self,
         changes: &[Change],
@@ -26,7 +28,7 @@ impl Fleet {
             false => self.latest.roster.value.clone(),
         };
         let mut hosts = self.writable(&roster);
-        // An empty machine may have been cleaned by a process that knows better.
+        // An empty host is skipped, since a process with a later ledger may have cleaned it.
         hosts.retain(|it| {
             self.hosts[it]
                 .held()
@@ -70,7 +72,8 @@ impl Fleet {
                 mut repairs,
             } = Stored::clone(self.hosts[&address].held()?);
             if ledger.roster.value.is_empty() {
-                // Format version 1 has none. Any roster that was committed has a later stamp.
+                // A ledger of format version 1 has no roster. Stamp 1 loses to any roster that was
+                // committed.
                 let value = roster.clone();
                 Arc::make_mut(&mut ledger).roster = Stamped { stamp: 1, value };
             }
@@ -85,10 +88,11 @@ impl Fleet {
         })
     }
 
-    /// Those that the hosts have, this process's own, and those that the cluster calls for now.
+    /// All repairs: those stored on the hosts, this process's own, and those that the cluster's
+    /// objects need now.
     pub(super) fn repairs(&self) -> Repairs {
         let stored = (self.hosts.values().filter_map(Host::held)).flat_map(|held| {
-            // One that replaces an outdated entry is made of that entry.
+            // A repair that was based on an outdated entry is outdated too.
             (held.repairs.iter()).filter(|(id, _)| held.ledger.entry(id) == self.latest.entry(id))
         });
         let is_deleted_since =
@@ -101,7 +105,7 @@ impl Fleet {
         repairs::complete(known, &self.latest, self.cluster(), &self.claims, pools)
     }
 
-    /// Enters what the cluster knows and the ledger lacks: this process's repairs, and published
+    /// Writes into the ledger what only the cluster knows: this process's repairs, and published
     /// balancers that were lost with a host.
     pub(super) fn recover(&self, ledger: &mut Ledger) {
         let pools = &self.setup.settings.pools;
@@ -120,7 +124,8 @@ impl Fleet {
             repairs.retain(|id, _| lost.contains(id));
             repairs::adopt(ledger, repairs);
         }
-        // A repair of an outdated entry may have outdated parts, so the cluster must send that anew.
+        // A repair that was based on an outdated entry is dropped, so that the cluster sends the
+        // configuration again.
         for (id, (stamp, repair)) in &self.own_repairs {
             let record = ledger
                 .record(id)

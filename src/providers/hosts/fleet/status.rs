@@ -1,4 +1,4 @@
-//! What the fleet tells of the hosts: why it cannot go on, and the view for the core.
+//! Turns the state of the hosts into errors, notes and the `View` for the controllers.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use crate::{
 };
 
 impl Fleet {
-    /// Why no host will do, with the kind of error that tells most.
+    /// Why no host can be used. Of the hosts' errors, the most informative kind is chosen.
     pub(super) fn trouble(&self) -> Error {
         let errors: Vec<_> = (self.hosts.values())
             .filter_map(|it| Some((it.address(), it.obstacle().or(it.silence().cloned())?)))
@@ -46,7 +46,7 @@ impl Fleet {
         }
     }
 
-    /// Names the hosts that may hold a later ledger, and the way out.
+    /// The error that names the unread hosts which may hold a later ledger, and says what to do.
     pub(super) fn wait(&self) -> Error {
         let unread: Vec<_> = (self.reading.unread.iter())
             .filter_map(|it| self.hosts.get(it))
@@ -70,7 +70,7 @@ impl Fleet {
                 ),
             };
         }
-        // A host that is being installed comes back by itself.
+        // A host whose packages are being installed comes back by itself.
         if unread.iter().all(|(_, it)| matches!(it, Error::Busy(_))) {
             return self.trouble();
         }
@@ -80,7 +80,7 @@ impl Fleet {
         }
     }
 
-    /// Why this process is not current.
+    /// Why this process may lack the latest ledger.
     pub(super) fn why_not_current(&self) -> Error {
         match self.hosts.values().any(|it| it.held().is_some()) {
             true => self.wait(),
@@ -88,7 +88,8 @@ impl Fleet {
         }
     }
 
-    /// A later version has written to the hosts, so this one gives way.
+    /// An error if a later version of Mooring has written to the hosts. This one must then write
+    /// nothing.
     pub(super) fn later_version(&self) -> Option<Error> {
         let roster = &self.latest.roster.value;
         let mut listed = (self.hosts.values()).filter(|it| !roster.is_retired(it.address()));
@@ -98,10 +99,11 @@ impl Fleet {
         })
     }
 
-    /// What the core is shown, and why that may not be all.
+    /// The ledger to show to the controllers, and why it may be incomplete.
     fn shown(&self) -> (Stored, Option<Error>) {
         let pools = &self.setup.settings.pools;
-        // A leader may publish what it is shown, so that must be committed. A command publishes nothing.
+        // A leader may publish what it is shown, so it sees only a committed ledger. A subcommand
+        // publishes nothing.
         let whole = match self.leader {
             Some(_) => self.committed.as_ref(),
             None => Some(&self.latest),
@@ -157,7 +159,7 @@ impl Fleet {
         self.view = Arc::new(view);
     }
 
-    /// A command also tells of the hosts of its flags that no cluster lists.
+    /// The hosts in use. A subcommand also shows the hosts in its flags that no cluster lists.
     fn host_views(&self) -> Vec<HostView> {
         let layout = self.latest.roster.value.layout();
         let in_use: Vec<_> = self.in_use().map(Host::address).collect();
@@ -178,7 +180,7 @@ impl Fleet {
         self.hosts.values().filter(is_shown).map(view).collect()
     }
 
-    /// What every balancer lacks.
+    /// The notes that apply to every balancer.
     fn notes(&self, incomplete: Option<&Error>) -> Vec<String> {
         let waits = matches!(
             incomplete,

@@ -18,7 +18,8 @@ impl Fleet {
     pub(super) async fn survey(&mut self) {
         let began = Instant::now();
         self.read_hosts().await;
-        // What the others told is old by the time that a silent host has been waited for.
+        // After a long wait for a silent host, the others' answers are stale, so they are read
+        // again.
         let answering = self.hosts.values().filter_map(Host::link).count();
         if began.elapsed() > AGE_FOR_A_CHANGE && (1..self.hosts.len()).contains(&answering) {
             self.read_hosts().await;
@@ -26,7 +27,8 @@ impl Fleet {
         self.surveyed = Some(Instant::now());
     }
 
-    /// A ledger can name hosts that the flags do not, so it goes on until it has tried them all.
+    /// Reads all hosts. A ledger can name hosts that the flags do not, so this loops until every
+    /// one has been tried.
     async fn read_hosts(&mut self) {
         let has_no_session = self.hosts.values().all(|it| it.link().is_none());
         let (mut tried, mut retried) = (BTreeSet::new(), BTreeSet::new());
@@ -42,7 +44,8 @@ impl Fleet {
                 host.connect(transport, pin.or(host.key.clone()), patience)
             });
             join_all(logins).await;
-            // All are read together, so that no session is younger than what another host has told.
+            // All hosts are read after all logins, so that no session began later than another
+            // host's reading.
             join_all(self.hosts.values_mut().map(Host::survey)).await;
             for address in self.judge_hosts(&mut retried) {
                 tried.remove(&address);
@@ -68,7 +71,8 @@ impl Fleet {
         }
     }
 
-    /// A ledger of format version 1 has only their addresses, so they get the login of another host.
+    /// The hosts whose keys are pinned. A ledger of format version 1 has only their addresses, so
+    /// they get the user and port of the first listed host.
     pub(super) fn pinned_machines(&self) -> impl Iterator<Item = Machine> {
         self.latest.host_keys.keys().filter_map(|address| {
             Some(Machine {
@@ -78,8 +82,9 @@ impl Fleet {
         })
     }
 
-    /// Gives the hosts that get a second login before they are refused. One with no pin gets the key
-    /// that the host prefers, and the host may have the pinned one too.
+    /// Checks each host's identity, and returns those that get a second login before they are
+    /// refused. A login with no pin sees the host's preferred key, but the host may have the pinned
+    /// one too.
     fn judge_hosts(&mut self, retried: &mut BTreeSet<IpAddr>) -> Vec<IpAddr> {
         let verdicts: Vec<_> = self.hosts.values().map(|it| self.distrust(it)).collect();
         let (mut again, mut was_misled) = (Vec::new(), false);
@@ -103,7 +108,8 @@ impl Fleet {
         again
     }
 
-    /// A new process learns the pins from the hosts, so the ledgers of the others count first.
+    /// The pinned key of a host. Other hosts' ledgers take precedence over its own, since a new
+    /// process learns all pins from the hosts.
     fn pin(&self, host: &Host) -> Option<String> {
         let address = host.address();
         let others = self.hosts.values().filter(|it| it.address() != address);
@@ -117,7 +123,8 @@ impl Fleet {
         let is_pinned = self.pin(host).is_none_or(|it| it == login.host_key);
         let roster = &self.latest.roster.value;
         let is_listed = self.setup.settings.lists(address) || !roster.listers(address).is_empty();
-        // `known_hosts` says who has the address now, and an unlisted address may have a new use.
+        // A key in `known_hosts` overrides the pin only for a listed host, since an unlisted
+        // address may have a new use.
         if !(is_pinned || login.is_vouched_for && is_listed) {
             return Some(session::unpinned(address, &login.host_key));
         }
@@ -130,7 +137,7 @@ impl Fleet {
         self.latest = in_sync::latest(&replicas, self.committed.as_ref());
     }
 
-    /// Follows every survey and every write.
+    /// Recomputes the latest ledger and the witnesses. Call it after every survey and every write.
     pub(super) fn review(&mut self) {
         self.merge();
         let replicas: Vec<_> = self.hosts.values().map(Host::replica).collect();
@@ -139,9 +146,10 @@ impl Fleet {
         for host in self.hosts.values_mut() {
             let address = host.address();
             let is_named = in_sync::names(&self.latest, address);
-            // With its ledger, it has lost whatever other clusters wrote since it was last read.
+            // A host that has lost its ledger is no witness: it also lost what other clusters wrote
+            // since it was last read.
             let has_ledger = host.held().is_some_and(|it| !it.ledger.is_blank());
-            // A machine that is listed by a new address is the same witness.
+            // A machine that is now listed by another of its addresses is still the same witness.
             let is_confirmed = (reading.witnesses.iter())
                 .any(|it| *it == address || own.get(it) == Some(&address));
             match host.link_mut() {
@@ -157,8 +165,8 @@ impl Fleet {
         self.reading = reading;
     }
 
-    /// The operator gives a host up by taking it off this cluster's list. One that only other
-    /// clusters list must be named in `--hosts-forget`.
+    /// Whether the operator has given up a host, by taking it off this cluster's list. A host that
+    /// only other clusters list must be named in `--hosts-forget`.
     fn is_given_up(&self, address: IpAddr) -> bool {
         let settings = &self.setup.settings;
         let roster = &self.latest.roster.value;
@@ -166,7 +174,7 @@ impl Fleet {
         if self.leader.is_none() {
             return roster.is_retired(address) && !in_sync::names(&self.latest, address);
         }
-        // One that has answered since the list was changed is not gone.
+        // A host that has answered since the list was changed is not gone.
         let has_answered = (self.hosts.get(&address)).is_some_and(|it| it.last_held().is_some());
         let is_needed =
             settings.lists(address) || has_answered && in_sync::names(&self.latest, address);
@@ -180,15 +188,15 @@ impl Fleet {
         self.hosts.values().any(Host::is_witness)
     }
 
-    /// Whether no host can hold a committed change that `latest` lacks.
+    /// Whether `latest` is sure to have every committed change.
     pub(super) fn is_current(&self) -> bool {
         let is_read = self.hosts.values().any(|it| it.held().is_some());
         (self.has_witness() || is_read && self.reading.unread.is_empty())
             && !self.lacks_former_hosts()
     }
 
-    /// No host has a ledger, though the cluster publishes balancers. The hosts that had them may
-    /// have left the list all at once, and still announce the addresses.
+    /// Whether no host has a ledger, though the cluster publishes balancers. The hosts that had
+    /// them may all have been taken off the list at once, and may still announce the addresses.
     pub(super) fn lacks_former_hosts(&self) -> bool {
         let settings = &self.setup.settings;
         self.latest.is_blank()
@@ -198,7 +206,7 @@ impl Fleet {
             && !settings.forgotten_clusters.contains(self.cluster())
     }
 
-    /// Every address of the machines that the flags list, with the listed one.
+    /// Maps every address of the listed machines to the address by which the flags list them.
     pub(super) fn own_addresses(&self) -> BTreeMap<IpAddr, IpAddr> {
         let listed = (self.hosts.values()).filter(|it| self.setup.settings.lists(it.address()));
         let all = listed.filter_map(|it| Some((it.address(), &it.report()?.addresses)));
@@ -206,7 +214,7 @@ impl Fleet {
             .collect()
     }
 
-    /// Those of the roster, or those that will be in the first one.
+    /// The hosts of the roster, or all hosts if there is no roster yet.
     pub(super) fn in_use(&self) -> impl Iterator<Item = &Host> {
         let recorded = self.latest.roster.value.hosts();
         (self.hosts.values())

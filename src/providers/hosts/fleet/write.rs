@@ -17,10 +17,11 @@ use crate::providers::{
 const WRITE_ATTEMPTS: u64 = 8;
 
 impl Fleet {
-    /// Follows a survey. A verdict is good once every host that can be written runs that change, and
-    /// outranks every host that cannot. Gives whether any host may have changed.
+    /// Writes the changes, after a survey. A change succeeds once every writable host runs it, and
+    /// outranks every other host. Returns whether any host may have changed.
     pub(super) async fn write(&mut self, changes: &[Change], verdicts: &mut [Result<()>]) -> bool {
-        // The changes that a host may have. They cannot be taken back, so no error denies them.
+        // Which changes may have reached a host. Their error must be `Unknown`, since they cannot
+        // be taken back.
         let mut sent = vec![false; changes.len()];
         let mut has_written = false;
         let mut outcome = Err(Error::Busy(
@@ -54,7 +55,7 @@ impl Fleet {
         }
         for ((verdict, is_sent), change) in verdicts.iter_mut().zip(sent).zip(changes) {
             if let Err(error) = verdict.clone().and(outcome.clone()) {
-                // A repair that reached no host must not turn up later.
+                // A repair that reached no host is forgotten, so that it is not applied later.
                 if !is_sent && outcome.is_err() {
                     self.own_repairs.remove(&change.id);
                 }
@@ -88,7 +89,7 @@ impl Fleet {
         }
     }
 
-    /// Stops at the first host that does not take it.
+    /// Writes the hosts in order, and stops at the first that fails.
     async fn send(&mut self, draft: &Draft) -> Vec<Written> {
         let mut results = Vec::new();
         for (address, stored) in &draft.writes {
@@ -97,7 +98,8 @@ impl Fleet {
             };
             let written = host.write(stored.clone()).await;
             results.push(written);
-            // The new set may have arrived even if no answer did.
+            // Even a write with no answer may have delivered the new in-sync set, so hosts outside
+            // it stop being witnesses.
             if written != Written::No && draft.ledger.is_some() {
                 for host in self.hosts.values_mut() {
                     let is_named = in_sync::names(&stored.ledger, host.address());
@@ -125,7 +127,8 @@ impl Fleet {
         }
     }
 
-    /// Gives whether it has cleaned any. The next write takes them off the roster.
+    /// Cleans the retired hosts, and returns whether it cleaned any. The next write takes them off
+    /// the roster.
     pub(super) async fn clean_retired(&mut self) -> bool {
         if self.leader.is_none() || !self.has_successor() {
             return false;

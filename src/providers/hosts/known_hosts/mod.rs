@@ -23,11 +23,11 @@ const FINGERPRINT_LENGTH: usize = "SHA256:".len() + 43;
 enum Given {
     Key(KeyData),
     Fingerprint(String),
-    /// A key of this type, which Mooring cannot ask a host for.
+    /// A key of this type, which Mooring cannot negotiate.
     Unsupported(String),
 }
 
-/// What is given for a machine. Lines for other hosts may hold anything.
+/// The keys that the file gives for a machine. Lines for other hosts are not validated.
 pub fn host_keys(text: &str, machine: &Machine) -> Result<HostKeys> {
     let (mut found, mut keys_of_any_port, mut unsupported) = (HostKeys::default(), vec![], None);
     for (number, line) in (1..).zip(text.lines()) {
@@ -62,11 +62,12 @@ pub fn host_keys(text: &str, machine: &Machine) -> Result<HostKeys> {
             ),
         }
     }
-    // On another port, the keys of the plain address may be those of another sshd.
+    // If the machine uses another port, the keys listed for its plain address may be those of
+    // another sshd.
     if found.keys.is_empty() || machine.port == ssh::PORT {
         found.keys.extend(keys_of_any_port);
     }
-    // To skip its only line would be to trust the first key that the machine presents.
+    // Ignoring a machine's only line would mean trusting the first key that it presents.
     if let Some((number, kind)) = unsupported.filter(|_| !found.identifies()) {
         bail!(
             "{SETTING}, line {number}: the key type {} is not supported: give an Ed25519, ECDSA or RSA key",
@@ -114,7 +115,7 @@ fn decode(kind: &str, bytes: &[u8]) -> Option<Given> {
         .or_else(|_| Certificate::from_bytes(bytes).map(|it| it.public_key().clone()));
     let is_supported = |kind: &str| ssh::ALGORITHMS.iter().any(|it| it.as_str() == kind);
     match key {
-        // An authority can be on a security key.
+        // A certificate authority's key can be a FIDO (`sk-`) key.
         Ok(key) if is_supported(key.algorithm().as_str()) || kind.starts_with("sk-") => {
             Some(Given::Key(key))
         }
@@ -131,7 +132,8 @@ fn names_address(names: &str, machine: &Machine) -> bool {
     })
 }
 
-/// OpenSSH never looks for `[ADDRESS]:22`, so no wildcard or `!` in a file is meant for that.
+/// Whether a line names `[ADDRESS]:PORT`. OpenSSH never looks for `[ADDRESS]:22`, so for that port
+/// only an exact match counts.
 fn names_port(names: &str, machine: &Machine) -> bool {
     let name = format!("[{}]:{}", machine.address, machine.port);
     includes(names, &name, |pattern| match machine.port {

@@ -1,7 +1,7 @@
-# Tells the network, at a steady pace, that this host has the balancers' addresses.
+# Announces the balancers' addresses by ARP and NDP, at a steady pace.
 #
-# keepalived does so too when it takes over. But once 2.2 is reloaded amid paced announcements, it
-# sends no more of them until it is restarted.
+# keepalived does so too when it takes over. But if version 2.2 is reloaded during paced
+# announcements, it sends no more of them until it is restarted.
 package Announcements;
 use strict;
 use warnings;
@@ -13,13 +13,13 @@ my ($REPEAT_SECONDS, $REFRESH_SECONDS) = (2, 30);
 my (@queue, %is_announced, $network, $arp, $icmpv6);
 my $next_pass = 0;
 
-# Another host may have announced them.
+# Announces every address again, since another host may have announced them meanwhile.
 sub begin_again {
     %is_announced = ();
     $next_pass = now() + $REPEAT_SECONDS;
 }
 
-# Each is "ADDRESS INTERFACE".
+# Queues the announcements that are due. Each of @floating is "ADDRESS INTERFACE".
 sub plan {
     ($network, my @floating) = @_;
     ($next_pass, %is_announced) = (now() + $REFRESH_SECONDS) if now() >= $next_pass;
@@ -43,7 +43,8 @@ sub send_neighbour_advertisement {
     send $icmpv6, $advertisement, MSG_DONTWAIT, pack_sockaddr_in6(0, inet_pton(AF_INET6, 'ff02::1'), $index);
 }
 
-# It is false if none is due. keepalived begins with the first address, so this begins with the last.
+# Sends one announcement, or returns false if none is due. keepalived begins with the first address,
+# so this begins with the last.
 sub send_one {
     my $floating = pop @queue // return 0;
     my ($address, $interface) = split ' ', $floating;

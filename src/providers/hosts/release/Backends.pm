@@ -4,11 +4,11 @@ use strict;
 use warnings;
 use Host;
 
-# Lines for `health.pl`, which also carry each class from one turn to the next.
+# This file has lines for `health.pl`. It also keeps each backend's class from one pass to the next.
 our $HEALTH = "$RUN/routed-health";
 
-# For each "PROXY,SERVER": up, down, or refused if the machine answers and the checked port is
-# closed. One that has not been checked is left out.
+# The class of each "PROXY,SERVER": up, down, or refused if the machine answers and the checked port
+# is closed. A server that has not been checked is left out.
 sub classes {
     my @ids = @_;
     my %class;
@@ -45,8 +45,8 @@ sub classify {
     }
 }
 
-# Those that pass their check. If none does, nothing may listen on that port, so those that at
-# least answer. If none does that either, all of them.
+# The backends that pass their check. If none does, the checked port may simply be closed, so those
+# that refuse it. If there are none of those either, all of them.
 sub alive {
     my @backends = @_;
     my @unchecked = grep { !$_->{class} } @backends;
@@ -57,13 +57,13 @@ sub alive {
     return @unchecked ? @unchecked : @backends;
 }
 
-# Cordoned nodes get new flows only if they are more than half of those that are alive.
+# Cordoned nodes get new flows only if they are more than half of the live ones.
 sub for_new_flows {
     my @uncordoned = grep { !$_->{is_cordoned} } @_;
     return 2 * @uncordoned >= @_ ? @uncordoned : @_;
 }
 
-# Each listener has its `alive` backends by now.
+# Call this once each listener has its `alive` backends.
 sub save_health {
     my $lines = '';
     for my $listener (@_) {

@@ -20,11 +20,12 @@ sub digest {
     return $sum;
 }
 
-# What stands for a node in the packet rules. It is the same on every host, and never 0.
+# A node's number in the packet rules. It is the same on every host, and never 0.
 my %numbers;
 sub number { $numbers{$_[0]} //= digest(1, unpack 'N*', address_bytes($_[0])) || 1 }
 
-# Of the map for the nodes with these numbers. Listeners with the same nodes share it.
+# The name of the bucket map for the nodes with these numbers. Listeners with the same nodes share
+# it.
 sub name { sprintf 'buckets_%08x%08x', digest(1, @_), digest(2, @_) }
 
 # The node's number for each bucket.

@@ -29,8 +29,9 @@ sub deletion {
         nested(2, attribute(1, pack 'C', IPPROTO_UDP), attribute(2, pack 'n', $source_port), attribute(3, pack 'n', $port))));
 }
 
-# A flow stays with its backend until its entry is removed. Each of @_ is "ADDRESS PORT BACKEND PORT".
-# This reads the table once, where `conntrack -D` would read it for each of them.
+# Removes UDP flows from conntrack, since a flow stays with its backend until then. Each of @_ is
+# "ADDRESS PORT BACKEND PORT". This reads the table once, where `conntrack -D` would read it for
+# each.
 sub end_flows {
     my %is_ended = map { $_ => 1 } @_ or return;
     my $kernel = Netfilter::open_socket();
@@ -40,8 +41,9 @@ sub end_flows {
     });
 }
 
-# Those with more than three quarters of the entries that the others leave. %$namespaces has the
-# namespace of each balancer's address. Entries that the kernel evicts from a full table do not count.
+# The namespaces that use more than three quarters of the entries that the others leave.
+# %$namespaces has the namespace of each balancer's address. Entries that the kernel evicts from a
+# full table do not count.
 sub namespaces_over_share {
     my ($namespaces) = @_;
     my ($count, $most) = map { slurp("${SETTINGS}_$_") || 0 } qw(count max);

@@ -12,22 +12,23 @@ use Network;
 use Table;
 
 my $TABLE = 'netdev mooring';
-# The chains that are loaded. It is missing while there is no table.
+# This file has the chains that are loaded. It is missing while there is no table.
 our $LOADED = "$RUN/direct.nft";
 # Every node that a flow may be pinned to, the most recent first.
 our $NODES = "$RUN/direct-nodes";
-# "ADDRESS PORT INTERFACE STATE" for each TCP listener of the last turn. The state is `sockets` while
-# a proxy still has connections of it, `clear` after that, or the time at which it ceased to be direct.
+# "ADDRESS PORT INTERFACE STATE" for each TCP listener of the last pass. The state is `sockets`
+# while HAProxy still has connections on it, `clear` after that, or the time at which it stopped
+# being direct.
 my $STATES = "$RUN/direct-states";
 # A line for Mooring's survey.
 our $FAILURE = "$RUN/direct-failed";
 my $MOST_NODES = 4096;
-# So long after a listener has ceased to be direct, its connections are still passed on.
+# For this long after a listener stops being direct, its open connections are still forwarded.
 my $RETIRED_SECONDS = 86400;
 
 sub family { $_[0] =~ /:/ ? 'ip6' : 'ip' }
 
-# `activate.sh` writes this copy, since it must change in step with HAProxy.
+# Reads the copy of the file `direct` that `activate.sh` keeps in step with HAProxy.
 sub listeners {
     save("$RUN/direct", slurp(release() . '/direct')) if !-e "$RUN/direct";
     my @listeners;
@@ -45,8 +46,9 @@ sub listeners {
     return @listeners;
 }
 
-# Sets its `alive` backends, and the numbers of those that are `chosen` for new flows. A connection
-# takes seconds to try another node, so one that is unchecked is chosen only if no other is alive.
+# Sets a listener's `alive` backends, and the numbers of those that are `chosen` for new flows. A
+# connection takes seconds to try another node, so an unchecked node is chosen only if no other is
+# alive.
 sub choose {
     my ($listener, $nodes) = @_;
     my @backends = @{$listener->{backends}};
@@ -71,8 +73,8 @@ sub known_nodes {
     return \%interfaces;
 }
 
-# Lets connections outlive a change between proxy and direct forwarding. It sets `has_sockets`, and
-# gives the retired listeners.
+# Lets connections outlive a switch between proxy and direct forwarding. It sets `has_sockets`, and
+# returns the retired listeners: those that were direct until recently.
 sub follow_switches {
     my @tcp = grep { $_->{protocol} eq 'tcp' } @_;
     my %before = map { my @words = split; ("@words[0, 1]" => \@words) } split /\n/, slurp($STATES);
@@ -109,8 +111,8 @@ sub commands {
     );
 }
 
-# $is_lost says that another program may have changed the table. A failure is only noted, so that the
-# host goes on with its other listeners.
+# Brings the table up to date. $is_lost says that another program may have changed it. A failure is
+# only recorded, so that the host goes on with its other listeners.
 sub converge {
     my ($is_lost, @listeners) = @_;
     push @listeners, follow_switches(@listeners);

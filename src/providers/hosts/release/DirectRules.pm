@@ -7,9 +7,9 @@ use strict;
 use warnings;
 use Buckets;
 
-# Each map of flows, with its size and how long a quiet flow stays. A connection is `open` from its
-# second packet to the client's FIN, so a flood of SYNs takes no room from those. Three hours outlast
-# the default TCP keep-alive. `tcp_retried` has those whose client has sent its SYN twice.
+# Each map of flows, with its size and its idle timeout. A connection is `open` from its second
+# packet to the client's FIN, so a flood of SYNs cannot fill that map. Three hours outlast the
+# default TCP keep-alive. `tcp_retried` has the connections whose client has sent its SYN twice.
 our %FLOW_MAPS = (
     tcp_opening => [65536,  '10s'],
     tcp_retried => [16384,  '10s'],
@@ -18,11 +18,12 @@ our %FLOW_MAPS = (
     udp_open    => [262144, '60s'],
     fragments   => [16384,  '5s'],
 );
-# A node whose kube-proxy lacks the Service routes the packet back. Packets leave with a lower TTL
-# than this, so one that returns is dropped.
+# A node whose kube-proxy lacks the Service routes the packet back. Packets are sent to nodes with a
+# TTL below this limit, and those that arrive below it are dropped, which ends the loop.
 my $LEAST_TTL = 17;
 
-# An ICMP error quotes the node's reply, so `quoted` has the parts of `flow` as they stand in that.
+# An ICMP error quotes the node's reply, so `quoted` has the offsets of the parts of `flow` in that
+# quote.
 my %FAMILIES = (
     ip => {
         ttl            => 'ip ttl',
@@ -48,8 +49,9 @@ my $SYN = 'tcp flags & (syn | ack) == syn';
 
 sub flow { ("$_[0] saddr", 'th sport', "$_[0] daddr", 'th dport') }
 
-# nftables 1.0.6 takes no key of more than 16 bytes in a rule that writes to a map. So a key is a hash
-# of these parts, and a hash of the second alone: the client's port, or a fragment's ID.
+# nftables 1.0.6 takes no key of more than 16 bytes in a rule that writes to a map. So a key is two
+# hashes: one of all these parts, and one of the second alone, which is the client's port or a
+# fragment's ID.
 sub key { join ' . ', map {"jhash $_ mod 4294967295 seed 1"} join(' . ', @_), $_[1] }
 
 sub chain {
@@ -76,7 +78,8 @@ sub send_chain {
     return chain("send_$ip", @rules, 'drop');
 }
 
-# `update` only renews a pin, so one that is to change is deleted first. It fails if the map is full.
+# `update` only renews an entry, and fails if the map is full. An entry that must change is deleted
+# first.
 sub flow_chains {
     my ($ip) = @_;
     my ($key, $quoted) = (key(flow($ip)), key(@{$FAMILIES{$ip}{quoted}}));
@@ -113,7 +116,7 @@ sub pick {
     return 'meta mark set ' . (@numbers < 2 ? $numbers[0] // 0 : "$bucket map \@" . Buckets::name(@numbers));
 }
 
-# The same for a new flow with these parts.
+# The statement that picks a node for a new flow, by a hash of these parts.
 sub choice {
     my ($listener, @parts) = @_;
     my $hashed = join ' . ', $listener->{choice} eq 'hash' ? $parts[0] : @parts;
@@ -151,7 +154,7 @@ sub listener_chains {
         push @chains, chain("syn_$name", syn_rules($listener, $new));
         push @rules, "$SYN goto syn_$name", "jump find_tcp_$ip", $listener->{has_sockets} ? 'accept' : "$choice goto opening_$ip";
     } else {
-        # Nothing tells a client that its node has gone, so its flow moves to another.
+        # A UDP client is not told that its node has gone, so its flow is moved to another.
         my $alive = join ', ', map { Buckets::number($_->{address}) } @{$listener->{alive}};
         push @rules, "meta mark set $key map \@udp_open meta mark { $alive } update \@udp_open { $key : meta mark } goto send_$ip" if $alive;
         push @rules, $new;
@@ -177,8 +180,8 @@ sub dispatch {
     );
 }
 
-# %$indexes has the index of each interface that exists. It is in the chain's name, so that the rules
-# are loaded again for an interface that was made anew.
+# %$indexes has the index of each interface that exists. The index is in the chain's name, so that
+# the rules are loaded again for an interface that was recreated.
 sub ingress_chains {
     my ($indexes, @listeners) = @_;
     my (%by_interface, @chains);
@@ -207,7 +210,8 @@ sub bucket_map {
     return "typeof numgen inc mod 2 : meta mark; elements = { $elements }";
 }
 
-# The maps and counters that the chains use, by "KIND NAME". Each has a function that gives its body.
+# The maps and counters that the chains use, by "KIND NAME". Each value is a function that returns
+# the body.
 sub objects {
     my %objects = ('counter unpinned' => sub {''});
     while (my ($name, $limits) = each %FLOW_MAPS) {

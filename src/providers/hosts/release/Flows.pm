@@ -17,9 +17,11 @@ use Table;
 our $COPY = "$RUN/flow-copy";
 # The first line of the copy that this host has made or loaded last, for Mooring's survey.
 my $STAMP = "$RUN/flow-stamp";
-# With the seconds that a loaded flow lasts. Each is several times the time between two copies.
+# The maps that are copied, each with the seconds that a loaded flow lasts. That is several times
+# the time between two copies.
 my %MAPS = (tcp_open => 10800, tcp_closing => 300, udp_open => 300);
-# From <linux/netfilter/nf_tables.h>. `nft` would take more than 1 KiB of memory for each flow.
+# From <linux/netfilter/nf_tables.h>. Netlink is used directly, since `nft` takes more than 1 KiB of
+# memory for each flow.
 my ($ADD_ELEMENTS, $GET_ELEMENTS, $DELETE_ELEMENTS, $CREATE, $NETDEV) = (0xa0c, 0xa0d, 0xa0e, 0x400, 5);
 my $FLOWS_PER_REQUEST = 1000;
 my $SECONDS_BETWEEN_COPIES = 30;
@@ -43,7 +45,7 @@ sub read_map {
 # Requests that replace the map's flows.
 sub replacement {
     my ($map, $flows) = @_;
-    # Flows come and go during a dump, so it can have one twice, or more than the map holds.
+    # Flows come and go during a dump, so it can have duplicates, or more flows than the map holds.
     my %nodes = unpack '(a8 a4)*', substr $flows, 0, 12 * $DirectRules::FLOW_MAPS{$map}[0];
     my $timeout = attribute(4, pack 'Q>', 1000 * $MAPS{$map});
     my (@requests, @elements) = request($DELETE_ELEMENTS, 0, $NETDEV, map_name($map));
@@ -65,7 +67,7 @@ sub save_copy {
     save($STAMP, $stamp);
 }
 
-# It replaces all flows here, so an active host takes none.
+# Loads a copy, which replaces all flows on this host. The active host ignores it.
 sub load_copy {
     my ($text) = @_;
     my ($stamp, $nodes) = $text =~ /\A(flows [\w.-]+\n)nodes ([\da-f.: ]*)\n/ or die "that is no copy of flows\n";
@@ -81,8 +83,8 @@ sub load_copy {
 
 my ($child, $copied_at, $copied_chains) = (0, 0, '');
 
-# For each turn of `watch.pl`. A change of the chains can move buckets, so it is followed by a copy at
-# once. Listing many flows takes seconds, so a child process does it.
+# Called in each pass of `watch.pl`. A change of the chains can move buckets, so it triggers a copy
+# at once. Listing many flows takes seconds, so a child process does it.
 sub keep_copy {
     $child = 0 if $child && waitpid $child, WNOHANG;
     my $chains = slurp($Direct::LOADED);

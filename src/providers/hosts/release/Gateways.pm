@@ -6,9 +6,10 @@ use Host;
 use List::Util qw(all any);
 use Socket qw(:DEFAULT inet_pton pack_sockaddr_in6 MSG_DONTWAIT);
 
-# What has been seen since the boot: "FAMILY", "FAMILY INTERFACE" for a route, and "GATEWAY INTERFACE" for an echo.
+# What has been seen since the boot: "FAMILY" and "FAMILY INTERFACE" for a route, and "GATEWAY
+# INTERFACE" for a reply to a ping.
 my %seen = map { $_ => 1 } split /\n/, slurp("$RUN/gateways");
-# By family. The pings are the last round's sockets, by "GATEWAY INTERFACE".
+# Both are by family. %pings has the last round's sockets, by "GATEWAY INTERFACE".
 my (%pings, %missed_rounds);
 
 sub ping {
@@ -28,14 +29,15 @@ sub ping {
 sub has_echo {
     my ($socket, $gateway) = @_;
     while ($socket && defined recv($socket, my $packet, 128, MSG_DONTWAIT)) {
-        # Only IPv4 gives the IP header too.
+        # An IPv4 raw socket returns the IP header too, and an IPv6 one does not.
         return 1 if $gateway =~ /:/ ? ord($packet) == 129 : vec($packet, 4 * (ord($packet) & 15), 8) == 0;
     }
     return 0;
 }
 
-# The kernel is told to ask again each time. Left alone it trusts an entry for a random time of up
-# to 45 s, and the hosts would notice one failure at very different moments.
+# Whether the gateway answers ARP or NDP. The kernel is told to ask again each time. Otherwise it
+# trusts an entry for a random time of up to 45 s, and the hosts would notice a failure at very
+# different moments.
 sub is_neighbour {
     my ($gateway, $interface) = @_;
     open(my $ip, '-|', qw(ip neighbour show to), $gateway, 'dev', $interface, qw(nud all)) or die "cannot run ip: $!\n";
@@ -46,22 +48,22 @@ sub is_neighbour {
 
 sub answers {
     my ($network, $socket, $gateway, $interface) = @_;
-    # With no address of its own there, a host gets an echo only while it is active.
+    # A host with no address of its own on that subnet gets replies only while it is active.
     my $can_ping = $gateway =~ /:/ || $network->{has_ipv4_subnet}{$interface};
     return $seen{"$gateway $interface"} = 1 if $can_ping && has_echo($socket, $gateway);
     return !($can_ping && $seen{"$gateway $interface"}) && is_neighbour($gateway, $interface);
 }
 
-# Ends a round and begins the next. @interfaces have the balancers' addresses. Each of them that has
-# had a default route needs one, and then no other counts.
+# Ends a round of probes and begins the next. @interfaces have the balancers' addresses. If any of
+# them has had a default route, each such interface needs one, and routes elsewhere do not count.
 sub probe {
     my ($network, $family, @interfaces) = @_;
     my @routes = @{$network->{routes}{$family}};
     $seen{$_} = 1 for map { ($family, "$family $_->{interface}") } @routes;
     my %is_needed = map { $_ => 1 } grep { $seen{"$family $_"} } @interfaces;
     @routes = grep { $is_needed{$_->{interface}} } @routes if %is_needed;
-    # A host that has never had such a route does not need one. That is kept on its disk, so that
-    # a host which boots without its route does not look better than one which has lost it.
+    # A host that has never had such a route does not need one. That fact is kept on disk, so that a
+    # host which boots without its route does not look better than one which has lost it.
     my $has_had = "/var/lib/mooring/gateway-$family";
     eval { put($has_had, '') } if @routes && !-e $has_had;
     my $needs_none = !$seen{$family} && !-e $has_had;

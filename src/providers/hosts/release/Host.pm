@@ -14,7 +14,7 @@ our $PROXIES = "$RUN/haproxy";
 $ENV{PATH} = '/usr/sbin:/usr/bin:/sbin:/bin';
 $SIG{PIPE} = 'IGNORE';
 
-# They may be deleted at any time.
+# The folders may be deleted at any time, so they are created again before use.
 sub make_folders { mkdir $_ for $RUN, $PROXIES }
 make_folders();
 
@@ -32,7 +32,7 @@ sub put {
     close $file or die "cannot write $path: $!\n";
 }
 
-# Replaces the file at once, and only if it differs.
+# Replaces the file atomically, and only if it differs.
 sub save {
     my ($path, $text) = @_;
     return if -e $path && slurp($path) eq $text;
@@ -40,17 +40,18 @@ sub save {
     rename "$path.new", $path or die "cannot write $path: $!\n";
 }
 
-# In seconds, on a clock that is never set.
+# Monotonic time, in seconds.
 sub now { (split ' ', slurp('/proc/uptime'))[0] // die "cannot read /proc/uptime\n" }
 
 sub address_bytes { inet_pton($_[0] =~ /:/ ? AF_INET6 : AF_INET, $_[0]) // '' }
 
-# The folder of the current release. Files that are read from it belong together.
+# The folder of the current release, with the link resolved, so that files read from it belong
+# together.
 sub release {
     return '/var/lib/mooring/' . (readlink('/var/lib/mooring/current') // 'current');
 }
 
-# The lock is held while the result is.
+# The lock is held until the returned handle is dropped.
 sub take_lock {
     my $path = "$RUN/$_[0].lock";
     make_folders();
@@ -74,7 +75,7 @@ sub ask {
     return $reply;
 }
 
-# These columns of each server in a reply to `show stat`, after its backend's name and its own.
+# For each server in a reply to `show stat`: its backend's name, its own, and these columns.
 sub stat_rows {
     my ($reply, @names) = @_;
     my ($heading, @rows) = grep {/,/} split /\n/, $reply // '';

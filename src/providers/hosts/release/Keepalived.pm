@@ -8,7 +8,7 @@ use POSIX qw(mkfifo);
 use Updates;
 
 my $FIFO = "$RUN/vrrp.fifo";
-# These count turns and not seconds, so that a pause of the whole machine counts for nothing.
+# These count passes and not seconds, so that a pause of the whole machine triggers nothing.
 my ($SILENT_TURNS, $FAULT_TURNS, $TURNS_BETWEEN_RESTARTS) = (12, 6, 40);
 
 my $state = slurp("$RUN/vrrp-state") =~ s/\n//r;
@@ -18,13 +18,14 @@ my ($last_sleeps, $silent_turns, $fault_turns, $last_repairs) = ('', 0, 0, '');
 # In the background, since systemd may be busy.
 sub systemctl { system "systemctl @_ mooring-keepalived >/dev/null 2>&1 &" }
 
-# No release is put into effect while the result is held. It is false if one is under way.
+# Returns a lock that keeps a new release from being activated, or false if an activation is in
+# progress.
 sub between_releases {
     open(my $lock, '<', '/var/lib/mooring') or return;
     return flock($lock, LOCK_SH | LOCK_NB) && $lock;
 }
 
-# Of the process that speaks VRRP, if it runs.
+# The PID of keepalived's VRRP process, if it runs.
 sub pid {
     my $file = "$RUN/vrrp.pid";
     $pid = $1 if slurp($file) =~ /^(\d+)\n/;
@@ -38,7 +39,8 @@ sub has_news_within {
     return select($watched, undef, undef, $_[0]) > 0;
 }
 
-# Reads the news, and tells whether it has taken over, or has prevailed over another active host.
+# Reads keepalived's notifications. Returns whether it has taken over, or has won against another
+# active host.
 sub has_won {
     my $has_won = 0;
     while ($fifo && sysread $fifo, my $lines, 65536) {
@@ -46,7 +48,7 @@ sub has_won {
         $has_won ||= $lines =~ /^INSTANCE \S+ MASTER/m;
     }
     if (!$fifo || (stat $fifo)[1] != ((stat $FIFO)[1] // 0)) {
-        # A keepalived that runs still writes to the one that was deleted.
+        # A running keepalived still writes to the deleted FIFO until it is reloaded.
         $needs_reload = 1 if mkfifo($FIFO, 0600) && $fifo;
         sysopen(my $new, $FIFO, O_RDWR | O_NONBLOCK) or die "cannot open $FIFO: $!\n";
         $fifo = $new;
@@ -56,19 +58,20 @@ sub has_won {
 
 sub is_at_fault {
     my ($is_active) = @_;
-    # It tells only of changes, so nothing is known of one that got the FIFO by a reload.
+    # keepalived reports only changes, so its state is unknown if it got the FIFO by a reload.
     save("$RUN/vrrp-state", ($is_active ? 'MASTER' : $state || 'BACKUP') . "\n");
     return !$is_active && $state eq 'FAULT';
 }
 
-# Outside the state FAULT it sends or gets five adverts a second, and sleeps between them.
+# Whether keepalived has woken and slept since the last call. Unless it is in the state FAULT, it
+# handles five adverts a second.
 sub has_slept {
     my ($sleeps) = slurp("/proc/$pid/status") =~ /^voluntary_ctxt_switches:\s*(\d+)/m or return 1;
     (my $before, $last_sleeps) = ($last_sleeps, "$pid $sleeps");
     return $before ne $last_sleeps;
 }
 
-# Commands for `ip` that give the active host every balancer's address, and leave a standby none.
+# Commands for `ip` that give the active host every balancer's address, and leave a backup none.
 sub address_repairs {
     my ($settings, $network) = @_;
     my ($is_active, $commands) = ($network->{has}{$settings->{anchor}[0]}, '');
@@ -82,7 +85,7 @@ sub address_repairs {
 
 sub repair_addresses {
     (my $before, $last_repairs) = ($last_repairs, address_repairs(@_));
-    # A difference that is seen only once may be keepalived at work.
+    # A difference that is seen only once may be a change that keepalived is still making.
     return if !$last_repairs || $last_repairs ne $before;
     return if slurp("$RUN/keepalived.conf") ne slurp(release() . '/keepalived.conf');
     open(my $ip, '|-', 'ip -force -batch - 2>/dev/null') or die "cannot run ip: $!\n";
@@ -96,25 +99,27 @@ sub repair {
     my $is_running = pid();
     my $should_speak = $is_running && !$is_at_fault && (!$is_excused || $network->{has}{$settings->{anchor}[0]});
     $silent_turns = $should_speak && !has_slept() ? $silent_turns + 1 : 0;
-    # One that hangs keeps the addresses, though another host has taken them.
+    # A hung keepalived keeps the addresses, though another host has taken them.
     systemctl('kill --signal=KILL') if $silent_turns == $SILENT_TURNS;
 
     my $lock = between_releases() or return;
     save("$RUN/announced", slurp(release() . '/addresses')) if !-e "$RUN/announced";
     repair_addresses($settings, $network);
-    # One that started before the host had its address stays in that state for good.
+    # A keepalived that started before the host had its address stays in FAULT until it is
+    # restarted.
     $fault_turns = $is_running && $is_at_fault && !$is_excused ? $fault_turns + 1 : 0;
     if ($fault_turns % $TURNS_BETWEEN_RESTARTS == $FAULT_TURNS) {
         systemctl('try-restart');
     } elsif ($is_running && ($needs_reload || !-e "$RUN/keepalived.conf")) {
-        # It no longer follows the files of a folder that was deleted.
+        # keepalived stops watching its tracked files if their folder was deleted, until it is
+        # reloaded.
         save("$RUN/keepalived.conf", slurp(release() . '/keepalived.conf'));
         systemctl('reload');
     }
     $needs_reload = 0;
 }
 
-# Restarts a keepalived whose program or libraries were replaced. It is false if that must wait,
+# Restarts a keepalived whose program or libraries were replaced. Returns false if that must wait,
 # because it would move the addresses.
 sub update {
     my ($is_active) = @_;

@@ -50,7 +50,7 @@ sub commit {
     my $batch = join '', $begin, @_, $end;
     setsockopt $kernel, SOL_SOCKET, $so_sndbufforce, 4096 + length $batch;
     syswrite $kernel, $batch or die "cannot write to netfilter: $!\n";
-    # Only a failure is answered.
+    # The kernel replies only on failure.
     recv $kernel, my $reply, 20, MSG_DONTWAIT;
     die 'nftables refuses a change: ', ($! = -unpack 'x16 l', $reply), "\n" if length $reply;
 }

@@ -13,7 +13,8 @@ our $COPY = 77;
 my ($changes, $snapshot);
 
 sub subscribe {
-    # The groups are those of links, and of the addresses, routes and rules of both families, in <linux/rtnetlink.h>.
+    # The netlink groups for links, and for the addresses, routes and rules of both families, from
+    # <linux/rtnetlink.h>.
     my ($af_netlink, $netlink_route, $groups) = (16, 0, 0x405d1);
     socket(my $socket, $af_netlink, SOCK_RAW, $netlink_route) or die "cannot watch the network: $!\n";
     bind $socket, pack('S x2 L L', $af_netlink, 0, $groups) or die "cannot watch the network: $!\n";
@@ -30,7 +31,7 @@ sub table_of { $_[0] =~ / table (\d+) / ? $1 : 0 }
 
 sub is_copy { $_[0] =~ / proto $COPY / && table_of($_[0]) >> 24 == 0x4d }
 
-# Of every table, since a second network often has its own.
+# The default routes of every table, since a second network often has its own.
 sub default_routes {
     my @routes;
     for (grep { /^default / && !is_copy($_) } `ip -oneline $_[0] route show table all default 2>/dev/null`) {

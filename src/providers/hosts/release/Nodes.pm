@@ -9,14 +9,14 @@ use Socket qw(:DEFAULT inet_pton pack_sockaddr_in6);
 
 # kube-proxy's health port, and the last node port, for a firewall that lets only node ports through.
 my @PORTS = (10256, 32767);
-# A slow answer counts too.
+# An attempt stays open for this many rounds, so that a slow answer counts too.
 my $ROUNDS_TO_ANSWER = 3;
 
 # The attempts of each round since the last answer, the latest first.
 my @rounds;
 my $missed_rounds = 0;
 
-# A repeated connect tells how the first has fared.
+# Calling connect again reports the result of the first call.
 sub is_answered {
     my ($attempt) = @_;
     return $attempt->{is_answered} ||= $attempt->{socket}
@@ -29,14 +29,15 @@ sub attempt {
     my $attempt = {node => $node, port => $port, peer => $pack->($port, inet_pton($family, $node))};
     socket(my $socket, $family, SOCK_STREAM, 0) or return $attempt;
     fcntl $socket, F_SETFL, O_NONBLOCK;
-    # It ends by a reset, and so leaves nothing to time out on either side.
+    # Close with a reset, which leaves no socket in TIME_WAIT on either side.
     setsockopt $socket, SOL_SOCKET, SO_LINGER, pack('i i', 1, 0);
     $attempt->{socket} = $socket;
     is_answered($attempt);
     return $attempt;
 }
 
-# Ends a round and begins the next, with the node that has just answered, or else with all.
+# Ends a round of probes and begins the next. That tries the node that has just answered, or else
+# all nodes.
 sub probe {
     my @nodes = @_;
     my $answered = first { is_answered($_) } map {@$_} @rounds;

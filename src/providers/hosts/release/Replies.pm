@@ -13,7 +13,7 @@ my $PREFERENCE = 32700;
 
 my ($last_network, $last_settings) = (0, '');
 
-# Each as "DESTINATION table NUMBER", with its next hop: those that there are, and those that there should be.
+# Returns the present and the wanted routes, each as "DESTINATION table NUMBER" with its next hop.
 sub routes {
     my ($network, $family, $tables) = @_;
     my (%present, %wanted);
@@ -47,7 +47,8 @@ sub commands {
     );
 }
 
-# Each setting is "INTERFACE NUMBER". It does nothing unless they or the network have changed.
+# Updates the routes and rules, if the settings or the network have changed. Each setting is
+# "INTERFACE NUMBER".
 sub route {
     my ($network, @settings) = @_;
     return if $network == $last_network && "@settings" eq $last_settings;

@@ -10,7 +10,7 @@ my $COMMANDS_PER_LINE = 40;
 # is longer than all retries together.
 my $SECONDS_BEFORE_DELETION = 30;
 
-# By "BACKEND/SERVER".
+# The servers in an HAProxy file, by "BACKEND/SERVER".
 sub in_file {
     my ($backend, $options, %servers);
     for (split /\n/, $_[0]) {
@@ -41,10 +41,11 @@ sub in_process {
     return \%servers;
 }
 
-# The same for a listener's server whichever port it is checked on, which is part of the backend's name.
+# A server's name without the check port that its backend's name includes.
 sub without_check_port { $_[0] =~ s/-http-\d+//r }
 
-# Servers start to take connections before others stop, so that some server always does.
+# The commands that update the servers. New servers start before old ones stop, so that some server
+# always takes connections.
 sub commands {
     my ($wanted, $before, $running) = @_;
     my (@first, @last);
@@ -65,7 +66,8 @@ sub commands {
             push @first, "set server $name health up";
         }
     }
-    # A backend that is renamed keeps its servers, since only the reload brings the new one.
+    # A backend that is being renamed keeps its servers, since the new backend exists only after the
+    # reload.
     my %is_kept = map { without_check_port($_) => 1 } keys %$wanted;
     for my $name (grep { !$is_kept{without_check_port($_)} } sort keys %$running) {
         # A later change deletes a disabled server, unless HAProxy refuses because it has connections.
@@ -74,8 +76,8 @@ sub commands {
     return @first, @last;
 }
 
-# $before is the file that was last in effect. False if only a reload can do it, as when HAProxy
-# before 2.6 is to gain a server.
+# Updates the running servers. $before is the file that was last in effect. Returns false if a
+# reload is needed, as when HAProxy before 2.6 must gain a server.
 sub update {
     my ($id, $file, $before) = @_;
     my ($wanted, $running) = (in_file($file), in_process($id));

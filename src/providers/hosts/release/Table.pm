@@ -6,12 +6,13 @@ use Host;
 use Netfilter;
 use Socket qw(MSG_DONTWAIT);
 
-# Has the last generation at which the table was as it should be.
+# This file has the last nftables generation at which the tables were correct.
 my $INTACT_AT = "$RUN/generation";
-# The table as nft lists it, and the generation at which it did.
+# The tables as nft last listed them, and the generation of that listing.
 my ($listing, $listed_at) = ('', 0);
 
-# The kernel counts every change of any table. This is the request NFT_MSG_GETGEN of <linux/netfilter/nf_tables.h>.
+# The generation: the kernel's count of changes to any table. This is the request NFT_MSG_GETGEN of
+# <linux/netfilter/nf_tables.h>.
 sub generation {
     my $kernel = Netfilter::open_socket();
     syswrite $kernel, request(0xa10, 0, 0);
@@ -22,16 +23,16 @@ sub generation {
 
 sub intact_at { slurp($INTACT_AT) || 0 }
 
-# `netdev mooring`, without its flows. Any narrower request makes nft fetch them all first.
+# Lists `netdev mooring` without its flows. Any narrower request makes nft fetch them all first.
 sub list_direct { `nft --terse @_ list ruleset netdev 2>/dev/null` =~ /^(table netdev mooring \{.*?^\})/ms ? $1 : '' }
 
-# Without the counters, which traffic changes.
+# Lists Mooring's tables without their counters, which traffic changes.
 sub list {
     my @parts = ('table inet mooring', 'table arp mooring', 'chain inet mooring_udp forward');
     return join '', (map {`nft --stateless list $_ 2>/dev/null`} @parts), list_direct('--stateless');
 }
 
-# Keeps a listing, so that a change of another table causes no load.
+# Saves a listing to compare with, so that a change to another program's table causes no reload.
 sub remember {
     my $generation = intact_at();
     return if $generation == $listed_at;
@@ -48,7 +49,8 @@ sub is_intact {
     return 1;
 }
 
-# Any other change since $generation leaves the kernel's count above the one that is noted here.
+# Loads rules, and records the generation that should result. Any other change since $generation
+# leaves the kernel's count higher, and so is noticed.
 sub load {
     my ($generation, @rules) = @_;
     open(my $nft, '|-', 'nft', '-f', '-') or die "cannot run nft: $!\n";
@@ -57,7 +59,7 @@ sub load {
     save($INTACT_AT, $generation + 1);
 }
 
-# The same, for requests to the kernel. It does not count those that change nothing.
+# Like `load`, for netlink requests. The kernel does not count a batch that changes nothing.
 sub commit {
     my ($generation, @requests) = @_;
     my $before = generation();

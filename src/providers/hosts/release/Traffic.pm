@@ -18,7 +18,7 @@ use Table;
 my @OF_SOCKETS = qw(scur stot bin bout dcon);
 my @OF_BACKENDS = qw(econ srv_abrt);
 my %UDP_HEADER_BYTES = (ip => 28, ip6 => 48);
-# Of each set in the table `inet mooring_udp`, the column that it fills.
+# For each set in the table `inet mooring_udp`, the column that it fills.
 my %UDP_COLUMNS = (flows => 1, in => 2, out => 3);
 my %DIRECT_COLUMNS = (flows => 1, bytes => 2);
 my $REPLY_SECONDS = 0.5;
@@ -30,7 +30,8 @@ my (%processes, %totals);
 # reading of the packet rules, and of each process that ran then, is only a baseline.
 my ($udp_before, $direct_before, $first_processes);
 
-# Undefined if the process has gone, and empty if the reply is not complete yet.
+# Reads a process's reply. Undefined if the process has gone, and empty if the reply is not complete
+# yet.
 sub reply {
     my ($process) = @_;
     vec(my $watched, fileno $process->{socket}, 1) = 1;
@@ -46,7 +47,8 @@ sub attach {
     my $socket = IO::Socket::UNIX->new(Peer => "$PROXIES/$id.sock", Timeout => $REPLY_SECONDS) or return;
     my $process = {socket => $socket, text => '', before => $first_processes->{"$id $pid"} ? undef : {}};
     my $last_reply;
-    # One at a time: each gets a prompt of its own, which would pass for the end of the last one's reply.
+    # Send them one at a time: each gets its own prompt, which could be mistaken for the end of the
+    # last reply.
     for my $command ('prompt', 'set timeout cli 86400', 'show info') {
         syswrite $socket, "$command\n";
         $last_reply = reply($process) or return;
@@ -67,7 +69,7 @@ sub reading {
     return \%reading;
 }
 
-# A counter that has fallen has started again.
+# The increase of a counter. One that has fallen has restarted from zero.
 sub gain {
     my ($now, $before) = ($_[0], $_[1] // 0);
     return $now < $before ? $now : $now - $before;
@@ -105,7 +107,8 @@ sub count_udp {
     my ($ids, $listeners) = @_;
     add({map { /^udp_([^_]+)_(\d+)_/ ? ("$1 UDP $2" => []) : () } split /\n/, $listeners});
     my $table = `nft list table inet mooring_udp 2>/dev/null` or return;
-    # Each element is compared with itself, since it expires alone, and can outlive its balancer.
+    # Each element is compared with its own last reading, since it expires on its own, and can
+    # outlive its balancer.
     my %elements;
     for (split /^\s*set /m, $table) {
         my ($kind, $family) = /^([a-z]+)_(ip6?) / or next;
@@ -118,7 +121,8 @@ sub count_udp {
     $udp_before = \%elements;
 }
 
-# It also tells Mooring's survey whether a flow has found its map full since the last count.
+# Counts direct traffic, and tells Mooring's survey whether a map of flows has been full since the
+# last count.
 sub count_direct {
     my ($is_live) = @_;
     my $listing = -e $Direct::LOADED ? Table::list_direct() : '';

@@ -7,7 +7,7 @@ use Host;
 # Whether the process runs code from a file that has since been replaced.
 sub is_replaced { scalar(slurp("/proc/$_[0]/maps") =~ m{^\S+ ..x. [^/\n]*/(?:usr|lib|bin|sbin)\S* \(deleted\)$}m) }
 
-# systemd starts the program again.
+# systemd then starts the new version.
 sub exit_if_replaced { exit if is_replaced($$) }
 
 # A kernel's flavour, such as cloud-amd64, and its version in a form that sorts as text.

@@ -13,8 +13,8 @@ held() {
   ip -oneline address show | awk '{ print $4, "dev", $2 }'
 }
 
-# The active host has all of the addresses, the anchor first among them. No host has any other, or
-# has one on another interface.
+# Whether the addresses are right: the active host, which has the anchor, has them all, and no host
+# has an old one, or one on the wrong interface.
 addresses_are_current() {
   held | awk '
     FILENAME == "-" { held[$0]; next }
@@ -38,13 +38,13 @@ wait_for_addresses() {
   return 1
 }
 
-# Whether it has the anchors of the first $1 instances.
+# Whether the host has the anchors of the first $1 instances.
 holds() {
   ! head -n "$1" addresses | grep -qvxF "$(held)"
 }
 
-# At a reload keepalived stays active only if every instance of the group is. So on the active host,
-# an instance that is new to it first becomes active outside the group.
+# At a reload, keepalived stays active only if every instance of the group is. So on the active
+# host, a new instance is first started outside the group.
 start_new_instances() {
   grep -q '^vrrp_sync_group' keepalived.conf && holds 1 || return 0
   identity='^    (interface|virtual_router_id|unicast_src_ip) '
@@ -58,7 +58,7 @@ start_new_instances() {
   done
 }
 
-# The previous release is still there. If its programs were edited, those may be the ones that run.
+# The previous release is compared too: if its programs were edited, those may be the ones that run.
 programs_are_current() {
   for release in ../release-*; do
     cat "$release"/*.pl "$release"/*.pm | cmp -s - $run/programs || return
@@ -82,7 +82,8 @@ fi
 needrestart=/etc/needrestart/conf.d/mooring.conf
 cmp -s needrestart.conf $needrestart || install -D -m 644 needrestart.conf $needrestart
 
-# A listener that changes its way of forwarding gains the new one before it loses the old.
+# A listener that switches between proxy and direct forwarding gains the new path before it loses
+# the old.
 touch $run/direct
 awk '!seen[$1, $2, $3, $4]++' $run/direct direct >$run/direct.next
 if ! cmp -s $run/direct.next $run/direct; then

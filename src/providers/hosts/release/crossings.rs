@@ -1,5 +1,6 @@
-//! The rules for a host whose pools are on several interfaces. Linux takes a packet for any of its
-//! addresses on any interface, answers ARP for it there too, and routes a reply by the client alone.
+//! The nftables rules for a host whose pools are on several interfaces. They keep the networks
+//! apart, which Linux does not: it accepts a packet and answers ARP for any of its addresses on any
+//! interface, and routes a reply by its destination alone.
 
 use std::net::IpAddr;
 
@@ -9,17 +10,18 @@ use super::{
 };
 use crate::{digest, model::Family, providers::hosts::layout::Layout};
 
-/// `Replies.pm` and `uninstall.sh` know their own marks by this first byte.
+/// The first byte of Mooring's connection marks, by which `Replies.pm` and `uninstall.sh` recognise
+/// them.
 const MARKS: u64 = 0x4d00_0000;
 
-/// Each interface with the mark of the connections that arrive on it. A mark depends on the name
-/// alone, so open connections keep their way when the pools change.
+/// Each interface with the mark for connections that arrive on it. The mark depends only on the
+/// name, so open connections keep their route when the pools change.
 pub fn marks<'a>(place: &'a Place) -> impl Iterator<Item = (&'a str, u64)> {
     let interfaces = place.interfaces.iter().filter(|_| place.is_divided());
     interfaces.map(|it| (*it, MARKS | digest::number(it.as_bytes()) & 0xff_ffff))
 }
 
-/// Each address, with each of the pools' interfaces that is not its own.
+/// Each balancer address, paired with each pool interface other than its own.
 fn foreign(family: Family, place: &Place) -> Vec<String> {
     let floating = (place.floating.iter()).filter(|(it, _)| Family::of(*it) == family);
     let pairs = floating.flat_map(|(address, own)| {
@@ -33,15 +35,15 @@ fn nodes(family: Family, layout: &Layout) -> impl Iterator<Item = &IpAddr> {
     (layout.all_nodes.iter()).filter(move |it| Family::of(**it) == family)
 }
 
-/// For the table `inet mooring`.
+/// The chains for the table `inet mooring`.
 pub fn chains(layout: &Layout, place: &Place) -> Vec<String> {
     if !place.is_divided() {
         return Vec::new();
     }
     let hook = |place: &str| format!("type {place}; policy accept;");
-    // Before conntrack, so that every packet passes here, and one that is dropped takes no entry.
+    // Runs before conntrack, so that every packet passes here, and a dropped one creates no entry.
     let mut borders = vec![hook("filter hook prerouting priority -260")];
-    // After the usual place of an operator's own marks, which stand.
+    // Runs after the usual priority of an operator's own marks, which are left alone.
     let mut arrivals = vec![hook("filter hook prerouting priority -140")];
     let (mut lines, mut crossing) = (Vec::new(), Vec::new());
     for family in FAMILIES {
@@ -51,7 +53,8 @@ pub fn chains(layout: &Layout, place: &Place) -> Vec<String> {
         let nodes = nodes(family, layout).map(ToString::to_string).collect();
         lines.extend(set("set", &format!("nodes_{ip}"), address, nodes));
         borders.push(format!("{ip} daddr . iifname @foreign_{ip} goto crossing"));
-        // Anybody can write a node's address, so it counts only from where the host reaches that node.
+        // A source address can be forged, so a node's counts only on the interface through which
+        // the host reaches that node.
         crossing.push(format!(
             "{ip} saddr @nodes_{ip} fib saddr . iif oif exists accept"
         ));
@@ -67,7 +70,8 @@ pub fn chains(layout: &Layout, place: &Place) -> Vec<String> {
         "ct direction reply ct mark {{ {} }} meta mark set ct mark",
         marks.join(", ")
     );
-    // A UDP backend's reply is forwarded, and HAProxy's is the host's own.
+    // Replies need marking in two hooks: a UDP backend's are forwarded, and HAProxy's are the
+    // host's own output.
     arrivals.push(reply.clone());
     let replies = vec![hook("route hook output priority -140"), reply];
     for (name, rules) in [

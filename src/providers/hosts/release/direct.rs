@@ -41,7 +41,8 @@ fn sockets(ledger: &Ledger) -> impl Iterator<Item = Socket<'_>> {
     })
 }
 
-/// `ID PROTOCOL PORT ADDRESS INTERFACE PROXY CHOICE RANGES ADDRESS,ROLE...`
+/// The file `direct`, with lines of
+/// `ID PROTOCOL PORT ADDRESS INTERFACE PROXY CHOICE RANGES ADDRESS,ROLE...`.
 pub fn listeners(ledger: &Ledger, place: &Place) -> String {
     let line = |socket: Socket| {
         let (id, listener, address) = (socket.id, socket.listener, socket.address);
@@ -67,9 +68,9 @@ pub fn listeners(ledger: &Ledger, place: &Place) -> String {
     text(sockets(ledger).filter_map(line))
 }
 
-/// A direct listener's packet reaches the host itself only while its rules are missing. The host
-/// must not answer it then: a reset would end a connection that can go on in a moment. Connections
-/// that HAProxy accepted before the listener became direct still pass.
+/// Drops the packets of direct listeners that reach the host's own stack, which happens only while
+/// their forwarding rules are missing. A reset would end a connection that can continue in a
+/// moment. Connections that HAProxy accepted before the listener became direct still pass.
 pub fn silence(ledger: &Ledger) -> Vec<String> {
     if sockets(ledger).next().is_none() {
         return Vec::new();

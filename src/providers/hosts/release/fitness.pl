@@ -2,8 +2,8 @@
 # Gives keepalived a priority that says how well this host could serve, so that the addresses go to
 # the host that serves best. It waits for no lock and no other program of Mooring's.
 #
-# The active host lowers its priority late and raises it at once. A standby does the opposite. So
-# when all hosts meet the same trouble, or recover from it, nothing moves.
+# The active host lowers its priority late and raises it at once. A backup does the opposite. So
+# when all hosts have the same problem, or recover from it, nothing moves.
 use strict;
 use warnings;
 use lib '/var/lib/mooring/current';
@@ -18,10 +18,10 @@ use Replies;
 use Socket qw(pack_sockaddr_un AF_UNIX SOCK_DGRAM);
 use Updates;
 
-# keepalived adds its number to a priority of 100. It is outside $RUN, since keepalived takes a
-# deleted file for 0, and the addresses would move before the file is back.
+# keepalived adds the number in this file to a priority of 100. It is outside $RUN, since keepalived
+# reads a deleted file as 0, and the addresses would move before the file is back.
 my $PRIORITY = '/run/mooring.priority';
-# From `mooring hosts standby`.
+# `mooring hosts standby` creates this file.
 my $STANDBY = '/var/lib/mooring/standby';
 my ($TURN_SECONDS, $ANNOUNCEMENT_SECONDS) = (0.25, 0.0005);
 # A host is in trouble once this many rounds of probes in a row have had no answer.
@@ -46,7 +46,7 @@ sub read_settings {
     ($settings, $settings_from) = (\%settings, $release);
 }
 
-# Notes a value, and gives all that the history has had in the last $seconds.
+# Adds a value to a history, and returns all values that it has had in the last $seconds.
 sub recent {
     my ($history, $value, $seconds) = @_;
     my $now = now();
@@ -54,19 +54,20 @@ sub recent {
     return grep { $now - $history->{$_} <= $seconds } keys %$history;
 }
 
-# Each step has a band of 14 below 100, in which the rank still gives the order.
+# Each step of trouble has a band of 14 priorities below 100, within which the rank still decides
+# the order.
 sub priority_offset {
     my ($step, $rank) = @_;
     my $fault = -254;
     return $step >= 2 * $NO_ADDRESS ? $fault : $step ? min($rank, 13) - 14 * $step : $rank;
 }
 
-# Until its probes have told, a standby must not look better than an active host in trouble.
+# Until its probes have answered, a backup must not look better than an active host in trouble.
 my %steps = (2 * $NO_NODE + 1 => now());
 my %ranks;
 
-# Gives the degree of trouble that the priority now stands for. Standby counts for half a degree, so
-# such a host still serves when every other is in trouble.
+# Sets the priority, and returns the degree of trouble that it now stands for. Standby counts as
+# half a degree, so a host on standby still serves when every other is in trouble.
 sub set_priority {
     my ($is_active, $trouble, $rank) = @_;
     my @ranks = recent(\%ranks, $rank, $RANK_SECONDS);
@@ -78,7 +79,8 @@ sub set_priority {
     return int($step / 2);
 }
 
-# Those without which it can serve nothing: the listed address's, and the pools' if they have only one.
+# The interfaces without which the host can serve nothing: that of the listed address, and that of
+# the pools if they have only one.
 sub vital_interfaces {
     my @of_pools = @{$settings->{interface}};
     return uniq((split ' ', $settings->{source}[0])[1], @of_pools == 1 ? @of_pools : ());
@@ -104,7 +106,7 @@ sub follow_keepalived {
 }
 
 my @pending;
-# What impaired it when it last gave the addresses up.
+# @causes has the host's impairments from when it last gave the addresses up.
 my ($was_active, @causes);
 
 sub turn {
@@ -121,7 +123,8 @@ sub turn {
     my @lost = grep { Gateways::missed_rounds($_) >= $MISSED_ROUNDS } @{$settings->{family}};
     my @unlinked = grep { !$network->{has_link}{$_} } @{$settings->{interface}};
     my $losses = min(@lost + @unlinked, $MANY_LOSSES);
-    # Without its listed address it hears no advert, and would be active beside another host.
+    # Without its listed address the host hears no advert, and would be active at the same time as
+    # another.
     my $trouble = !$network->{has}{$settings->{source}[0]} ? $NO_ADDRESS : $reaches_no_node ? $NO_NODE : $losses;
     $trouble = set_priority($is_active, $trouble, $settings->{rank}[0]);
 
@@ -150,7 +153,7 @@ sub turn {
 
 my $systemd_address = pack_sockaddr_un(delete($ENV{NOTIFY_SOCKET}) =~ s/^@/\0/r);
 
-# systemd starts keepalived after the first turn, and restarts this program if the turns stop.
+# systemd starts keepalived after the first pass, and restarts this program if the passes stop.
 sub tell_systemd {
     socket(my $systemd, AF_UNIX, SOCK_DGRAM, 0) or die "cannot reach systemd: $!\n";
     send $systemd, "READY=1\nWATCHDOG=1", 0, $systemd_address;

@@ -16,8 +16,8 @@ sub address {
     return inet_ntop(length $bytes == 4 ? AF_INET : AF_INET6, $bytes);
 }
 
-# A process that has been replaced answers no questions, so its sockets are looked up in /proc.
-# %$owners has the balancer's ID for each socket's inode.
+# A replaced process has no stats socket, so its connections are looked up in /proc. %$owners has
+# the balancer's ID for each socket's inode.
 sub count_old_connections {
     my ($owners, $counts) = @_;
     my %is_floating = map { (split)[0] => 1 } split /\n/, slurp(release() . '/namespaces');

@@ -16,11 +16,11 @@ pub struct Instance<'a> {
     /// The host's own address there.
     pub source: IpAddr,
     pub peers: Vec<IpAddr>,
-    /// The address that its adverts name.
+    /// The address in its adverts.
     pub anchor: IpAddr,
 }
 
-/// The first is between the listed addresses.
+/// The first instance runs between the hosts' listed addresses.
 pub fn of<'a>(
     layout: &'a Layout,
     spans: &'a [Span],
@@ -44,10 +44,10 @@ pub fn of<'a>(
     instances
 }
 
-/// On the network of this address, so that a host which is cut off from the others still hears
-/// that another is active. Each host may have its own name for that interface, and one whose
-/// addresses there are unknown is left out. All such instances have one anchor, each on its own
-/// interface, so a change of the pools changes none.
+/// An instance on the network of this address, so that a host which is cut off on its main network
+/// still hears that another is active. Hosts may name the interface differently, and one with no
+/// known address there is left out. All such instances use the same anchor, each on its own
+/// interface, so a change of the pools does not change it.
 fn beside<'a>(
     layout: &Layout,
     address: IpAddr,

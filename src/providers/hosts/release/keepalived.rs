@@ -7,11 +7,11 @@ use ipnet::IpNet;
 use super::{Place, instances::Instance, text};
 use crate::providers::hosts::layout::Layout;
 
-/// `fitness.pl` adds the rank to it, or takes from it while the host is in trouble.
+/// `fitness.pl` adds the rank to this, or lowers it while the host is impaired.
 pub const BASE_PRIORITY: u8 = 100;
 
-/// Each with its path and its weight. While one of weight 0 holds anything but 0, the host gives
-/// the addresses up.
+/// The tracked files, each with its path and weight. If a file of weight 0 holds anything but 0,
+/// the host gives up the addresses.
 const TRACKED: [(&str, &str, u8); 3] = [
     ("haproxy-down", "/run/mooring/haproxy-down", 0),
     ("standby", "/run/mooring/standby", 0),
@@ -33,7 +33,8 @@ fn on(address: IpAddr, interface: &str) -> String {
     format!("{} dev {interface}", IpNet::from(address))
 }
 
-/// A deprecated address is never the source of a connection to a backend.
+/// Marks an IPv6 address as deprecated, so that it is never the source of a connection to a
+/// backend.
 fn deprecated_on(address: IpAddr, interface: &str) -> String {
     match address {
         IpAddr::V4(_) => on(address, interface),
@@ -41,7 +42,7 @@ fn deprecated_on(address: IpAddr, interface: &str) -> String {
     }
 }
 
-/// As `ip address del` takes them, the anchors first.
+/// The file `addresses`, in the form that `ip address del` takes, with the anchors first.
 pub fn addresses(place: &Place) -> String {
     let anchors = place.instances.iter().map(|it| on(it.anchor, it.interface));
     let floating = place.floating.iter();
@@ -65,8 +66,9 @@ pub fn config(layout: &Layout, place: &Place) -> String {
         if index == 0 {
             body.extend(balancer_addresses(place));
         }
-        // Without its only pool's link a host can serve nothing. Of several, `fitness.pl` weighs
-        // each: a switch that fails for all hosts must not take the other pools down.
+        // With one pool interface, a host that loses its link can serve nothing. With several,
+        // `fitness.pl` weighs each, since a switch that fails for all hosts must not take the other
+        // pools down.
         if place.is_divided() {
             body.extend((index > 0).then(|| "dont_track_primary".into()));
         } else if index == 0 {
@@ -88,11 +90,13 @@ fn adverts(instance: &Instance, layout: &Layout) -> Vec<String> {
         format!("unicast_src_ip {}", instance.source),
         "unicast_ttl 255".into(),
     ];
-    // With no peer keepalived would multicast, so a single host sends to itself. Its rules drop that.
+    // With no peer keepalived would multicast, so a single host sends to itself. Its nftables rules
+    // drop those adverts.
     let alone = instance.peers.is_empty().then_some(&instance.source);
     let peers = instance.peers.iter().chain(alone);
-    // An advert that has passed a router is ignored. But between listed IPv6 addresses, hosts of
-    // format version 1 send with the kernel's hop limit, and must be heard during an upgrade.
+    // `min_ttl` ignores adverts that have passed a router. It is left off between listed IPv6
+    // addresses, where hosts of format version 1 send with the default hop limit and must be heard
+    // during an upgrade.
     let is_checked = instance.source.is_ipv4() || instance.anchor != layout.anchor();
     let check = if is_checked { " min_ttl 255" } else { "" };
     let peers = peers.map(|it| format!("{it}{check}"));
@@ -103,15 +107,17 @@ fn adverts(instance: &Instance, layout: &Layout) -> Vec<String> {
     lines
 }
 
-/// Adverts leave the excluded addresses out, so hosts whose lists differ still hear each other.
+/// The balancers' addresses. They are excluded from adverts, so that hosts with different lists
+/// still accept each other's.
 fn balancer_addresses(place: &Place) -> Vec<String> {
-    // keepalived would give up all of them if one were deleted. `fitness.pl` puts that one back.
+    // Without `no_track`, keepalived would give up all addresses if one were deleted. `fitness.pl`
+    // restores it instead.
     let floating = place.floating.iter();
     let floating = floating.map(|(it, interface)| deprecated_on(*it, interface) + " no_track");
     block("virtual_ipaddress_excluded", floating)
 }
 
-/// Nothing, if it would be empty.
+/// A block with this body, or nothing if the body is empty.
 fn block(heading: &str, body: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut lines: Vec<_> = body.into_iter().map(|it| format!("    {it}")).collect();
     if !lines.is_empty() {

@@ -1,6 +1,8 @@
-//! Every file that one host gets. It is a function of the ledger, so a host needs no history.
+//! A *release* is the set of all files that one host gets. It is a function of the ledger, so a
+//! host needs no history.
 //!
-//! Apart from the ledger, the files are made of numbers, addresses, IDs and checked names alone.
+//! Apart from the ledger, the files contain no user text: only numbers, addresses, IDs and
+//! validated names.
 
 mod crossings;
 mod direct;
@@ -59,11 +61,11 @@ pub const PROGRAMS: &[(&str, &str)] = programs![
     "mooring-watch.service",
 ];
 
-/// What sets one host apart.
+/// The parts of the files that differ from host to host.
 struct Place<'a> {
     instances: &'a [Instance<'a>],
     links: &'a Links,
-    /// Those of the pools, and of any address that has outlived its pool.
+    /// The interfaces of the pools, and of any address whose pool is gone.
     interfaces: BTreeSet<&'a str>,
     /// The balancers' addresses, sorted, each with its interface.
     floating: Vec<(IpAddr, &'a str)>,
@@ -102,7 +104,7 @@ impl Release {
     }
 }
 
-/// The ledger comes first.
+/// The rendered files, the ledger first.
 pub fn files(stored: &Stored, address: IpAddr, report: &Report) -> [(&'static str, String); 9] {
     let (ledger, layout) = (&*stored.served(), &stored.ledger.roster.value.layout());
     let held: Vec<_> = Span::of_balancers(ledger).collect();

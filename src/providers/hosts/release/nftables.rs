@@ -70,7 +70,7 @@ fn routes(ledger: &Ledger) -> Vec<Route<'_>> {
     routes
 }
 
-/// Whether a client's address alone picks its backend.
+/// How a UDP or direct flow picks its backend: by a hash of the client's address, or round robin.
 pub fn choice(config: &Config) -> &'static str {
     match config.tuning.algorithm {
         Some(Algorithm::SourceHash) => "hash",
@@ -152,7 +152,8 @@ fn of_family(family: Family, ledger: &Ledger, routes: &[Route], place: &Place) -
             guards.push(format!("{address} : jump {chain}"));
         }
     }
-    // The address of a deleted balancer goes a moment after its rules do.
+    // A deleted balancer's address stays protected, since it leaves the interface a moment after
+    // its rules do.
     floating.extend(
         ledger
             .deleted()
@@ -191,7 +192,7 @@ fn of_family(family: Family, ledger: &Ledger, routes: &[Route], place: &Place) -
     lines
 }
 
-/// Merged, since nftables refuses a set whose ranges overlap.
+/// The ranges of one family, merged, since nftables refuses a set whose ranges overlap.
 pub fn admitted_ranges(family: Family, ranges: &[IpNet]) -> Vec<String> {
     let ranges = ranges.iter().filter(|it| Family::of(it.addr()) == family);
     let ranges = IpNet::aggregate(&ranges.copied().collect());
@@ -209,7 +210,8 @@ fn guard(family: Family, ranges: &[IpNet]) -> Vec<String> {
     admitted.into_iter().chain(["drop".into()]).collect()
 }
 
-/// VRRP has no authentication, and an advert from a stranger would take the addresses down.
+/// Drops adverts from any machine but the peers. VRRP has no authentication, and such an advert
+/// could take the addresses down.
 fn strangers(family: Family, layout: &Layout, place: &Place) -> Option<String> {
     let instances = (place.instances.iter()).filter(|it| Family::of(it.source) == family);
     instances.clone().next()?;

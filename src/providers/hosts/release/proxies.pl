@@ -15,20 +15,21 @@ use Host;
 use Servers;
 use Updates;
 
-# Mooring has the same two numbers.
+# `MOST_OLD_PROCESSES` and `RESERVED_KIB` in the Rust code have the same values.
 my $MOST_OLD_PROCESSES = 50;
 my $RESERVED_KIB = 128 * 1024;
 # What the default limit of 10,000 connections adds to a process that had 1,000.
 my $DEFAULT_LIMIT_KIB = 1500;
 my $STARTS_AT_ONCE = 16;
-# So many are checked for a package update in each turn. That also spreads the reloads.
+# This many processes are checked for a package update in each pass, which also spreads the reloads.
 my $UPDATES_AT_ONCE = 32;
 my $RETRY_SECONDS = 15;
 my $UNITS = '/run/systemd/system';
 # Each namespace's processes are in a slice of their own.
 my $SLICE = "[Unit]\nStopWhenUnneeded=yes\n[Slice]\nCPUWeight=100\nMemoryMax=75%\nTasksMax=75%\n";
 
-# By ID. Each part of the file begins with a line `#: ID NAMESPACE KIB`.
+# The balancers of the release, by ID. Each part of the file begins with a line
+# `#: ID NAMESPACE KIB`.
 sub balancers {
     my $path = release() . '/balancers';
     -e $path or die "$path is missing\n";
@@ -43,7 +44,7 @@ sub balancers {
 
 sub units { map {"mooring-haproxy\@$_.service"} @_ }
 
-# Whether it worked is asked of HAProxy afterwards.
+# The exit status is ignored, since the caller asks HAProxy itself afterwards.
 sub systemctl {
     my ($verb, @ids) = @_;
     system join(' ', "systemctl $verb", units(@ids), '>/dev/null 2>&1') if @ids;
@@ -87,7 +88,8 @@ sub is_taking_over { -e "$PROXIES/options" }
 
 sub is_replaced { $_[0] =~ /^Pid: (\d+)/m && Updates::is_replaced($1) }
 
-# Whether its HAProxy runs on with its stats socket deleted. A reload gives it a new one, and ends no connection.
+# Whether a balancer's HAProxy still runs, though its stats socket was deleted. A reload gives it a
+# new socket, and ends no connection.
 sub find_orphan {
     my ($id, $path) = @{$_[0]}{qw(id path)};
     return 0 if -S "$path.sock";
@@ -97,8 +99,8 @@ sub find_orphan {
     return $_[0]{is_orphan} = 1;
 }
 
-# Fails and leaves out those whose address and port another program has bound. HAProxy would share
-# that port with it, or stall its other listeners.
+# Returns the balancers that can be loaded, and marks as failed those whose address and port another
+# program has bound. HAProxy would share that port with it, or stall its other listeners.
 sub without_conflicts {
     return @_ if !@_ || is_taking_over();
     my %taken = map { (split)[3] =~ tr/[]//dr => 1 } `ss --no-header --listening --tcp --numeric`;
@@ -134,7 +136,7 @@ sub prepare_reload {
     save("$path.old", "@old\n");
 }
 
-# Starts or reloads these few, and notes how each has fared.
+# Starts or reloads one batch of balancers, and records each result.
 sub load {
     my (@starting, @reloading);
     my $spare = spare_kib();
@@ -179,7 +181,8 @@ sub put_into_effect {
         $balancer->{info} = ask($balancer->{id}, 'show info');
         if (!defined $balancer->{info}) {
             fail($balancer, 'HAProxy does not answer');
-        # The servers change even if the reload then fails, so that a released node port is let go.
+        # The servers are updated even if the reload then fails, so that a released node port is
+        # closed.
         } elsif ($balancer->{info} && update_servers($balancer) && $is_alike
             && description($balancer->{info}) eq description($file) && !is_replaced($balancer->{info})) {
             succeed($balancer);
@@ -200,7 +203,7 @@ sub remove {
     }
 }
 
-# Brings those that $is_due picks up to date, and removes those that the release no longer has.
+# Updates the balancers that $is_due selects, and removes those that the release no longer has.
 sub converge {
     my ($is_due) = @_;
     my $lock = take_lock('proxies');
@@ -218,7 +221,8 @@ sub has_changed {
     return slurp("$path.cfg") ne $file || !-e "$path.failed" && slurp("$path.loaded") ne $file;
 }
 
-# The IDs of those that need repair. It runs with no lock, so that one that hangs delays no change.
+# The IDs of the balancers that need repair. This runs with no lock, so that a hung HAProxy delays
+# no change.
 sub inspect {
     my ($turn) = @_;
     my ($balancers, $index, %due) = (balancers(), 0);
@@ -238,7 +242,8 @@ sub inspect {
 
 sub check {
     my @balancers = values %{balancers()};
-    # Each is about to get the higher default limit, and must then be within its namespace's share.
+    # Each balancer is about to get the higher default limit, and must then be within its
+    # namespace's share.
     my $kib = 0;
     $kib += ($_->{kib} + $DEFAULT_LIMIT_KIB) * 4 / 3 for @balancers;
     my $mib = int(($kib + $RESERVED_KIB) / 1024) + 1;

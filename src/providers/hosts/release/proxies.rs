@@ -1,4 +1,4 @@
-//! The file of each balancer's HAProxy. They travel as one, which `proxies.pl` splits.
+//! Renders each balancer's HAProxy file. They are sent as one file, which `proxies.pl` splits.
 
 use super::Place;
 use crate::{
@@ -17,10 +17,12 @@ const JAIL: Jail = Jail {
 };
 /// By default each process would have a thread for every core, and each thread takes memory.
 const MOST_THREADS: u32 = 4;
-/// With no limit, HAProxy would take memory for every file that it may open.
+/// The connection limit of a process that only runs health checks. With no limit, HAProxy would
+/// allocate memory for every file that it may open.
 const LIMIT_FOR_CHECKS_ALONE: u32 = 100;
 
-/// Each after a line `#: ID NAMESPACE KIB`, where the last is the memory that it needs to start.
+/// Each balancer's file follows a line `#: ID NAMESPACE KIB`, where KIB is the memory that it needs
+/// to start.
 pub fn files(ledger: &Ledger, report: &Report, place: &Place) -> String {
     let mut text = String::new();
     for (id, record) in ledger.live() {
@@ -45,7 +47,7 @@ pub fn files(ledger: &Ledger, report: &Report, place: &Place) -> String {
     text
 }
 
-/// `NAMESPACE/NAME`. Another cluster may have written the mark, so its letters are checked here.
+/// `NAMESPACE/NAME`, sanitised here because another cluster may have written the mark.
 fn log_tag(record: &Record) -> String {
     let is_plain = |it: char| it.is_ascii_alphanumeric() || "-./".contains(it);
     let Identity {

@@ -1,7 +1,7 @@
 #!/bin/sh
-# Takes over from format version 1, in which one HAProxy served every balancer. Each new process
-# gets its listening sockets from that one, which then stays until its last connection ends.
-# If this fails, that one serves on, and the previous release puts its unit back.
+# Upgrades from format version 1, in which one HAProxy served every balancer. Each new process gets
+# its listening sockets from the old one, which then stays until its last connection ends. If this
+# fails, the old process serves on, and the previous release puts its unit back.
 set -eu
 run=/run/mooring
 units=/etc/systemd/system
@@ -14,7 +14,8 @@ undo() {
   rm -rf $run/haproxy $run/programs $run/fitness $run/vrrp-state
 }
 
-# Undoing ends the connections that the new processes have accepted, so all that can be is checked first.
+# Undoing would end the connections that the new processes have accepted, so as much as possible is
+# checked first.
 perl proxies.pl check
 trap undo EXIT
 # Under this unit, systemd neither restarts the old process nor tells keepalived that it has ended.

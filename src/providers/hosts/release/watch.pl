@@ -68,14 +68,16 @@ sub chain {
     return $rules;
 }
 
-# Whether Mooring is what turns forwarding on, which it notes if it is about to. The note on the disk
-# names the boot, and outlasts a deletion of $RUN. Format version 1 knows only the one in $RUN.
+# Whether Mooring is responsible for IP forwarding being on, which it records before turning it on.
+# The record on disk names the boot, and survives a deletion of $RUN. Format version 1 has only the
+# record in $RUN.
 sub owns_forwarding {
     my ($family, $is_needed) = @_;
     my ($name, $path) = @{$forwarding{$family}};
     my ($note, $boot) = ("/var/lib/mooring/forwards-$name", slurp('/proc/sys/kernel/random/boot_id'));
     if (!-e "$RUN/forwards-$name" && slurp($note) ne $boot) {
-        # At a boot, whatever makes it a router may start later, so that is kept on its disk.
+        # A host that was already a router is recorded on disk, since at a boot whatever enables
+        # forwarding may start after this.
         my $router = "/var/lib/mooring/routes-$name";
         put($router, '') if slurp($path) =~ /^1/ && !-e $router;
         return 0 if -e $router || !$is_needed;
@@ -91,7 +93,8 @@ sub forward {
     my $path = $forwarding{$family}[1];
     return if slurp($path) =~ /^1/;
     if ($family eq 'ip6') {
-        # Or the host would stop taking its routes from router advertisements.
+        # With forwarding on, the host would otherwise stop taking its routes from router
+        # advertisements.
         opendir(my $interfaces, '/proc/sys/net/ipv6/conf') or die "IPv6 is off\n";
         my @settings = map {"/proc/sys/net/ipv6/conf/$_/accept_ra"} readdir $interfaces;
         put($_, "2\n") for grep { slurp($_) =~ /^1/ } @settings;
@@ -163,11 +166,11 @@ sub once {
     Direct::converge($is_lost, @direct);
     Backends::save_health(@listeners, @direct);
     forward($_) for sort keys %families;
-    # Those of conntrack exist only once rules are loaded.
+    # The conntrack settings exist only once rules are loaded.
     tune_kernel();
 
     my @ended = grep { !$flows{$_} } split /\n/, slurp("$RUN/flows");
-    # Flows that began while the table was away lead to the host itself.
+    # Flows that began while the table was missing lead to the host itself, so they are ended too.
     push @ended, map {"@$_{qw(address port address port)}"} @listeners if $is_lost;
     Conntrack::end_flows(@ended);
     save("$RUN/flows", join '', map {"$_\n"} sort keys %flows);

@@ -1,8 +1,8 @@
 #!/bin/sh
-# Stores the release on standard input, whose digest is $2 and whose files have $3 bytes, and puts
-# it into effect, provided that the ledger here still has the digest $1.
-# If it prints anything, that is why it has kept the release before. Until then it writes to no
-# pipe, so it runs on to its end if the connection is lost.
+# Stores and activates the release on standard input, provided that the ledger here still has the
+# digest $1. $2 is the release's digest, and $3 the size of its files in bytes. Any output is the
+# reason why the previous release was kept. The script prints nothing before its end, so it finishes
+# even if the connection is lost.
 set -eu
 export LC_ALL=C PATH=/usr/sbin:/usr/bin:/sbin:/bin
 state=/var/lib/mooring
@@ -49,6 +49,6 @@ elif ! switch_to "$new" >$log 2>&1; then
 fi
 find . -maxdepth 1 -name 'release-*' ! -name "$(readlink current)" -exec rm -rf {} +
 if [ -n "${refused-}" ]; then
-  # Without the name of this attempt, so that the same cause gives the same words.
+  # The attempt's folder name is removed, so that the same cause always gives the same message.
   sed -E 's|(/var/lib/mooring/)?release-[-0-9a-f]*/||g' $log | grep . || echo "it gives no reason"
 fi

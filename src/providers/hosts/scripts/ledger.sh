@@ -1,8 +1,8 @@
 #!/bin/sh
 # Functions for the scripts that follow this one.
 
-# Sets $ledger to the file that has the ledger as Mooring wrote it, and $digest to its digest. That
-# is empty if there is no ledger, and "edited" if no copy is intact.
+# Sets $ledger to the file that has the ledger as Mooring wrote it, and $digest to its digest. The
+# digest is empty if there is no ledger, and "edited" if no copy is intact.
 find_ledger() {
   ledger=/var/lib/mooring/current/ledger.json digest=
   [ -e $ledger ] || [ -e $ledger.gz ] || return 0
@@ -14,7 +14,7 @@ find_ledger() {
   digest=$(printf %.16s "$digest")
 }
 
-# Keeps other writers out until the script ends, or ends it if the ledger no longer has the digest $1.
+# Locks out other writers until the script ends. Exits if the ledger no longer has the digest $1.
 lock_ledger() {
   exec 9</var/lib/mooring
   flock 9

@@ -18,7 +18,7 @@ for (`ip -oneline link show`) {
     $links{$name} = {index => $index, hardware => $hardware && pack('H*', $hardware =~ tr/://dr)} if $flags =~ /LOWER_UP/;
 }
 
-# By "INDEX PACKED-ADDRESS".
+# The addresses to probe, by "INDEX PACKED-ADDRESS".
 my %targets;
 for (@ARGV) {
     my ($interface, $address) = split /=/;
@@ -37,10 +37,10 @@ my $icmpv6 = $sockets[1];
 
 sub ask {
     my ($index, $hardware, $packed) = @{$_[0]}{qw(index hardware packed)};
-    # Where there are no hardware addresses, there is nobody to ask.
+    # A link with no hardware addresses cannot be probed.
     return 1 if !$hardware;
     if (length $packed == 4) {
-        # With no sender's address, as in RFC 5227, it changes nobody's ARP cache.
+        # With no sender address, as in RFC 5227, the request changes nobody's ARP cache.
         my $request = pack 'n n C C n a6 x4 x6 a4', 1, 0x800, 6, 4, 1, $hardware, $packed;
         return send $arp, $request, MSG_DONTWAIT, pack('S n i x3 C a8', $AF_PACKET, $ARP, $index, 6, $EVERYBODY);
     }
@@ -54,7 +54,7 @@ sub note_reply {
     $target->{replies}{length $hardware == 6 ? join ':', unpack '(H2)6', $hardware : 'unknown'} = 1;
 }
 
-# An advertisement may come from a global address, which tells no interface.
+# An advertisement may come from a global address, which does not identify the interface.
 my %by_address = map { $_->{packed} => $_ } values %targets;
 
 sub receive {

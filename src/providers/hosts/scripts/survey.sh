@@ -1,6 +1,6 @@
 #!/bin/sh
-# Tells of the host, whose address is $1, and changes nothing.
-# The ledger is sent unless its digest is $2.
+# Reports the state of the host, whose address is $1, and changes nothing. The ledger is sent unless
+# its digest is $2.
 export LC_ALL=C PATH=/usr/sbin:/usr/bin:/sbin:/bin
 state=/var/lib/mooring
 
@@ -9,14 +9,14 @@ for program in haproxy keepalived nft conntrack ip; do
 done
 id haproxy >/dev/null 2>&1 || echo "lacks a user"
 
-# Any change that is under way ends first.
+# Wait for any change that is in progress.
 if [ -d $state ]; then
   exec 9<$state
   flock --shared 9
 fi
 
 echo "version nftables $(nft --version 2>/dev/null)"
-# Asking takes time, and a host that runs a release with this file has been asked before.
+# These checks are slow, and a host whose release has this file has already passed them.
 if [ ! -e $state/current/fitness ]; then
   echo "version keepalived $(keepalived --version 2>&1 | grep -m 1 '^Keepalived')"
   echo "version HAProxy $(haproxy -v 2>/dev/null | head -n 1)"

@@ -1,13 +1,14 @@
 #!/bin/sh
-# Removes all that Mooring has put on a host, but for the packages. It may be interrupted and repeated:
-# the ledger goes last.
+# Removes all that Mooring has put on a host, except the packages. It may be interrupted and
+# repeated, since the ledger is removed last.
 set -eu
 export LC_ALL=C PATH=/usr/sbin:/usr/bin:/sbin:/bin
 state=/var/lib/mooring
 run=/run/mooring
 units=/etc/systemd/system
 
-# keepalived goes first, and tells another host to take over. The last is the HAProxy of format version 1.
+# keepalived stops first, and tells another host to take over. `haproxy` is the unit of format
+# version 1.
 for name in keepalived fitness watch proxies haproxy; do
   rm -f $units/multi-user.target.wants/mooring-$name.service
   systemctl stop mooring-$name.service 2>/dev/null || ! systemctl --quiet is-active mooring-$name.service
@@ -15,7 +16,7 @@ done
 cat $run/announced $state/current/addresses 2>/dev/null | sed 's/^/address del /' | ip -force -batch - 2>/dev/null || true
 systemctl stop 'mooring-haproxy@*.service' mooring.slice
 
-# Without the table, a host that forwards would be a router for everybody.
+# Forwarding is turned off first: without the table, the host would route for everybody.
 for setting in ipv4/ip_forward ipv6/conf/all/forwarding; do
   mark=forwards-${setting%%/*}
   if [ -e "$run/$mark" ] || grep -qsxF "$(cat /proc/sys/kernel/random/boot_id)" "$state/$mark"; then

@@ -10,7 +10,7 @@ use crate::{
     },
 };
 
-/// Of one host on 10.0.0.0/24, whose survey has these lines too.
+/// The view of one host on 10.0.0.0/24, whose survey also has these lines.
 fn view(survey: &str) -> View {
     let address = ip("10.0.0.2");
     let mut view = View::empty(Arc::new(settings("10.0.0.128/28")));

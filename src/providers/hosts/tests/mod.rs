@@ -119,7 +119,7 @@ impl Writer {
         self.apply(number, Action::Delete(owner(), None))
     }
 
-    /// As when the other host runs `other`.
+    /// Updates the ledger as if the other host ran `other`.
     fn compare_with(&mut self, other: &Ledger) {
         let own = self.ledger.clone();
         self.ledger.note_dropped(&[&own, other]);

@@ -55,7 +55,7 @@ impl Site {
         site
     }
 
-    /// As a write of that cluster does.
+    /// Updates the roster as a write by that cluster would.
     fn enrol(&mut self, cluster: &str, settings: &Settings) {
         let ledger = &mut self.writer.ledger;
         let mut roster = ledger.roster.value.clone();

@@ -327,7 +327,7 @@ impl Controller {
         });
     }
 
-    /// Takes one step, and gives whether there was one.
+    /// Takes one step, and returns whether there was one.
     async fn reconcile(
         &self,
         hosts: &Hosts,

@@ -1,4 +1,5 @@
-//! What must hold whatever fails. It goes by what the clusters were told, and by the machines' disks.
+//! The invariants that must hold whatever fails, judged by what the clusters were told and by the
+//! machines' disks.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,9 +22,10 @@ use crate::{
 pub struct Referee {
     pub log: Vec<String>,
     pub violations: Vec<String>,
-    /// The only current ledger is gone, or two were written apart. No protocol for a pair survives that.
+    /// Set if the only current ledger is gone, or two were written separately. No protocol for a
+    /// pair survives that.
     pub exception: Option<&'static str>,
-    /// Two ledgers may have been written apart.
+    /// Two ledgers may have been written separately.
     has_two_ledgers: bool,
     /// By ID, each with its cluster.
     pub retained: BTreeMap<String, (usize, IpAddr)>,
@@ -78,7 +80,7 @@ impl World {
             .then(|| peers.collect())
     }
 
-    /// After a give-up, a host with the ledger from before may come to count again.
+    /// After a host was given up, one with the earlier ledger may count as current again.
     pub fn note_return(&mut self) {
         self.referee.has_two_ledgers |= self.referee.exception.is_some();
     }
@@ -107,7 +109,7 @@ impl World {
         }
     }
 
-    /// Comes before the machine's disk changes.
+    /// Call this before the machine's disk changes.
     pub fn note_write(&mut self, process: usize, machine: usize, stored: &Stored) {
         let (ledger, all) = (&stored.ledger, 0..self.machines.len());
         let live = ledger

@@ -96,7 +96,7 @@ async fn unfold(world: &Shared) -> Result<(), String> {
     Ok(())
 }
 
-/// Clusters that fight would never stop writing.
+/// Checks that writes end. Clusters that undo each other's writes would never stop.
 async fn comes_to_rest(world: &Shared) -> Result<(), String> {
     for _ in 0..8 {
         world.within(90, World::has_converged).await?;
@@ -219,7 +219,8 @@ fn relist(world: &Shared, index: usize) {
     restart(world, index);
 }
 
-/// Whichever hosts are away, each leader soon has the hosts that it reaches serve its cluster rightly.
+/// Checks that, whichever hosts are away, the hosts that each leader reaches soon serve its cluster
+/// correctly.
 async fn serves_all_it_reaches(world: &Shared) -> Result<(), String> {
     let rate = std::mem::take(&mut world.get().failure_rate);
     let check = |state: &World| {
