@@ -1,4 +1,5 @@
-//! A metered account's request budget. Other clients draw on it too, so only replies can tell it.
+//! The request budget of a rate-limited account. Other clients use it too, so it follows the
+//! headers of each reply.
 
 use std::time::Duration;
 
@@ -12,8 +13,9 @@ use crate::{
     runtime::{metrics::metrics, queue::backoff},
 };
 
-/// The percentage of the limit that a priority leaves to more urgent work. Polls are few, and end
-/// work that is paid for, so they go on as long as users' changes do.
+/// The percentage of the limit that a priority leaves to more urgent work. Polls have the same
+/// small reserve as users' changes, since they are few, and finish work that has already cost
+/// requests.
 fn reserve(priority: Priority) -> u64 {
     match priority {
         Priority::Urgent => 0,
@@ -43,7 +45,7 @@ impl Report {
     pub fn from_headers(headers: &HeaderMap) -> Self {
         let text = |name: &str| header_text(headers, name);
         let number = |name: &str| text(name).and_then(|text| text.parse::<u32>().ok());
-        // The cloud's own date, so that a wrong clock here does no harm.
+        // Use the cloud's own date, so that a wrong local clock does no harm.
         let date = text("date").and_then(|text| DateTimeParser::new().parse_timestamp(text).ok());
         Self {
             limit: number("x-ratelimit-limit"),
@@ -62,7 +64,7 @@ pub struct Budget {
     limit: u32,
     /// As last reported, less what was sent since.
     remaining: Option<u32>,
-    /// When the window next frees a request.
+    /// When the oldest request leaves the window, and so frees one.
     reset: Instant,
     /// When a request last left or a reply last came.
     last_contact: Instant,
@@ -90,8 +92,8 @@ impl Budget {
             .max(Duration::from_millis(1))
     }
 
-    /// Takes one request from the budget, or says when to ask again. It never waits, so that
-    /// nobody holds a shared list, or a place in line, while more urgent work could go.
+    /// Takes one request from the budget, or says when to ask again. It never sleeps, since the
+    /// caller may hold a shared list or a place in the queue that more urgent work needs.
     pub fn admit(&mut self, priority: Priority) -> Result<()> {
         let (now, ready) = (Instant::now(), self.ready_at(priority));
         if ready > now {
@@ -120,8 +122,9 @@ impl Budget {
         self.remaining.unwrap_or(self.limit).saturating_sub(kept)
     }
 
-    /// At its reserve, a priority gets a request only once another has left the window, and so
-    /// learns whether there is room again: the less urgent, the later and the rarer.
+    /// When this priority may send its next request. At its reserve, it may send one after the
+    /// window has freed a request, to learn whether there is room again. Less urgent priorities try
+    /// later and less often.
     fn ready_at(&self, priority: Priority) -> Instant {
         let seconds = Duration::from_secs;
         let (after_reset, after_contact) = match priority {
@@ -141,7 +144,7 @@ impl Budget {
         ready.max(self.paused_until)
     }
 
-    /// `refused` is whether the request was refused for being one too many.
+    /// Updates the budget from a reply. `refused` says that the reply was a 429.
     pub fn observe(&mut self, report: &Report, refused: bool) {
         let now = Instant::now();
         let reset_in = report.reset_in.map(|time| time.min(self.window));
@@ -161,8 +164,8 @@ impl Budget {
             self.refusals = 0;
             return;
         }
-        // A refused request may count too, so each refusal in a row waits longer.
-        // With requests left, another limit was hit, and the window's reset says nothing of it.
+        // A refused request may count against the limit too, so each refusal in a row waits longer.
+        // If requests are left, a different limit was hit, and the reset time does not apply to it.
         let reset_in = reset_in.filter(|_| report.remaining.unwrap_or(0) == 0);
         let told = report.retry_after.or(reset_in);
         if now >= self.paused_until {

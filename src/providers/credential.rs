@@ -1,4 +1,4 @@
-//! Settings and secrets from the environment, or from files that can change under us.
+//! Settings and secrets from the environment, or from files that may change while Mooring runs.
 
 use std::{
     collections::BTreeMap,
@@ -36,7 +36,8 @@ impl Environment {
             .collect()
     }
 
-    /// A secret from `name`, or from the file that `name_FILE` names. It is readable now.
+    /// A secret from the variable `name`, or from the file that `name_FILE` names. Fails unless it
+    /// can be read now.
     pub fn credential(&self, name: &'static str) -> anyhow::Result<Credential> {
         let credential = self
             .source(name)?

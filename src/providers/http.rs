@@ -1,4 +1,5 @@
-//! The one way out to a cloud's API: deadline, size limit, leadership, trace and count.
+//! All requests to a cloud's API go through here, for the deadline, the size limit, the leadership
+//! check, traces and metrics.
 
 use std::{
     sync::{Arc, Mutex},
@@ -27,8 +28,8 @@ tokio::task_local! {
     static READS_SINCE: Instant;
 }
 
-/// Runs a write that rests on what was read since that time. Its requests are not sent if the key
-/// has changed since, because the new one may be for an account of which nothing is known.
+/// Runs a write that is based on reads begun at `since`. Its requests are not sent if the API key
+/// has changed after that, because the new key may be for another account.
 pub async fn resting_on_reads<T>(since: Instant, write: impl Future<Output = T>) -> T {
     READS_SINCE.scope(since, write).await
 }
@@ -124,7 +125,7 @@ pub struct Api {
     fence: Fence,
     base: Url,
     key: Key,
-    /// The key of the last request, and when it took another's place.
+    /// The key of the last request, and when it replaced the previous key.
     last_key: Mutex<(HeaderValue, Option<Instant>)>,
 }
 
@@ -145,7 +146,8 @@ impl Api {
         })
     }
 
-    /// Any status is `Ok`. Each element of `path` stays one segment, whatever it holds.
+    /// Sends a request. Any HTTP status is `Ok`. Each element of `path` is escaped to stay one
+    /// segment.
     pub async fn send(
         &self,
         method: Method,
@@ -178,7 +180,7 @@ impl Api {
         reply
     }
 
-    /// A reply's text, fit for a status: one line, short, and without the key if it was echoed.
+    /// Shortens a reply's text to one line for a status, and redacts the API key if it was echoed.
     pub fn quote(&self, text: &str) -> String {
         match self.key.credential.read() {
             Ok(secret) => one_line(&text.replace(&secret, "[redacted]")),

@@ -1,4 +1,4 @@
-//! The clouds, and the traits through which controllers reach them.
+//! The providers, and the traits through which controllers reach them.
 
 mod budget;
 mod clouddk;
@@ -57,19 +57,19 @@ pub struct Driver {
     pub flags: fn(clap::Command) -> clap::Command,
     /// What `mooring verify` reports on, in order. The provider's page has the same table.
     pub assumptions: &'static [verify::Assumption],
-    /// Checks the provider's settings and sends nothing. The error is one line that names the
-    /// setting at fault.
-    /// The pools that its flags name, if they name any.
+    /// The pools that the provider's flags name, if they name any.
     pub pools: fn(&Options) -> anyhow::Result<Option<crate::model::addresses::Pools>>,
+    /// Checks the provider's settings, and sends nothing. An error is one line that names the
+    /// setting at fault.
     pub connect: fn(&Setup) -> anyhow::Result<Provider>,
 }
 
 pub struct Provider {
     pub balancers: Arc<dyn Balancers>,
-    /// Without it, nodes are as they report themselves.
+    /// `None` if the provider has no servers. Nodes then keep the addresses that they report.
     pub servers: Option<Arc<dyn Servers>>,
     pub routes: Option<Arc<dyn Routes>>,
-    /// Settles those of its assumptions that are not in `verify::shared`.
+    /// Tests those of its assumptions that are not in `verify::shared`.
     pub examiner: Option<Arc<dyn verify::Examiner>>,
 }
 

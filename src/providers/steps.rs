@@ -1,5 +1,5 @@
-//! The life of a balancer, a step at a time, with the waiting that the controllers would do.
-//! The contract's tests and `mooring verify` both take these steps, so nothing here panics.
+//! Creates, changes and deletes a balancer without the controllers, and waits for each step as they
+//! would. `mooring verify` and the contract tests both use it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -28,7 +28,7 @@ pub struct Steps {
     pub retries: u32,
 }
 
-/// A balancer, with what the core would keep for it.
+/// A balancer, with the data that the controllers would keep for it.
 #[derive(Clone)]
 pub struct Tracked {
     pub balancer: Balancer,
@@ -43,7 +43,7 @@ impl Steps {
         }
     }
 
-    /// For a read that somebody is watching, and that is not worth a long wait.
+    /// A copy with a short timeout, for a read that a user is watching.
     pub fn briefly(&self) -> Self {
         self.within(Duration::from_secs(10))
     }
@@ -61,13 +61,13 @@ impl Steps {
             .await?)
     }
 
-    /// Ends as soon as the cloud has taken the order.
+    /// Sends the create, and returns as soon as the provider has accepted it.
     pub async fn order(&self, order: &Order) -> providers::Result<Balancer> {
         let create = async || self.balancers.create(order).await;
         Ok(self.patiently(create).await?.balancer)
     }
 
-    /// Ends once the balancer is active, has an address, and is in the list.
+    /// Creates a balancer, and waits until it is active, has an address, and is in the list.
     #[cfg(test)]
     pub async fn create(&self, order: &Order) -> Result<Tracked> {
         let id = self.order(order).await?.id;
@@ -79,7 +79,7 @@ impl Steps {
         })
     }
 
-    /// Gives the provider's reply, once the balancer is active again.
+    /// Returns the provider's reply, once the balancer is active again.
     pub async fn configure(&self, it: &mut Tracked, order: &Order) -> Result<Inspection> {
         let Tracked { balancer, data } = it;
         let configure =
@@ -96,7 +96,7 @@ impl Steps {
         Ok(self.keeping_state(data, inspect).await?)
     }
 
-    /// Gives the provider's reply, once the balancer is active again.
+    /// Returns the provider's reply, once the balancer is active again.
     pub async fn mark(&self, it: &mut Tracked, mark: &Mark) -> Result<Balancer> {
         let reply = self
             .patiently(async || self.balancers.mark(&it.balancer, mark).await)
@@ -146,7 +146,8 @@ impl Steps {
         Ok(!listed && self.get(id).await?.is_none())
     }
 
-    /// Repeats a call for as long as the answer is that nothing was done, and that it will pass later.
+    /// Repeats a call for as long as it fails with an error that says that nothing was done, and
+    /// that it will pass later.
     pub async fn patiently<T>(
         &self,
         call: impl AsyncFn() -> providers::Result<T>,
@@ -166,7 +167,8 @@ impl Steps {
         }
     }
 
-    /// For a call that is safe to repeat whatever became of it.
+    /// Like `retry_while_busy`, but also repeats after an unknown outcome. Use it only for
+    /// idempotent calls.
     pub async fn read<T>(
         &self,
         call: impl AsyncFn() -> providers::Result<T>,
@@ -181,7 +183,7 @@ impl Steps {
         self.patiently(&call).await
     }
 
-    /// The last look is at the deadline. After it, the error is a [`TimedOut`].
+    /// Polls until the deadline, after which the error is a [`TimedOut`].
     pub async fn until<T>(
         &self,
         what: &'static str,
@@ -210,7 +212,7 @@ impl Steps {
         self.patiently(async || call(data).await).await
     }
 
-    /// Longer as a wait goes on, and on a metered API, so that waiting does not use up its requests.
+    /// The pause between polls. It grows with the wait, and is longer on a rate-limited API.
     fn pause(&self, start: Instant) -> Duration {
         let pause = (start.elapsed() / 5).max(self.balancers.pace() / 10);
         pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
@@ -221,7 +223,7 @@ impl Steps {
 #[error("waited {0:?} for {1}")]
 pub struct TimedOut(Duration, &'static str);
 
-/// The most that a provider is ever asked to store, for the same cluster.
+/// The longest mark that a provider can be asked to store, for the same cluster.
 pub fn longest_mark(like: &Mark) -> Mark {
     Mark {
         identity: Identity {
@@ -236,7 +238,8 @@ pub fn longest_mark(like: &Mark) -> Mark {
     }
 }
 
-/// The provider's defaults, but for a connection limit that a machine's limit on open files may lower.
+/// The provider's defaults, with a connection limit that is low enough for any machine's limit on
+/// open files.
 pub fn plain_tuning(can: &Capabilities) -> Tuning {
     Tuning {
         connection_limit: can.defaults.connection_limit.min(Some(1_000)),

@@ -1,5 +1,5 @@
-//! What a provider implements. It caches no list of balancers or servers, and never repeats a
-//! write whose outcome is unknown: controllers see to both.
+//! What a provider implements. It caches no list of balancers or servers, and never repeats a write
+//! whose outcome is unknown: the controllers do both.
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
 
@@ -17,8 +17,8 @@ pub struct Listing<T> {
     pub items: Vec<T>,
     /// How many requests it took.
     pub cost: u32,
-    /// Why a list of balancers is not whole. It then has only those of the [`Leader`]'s claims. Any
-    /// other list that may lack an entry is an error instead.
+    /// Why a list of balancers is incomplete. It then has only the balancers in the [`Leader`]'s
+    /// claims. Any other list that may lack an entry is an error instead.
     pub incomplete: Option<Error>,
 }
 
@@ -34,16 +34,16 @@ impl<T> Listing<T> {
 
 /// The running balancer controller, for a provider that works between requests too.
 pub trait Leader: Send + Sync {
-    /// As in the marks of its balancers.
+    /// The cluster's ID, as in the marks of its balancers.
     fn cluster(&self) -> &str;
 
     fn claims(&self) -> Claims;
 
-    /// Has every balancer listed and inspected now, even those that are backing off.
+    /// Asks for every balancer to be listed and inspected now, even those that are backing off.
     fn recheck(&self);
 }
 
-/// `contract/promises.rs` states what each call promises, as tests that every provider runs.
+/// `tests/contract/promises.rs` states what each call promises, as tests that every provider runs.
 ///
 /// Only `inspect` and `configure`, which are given the state, may answer `Error::NewState`.
 #[async_trait]
@@ -92,7 +92,8 @@ pub trait Balancers: Send + Sync {
         Ok(())
     }
 
-    /// What `create` goes by, for commands. `None` if the cloud picks the addresses.
+    /// The address book that `create` uses, for subcommands. `None` if the provider picks the
+    /// addresses.
     async fn address_book(&self) -> Result<Option<AddressBook>> {
         Ok(None)
     }
@@ -102,7 +103,7 @@ pub trait Balancers: Send + Sync {
         Ok(Answers::new())
     }
 
-    /// What it has last measured. It sends nothing.
+    /// The last measurements. This sends no request.
     fn figures(&self) -> Figures {
         Figures::default()
     }
@@ -110,18 +111,19 @@ pub trait Balancers: Send + Sync {
     /// Called before any request, and only in a process that leads. Commands never call it.
     fn follow(&self, _: Arc<dyn Leader>) {}
 
-    /// The time that background work must leave between its requests. Zero if they are free.
+    /// The time that background work must leave between its requests. Zero if there is no rate
+    /// limit.
     fn pace(&self) -> Duration {
         Duration::ZERO
     }
 
-    /// Whether only Mooring starts a balancer that has stopped. Each check for drift then takes
-    /// place even while a failed change backs off.
+    /// Whether only Mooring restarts a balancer that has stopped. If so, drift checks run even
+    /// while a failed change backs off.
     fn needs_supervision(&self) -> bool {
         false
     }
 
-    /// What the schedule of writes goes by. `None` if requests are free.
+    /// The remaining budget, for the schedule of writes. `None` if there is no rate limit.
     fn allowance(&self, _: Priority) -> Option<Allowance> {
         None
     }
@@ -131,8 +133,9 @@ pub trait Balancers: Send + Sync {
 pub trait Servers: Send + Sync {
     async fn list(&self, priority: Priority) -> Result<Listing<Server>>;
 
-    /// Servers that `list` leaves out, because only a node's provider ID leads to them. It gets
-    /// the canonical IDs that the list lacked, and sends nothing unless one is of such a kind.
+    /// Finds servers that `list` leaves out, because they can be reached only by a node's provider
+    /// ID. It gets the canonical IDs that the list lacked, and sends nothing unless one is of such
+    /// a kind.
     async fn find_unlisted(&self, _: &BTreeSet<String>, _: Priority) -> Result<Listing<Server>> {
         Ok(Listing::whole(Vec::new(), 0))
     }

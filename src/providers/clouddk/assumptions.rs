@@ -1,4 +1,4 @@
-//! What the two open-source clients leave open, of the API and of its machines.
+//! Assumptions about the API and its machines that the two open-source clients do not settle.
 
 use crate::providers::verify::{
     Assumption,

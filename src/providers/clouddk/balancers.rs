@@ -1,4 +1,4 @@
-//! Balancers as cloud servers: the API for their life, SSH for what they do.
+//! Balancers as cloud servers. The API creates and deletes them, and SSH configures them.
 
 use std::{
     collections::BTreeMap,
@@ -40,7 +40,8 @@ const BUILDING: &str = "being built or started";
 const OFF: &str = "switched off: unless it is just starting, start it in the control panel";
 pub const DAMAGED: &str = "its label was cut short or altered";
 const KNOCK_DEADLINE: Duration = Duration::from_secs(2);
-/// A knock at a machine that is off takes its whole deadline, and holds up a list that all share.
+/// How long a machine that was found off is not tried again. Each attempt takes its whole timeout,
+/// and delays a list that all balancers share.
 const KNOCK_PERIOD: Duration = Duration::from_secs(15);
 const CONCURRENT_LOOKS: usize = 16;
 
@@ -68,7 +69,7 @@ impl Balancers for Machines {
         let Some(record) = self.client.server(id).await? else {
             return Ok(None);
         };
-        // A server that has lost its mark is not gone, and may be anybody's: a node, even.
+        // A server that has lost its mark still exists, and may now be anything, even a node.
         let owner = label::owner(&record).unwrap_or(Owner::Unreadable);
         Ok(Some(self.describe(
             &record,
@@ -130,11 +131,11 @@ impl Balancers for Machines {
             return Err(Error::Unknown(refusals.join("; ")));
         }
         let running = setup::load(&machine, config, catalogue::capacity(&record)).await?;
-        // After the load, so that the change does not wait for it.
+        // This comes after the load, so that the change does not wait for it.
         self.updates.set_up(&record.id, &machine).await;
         let hostname = hostname(&order.config.name);
         if record.hostname != hostname {
-            // The label goes with the name, and set-up may have taken minutes.
+            // A rename also sends the label, so read that again: set-up may have taken minutes.
             record = self.reread(balancer).await?;
             match self
                 .client
@@ -146,7 +147,8 @@ impl Balancers for Machines {
                 Err(error) => return Err(error),
             }
         }
-        // The other ports serve. The cure is on the machine, so this has to be tried again.
+        // The other ports are served. The fix is on the machine, where no watch sees it, so the
+        // error must cause a retry.
         if !refusals.is_empty() {
             return Err(Error::Unknown(refusals.join("; ")));
         }
@@ -227,7 +229,7 @@ impl Machines {
         Ok((ssh_port, machine))
     }
 
-    /// A label that the cloud does not keep whole gives way to the one before.
+    /// Sets the label. If the cloud alters it, the previous label is put back.
     async fn relabel(&self, before: &Record, label: &Label) -> Result<Record> {
         let (id, hostname, label) = (&before.id, &before.hostname, label.text());
         let after = self.client.update(id, hostname, &label).await?;
@@ -240,7 +242,8 @@ impl Machines {
         Err(altered(&label, &after))
     }
 
-    /// If the cloud damages labels, a list may not show our machine, and each retry would buy another.
+    /// Looks up the parts of a new server, and refuses if one with its name has a damaged label.
+    /// Such a server is not listed as ours, so each retry would buy another.
     async fn prepare(&self, order: &Order, hostname: &str) -> Result<Parts> {
         let parts = self.choices.parts(&self.client, order).await?;
         let mut servers = self.client.servers().await?.items.into_iter();
@@ -270,8 +273,8 @@ impl Machines {
         Some(self.describe(&record, owner, self.state(&record).await))
     }
 
-    /// `booted` can stay false for minutes after a start, so the machine itself has the last word.
-    /// It is not asked while a job runs, when its host key may not be the final one.
+    /// A server's state. `booted` can stay false for minutes after a start, so its SSH port is
+    /// tried too. That is not done while a job runs, when its host key may not be the final one.
     async fn state(&self, record: &Record) -> State {
         if record.booted == Some(true) {
             return State::Active;

@@ -1,4 +1,4 @@
-//! What a new machine is made of: its location, template and package.
+//! Chooses the location, template and package of a new machine.
 
 use super::{
     client::Client,

@@ -19,16 +19,17 @@ use crate::{
 const DEFAULT_ENDPOINT: &str = "https://api.cloud.dk/v1";
 pub const SERVERS: &str = "cloudservers";
 const PASSWORD_FIELD: &str = "initialRootPassword";
-/// Well within the minute for which a create with no clear answer is looked for.
+/// The longest wait for `order_lock`. It is well within the minute for which the planner searches
+/// after an unanswered create.
 const LONGEST_QUEUE: Duration = Duration::from_secs(15);
-/// How often a list is read before it is given up as changing too fast.
+/// How many times a list is read before it counts as changing too fast.
 const READINGS: u32 = 4;
 
 pub struct Client {
     api: Api,
     /// After a 429, nothing is sent until then.
     paused_until: Mutex<Instant>,
-    /// Orders and deletions that overlap can fail, so they take turns.
+    /// Held during a create or a delete, since the API can fail if they overlap.
     turn: tokio::sync::Mutex<()>,
 }
 
@@ -132,8 +133,8 @@ impl Client {
         turn.map_err(|_| Error::Busy("other servers are being created or deleted first".into()))
     }
 
-    /// An entry that goes between two pages hides another one, so a list of several pages counts
-    /// only if the next reading agrees. Servers that are being ordered can spoil a reading or two.
+    /// Reads a whole list. If an entry is removed between two pages, another is skipped, so a list
+    /// of several pages counts only if two readings in a row agree.
     pub async fn list(&self, path: &[&str]) -> Result<Listing<Value>> {
         let (mut cost, mut last) = (0, None::<Vec<Value>>);
         let mut failure = changed();
@@ -269,7 +270,7 @@ fn changed() -> Error {
     incomplete("it changed while it was being read")
 }
 
-/// What tells an entry from the others, whatever else changes in it.
+/// An entry's identity, which stays the same when its other fields change.
 fn key(entry: &Value) -> String {
     let id = entry.get("identifier").or(entry.get("id"));
     id.unwrap_or(entry).to_string()

@@ -17,7 +17,8 @@ pub fn is_hostname(hostname: &str) -> bool {
     hash.is_some_and(|hash| hash.len() == 32 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
-/// As much of its file as a `Config` can hold. `None` if it has no listener named for its port.
+/// Reads as much of the former CCM's file as a `Config` can hold. `None` if it has no listener
+/// named for its port.
 pub fn read_config(text: &str) -> Option<Config> {
     let mut tuning = DEFAULTS;
     let mut listeners: Vec<Listener> = Vec::new();
@@ -53,7 +54,7 @@ pub fn read_config(text: &str) -> Option<Config> {
             _ => {}
         }
     }
-    // It serves a UDP port as TCP, so a port can come twice.
+    // The former CCM serves a UDP port as TCP, so a port can appear twice.
     listeners.sort_by_key(Listener::key);
     listeners.dedup_by_key(|listener| listener.port);
     for listener in &mut listeners {
@@ -81,7 +82,7 @@ fn read_check(options: &[&str], tuning: &mut Tuning) {
     for pair in options.windows(2) {
         let count = |text: &str, default| text.parse().ok().or(default);
         match pair {
-            // It means seconds, and leaves the unit out.
+            // The former CCM means seconds here, but leaves the unit out.
             ["inter", span] => set_span(&mut tuning.check_interval, span),
             ["rise", n] => tuning.healthy_threshold = count(n, tuning.healthy_threshold),
             ["fall", n] => tuning.unhealthy_threshold = count(n, tuning.unhealthy_threshold),

@@ -44,7 +44,8 @@ impl<'a> HostKey<'a> {
         }
     }
 
-    /// The answer to a key that is not the pinned one. Even a welcome key is pinned before it is used.
+    /// The error for a key that is not the pinned one. Even an acceptable key is stored first,
+    /// through `NewState`, and used after that.
     pub fn unpinned(self, presented: &str) -> Error {
         if self.pinned.is_none() || self.accepted == Some(presented) {
             return Error::NewState(presented.into());

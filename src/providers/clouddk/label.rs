@@ -13,9 +13,11 @@ const SALT_DIGITS: usize = 12;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Label {
     pub mark: Mark,
-    /// With the SSH key, it gives the first root password. It survives a change of mark.
+    /// The first root password is derived from this and the SSH key. It stays the same when the
+    /// mark changes.
     pub salt: String,
-    /// Where sshd listens. No probe can be sure: a listener's backends may speak SSH too.
+    /// The port of sshd. It is stored because a probe could mistake a listener whose backends speak
+    /// SSH for it.
     pub ssh_port: u16,
 }
 
@@ -102,7 +104,7 @@ pub fn ssh_port(record: &Record) -> u16 {
     Label::read(&record.label).map_or(ssh::PORT, |label| label.ssh_port)
 }
 
-/// Whether the label began as one of ours, and is one no longer.
+/// Whether the label starts like one of ours, but cannot be parsed.
 pub fn is_damaged(record: &Record) -> bool {
     record.label.to_lowercase().starts_with("mooring") && Label::read(&record.label).is_none()
 }

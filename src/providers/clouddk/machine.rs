@@ -49,7 +49,7 @@ const QUERY: Step = Step::reading("query HAProxy", include_str!("scripts/query.s
 pub struct Access<'a> {
     pub address: Ipv4Addr,
     pub port: u16,
-    /// What the machine was made from, to name it when it lets nobody in.
+    /// The machine's template, for the message when no login works.
     pub template: Option<String>,
     pub host_key: HostKey<'a>,
     pub keys: Keys,
@@ -97,8 +97,8 @@ impl Access<'_> {
         })
     }
 
-    /// Set-up turns passwords off, so a machine that offers them has not been set up. One that does
-    /// not may have been, or may have come that way.
+    /// The error for a failed login. Set-up turns passwords off, so a machine that offers them has
+    /// not been set up. One that does not is either set up, or has a template that forbids them.
     fn refusal(&self, offers_passwords: bool) -> Error {
         let address = self.address;
         let template = self.template.as_deref().unwrap_or("of this machine");

@@ -38,7 +38,7 @@ pub const DRIVER: Driver = Driver {
     connect,
 };
 
-/// Those that the former CCM documents for its annotations.
+/// The defaults that the former CCM documents for its annotations.
 const DEFAULTS: Tuning = Tuning {
     connection_limit: Some(1000),
     client_timeout: Some(Seconds(30)),

@@ -1,5 +1,5 @@
-//! Which program listens on which port of a machine. HAProxy's check passes a port that is taken,
-//! and its reload then pauses every listener, so it must never be given one.
+//! Finds which program listens on which port of a machine. HAProxy must never be given a port that
+//! is taken: its check would pass, and its reload would then pause every listener.
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
@@ -25,7 +25,7 @@ const LIST: Step = Step::reading(
 pub struct Taken(BTreeMap<u16, String>);
 
 impl Taken {
-    /// `None` if the machine lacks the tool that tells.
+    /// `None` if the machine lacks `ss`.
     pub async fn on(machine: &Machine) -> Result<Option<Self>> {
         Ok(machine.run(&LIST, &[]).await?.as_deref().map(Self::read))
     }
@@ -58,7 +58,7 @@ impl Taken {
     }
 }
 
-/// How the reason for leaving a listener out begins.
+/// The start of the message for a listener that is left out.
 pub fn unserved(port: u16) -> String {
     format!("port {port} is not served")
 }

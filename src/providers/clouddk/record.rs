@@ -16,7 +16,8 @@ pub struct Record {
     pub location: Option<Entry>,
     pub package: Option<Entry>,
     pub template: Option<Entry>,
-    /// Those of the primary interface first, and otherwise as listed: the first is the machine's own.
+    /// The addresses of the primary interface first, otherwise in the API's order. The first is the
+    /// machine's main address.
     pub addresses: Vec<IpAddr>,
 }
 

@@ -30,7 +30,7 @@ const FORBID_PASSWORDS: Step = Step::writing(
         include_str!("scripts/reload-sshd.sh")
     ),
 );
-/// In the middle of an update the package is not `installed`, but has a version that was configured.
+/// During an update the package is not `installed`, but it has a configured version.
 const FIND_HAPROXY: Step = Step::reading(
     "look for HAProxy",
     "[ -x /usr/sbin/haproxy ] && dpkg-query -W -f '${Status} ${Config-Version}' haproxy | grep -q 'ok installed\\|[0-9]' || exit 66",
@@ -45,7 +45,7 @@ const FILE_LIMIT: Step = Step::reading(
     r#"ulimit -n "$1" 2>/dev/null; ulimit -Hn"#,
 );
 
-/// Changes nothing.
+/// Reads what the machine runs, and changes nothing.
 pub async fn inspect(machine: &Machine, access: &Access<'_>) -> Result<Running> {
     let mut running = haproxy::inspect(machine, &SITE).await?;
     if running.config.is_none() && machine.run(&FIND_SERVICE, &[]).await?.is_some() {
@@ -69,7 +69,7 @@ pub async fn inspect(machine: &Machine, access: &Access<'_>) -> Result<Running> 
     Ok(running)
 }
 
-/// Logs in to a machine that takes only the current key, and has HAProxy.
+/// Logs in, makes the current key the only way to do so, and installs HAProxy if it is missing.
 pub async fn prepare(access: &Access<'_>) -> Result<Machine> {
     let machine = secure(access).await?;
     if machine.run(&FIND_HAPROXY, &[]).await?.is_none() {
@@ -96,7 +96,7 @@ pub fn leave_out_taken(config: &mut Config, taken: &Taken) -> Vec<String> {
 
 /// Loads `config`, with its connection limit lowered to `capacity` and to what the machine can open.
 pub async fn load(machine: &Machine, mut config: Config, capacity: u32) -> Result<Running> {
-    // The name is the server's, and no reason for a reload.
+    // The name belongs to the server, and a rename must not cause a reload.
     config.name.clear();
     let limit = &mut config.tuning.connection_limit;
     *limit = limit.map(|limit| limit.min(capacity));
@@ -106,7 +106,7 @@ pub async fn load(machine: &Machine, mut config: Config, capacity: u32) -> Resul
     haproxy::load(machine, &SITE, &config).await
 }
 
-/// No way in is closed until a login has shown that the current key works.
+/// Installs the current key. Other logins are closed only after a login with that key has worked.
 async fn secure(access: &Access<'_>) -> Result<Machine> {
     let mut machine = access.log_in().await?;
     if !machine.has_current_key {

@@ -1,7 +1,7 @@
-//! Moving sshd off a port that a listener wants.
+//! Moves sshd off a port that a listener wants.
 //!
-//! It opens a second port, a login proves that one, the label records it, and only then does the
-//! first one close. Wherever this is cut off, the port in the label lets Mooring in.
+//! sshd opens a second port, a login tests it, the label records it, and only then does the first
+//! port close. If this is interrupted at any step, the port in the label still works.
 
 use std::{net::Ipv4Addr, time::Duration};
 
@@ -33,7 +33,7 @@ const SETTLING_TIME: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(200);
 const GREETING_DEADLINE: Duration = Duration::from_secs(2);
 
-/// Where sshd is on a machine that has lost its label. If it has moved, port 22 leads to a
+/// Finds sshd's port on a machine that has lost its label. If sshd has moved, port 22 leads to a
 /// Service's pods, whose host key must never be taken for the machine's.
 pub async fn find(address: Ipv4Addr) -> u16 {
     let mut greeting = [0; 4];
@@ -49,7 +49,7 @@ pub async fn find(address: Ipv4Addr) -> u16 {
     }
 }
 
-/// Gives the new port, and a login through it.
+/// Makes sshd listen on a spare port too. Returns that port, and a login through it.
 pub async fn open_spare_port(
     machine: &Machine,
     access: &Access<'_>,
@@ -78,7 +78,8 @@ pub async fn open_spare_port(
     }
 }
 
-/// Makes sshd give up any port that a listener wants, except `own`. Gives what is taken then.
+/// Makes sshd give up any port that a listener wants, except `own`. Returns the ports that are
+/// still taken.
 pub async fn release_ports(machine: &Machine, own: u16, config: &Config) -> Result<Taken> {
     let in_the_way = |taken: &Taken| {
         let mut ports = config.listeners.iter().map(|listener| listener.port);

@@ -38,7 +38,7 @@ impl LocalBalancers {
         Instance::open(&self.program, &self.store.dir(id), id.address).await
     }
 
-    /// Takes a balancer for one change, if it still has the owner that the caller saw.
+    /// Locks a balancer for one change, if it still has the owner that the caller saw.
     async fn claim(&self, balancer: &Balancer) -> Result<(Id, Record, Lock)> {
         let id = id_of(balancer)?;
         let lock = self.store.lock(id).await?;
@@ -170,7 +170,7 @@ impl Balancers for LocalBalancers {
     }
 }
 
-/// A node leaves the pool by a reload, so only old processes can have connections to it.
+/// A node leaves the pool by a reload, so only old processes can still have connections to it.
 async fn inspection(
     instance: &Instance,
     running: haproxy::Running,
@@ -193,8 +193,8 @@ fn id_of(balancer: &Balancer) -> Result<Id> {
         .ok_or_else(|| Error::NotFound(format!("there is no balancer {:?}", balancer.id)))
 }
 
-/// An HAProxy that cannot bind a port pauses the running one while it retries, and one that finds
-/// another HAProxy on its port shares the traffic with it. So new ports are tried first.
+/// Tries to bind each new port first. An HAProxy that cannot bind a port pauses the running one
+/// while it retries, and one that finds another HAProxy on its port shares the traffic with it.
 async fn check_ports(instance: &Instance, config: &Config) -> Result<()> {
     let is_up = !instance.pids().await?.is_empty();
     let running = haproxy::inspect(instance, &instance.site)
@@ -235,6 +235,6 @@ pub fn unbindable(address: SocketAddr, error: &io::Error) -> Error {
         }
         _ => error.to_string(),
     };
-    // The cure is on the machine, where no watch sees it, so this has to be tried again.
+    // The fix is on the machine, where no watch sees it, so the error must cause a retry.
     Error::Unsent(format!("cannot listen on {address}: {reason}"))
 }

@@ -54,7 +54,7 @@ pub struct Instance {
 
 impl Instance {
     pub async fn open(program: &Program, dir: &Path, address: Ipv4Addr) -> Result<Self> {
-        // Processes are known by this path, so it must have one spelling.
+        // Processes are found by this path, so it must be canonical.
         let dir = fs::canonicalize(dir)
             .await
             .map_err(|error| match error.kind() {
@@ -76,13 +76,14 @@ impl Instance {
         })
     }
 
-    /// The oldest first.
+    /// The balancer's HAProxy processes, the oldest first.
     pub async fn pids(&self) -> Result<Vec<Pid>> {
         let pids = processes::find(&self.dir.join(CONFIG_FILE)).await;
         pids.map_err(|error| failed("find the HAProxy of", &self.dir, error))
     }
 
-    /// How many connections the processes that reloads have replaced still have to each backend.
+    /// The connections to each backend that are still open in processes which a reload has
+    /// replaced.
     pub async fn old_connections(&self) -> Result<BTreeMap<IpAddr, u32>> {
         let mut pids = self.pids().await?;
         pids.pop();
@@ -101,7 +102,7 @@ impl Instance {
             .current_dir(&self.dir)
             .env_clear()
             .stdin(Stdio::null())
-            // Out of Mooring's process group, which is the one that Ctrl-C reaches.
+            // A process group of its own keeps HAProxy running when Ctrl-C stops Mooring.
             .process_group(0)
             .kill_on_drop(true);
         command
@@ -118,7 +119,8 @@ impl Instance {
     }
 
     async fn ask(&self, command: &str) -> io::Result<String> {
-        // A socket's path may have 107 bytes, and the directory's may be longer.
+        // A socket's path is limited to 107 bytes, and the directory's may be longer, so go through
+        // `/proc`.
         let dir = fs::File::open(&self.dir).await?;
         let path = format!("/proc/self/fd/{}/{STATS_SOCKET}", dir.as_raw_fd());
         let mut socket = UnixStream::connect(path).await?;

@@ -112,7 +112,8 @@ fn connect(setup: &Setup) -> anyhow::Result<Provider> {
     })
 }
 
-/// The directory is made at the first write, so that a read-only run leaves no trace.
+/// Checks that the state directory can be used. It is created only at the first write, so that a
+/// read-only command leaves no trace.
 fn usable(dir: &Path) -> anyhow::Result<PathBuf> {
     let dir = std::path::absolute(dir)?;
     let existing = dir.ancestors().find(|path| path.exists()).unwrap_or(&dir);

@@ -1,7 +1,7 @@
-//! Finding and ending one balancer's HAProxy processes.
+//! Finds and ends one balancer's HAProxy processes.
 //!
-//! A pid file proves nothing after a reboot, and omits the processes that are still finishing old
-//! connections. The command line tells both: it names the balancer's own file.
+//! They are found by their command line, which names the balancer's own file. A pid file would be
+//! wrong after a reboot, and omits the processes that are still finishing old connections.
 
 use std::{
     fs, io,
@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep};
 
 const END_DEADLINE: Duration = Duration::from_secs(10);
 
-/// The oldest first.
+/// The processes that run this file, the oldest first.
 pub async fn find(config_file: &Path) -> io::Result<Vec<Pid>> {
     let config_file = PathBuf::from(config_file);
     let scan = move || {
@@ -61,14 +61,15 @@ pub fn kill_all(pids: &[Pid], config_file: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// In clock ticks since the boot. It is the 22nd field, and the second ends with a bracket.
+/// The start time in clock ticks since boot. It is field 22 of `stat`, and field 2 ends with a
+/// bracket.
 fn start_time(pid: Pid) -> Option<u64> {
     let stat = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
     stat.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()
 }
 
 fn kill(pid: Pid, config_file: &Path) -> rustix::io::Result<()> {
-    // The descriptor stays with this process even if its number goes to another.
+    // A pidfd keeps pointing at this process even if its PID is reused.
     let process = pidfd_open(pid, PidfdFlags::empty())?;
     if runs(pid, config_file) {
         pidfd_send_signal(process, Signal::KILL)?;

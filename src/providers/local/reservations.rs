@@ -18,7 +18,7 @@ pub struct Reservations {
 }
 
 impl Reservations {
-    /// The earliest comes first.
+    /// All reservations, the earliest first.
     pub async fn all(&self) -> Result<Vec<Freed>> {
         let mut all = Vec::new();
         for id in ids_in(&self.dir).await? {

@@ -1,7 +1,7 @@
 //! `Routes`, in the kernel's main table.
 //!
-//! A route is marked by its protocol, which says Mooring, and its metric, which says the cluster.
-//! The kernel matches both when it deletes one.
+//! A route's protocol number identifies Mooring, and its metric identifies the cluster. The kernel
+//! matches both when it deletes one.
 
 use std::{io, net::IpAddr, time::Duration};
 
@@ -109,7 +109,8 @@ fn refusal(action: &str, route: &Route, error: &io::Error) -> Error {
     }
 }
 
-/// From 2^30 up, so that any route made by hand to the same destination comes first.
+/// The metric of a cluster's routes. It is at least 2^30, so that any route made by hand to the
+/// same destination wins.
 fn metric(cluster: &str) -> u32 {
     (digest::number(cluster.as_bytes()) >> 34) as u32 | 1 << 30
 }

@@ -9,7 +9,8 @@ use std::{
 
 use rustix::process::Pid;
 
-/// How many connections these processes have to each address, other than to clients of `front`.
+/// How many connections these processes have to each address, leaving out the clients that
+/// connected to `front`.
 pub async fn outgoing(pids: Vec<Pid>, front: IpAddr) -> io::Result<BTreeMap<IpAddr, u32>> {
     let count = move || {
         let mut counts = BTreeMap::new();
@@ -34,7 +35,7 @@ pub async fn outgoing(pids: Vec<Pid>, front: IpAddr) -> io::Result<BTreeMap<IpAd
     Ok(tokio::task::spawn_blocking(count).await?)
 }
 
-/// None, if the process has ended.
+/// The inodes of a process's sockets. Empty if the process has ended.
 fn inodes(pid: Pid) -> impl Iterator<Item = String> {
     let files = fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid()));
     files.into_iter().flatten().filter_map(|file| {
@@ -44,7 +45,8 @@ fn inodes(pid: Pid) -> impl Iterator<Item = String> {
     })
 }
 
-/// From `ADDRESS:PORT`, where the address is hexadecimal words of 32 bits in this machine's order.
+/// Parses `ADDRESS:PORT` of `/proc/net/tcp`, where the address is in hexadecimal 32-bit words of
+/// native byte order.
 fn address(socket: &str) -> Option<IpAddr> {
     let (digits, _) = socket.split_once(':')?;
     let mut bytes = Vec::new();

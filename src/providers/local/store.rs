@@ -29,8 +29,8 @@ const RECORD_FILE: &str = "balancer.json";
 const LAST_ADDRESS_FILE: &str = "last-address";
 const LOCK_DEADLINE: Duration = Duration::from_secs(30);
 
-/// Such as `127-80-0-1-9f3a61c2`. It names the balancer's directory, and so keeps the address
-/// taken even when the files there are unreadable.
+/// A balancer's ID, such as `127-80-0-1-9f3a61c2`. It names the balancer's directory, and so keeps
+/// the address taken even when the files there are unreadable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Id {
     pub address: Ipv4Addr,
@@ -60,7 +60,7 @@ pub struct Record {
     version: u32,
     pub name: String,
     created: Timestamp,
-    /// `None` once the file has been deleted.
+    /// `None` if the record's file was deleted.
     pub mark: Option<StoredMark>,
 }
 
@@ -84,7 +84,7 @@ impl Record {
     }
 }
 
-/// Held until dropped, against other tasks and other processes alike.
+/// A lock against other tasks and other processes, held until it is dropped.
 pub struct Lock {
     _directory: std::fs::File,
 }
@@ -114,7 +114,7 @@ impl Store {
         self.balancers.join(id.to_string())
     }
 
-    /// Where a directory is while it is only partly there.
+    /// The path of a balancer's directory while it is being created or removed.
     fn hidden_dir(&self, id: Id) -> PathBuf {
         self.balancers.join(format!(".{id}"))
     }
@@ -123,7 +123,8 @@ impl Store {
         ids_in(&self.balancers).await
     }
 
-    /// In the wrong state directory, as under `sudo`, every balancer would look gone.
+    /// Fails if the state directory was never used. In the wrong one, as under `sudo`, every
+    /// balancer would look deleted.
     pub async fn require_used(&self) -> Result<()> {
         fs::metadata(&self.balancers).await.map(drop).map_err(|error| {
             Error::Unsent(format!(
@@ -190,7 +191,7 @@ impl Store {
         save_json(&self.dir(id).join(RECORD_FILE), record).await
     }
 
-    /// `uses` is what the cluster knows.
+    /// `uses` has the addresses that the cluster knows to be in use.
     pub async fn create(&self, order: &Order, uses: Uses) -> Result<(Balancer, Vec<Warning>)> {
         let mut builder = fs::DirBuilder::new();
         builder.recursive(true).mode(0o700);
@@ -251,8 +252,8 @@ impl Store {
         Ok(book)
     }
 
-    /// It begins after the address that was given last, so that one that clients may still remember
-    /// is reused last.
+    /// The pool, rotated to begin after the last assigned address, so that one which clients may
+    /// still remember is reused last.
     async fn pools(&self) -> Pools {
         let last = fs::read_to_string(self.root.join(LAST_ADDRESS_FILE)).await;
         let last = last.unwrap_or_default().trim().parse::<Ipv4Addr>().ok();
@@ -272,7 +273,8 @@ impl Store {
         lock(&self.dir(id)).await
     }
 
-    /// A create sees the balancer or its reservation, and a crash leaves one of them.
+    /// Saves the reservation before it removes the balancer, so that a concurrent create, or a
+    /// crash, always finds one of the two.
     pub async fn remove(&self, id: Id, reservation: Option<Reservation>) -> Result<()> {
         let _lock = lock(&self.balancers).await?;
         self.reservations
@@ -311,7 +313,7 @@ async fn lock(dir: &Path) -> Result<Lock> {
     let deadline = Instant::now() + LOCK_DEADLINE;
     while Instant::now() < deadline {
         match directory.try_lock() {
-            // The last holder may have deleted it.
+            // The lock's last holder may have deleted the directory.
             Ok(()) if !dir.exists() => return Err(gone()),
             Ok(()) => {
                 return Ok(Lock {
@@ -346,7 +348,7 @@ pub async fn write(path: &Path, content: &[u8]) -> Result<()> {
     write.await.map_err(|error| failed("write", path, error))
 }
 
-/// Once this returns, a power cut does not undo it.
+/// Renames durably: once this returns, a power cut does not undo it.
 pub async fn rename(from: &Path, to: &Path) -> Result<()> {
     let rename = async {
         fs::rename(from, to).await?;

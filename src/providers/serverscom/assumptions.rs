@@ -1,4 +1,4 @@
-//! What the vendor's clients and documents leave open.
+//! Assumptions about the API that the vendor's clients and documents do not settle.
 
 use crate::providers::verify::{
     Assumption,

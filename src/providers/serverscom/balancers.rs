@@ -27,13 +27,14 @@ use crate::{
 pub struct L4 {
     client: Arc<Client>,
     default_location: Option<u64>,
-    /// Location IDs by lower-case code. They do not change.
+    /// Location IDs by lower-case code. They never change, so they are read once.
     locations: tokio::sync::OnceCell<BTreeMap<String, u64>>,
-    /// For each balancer, the doubtful fields that were last refused, and those that then passed.
+    /// For each balancer, the unconfirmed settings that were last refused, and those that then
+    /// passed.
     refused: Mutex<BTreeMap<String, (Doubtful, Doubtful)>>,
 }
 
-/// The settings that go in fields which the API is known to send, and not known to take.
+/// Settings whose fields the API is known to return, but is not confirmed to accept.
 #[derive(Clone, PartialEq)]
 struct Doubtful {
     thresholds: (Option<u32>, Option<u32>),
@@ -152,7 +153,8 @@ impl L4 {
             .collect())
     }
 
-    /// Tries with the doubtful fields, then without the thresholds. Gives what passed.
+    /// Sends the request with the unconfirmed settings and, if that is rejected, without the
+    /// thresholds. Returns the settings that passed.
     async fn offer<F: Future<Output = Result<Reply>>>(
         &self,
         fields: &Doubtful,
@@ -250,7 +252,9 @@ impl Balancers for L4 {
         let fields = known.unwrap_or_else(|| wanted.clone());
         let put = |fields| self.put(id, order, fields);
         let (reply, passed) = match self.offer(&fields, put).await {
-            // An open balancer must still follow its nodes. One that has ranges never loses them so.
+            // If the ranges are rejected, a balancer that is already open to all is updated without
+            // them, so that it still follows its nodes. One that has ranges never loses them this
+            // way.
             Err(refusal @ Error::Rejected(_)) if !fields.source_ranges.is_empty() => {
                 let running = self.inspect(balancer, data, Priority::Urgent).await?;
                 if !running.unmanaged.is_empty()

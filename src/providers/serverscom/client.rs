@@ -18,8 +18,8 @@ use crate::{
     runtime::lock,
 };
 
-/// Few, so that the budget's count stays close to the cloud's. Reads have their own, so that a
-/// burst of writes does not delay a list.
+/// Requests at once. It is low so that the budget's count stays close to the cloud's. Reads and
+/// writes each get this many, so that a burst of writes does not delay a list.
 const CONCURRENCY: usize = 8;
 const QUOTA: Quota = Quota {
     requests: 2_000,
@@ -74,7 +74,8 @@ impl Client {
             .map(drop)
     }
 
-    /// Pages go by offset, so a deletion between two of them hides an entry. The total tells.
+    /// Reads all pages. They go by offset, so a deletion between two pages hides an entry, which
+    /// `X-Total` reveals.
     pub async fn list<T: DeserializeOwned>(
         &self,
         path: &[&str],
@@ -204,7 +205,7 @@ impl Client {
     }
 }
 
-/// The link itself is not followed: it could lead the token to another host.
+/// The link itself is not followed, since it could send the token to another host.
 pub fn has_next_page(reply: &Response<Bytes>) -> bool {
     let links = reply
         .headers()

@@ -32,7 +32,7 @@ pub fn owner(labels: &Labels) -> Owner {
     }
 }
 
-/// The account's own labels stay.
+/// The labels with this mark set. The user's own labels are kept.
 pub fn marked(mut labels: Labels, mark: &Mark) -> Labels {
     let Identity {
         cluster,

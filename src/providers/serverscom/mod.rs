@@ -34,7 +34,7 @@ pub const DRIVER: Driver = Driver {
     connect,
 };
 
-/// Those of the vendor's CCM.
+/// The annotations of the vendor's CCM.
 const ANNOTATIONS: Extension = Extension {
     prefixes: &["servers.com/"],
     aliases: &[
@@ -49,7 +49,7 @@ const ANNOTATIONS: Extension = Extension {
     own: &[],
 };
 
-/// The API's own, so that a balancer of the vendor's CCM needs no change.
+/// The API's own defaults, so that a balancer of the vendor's CCM needs no change.
 const DEFAULTS: Tuning = Tuning {
     algorithm: Some(Algorithm::RandomLeastConnections),
     connection_limit: Some(63_000),

@@ -17,9 +17,9 @@ use crate::{
 
 const SCHEME: &str = "serverscom://";
 const INSTANCE: &str = "cloud-instance";
-/// Its ID is `CLUSTER/NODE`, and only that managed cluster lists it.
+/// An autoscale node's ID is `CLUSTER/NODE`, and only that managed cluster lists it.
 const AUTOSCALE: &str = "kubernetes-autoscale-node";
-/// Each other kind of a provider ID, and where the API keeps it.
+/// The other kinds of provider ID, each with its path in the API.
 const KINDS: [(&str, [&str; 2]); 4] = [
     (INSTANCE, ["cloud_computing", "instances"]),
     ("dedicated-server", ["hosts", "dedicated_servers"]),
@@ -36,7 +36,7 @@ pub struct Machines {
     locations: Mutex<BTreeMap<String, Option<String>>>,
 }
 
-/// A host, an instance or an autoscale node: they differ only in what they call things.
+/// A host, an instance or an autoscale node. They differ only in their field names.
 #[derive(Deserialize)]
 pub struct Machine {
     pub id: String,
@@ -102,7 +102,7 @@ fn parse(provider_id: &str) -> Option<(String, &str)> {
     (!id.is_empty()).then(|| (kind.replace('_', "-"), id))
 }
 
-/// An instance is in a region, and a region's code is not a location's.
+/// False for a cloud instance, which has a region code and no location.
 pub fn region_is_location(provider_id: &str) -> bool {
     parse(provider_id).is_none_or(|(kind, _)| kind != INSTANCE)
 }
@@ -137,7 +137,8 @@ impl Machines {
         let path = ["kubernetes_clusters", cluster];
         let code = match self.client.get::<Cluster>(&path, priority).await {
             Ok(cluster) => cluster.location_code.filter(|code| !code.is_empty()),
-            // A node is of more use without its region label than tainted.
+            // It is better to initialise the node without its region label than to leave it
+            // tainted.
             Err(Error::NotFound(why) | Error::Rejected(why) | Error::Denied(why)) => {
                 tracing::warn!("cannot read the autoscale nodes' location: {why}");
                 None
@@ -152,7 +153,8 @@ impl Machines {
         let path = ["kubernetes_clusters", cluster, "nodes"];
         let id = |machine: &Machine| machine.id.clone();
         match self.client.list(&path, &[], id, priority).await {
-            // One mistyped ID must not hold up every other node. No Node is deleted on this alone.
+            // One mistyped ID must not block every other node. No Node is deleted on this evidence
+            // alone.
             Err(Error::NotFound(why) | Error::Rejected(why) | Error::Denied(why)) => {
                 tracing::warn!("cannot list the autoscale nodes: {why}");
                 Ok(Listing::whole(Vec::new(), 1))

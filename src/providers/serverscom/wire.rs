@@ -1,4 +1,4 @@
-//! An L4 balancer as the API spells it, to and from the model.
+//! Converts between the API's JSON for an L4 balancer and the model.
 
 use std::{collections::BTreeMap, net::IpAddr};
 
@@ -17,8 +17,8 @@ use crate::{
     },
 };
 
-/// An empty pool may be refused, so a parked listener points at this port, where nothing listens.
-/// Its zone's description tells it from a target that really is on this port.
+/// The API may refuse an empty pool, so a parked listener points at this port, where nothing
+/// listens. The zone's description tells it apart from a real target on this port.
 const CLOSED_PORT: u16 = 1;
 const PARKED: &str = "parked by Mooring";
 const METHODS: [(Algorithm, &str); 3] = [
@@ -166,7 +166,8 @@ impl Reply {
     }
 }
 
-/// The API has settings for each zone and upstream, where the model has them for the balancer.
+/// Collects the API's settings, which are per zone and upstream, into the model's, which are per
+/// balancer.
 #[derive(Default)]
 struct Reader {
     listeners: Vec<Listener>,
@@ -297,7 +298,7 @@ pub fn request(order: &Order) -> Value {
         if listener.backends.is_empty() {
             vhost["description"] = PARKED.into();
         }
-        // These are known only from replies, so they are sent only if they matter.
+        // These fields are known only from replies, so they are sent only when needed.
         if !source_ranges.is_empty() {
             vhost["acl_allow"] = true.into();
             vhost["acl_list"] = json!(source_ranges);

@@ -23,7 +23,7 @@ pub struct Target<'a> {
     pub address: SocketAddr,
     pub user: &'a str,
     pub host_keys: HostKeys,
-    /// Ends the connection after a few silences of this length.
+    /// The keep-alive interval. A few missed replies end the connection.
     pub heartbeat: Option<Duration>,
 }
 
@@ -49,7 +49,8 @@ pub struct Output {
 }
 
 impl Connection {
-    /// With any other host key, the connection ends before a login, and `unexpected` gives the error.
+    /// Connects. If the host key is not an expected one, the connection ends before a login, and
+    /// `unexpected` makes the error.
     pub async fn open(
         target: Target<'_>,
         unexpected: impl FnOnce(Unexpected) -> Error,
@@ -62,7 +63,7 @@ impl Connection {
         })
     }
 
-    /// What the running sshd offers, whatever its files say.
+    /// How the running sshd accepts passwords, if it does.
     pub async fn password_login(&mut self) -> Result<Option<PasswordLogin>> {
         let methods = match login(self.session.authenticate_none(&self.user)).await? {
             AuthResult::Success => return Ok(Some(PasswordLogin::Plain)),
@@ -79,7 +80,7 @@ impl Connection {
     }
 
     pub async fn accepts_key(&mut self, key: &Arc<PrivateKey>) -> Result<bool> {
-        // sshd can announce both hashes, and take only one. Other keys use none.
+        // For RSA, sshd can announce both hashes and accept only one. Other key types need no hash.
         let hashes: &[_] = match key.algorithm().is_rsa() {
             true => &[Some(HashAlg::Sha512), Some(HashAlg::Sha256)],
             false => &[None],
@@ -123,7 +124,7 @@ impl Connection {
         Ok(matches!(reply, Dialogue::Success))
     }
 
-    /// For any user but root, it takes `sudo` with no password.
+    /// For any user but root, this needs `sudo` with no password.
     pub async fn into_root_shell(self) -> Result<Shell> {
         let command = if self.user == "root" {
             "sh"
@@ -171,7 +172,7 @@ impl Connection {
             }
         }
         Ok(Output {
-            // The status can overtake the end of the output.
+            // The exit status can arrive before the end of the output.
             status: status
                 .filter(|_| whole)
                 .ok_or("the SSH connection was cut")?,
@@ -185,7 +186,8 @@ type Attempt<T> = std::result::Result<T, russh::Error>;
 
 async fn login(attempt: impl Future<Output = Attempt<AuthResult>>) -> Result<AuthResult> {
     match patiently(LOGIN_DEADLINE, "the SSH login", attempt).await? {
-        // This is how the library reports a closed connection. sshd always names what is left to try.
+        // The library reports a closed connection like this. A real refusal always names the
+        // methods left to try.
         AuthResult::Failure {
             remaining_methods, ..
         } if remaining_methods.is_empty() => Err(Error::Busy(
@@ -195,7 +197,8 @@ async fn login(attempt: impl Future<Output = Attempt<AuthResult>>) -> Result<Aut
     }
 }
 
-/// Until a command runs nothing has been done, and machines are often just starting.
+/// Runs a step of connecting, with a deadline. Any failure is `Busy`, since no command has run yet,
+/// and the machine may just be starting.
 pub(super) async fn patiently<T>(
     deadline: Duration,
     what: &str,

@@ -54,8 +54,8 @@ impl client::Handler for Check {
     }
 }
 
-/// The session, and the fingerprint of its host key. A machine presents one key to a connection,
-/// so each other type of key that could be the expected one takes a connection of its own.
+/// Returns the session, and the fingerprint of its host key. A server presents one key per
+/// connection, so each further key type that could be the expected one needs a new connection.
 pub async fn shake_hands(
     target: &Target<'_>,
     unexpected: impl FnOnce(Unexpected) -> Error,
@@ -120,7 +120,7 @@ fn config(target: &Target<'_>, preferred: &Preferred) -> Arc<client::Config> {
     Arc::new(client::Config {
         preferred: preferred.clone(),
         nodelay: true,
-        // Ends the library's task when a deadline has made us walk away from it.
+        // Ends the library's background task after a deadline has made us abandon the connection.
         inactivity_timeout: Some(Duration::from_secs(120)),
         keepalive_interval: target.heartbeat,
         ..client::Config::default()

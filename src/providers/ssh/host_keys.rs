@@ -1,12 +1,12 @@
-//! What a machine must present to be logged in to, and what to ask it for.
+//! The host keys that a machine may present, and the key types to ask it for.
 
 use jiff::Timestamp;
 use russh::keys::{Algorithm, Certificate, EcdsaCurve, HashAlg, ssh_key::public::KeyData};
 
 use super::wildcard;
 
-/// The first that a machine has is the one that gets pinned. RSA comes before ECDSA so that a
-/// machine with both presents the RSA key that may be stored as its pin.
+/// In order of preference: the first that a machine has gets pinned. RSA comes before ECDSA so that
+/// a machine with both presents the RSA key that may be stored as its pin.
 pub const ALGORITHMS: [Algorithm; 7] = [
     Algorithm::Ed25519,
     rsa(Some(HashAlg::Sha512)),
@@ -20,17 +20,17 @@ pub const ALGORITHMS: [Algorithm; 7] = [
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HostKeys {
     pub keys: Vec<KeyData>,
-    /// Of more keys, whose types are not known.
+    /// Further keys, known only by fingerprint, and so of unknown type.
     pub fingerprints: Vec<String>,
-    /// They may sign a certificate for the machine's address.
+    /// The authorities that may sign a certificate for the machine's address.
     pub authorities: Vec<KeyData>,
-    /// The fingerprints of keys and authorities that count for nothing.
+    /// The fingerprints of revoked keys and authorities.
     pub revoked: Vec<String>,
     /// Any key that is not revoked will do.
     pub takes_any: bool,
 }
 
-/// A host key that does not get a login.
+/// A host key that is refused.
 #[derive(Clone, Debug)]
 pub struct Unexpected {
     pub fingerprint: String,
@@ -40,9 +40,9 @@ pub struct Unexpected {
 #[derive(Clone, Debug)]
 pub enum Flaw {
     Unknown,
-    /// The key, or the authority that signed it.
+    /// The key, or the authority that signed it, is revoked.
     Revoked,
-    /// Completes "the certificate".
+    /// The text completes the sentence "the certificate ...".
     Certificate(String),
 }
 
@@ -52,7 +52,8 @@ impl HostKeys {
         !(self.keys.is_empty() && self.fingerprints.is_empty() && self.authorities.is_empty())
     }
 
-    /// If nothing identifies the machine, its `pinned` fingerprint does. With none, any key will do.
+    /// Falls back on the `pinned` fingerprint if nothing else identifies the machine. With no pin
+    /// either, any key is accepted.
     pub fn or_pinned(mut self, pinned: Option<String>) -> Self {
         if !self.identifies() {
             self.takes_any = pinned.is_none();
@@ -61,7 +62,7 @@ impl HostKeys {
         self
     }
 
-    /// Those of the known keys come first.
+    /// The key types to ask for, those of the known keys first.
     pub(super) fn algorithms(&self) -> Vec<Algorithm> {
         let mut all = ALGORITHMS.to_vec();
         all.sort_by_key(|it| !self.keys.iter().any(|key| signs_with(key, it)));
@@ -73,7 +74,8 @@ impl HostKeys {
         !self.fingerprints.is_empty() || self.keys.iter().any(|key| signs_with(key, algorithm))
     }
 
-    /// As in OpenSSH, a certificate that is not valid still counts as the plain key in it.
+    /// Why this key is refused, if it is. As in OpenSSH, an invalid certificate still counts as the
+    /// plain key in it.
     pub(super) fn flaw(
         &self,
         key: &KeyData,
@@ -96,7 +98,8 @@ impl HostKeys {
         }
     }
 
-    /// The library has checked that it is a host's certificate, and that the machine has its key.
+    /// What is wrong with a certificate. The library has already checked that it is a host
+    /// certificate, and that the machine has its key.
     fn defect(&self, certificate: &Certificate, address: &str) -> Option<String> {
         let now = u64::try_from(Timestamp::now().as_second()).unwrap_or_default();
         let (authority, principals) = (certificate.signature_key(), certificate.valid_principals());

@@ -5,7 +5,7 @@ use russh::{Channel, ChannelMsg, client::Msg};
 use super::connection::{Connection, Output, command_line};
 use crate::providers::one_line;
 
-/// After a command that fails to end, it is of no more use.
+/// After a command that does not finish, the shell cannot be used again.
 pub struct Shell {
     channel: Channel<Msg>,
     _connection: Connection,
@@ -59,7 +59,7 @@ impl Shell {
     }
 }
 
-/// In braces, so that a shell that gets only a part of it runs none.
+/// The script is in braces, so that a shell that receives only part of it runs none of it.
 fn script(words: &[&str], input: &str, end: &str) -> String {
     let (input, command) = (command_line(&[input]), command_line(words));
     format!("{{ printf %s {input} | {command}; printf ' %s{end}' $?; printf {end} >&2; }}\n")

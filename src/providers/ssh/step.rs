@@ -1,4 +1,4 @@
-//! Shell scripts on a machine, and what their ends mean.
+//! Shell scripts on a machine, and the meaning of their exit statuses.
 
 use std::time::Duration;
 
@@ -11,14 +11,14 @@ use crate::{
     runtime::fence::Fence,
 };
 
-/// A script exits with this status when what it was to read does not exist,
+/// The exit status of a script when what it was to read does not exist.
 const ABSENT: u32 = 66;
-/// and with this one when it has to wait for something else.
+/// The exit status of a script that has to wait for something else.
 const LATER: u32 = 75;
 
 /// A shell script that is safe to repeat, and to interrupt.
 pub struct Step {
-    /// Completes "cannot".
+    /// Completes the sentence "cannot ...".
     pub purpose: &'static str,
     pub script: &'static str,
     pub writes: bool,
@@ -57,7 +57,8 @@ impl Step {
         [&["sh", "-c", self.script, "mooring"], arguments].concat()
     }
 
-    /// What the script printed, or `None` if it found nothing to read. `running` has not begun.
+    /// Checks the fence and awaits `running`, which must not have started. Returns the script's
+    /// output, or `None` if it found nothing to read.
     pub async fn finish(
         &self,
         fence: &Fence,

@@ -12,19 +12,19 @@ pub struct Assumption {
     pub claim: &'static str,
     /// What it means for the user if the claim is false.
     pub otherwise: &'static str,
-    /// Whether Mooring is unfit for use without it.
+    /// Whether Mooring is unfit for use if the claim is false.
     pub needed: bool,
     pub means: Means,
 }
 
-/// What settles an assumption.
+/// How an assumption is tested.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Means {
     Reading,
     Trial,
-    /// Only something that a run may happen to meet. The text says what it takes.
+    /// Only by something that a run may happen to see. The text says what was missing.
     Chance(&'static str),
-    /// The text says why.
+    /// It cannot be tested. The text says why.
     Nothing(&'static str),
 }
 
@@ -39,7 +39,7 @@ pub enum Verdict {
 #[derive(Clone, Debug)]
 pub struct Finding {
     pub verdict: Verdict,
-    /// Our own words, with numbers and the API's field names. It may be published.
+    /// What was seen, in Mooring's own words, numbers and API field names. It is safe to publish.
     pub seen: String,
     /// An error's text, which may hold names and addresses. It is for the user alone.
     pub cause: Option<String>,
@@ -79,7 +79,8 @@ impl Findings {
         self.record(assumption, Verdict::Refuted, seen.into(), Some(cause));
     }
 
-    /// A refusal refutes the assumption. Any other failure leaves it open.
+    /// Records a failed outcome. A refusal refutes the assumption, and any other failure leaves it
+    /// untested.
     pub fn attempt<T>(
         &self,
         assumption: &Assumption,
@@ -105,7 +106,7 @@ impl Findings {
         })
     }
 
-    /// One case against an assumption outweighs any number for it.
+    /// One refutation outweighs any number of confirmations.
     fn record(
         &self,
         assumption: &Assumption,

@@ -1,7 +1,7 @@
-//! `mooring verify`: settles what Mooring assumes of a cloud, against a real account.
+//! `mooring verify`: tests Mooring's assumptions about a provider against a real account.
 //!
-//! `reading` and `trial` settle the `shared` assumptions through the providers' traits, and an
-//! [`Examiner`] settles those of one API. `throwaway` sees to it that nothing stays billed.
+//! `reading` and `trial` test the `shared` assumptions through the providers' traits, and a
+//! [`Verifier`] tests those of one API. `throwaway` makes sure that no balancer is left behind.
 
 mod findings;
 mod reading;
@@ -34,32 +34,32 @@ use crate::{
 
 const RETRIES: u32 = 3;
 
-/// What only the provider's own code can ask of its API. It writes to no balancer but `it`.
+/// The tests that need a provider's own API. They write to no balancer but the throwaway one.
 #[async_trait(?Send)]
 pub trait Examiner: Send + Sync {
     /// Runs once the account has been listed. `order` is what the trial would order.
     async fn read(&self, run: &Run, account: &Account, order: &Order);
 
-    /// Just after the cloud has taken the order.
+    /// Runs just after the provider has accepted the create.
     async fn ordered(&self, _: &Run, _: &Balancer) {}
 
-    /// Once the balancer is active, before it is first configured.
+    /// Runs once the balancer is active, before it is first configured.
     async fn started(&self, _: &Run, _: &mut Tracked) -> Result<()> {
         Ok(())
     }
 
-    /// On a balancer that runs `order`. It may be left running anything.
+    /// Runs on a balancer that is configured with `order`, and may leave it in any configuration.
     async fn experiment(&self, run: &Run, it: &mut Tracked, order: &Order) -> Result<()>;
 
-    /// Sees how the trial ended, for an error that any of its steps can meet.
+    /// Interprets the trial's final error, for failures that can occur at any step.
     fn explain(&self, _: &Run, _: &Result<()>) {}
 
-    /// What is billed but missing from the list of balancers, because it has lost its mark.
+    /// The balancers that exist but are missing from the list, because they have lost their mark.
     async fn unmarked(&self) -> super::Result<Vec<Balancer>> {
         Ok(Vec::new())
     }
 
-    /// Deletes one of those. `None` if `Balancers::delete` has to do it.
+    /// Deletes a balancer from `unmarked`. `None` if `Balancers::delete` must do it.
     async fn delete_unmarked(&self, _: &Balancer) -> Option<super::Result<()>> {
         None
     }
@@ -75,7 +75,7 @@ pub struct Account {
 pub struct Options {
     pub location: Option<String>,
     pub patience: Duration,
-    /// Is told of each step as it begins.
+    /// Called at the start of each step.
     pub progress: Box<dyn Fn(&str)>,
 }
 
@@ -103,7 +103,7 @@ pub struct Survey {
 }
 
 impl Run {
-    /// Sends nothing. Every write is refused until the trial or the clean-up begins.
+    /// Sends no request. Every write is refused until the trial or the clean-up begins.
     pub fn new(driver: &'static Driver, setup: Setup, options: Options) -> Result<Self> {
         let (fence, replies) = (Fence::closed(), Arc::new(Replies::new(setup.transport)));
         let provider = (driver.connect)(&Setup {

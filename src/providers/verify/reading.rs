@@ -39,7 +39,8 @@ impl Run {
         })
     }
 
-    /// All that a clean-up needs, so that it spends few requests and fails for nothing else.
+    /// Reads only what a clean-up needs, so that it costs few requests and cannot fail for other
+    /// reasons.
     pub async fn read_leftovers(&self) -> Result<Survey> {
         self.say("Looking for throwaway balancers");
         Ok(Survey {
@@ -84,7 +85,8 @@ impl Run {
         Some(servers)
     }
 
-    /// A read that failed although the cloud answered it refutes the assumption.
+    /// Records a read's outcome. If the provider answered and the reply could not be decoded, the
+    /// assumption is refuted.
     pub fn decoded<T>(
         &self,
         assumption: &Assumption,
@@ -108,7 +110,8 @@ impl Run {
         })
     }
 
-    /// A cloud may refuse a backend that is not one of the account's servers.
+    /// The backend address for the trial: one of the account's servers if possible, since a cloud
+    /// may refuse any other.
     fn target(&self, servers: &[Server]) -> std::net::IpAddr {
         let found = servers.iter().find_map(|server| self.address_of(server));
         found.unwrap_or(trial::NOBODY)

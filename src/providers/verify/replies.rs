@@ -1,4 +1,4 @@
-//! Watches a provider's requests go by, for what its replies show in passing.
+//! Records a provider's requests and replies, for the assumptions about headers and status codes.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -28,11 +28,11 @@ pub struct Seen {
     pub counts: BTreeMap<String, u32>,
     /// `None` if the last request got no reply.
     pub status: Option<StatusCode>,
-    /// Those of the last success.
+    /// The headers of the last success.
     pub headers: HeaderMap,
-    /// Those of the last 429.
+    /// The headers of the last 429.
     pub refusal: Option<HeaderMap>,
-    /// That of the last success that had anything in it.
+    /// The last successful body that was not empty.
     body: Bytes,
 }
 
@@ -75,7 +75,8 @@ impl Seen {
     }
 }
 
-/// It enters arrays only: the keys of an inner object may be a user's, as those of labels are.
+/// Descends into arrays only, since the keys of an inner object may be a user's, as those of labels
+/// are.
 fn collect_fields(
     value: &Value,
     path: &str,

@@ -139,7 +139,7 @@ pub const DELETION_SHOWS: Assumption = Assumption {
     means: Trial,
 };
 
-/// Asks for an ID that has the right form, and that nothing has.
+/// Tests the 404 with an ID that has the right form, but does not exist.
 pub async fn settle_absence(run: &Run, id: &str) {
     match run.steps.briefly().get(id).await {
         Ok(None) => run.findings.confirm(&ABSENCE, ""),
@@ -155,8 +155,8 @@ pub async fn settle_absence(run: &Run, id: &str) {
     }
 }
 
-/// `outcome` is the provider's search for the location. Without a `choice`, it had only the
-/// servers to go by, and the cluster's nodes may be just some of them.
+/// `outcome` is the provider's search for a location. Without a `choice` by the user, it was based
+/// on all of the account's servers, of which the cluster's nodes may be only some.
 pub fn settle_location<T>(run: &Run, choice: bool, outcome: providers::Result<T>) {
     let findings = &run.findings;
     match outcome {

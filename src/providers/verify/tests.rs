@@ -1,4 +1,4 @@
-//! Whole runs, for each provider's tests of its examiner.
+//! Whole runs of `verify`, for each provider's tests of its `Verifier`.
 
 use std::{collections::BTreeMap, fmt::Write, path::Path, time::Duration};
 

@@ -1,4 +1,4 @@
-//! Which balancers are throwaway ones, and how they go. Nothing else is ever deleted.
+//! Recognises and deletes throwaway balancers. `verify` deletes nothing else.
 
 use anyhow::{Context, Result};
 use tokio::time::Instant;
@@ -12,7 +12,7 @@ use crate::{
     providers::{self, Error, steps::Steps},
 };
 
-/// As long as a cluster's UID, and never one.
+/// The cluster ID in their marks. It has the length of a UID, but cannot be one.
 const CLUSTER: &str = "mooring-verify-throwaway-balancer-00";
 const NAME_PREFIX: &str = "mooring-verify-";
 const DIGITS: usize = 12;
@@ -22,9 +22,9 @@ const DIGITS: usize = 12;
 pub enum Throwaway {
     #[default]
     Unordered,
-    /// The order has no clear answer, or none yet.
+    /// The create has no clear answer, or none yet.
     Perhaps(String),
-    /// Even so, the provider may have refused what the cloud made.
+    /// The create failed, but the provider may have rejected a balancer that the cloud did make.
     Refused(String),
     Made(Box<Balancer>),
 }
@@ -45,7 +45,7 @@ pub fn new_identity() -> (String, Mark) {
     (format!("{NAME_PREFIX}{digits}"), mark)
 }
 
-/// The name counts only where there is no mark, as on a cloud that drops it.
+/// The name is used only if there is no mark, as on a cloud that drops marks.
 fn is_throwaway(balancer: &Balancer) -> bool {
     let is_random =
         |digits: &str| digits.len() == DIGITS && digits.bytes().all(|it| it.is_ascii_hexdigit());
@@ -117,7 +117,7 @@ impl Run {
         let (name, perhaps) = match throwaway {
             Throwaway::Unordered => return Ok(None),
             Throwaway::Made(balancer) => match self.steps.get(&balancer.id).await {
-                // A new balancer may have yet to show.
+                // A new balancer may not be listed yet.
                 Ok(None) => (balancer.name, true),
                 _ => return Ok(Some(*balancer)),
             },
@@ -160,7 +160,7 @@ impl Run {
         self.persist("the balancer to disappear", look).await
     }
 
-    /// Giving up costs money, so anything but a refusal is waited out.
+    /// Giving up would leave a balancer behind, so every error but a refusal is retried.
     async fn persist<T>(
         &self,
         what: &'static str,
@@ -184,7 +184,8 @@ impl Run {
         })
     }
 
-    /// Reads the balancer afresh, since somebody may have adopted it. Gives whether it was active.
+    /// Reads the balancer again, since somebody may have adopted it, and then deletes it. Returns
+    /// whether it was active.
     async fn send_deletion(&self, id: &str) -> providers::Result<bool> {
         let cloud = &self.steps.balancers;
         let Some(balancer) = cloud.get(id, providers::Priority::Change).await? else {

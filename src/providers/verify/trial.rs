@@ -27,7 +27,7 @@ use crate::{
 /// An address for documentation, which leads nowhere.
 pub const NOBODY: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 const FIRST_PORT: u16 = 10_801;
-/// The balancer is open to everybody, so it leads where parked listeners do.
+/// The balancer is open to everybody, so its backend is a closed port, as for a parked listener.
 const CLOSED_PORT: u16 = 1;
 
 pub fn order(can: &Capabilities, target: IpAddr) -> Order {
@@ -64,7 +64,7 @@ fn listener(port: u16, protocol: Protocol, address: IpAddr) -> Listener {
 }
 
 impl Run {
-    /// It may be dropped at any point. However it ends, `clean_up` must follow.
+    /// Runs the trial. The future may be dropped at any point, and `clean_up` must always follow.
     pub async fn try_out(&self, survey: &Survey) -> Result<()> {
         if let Some(obstacle) = survey.obstacle {
             bail!(obstacle);
@@ -151,7 +151,7 @@ impl Run {
             Err(error) if error.is::<TimedOut>() && start.elapsed() >= self.list_lag => {
                 findings.refute(&LISTED, error.to_string());
             }
-            // A shorter wait proves nothing, and the balancer can be had by its ID.
+            // A timeout proves nothing here, and the trial can continue with the balancer's ID.
             Err(error) if error.is::<TimedOut>() => findings.skip(&LISTED, error.to_string()),
             outcome => {
                 let listed = findings.attempt(&LISTED, outcome)?;
@@ -180,7 +180,7 @@ impl Run {
         Ok(())
     }
 
-    /// Source ranges and thresholds are left to an examiner, which can tell how they fail.
+    /// Source ranges and thresholds are left to a `Verifier`, which can tell how they fail.
     async fn try_settings(&self, it: &mut Tracked, order: &Order) -> Result<()> {
         let (can, mut order) = (self.driver.capabilities, order.clone());
         let plain = order.config.listeners.clone();
@@ -215,12 +215,13 @@ impl Run {
         Ok(())
     }
 
-    /// Each keeps the cluster of `mark`, by which a later run knows the balancer.
+    /// Every mark keeps the cluster ID of `mark`, by which a later run recognises the balancer.
     async fn try_marks(&self, it: &mut Tracked, mark: &Mark) -> Result<()> {
         let findings = &self.findings;
         self.say("Changing its mark");
         let before = findings.attempt(&MARK_ALONE, self.steps.inspect(it).await)?;
-        // It has every part, so that only length is left for the longest one to try.
+        // This mark has every part but short names, so that the longest mark then tests only
+        // length.
         let longest = steps::longest_mark(mark);
         let retained = Mark {
             identity: mark.identity.clone(),
@@ -252,7 +253,7 @@ impl Run {
         Ok(())
     }
 
-    /// Settles the assumption by whether the balancer then runs `order`.
+    /// Applies `order`, and confirms the assumption if the balancer then runs it.
     pub(in crate::providers) async fn read_back(
         &self,
         assumption: &Assumption,

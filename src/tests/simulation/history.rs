@@ -164,7 +164,7 @@ impl History {
         let Some(object) = kube.get(kind, &key) else {
             self.referee.disturb(name);
             let mut object = new_object(name);
-            // Any balancer of the account: most of them it must not get.
+            // Any balancer of the account. The object must be refused most of them.
             let coveted =
                 fastrand::choice(self.cloud.balancers()).filter(|_| fastrand::u8(..4) == 0);
             let annotations = &mut object["metadata"]["annotations"];
@@ -299,7 +299,7 @@ impl History {
         let twins_possible = lock(&self.referee.book).twins_possible;
         let (what, ()) = match fastrand::u8(..6) {
             0 => ("delete", self.cloud.delete_balancer(id)),
-            // A twin with another name is taken for one that the former CCM left, and is kept.
+            // A duplicate with another name is taken for one that the former CCM left, and is kept.
             1 if !twins_possible => ("rename", self.cloud.rename_balancer(id, "renamed")),
             2 if self.is_on_record(&balancer) => ("unmark", self.unmark(&balancer)),
             3 => ("break", self.cloud.force_status(id, Some("error"))),

@@ -90,7 +90,7 @@ impl Kube {
         lock(&self.state).events.clone()
     }
 
-    /// Moves with every write but an event's.
+    /// Changes with every write, except that of an event.
     pub fn version(&self) -> u64 {
         lock(&self.state).version
     }

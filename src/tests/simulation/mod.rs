@@ -29,7 +29,8 @@ pub fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
-/// How long it took for `holds` to hold. It is asked a hundred times within the limit, or each 10 s.
+/// Waits until `holds` is true, and returns how long that took. It is checked a hundred times
+/// within the limit, or every 10 s.
 async fn until(what: &str, limit: Duration, mut holds: impl FnMut() -> bool) -> Duration {
     let began = Instant::now();
     while !holds() {

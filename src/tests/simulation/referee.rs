@@ -1,5 +1,5 @@
-//! What must hold at every step. It judges by the true state of the cluster and the cloud, and
-//! shares no logic with the product.
+//! The invariants that must hold at every step. The referee judges by the true state of the cluster
+//! and the cloud, and shares no logic with the product.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

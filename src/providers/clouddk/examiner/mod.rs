@@ -1,4 +1,4 @@
-//! Settles the assumptions about this API and its machines, for `mooring verify`.
+//! Tests the assumptions about this API and its machines, for `mooring verify`.
 
 mod reading;
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! What reads alone can settle.
+//! The assumptions that can be tested with reads alone.
 
 use serde_json::Value;
 
@@ -63,7 +63,7 @@ pub async fn servers(run: &Run, client: &Client) {
     }
 }
 
-/// Pages of one entry show on a short list what a long one would meet.
+/// Tests paging with one entry a page, so that a short list behaves like a long one.
 async fn paging(run: &Run, client: &Client, path: &str, count: usize) -> Result<(), Error> {
     let (findings, steps) = (&run.findings, run.steps.briefly());
     let page = async |number| {

@@ -41,7 +41,7 @@ fn cloud(start: fn() -> Cloud, change: impl FnOnce(&mut Config)) -> Rc<Cloud> {
     cloud.into()
 }
 
-/// However the run ends, its machine goes.
+/// The run's machine is deleted however the run ends.
 async fn on_machine(first_boot: &str) -> Outcome {
     let cloud = cloud(Cloud::with_machines, |it| it.first_boot = first_boot.into());
     let outcome = try_out(&cloud, DEADLINE).await;

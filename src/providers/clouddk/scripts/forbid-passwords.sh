@@ -8,7 +8,7 @@ trap 'rm -f "$draft"' EXIT
   printf '%s no\n' PasswordAuthentication KbdInteractiveAuthentication ChallengeResponseAuthentication
   sed -E '/^(Password|KbdInteractive|ChallengeResponse)Authentication /d' "$file"
 } >"$draft"
-# It is absent while no sshd runs.
+# sshd's test needs this folder, which is absent while no sshd runs.
 mkdir -p /run/sshd
 sshd -t -f "$draft"
 sync "$draft"

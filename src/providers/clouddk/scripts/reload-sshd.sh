@@ -1,7 +1,7 @@
 #!/bin/sh
-# Makes sshd take up its files. Sessions stay, this one included.
+# Makes sshd read its files again. Open sessions stay, including the one that runs this.
 if systemctl is-active --quiet ssh.socket; then
-  # Under its socket, the service may not be running, and does not survive a reload if it is.
+  # With socket activation, the service may not be running, and does not survive a reload if it is.
   systemctl daemon-reload
   systemctl stop ssh.socket ssh.service
   systemctl start ssh.socket || systemctl start ssh.service

@@ -13,7 +13,7 @@ mkdir -p /run/sshd
 sshd -t -f "$draft"
 sync "$draft"
 mv "$draft" "$file"
-# Unlike other settings, ports add up.
+# Unlike other settings, `Port` lines accumulate, so they are removed from the drop-ins too.
 for drop_in in /etc/ssh/sshd_config.d/*.conf; do
   [ ! -f "$drop_in" ] || sed -i -E "$no_ports" "$drop_in"
 done

@@ -1,4 +1,4 @@
-//! Accounts and machines as they really come.
+//! Tests with the kinds of account and machine that exist in practice.
 
 pub mod contract;
 mod golden;

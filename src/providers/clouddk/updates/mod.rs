@@ -1,5 +1,6 @@
-//! Security updates. Mooring only writes some files: a timer on the machine does all that needs a
-//! mirror or APT's lock. Nothing here fails, since a balancer must be served without updates too.
+//! Security updates. Mooring only writes some files, and a timer on the machine does everything
+//! that needs a mirror or APT's lock. No function here returns an error, since a balancer must
+//! serve even without updates.
 
 use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
@@ -8,7 +9,7 @@ use tokio::time::Instant;
 use super::machine::{Machine, Step};
 use crate::{providers::one_line, runtime::lock};
 
-/// What protects HAProxy comes before what can start an update.
+/// The files that protect HAProxy are written before those that can start an update.
 const FILES: [(&str, &str); 7] = [
     (
         "/usr/local/lib/mooring/reload-haproxy",
@@ -32,10 +33,12 @@ const FILES: [(&str, &str); 7] = [
 ];
 const SURVEY: Step = Step::reading("ask about security updates", include_str!("survey.sh"));
 const SET_UP: Step = Step::writing("set security updates up", include_str!("set-up.sh"));
-/// Each attempt is a write, which takes the place of a change and has an event.
+/// Failed set-ups are spaced out, since each attempt is a write that delays other changes and emits
+/// an event.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(600);
 
-/// Why machines get no updates, by ID. It is kept because a list of servers logs in to none.
+/// Why a machine gets no updates, by ID. It is remembered because listing the servers does not log
+/// in to them.
 #[derive(Default)]
 pub struct Updates(Mutex<BTreeMap<String, Trouble>>);
 
@@ -51,7 +54,7 @@ impl Updates {
         Some(format!("the machine's security updates fail: {why}"))
     }
 
-    /// Changes nothing on the machine.
+    /// Checks the machine's files and its last update, and changes nothing there.
     pub async fn need_setting_up(&self, id: &str, machine: &Machine) -> bool {
         let texts = FILES.map(|(_, text)| text).concat();
         let digest = format!("{:x}", md5::compute(texts));
@@ -62,7 +65,7 @@ impl Updates {
                 let pause = lock(&self.0).get(id).and_then(|it| it.pause);
                 return pause.is_none_or(|until| Instant::now() >= until);
             }
-            // What was known stands.
+            // The last known state is kept.
             Err(error) => tracing::warn!(id, %error, "the state of security updates is unknown"),
         }
         false

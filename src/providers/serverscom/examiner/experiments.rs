@@ -1,4 +1,5 @@
-//! Updates of the throwaway balancer that the provider itself avoids, or would cover up for.
+//! Experiments on the throwaway balancer, with requests that the provider would avoid or work
+//! around.
 
 use std::time::Duration;
 
@@ -28,7 +29,8 @@ use crate::{
 
 /// `updated_at` counts whole seconds.
 const TICK: Duration = Duration::from_millis(1_100);
-/// Neither rising nor falling, so that a sorted reply differs. A shuffled one does by chance.
+/// An unsorted order, so that a sorted reply differs from it, and a shuffled one almost surely
+/// does.
 const PORT_OFFSETS: [u16; 8] = [3, 0, 6, 1, 7, 4, 2, 5];
 
 pub struct Subject<'a> {
@@ -67,7 +69,7 @@ impl Subject<'_> {
         findings.attempt(&BUSY_WRITES, self.write_while_busy().await)
     }
 
-    /// Sends the plain order with one change, and looks for that in the balancer.
+    /// Sends the plain order with one change, and checks that the balancer shows it.
     async fn offer(&self, assumption: &Assumption, change: impl FnOnce(&mut Config)) -> Result<()> {
         self.run.say(&format!("Trying {}", assumption.id));
         let mut order = Order {
@@ -147,7 +149,7 @@ impl Subject<'_> {
         steps.await_active(self.id).await.map(drop)
     }
 
-    /// Gives the balancer as it is once it is active again.
+    /// Sends an update, and returns the balancer once it is active again.
     async fn apply(&self, body: &Value) -> Result<Value> {
         let steps = &self.run.steps;
         steps.patiently(async || self.put(body).await).await?;

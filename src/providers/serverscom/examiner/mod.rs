@@ -1,4 +1,4 @@
-//! Settles this API's own assumptions, for `mooring verify`.
+//! Tests this API's own assumptions, for `mooring verify`.
 
 mod experiments;
 mod reading;

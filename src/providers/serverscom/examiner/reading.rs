@@ -1,4 +1,4 @@
-//! What reads alone can settle.
+//! The assumptions that can be tested with reads alone.
 
 use http::Method;
 use jiff::Timestamp;
@@ -26,7 +26,7 @@ use crate::{
     },
 };
 
-/// The share of the remaining requests that reading balancers one by one may take.
+/// Reading balancers one by one may use the remaining requests divided by this.
 const SHARE: u32 = 4;
 const WITHOUT_A_LIMIT: u32 = 2_000;
 /// In seconds: wide enough for a wrong clock.
@@ -78,7 +78,7 @@ async fn page(
     })
 }
 
-/// On the locations, of which even an empty account sees several.
+/// Tests paging on the list of locations, which has several entries even for an empty account.
 pub async fn paging(run: &Run, client: &Client) {
     let findings = &run.findings;
     let page = async |number, size| page(run, client, &["locations"], number, size).await;
@@ -107,7 +107,8 @@ pub async fn paging(run: &Run, client: &Client) {
     }
 }
 
-/// A host of no known type is left out of the list in silence.
+/// Compares the list of servers with the API's totals, since a host of an unknown type is silently
+/// left out.
 pub async fn every_server(run: &Run, client: &Client, account: &Account) {
     let Some(servers) = &account.servers else {
         return;
@@ -127,7 +128,7 @@ pub async fn every_server(run: &Run, client: &Client, account: &Account) {
     }
 }
 
-/// The controllers never list the clusters, so a failure of that refutes nothing.
+/// The controllers never list the managed clusters, so a failure of that list refutes nothing.
 pub async fn managed_nodes(run: &Run, client: &Client) {
     let (findings, steps) = (&run.findings, run.steps.briefly());
     let id = |cluster: &Value| cluster["id"].to_string();
@@ -153,7 +154,7 @@ pub async fn managed_nodes(run: &Run, client: &Client) {
 }
 
 pub async fn location(run: &Run, l4: &L4, order: &Order) {
-    // The controllers leave a number for the cloud to refuse.
+    // Unlike the controllers, also check that a numeric ID exists.
     let find = async || {
         let id = l4.location(order).await?;
         if l4

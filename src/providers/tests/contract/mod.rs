@@ -24,7 +24,7 @@ pub struct Account {
     pub node: IpAddr,
     /// Whether the provider asks the core to keep state for each balancer.
     pub keeps_state: bool,
-    /// What must live as long as the test.
+    /// Resources that must live as long as the test.
     pub _bed: Box<dyn Any>,
 }
 

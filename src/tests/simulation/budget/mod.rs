@@ -293,7 +293,8 @@ fn a_node_that_joins_touches_few_subsets_and_a_restart_touches_none() {
         let requests = fleet.requests();
         assert!(requests <= 25, "{requests}");
 
-        // A first look at a balancer's health is news, so let the sweep go round first.
+        // The first inspection of a balancer changes its status, so let the sweep visit each one
+        // first.
         sleep(HOUR).await;
         fleet.requests();
         let version = fleet.site.kube().version();

@@ -1,4 +1,4 @@
-//! The digests in a status. One that moves makes an upgrade read or rewrite every balancer.
+//! The digests in a status. If one changes, an upgrade reads or rewrites every balancer.
 
 use mooring_e2e::serverscom::ReplyOnlyFields;
 

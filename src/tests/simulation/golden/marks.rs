@@ -1,4 +1,5 @@
-//! What says whose a balancer, a mirror or a Service is, and what a take-over holds off.
+//! The stored marks of ownership on a balancer, a mirror and a Service, and the hold after a
+//! take-over.
 
 use mooring_e2e::serverscom::{OldCcmPort, old_ccm_default_name};
 

@@ -202,7 +202,7 @@ impl Stage {
         .await
     }
 
-    /// Another namespace covets the balancer throughout.
+    /// Throughout the history, another namespace tries to adopt the balancer.
     fn add_rival_once(&self, id: &str) {
         if self
             .site

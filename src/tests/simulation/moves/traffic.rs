@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-/// What the user has not taken away.
+/// What must hold unless the user has given it up.
 #[derive(Clone, Default)]
 pub struct Promise {
     /// Each shows an address, and is served there.

@@ -1,4 +1,4 @@
-//! With requests to spare, nothing that matters waits, and nobody can use them up.
+//! While requests are plentiful, nothing important waits, and no namespace can use them up.
 
 use super::*;
 

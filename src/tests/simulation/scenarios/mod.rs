@@ -1,4 +1,4 @@
-//! Set histories that take too long to run in real time.
+//! Fixed histories that take too long to run in real time.
 
 mod addresses;
 mod autoscale;

@@ -166,7 +166,7 @@ fn a_node_whose_server_seemed_gone_returns_once_it_is_ready() {
         let fleet = Fleet::with_servers_gone().await;
         let exists = |it: &u16| fleet.site.kube().get(Kind::Node, &node(*it)).is_some();
         let number = (3..=10).find(exists).unwrap();
-        // Only the list speaks against it.
+        // Only the list shows that the server is gone.
         (fleet.cloud).inject(When::get("/hosts/*"), Fault::Status(500));
         fleet.site.set_ready(&node(number), true);
         until("it is used", seconds(400), || {

@@ -1,4 +1,4 @@
-//! The row of `kubectl get l4balancers` says whether it is up, and if not, why.
+//! The row of `kubectl get l4balancers` says whether a balancer is up, and if not, why.
 
 use super::*;
 use crate::api::names;
