@@ -40,14 +40,14 @@ pub fn definition() -> Value {
         "message": "the name becomes a label in the cloud, so it has 63 characters at most",
     }]);
     schema["properties"]["status"]["default"] = json!({});
-    lift_limits(&mut schema["properties"]["status"]["properties"]["settings"]);
+    remove_limits(&mut schema["properties"]["status"]["properties"]["settings"]);
     as_stored(&mut crd);
     crd
 }
 
 /// Removes the schema's validation rules. `status.settings` repeats what a provider reports, and if
 /// the API server refused that status, all work on the object would stop.
-fn lift_limits(schema: &mut Value) {
+fn remove_limits(schema: &mut Value) {
     const LIMITS: [&str; 7] = [
         "maxItems",
         "maxLength",
@@ -59,7 +59,7 @@ fn lift_limits(schema: &mut Value) {
     ];
     if let Value::Object(fields) = schema {
         fields.retain(|key, _| !LIMITS.contains(&key.as_str()));
-        fields.values_mut().for_each(lift_limits);
+        fields.values_mut().for_each(remove_limits);
     }
 }
 

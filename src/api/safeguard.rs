@@ -29,7 +29,7 @@ pub const SAFEGUARDS: [Safeguard; 3] = [
 ];
 
 /// The annotations that decide whether an address is kept. A typo in one of them blocks a deletion.
-pub const VITAL_KEYS: [&str; 4] = [
+pub const PROTECTIVE_KEYS: [&str; 4] = [
     SAFEGUARDS[0].annotation,
     SAFEGUARDS[1].annotation,
     SAFEGUARDS[2].annotation,
@@ -37,14 +37,14 @@ pub const VITAL_KEYS: [&str; 4] = [
 ];
 /// The edit distance that counts as a typo. It covers `mooring.io/paused` and
 /// `mooring.dev/deletionPolicy`, and no valid key.
-pub const MOST_TYPOS: usize = 3;
+pub const MAX_TYPOS: usize = 3;
 
 /// The protective key of which this one looks like a misspelling.
 pub fn misspelt(key: &str) -> Option<&'static str> {
-    VITAL_KEYS.into_iter().find(|vital| {
-        key != *vital
-            && key.len().abs_diff(vital.len()) <= MOST_TYPOS
-            && strsim::damerau_levenshtein(&key.to_ascii_lowercase(), vital) <= MOST_TYPOS
+    PROTECTIVE_KEYS.into_iter().find(|protective| {
+        key != *protective
+            && key.len().abs_diff(protective.len()) <= MAX_TYPOS
+            && strsim::damerau_levenshtein(&key.to_ascii_lowercase(), protective) <= MAX_TYPOS
     })
 }
 

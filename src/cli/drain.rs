@@ -218,7 +218,7 @@ fn describe_connections(progress: &Progress, node: &str) -> String {
 fn describe(progress: &Progress) -> Vec<String> {
     let total = count(progress.finished + progress.waiting.len(), "balancer");
     let hindered = (progress.waiting.iter())
-        .filter_map(|(key, hindrance)| Some(format!("{key} {}.", hindrance.as_ref()?)));
+        .filter_map(|(key, cause_of_delay)| Some(format!("{key} {}.", cause_of_delay.as_ref()?)));
     let summary = format!("{} of {total} done.", progress.finished);
     [summary].into_iter().chain(hindered).collect()
 }

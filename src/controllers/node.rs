@@ -192,5 +192,7 @@ impl<'a> Controller<'a> {
 }
 
 fn is_same(a: &Node, b: &Node) -> bool {
-    a.metadata.is_like(&b.metadata) && a.spec == b.spec && a.status.addresses == b.status.addresses
+    a.metadata.equals_ignoring_version(&b.metadata)
+        && a.spec == b.spec
+        && a.status.addresses == b.status.addresses
 }

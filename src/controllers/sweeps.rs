@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::{Context, balancer};
 use crate::{
     api::conditions::Reason,
-    plan::{balancer::Need, rota::Rota},
+    plan::{balancer::Need, inspection_order::InspectionOrder},
     providers::Priority,
 };
 
@@ -56,7 +56,7 @@ pub async fn batch_node_changes(context: &Context) {
 pub async fn check_drift(context: &Context, controller: &balancer::Controller<'_>) {
     let cache = &context.cluster.cache;
     let start = fastrand::choice(cache.world().balancers.keys()).cloned();
-    let mut rota = Rota::new(start.unwrap_or_default(), Instant::now());
+    let mut order = InspectionOrder::new(start.unwrap_or_default(), Instant::now());
     loop {
         let count = u32::try_from(cache.world().balancers.len()).unwrap_or(u32::MAX);
         let affordable = stretched(context, 1, DRIFT_PERCENT);
@@ -68,8 +68,8 @@ pub async fn check_drift(context: &Context, controller: &balancer::Controller<'_
             let made = world.balancers.iter().filter(|(_, it)| {
                 it.status.id.is_some() || it.status.has_reason(Reason::WaitingForBackends)
             });
-            let made = made.map(|(key, _)| (key, controller.attention(key)));
-            rota.next(&made.collect(), routine_gap, Instant::now())
+            let made = made.map(|(key, _)| (key, controller.urgency(key)));
+            order.next(&made.collect(), routine_gap, Instant::now())
         };
         if let Some(key) = next {
             controller.check_drift(key);

@@ -37,7 +37,7 @@ pub struct Mark {
     /// Set if a take-over left the PROXY protocol off: up to 16 lower-case letters, digits and hyphens.
     pub hold: Option<String>,
     /// The taker that may adopt it while it is retained, as a digest of 16 hexadecimal digits.
-    pub heir: Option<String>,
+    pub taker: Option<String>,
     /// The previous owner, if it was in the same namespace, as the same kind of digest.
     pub former: Option<String>,
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::node::{is_namesake, reported_ips};
+use super::node::{host_names_match, reported_ips};
 use crate::{api::objects::Node, model::Server};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +47,7 @@ pub fn judge<'a>(
         let mut names = addresses
             .filter_map(|it| unidentified.get(&it.ip()?))
             .flatten();
-        names.any(|name| is_namesake(name, &server.name))
+        names.any(|name| host_names_match(name, &server.name))
     };
     if servers.values().any(is_node) {
         Account::Proven

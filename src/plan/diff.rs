@@ -79,9 +79,9 @@ pub fn since(status: &Status, new: &Config) -> Vec<Change> {
     });
     let mut changes = old.map_or_else(Vec::new, |old| settings(&old, new));
     changes.retain(|change| !status.progress.shortfalls.contains(change));
-    let outline = |count: usize, port: Option<u16>, manner: &str| {
+    let outline = |count: usize, port: Option<u16>, forwarding_suffix: &str| {
         let port = port.map_or_else(String::new, |port| format!(" on port {port}"));
-        format!("{count} backends{port}{manner}")
+        format!("{count} backends{port}{forwarding_suffix}")
     };
     let served = status
         .listeners
@@ -97,15 +97,15 @@ pub fn since(status: &Status, new: &Config) -> Vec<Change> {
             outline(
                 count.map_or(0, |it| it.total as usize),
                 it.node_port,
-                manner(it.direct, it.proxy_protocol),
+                forwarding_suffix(it.direct, it.proxy_protocol),
             )
         });
         let new = new.listener(key).map(|it| {
             let port = it.backends.first().filter(|_| {
                 !it.direct && was.is_none_or(|was| was.direct || was.node_port.is_some())
             });
-            let manner = manner(it.direct, it.proxy_protocol);
-            outline(it.backends.len(), port.map(|it| it.port), manner)
+            let forwarding_suffix = forwarding_suffix(it.direct, it.proxy_protocol);
+            outline(it.backends.len(), port.map(|it| it.port), forwarding_suffix)
         });
         changes.extend(change(
             format!("listeners[{}/{}]", key.0, key.1),
@@ -168,7 +168,7 @@ pub fn settings(old: &Config, new: &Config) -> Vec<Change> {
 fn listener(path: &str, old: Option<&Listener>, new: Option<&Listener>, changes: &mut Vec<Change>) {
     let (Some(old), Some(new)) = (old, new) else {
         let whole = |listener: &Listener| {
-            backends(listener, &[]) + manner(listener.direct, listener.proxy_protocol)
+            backends(listener, &[]) + forwarding_suffix(listener.direct, listener.proxy_protocol)
         };
         return changes.extend(change(
             path.into(),
@@ -206,7 +206,7 @@ fn listener(path: &str, old: Option<&Listener>, new: Option<&Listener>, changes:
     }
 }
 
-fn manner(is_direct: bool, has_proxy_protocol: bool) -> &'static str {
+fn forwarding_suffix(is_direct: bool, has_proxy_protocol: bool) -> &'static str {
     match (is_direct, has_proxy_protocol) {
         (true, _) => " with direct forwarding",
         (false, true) => " with the PROXY protocol",

@@ -96,13 +96,15 @@ pub fn progress(world: &World, node: &Node) -> Progress {
                     .push((key.clone(), open.map_or(0, |it| it.open)));
             }
         } else if exists && !not_ours {
-            progress.waiting.push((key.clone(), hindrance(balancer)));
+            progress
+                .waiting
+                .push((key.clone(), cause_of_delay(balancer)));
         }
     }
     progress
 }
 
-fn hindrance(balancer: &L4Balancer) -> Option<String> {
+fn cause_of_delay(balancer: &L4Balancer) -> Option<String> {
     let (reason, message) = balancer.status.trouble(SYNCED)?;
     match reason {
         Reason::Provisioning | Reason::Updating | Reason::Deleting => None,

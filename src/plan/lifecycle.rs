@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{
     account::{Account, ServerIndex},
-    node::is_namesake,
+    node::host_names_match,
 };
 use crate::{
     api::{names, objects::Node},
@@ -72,5 +72,5 @@ pub fn has_kept_its_addresses(node: &Node, list: &ServerIndex) -> bool {
         let mut own = node.status.addresses.iter().filter_map(|it| it.ip());
         own.all(|own| server.addresses.iter().any(|it| it.ip() == Some(own)))
     };
-    (list.values()).any(|it| is_namesake(&node.metadata.name, &it.name) && has_them(it))
+    (list.values()).any(|it| host_names_match(&node.metadata.name, &it.name) && has_them(it))
 }

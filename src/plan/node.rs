@@ -48,7 +48,7 @@ pub fn server_of<'a>(
     }
     let name = &node.metadata.name;
     let reported = reported_ips(node);
-    let namesakes = || (servers.values()).filter(|server| is_namesake(name, &server.name));
+    let namesakes = || (servers.values()).filter(|server| host_names_match(name, &server.name));
     // The kubelet converts its hostname to lower case.
     let is_exact = |server: &Server| server.name.eq_ignore_ascii_case(name);
     let agrees = |server: &Server| has_any(server, &reported);
@@ -101,7 +101,7 @@ pub fn server_of<'a>(
 
 /// Whether two host names are equal, or one is the other with a domain added. Names with different
 /// domains do not match.
-pub fn is_namesake(a: &str, b: &str) -> bool {
+pub fn host_names_match(a: &str, b: &str) -> bool {
     let labels = |name| str::split_terminator(name, '.');
     !a.is_empty()
         && !b.is_empty()

@@ -4,7 +4,7 @@
 use super::{
     balancer::Goal,
     handover,
-    service::{self, Obstacle, Stance},
+    service::{self, Obstacle, ServiceState},
     subject::Subject,
     world::{Policy, World},
 };
@@ -23,7 +23,12 @@ fn unprotected<'a>(policy: &Policy, world: &'a World, key: &Key) -> Option<&'a S
 
 /// Warns if the address is lost should the delete come before the adopting object. A plan applies
 /// all manifests at once, but some GitOps tools prune first.
-pub fn of_the_order(policy: &Policy, before: &World, after: &World, key: &Key) -> Option<String> {
+pub fn of_early_deletion(
+    policy: &Policy,
+    before: &World,
+    after: &World,
+    key: &Key,
+) -> Option<String> {
     let subject = Subject::of(after, key);
     let ends = match &subject.service {
         Some(service) if service.metadata.is_deleting() => true,
@@ -40,7 +45,7 @@ pub fn of_the_order(policy: &Policy, before: &World, after: &World, key: &Key) -
 /// that one serves.
 pub fn of_a_pending_merge(policy: &Policy, world: &World, key: &Key) -> Option<String> {
     let service = world.services.get(key)?;
-    let is_pending = Stance::of(policy, world, service) == Stance::Moving
+    let is_pending = ServiceState::of(policy, world, service) == ServiceState::Moving
         && service::obstacle(policy, world, service) == Some(Obstacle::Pending);
     let id = is_pending.then(|| unprotected(policy, world, key))??;
     Some(format!(
@@ -69,7 +74,7 @@ mod tests {
             example.others.clear();
             add_front(example, Some("lb-1"));
             example.delete();
-            of_the_order(&example.policy, &before, &example.world(), &Example::key()).is_some()
+            of_early_deletion(&example.policy, &before, &example.world(), &Example::key()).is_some()
         }
         check(&Example::serving(), warns, &[
             ("nothing keeps it", |_| {}, true),

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    service::{self, Stance},
+    service::{self, ServiceState},
     world::{Policy, World, in_namespace},
 };
 use crate::api::{
@@ -50,7 +50,7 @@ impl Subject {
     /// Whether an L4Balancer or a Service of this name still owns or wants a balancer.
     pub fn is_living(policy: &Policy, world: &World, key: &Key) -> bool {
         let claims = |service: &Arc<Service>| {
-            Stance::of(policy, world, service) == Stance::Own
+            ServiceState::of(policy, world, service) == ServiceState::Own
                 || service::has_our_finalizer(policy, world, service)
         };
         world.balancers.contains_key(key) || world.services.get(key).is_some_and(claims)
@@ -94,7 +94,7 @@ impl Subject {
     }
 
     /// A warning for an annotation that looks like a misspelt one that keeps an address.
-    pub fn vital_typo(&self) -> Option<String> {
+    pub fn protective_key_typo(&self) -> Option<String> {
         self.all_annotations().find_map(|(key, _)| {
             let meant = safeguard::misspelt(key)?;
             Some(format!(

@@ -18,7 +18,7 @@ pub struct Trial {
     /// By the node's name.
     pub suspects: BTreeMap<String, Unusable>,
     /// The `spec_digest` of the write that was rejected.
-    edition: String,
+    spec_digest: String,
 }
 
 impl Trial {
@@ -26,12 +26,18 @@ impl Trial {
     pub fn of(
         world: &World,
         rejected: &Order,
-        edition: &str,
+        spec_digest: &str,
         servers: &ServerIndex,
         account: Account,
     ) -> Option<Self> {
-        let (suspects, edition) = (world.members.suspects(rejected, servers), edition.into());
-        (account == Account::Proven && !suspects.is_empty()).then_some(Self { suspects, edition })
+        let (suspects, spec_digest) = (
+            world.members.suspects(rejected, servers),
+            spec_digest.into(),
+        );
+        (account == Account::Proven && !suspects.is_empty()).then_some(Self {
+            suspects,
+            spec_digest,
+        })
     }
 
     /// The desired state without the suspects. `None` if trying it would prove nothing: after an
@@ -39,6 +45,7 @@ impl Trial {
     pub fn desired(&self, world: &World, of: impl Fn(&World) -> Desired) -> Option<Desired> {
         let mut world = world.clone();
         world.members = Arc::new(Arc::unwrap_or_clone(world.members).without(&self.suspects));
-        Some(of(&world)).filter(|it| it.edition == self.edition && it.fixes_all_backends())
+        Some(of(&world))
+            .filter(|it| it.spec_digest == self.spec_digest && it.specifies_all_backends())
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     handover::taker_digest,
-    service::Stance,
+    service::ServiceState,
     subject::Subject,
     world::{Policy, World},
 };
@@ -102,7 +102,7 @@ pub fn prunable(
 ) -> Result<Vec<Arc<Balancer>>, String> {
     // A Service of another class counts too: the class flag may have been left out.
     let wanted = (world.services.get(key))
-        .is_some_and(|service| Stance::of(policy, world, service) == Stance::Foreign);
+        .is_some_and(|service| ServiceState::of(policy, world, service) == ServiceState::Foreign);
     if wanted || Subject::is_living(policy, world, key) {
         return Err(format!(
             "{key} is a Service or an L4Balancer that still exists"
@@ -136,7 +136,7 @@ pub fn prunable(
             recorded == Some(id) || subject.resolve(policy).settings.adopt_id.as_ref() == Some(id)
         };
         let may_adopt = |other: &Key| {
-            other.namespace == key.namespace || mark.heir == Some(taker_digest(other))
+            other.namespace == key.namespace || mark.taker == Some(taker_digest(other))
         };
         let mut others = world.balancers.keys().chain(world.services.keys());
         if let Some(taker) = others.find(|other| may_adopt(other) && uses_it(other)) {

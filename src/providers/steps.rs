@@ -233,7 +233,7 @@ pub fn longest_mark(like: &Mark) -> Mark {
         },
         retained: true,
         hold: Some("sixteen-letters1".into()),
-        heir: Some("0123456789abcdef".into()),
+        taker: Some("0123456789abcdef".into()),
         former: None,
     }
 }

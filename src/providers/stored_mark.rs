@@ -12,6 +12,7 @@ pub struct StoredMark {
     retained: bool,
     hold: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// `Mark::taker`, under its stored name.
     heir: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     former: Option<String>,
@@ -35,7 +36,7 @@ impl From<&Mark> for StoredMark {
             name: mark.identity.name.clone(),
             retained: mark.retained,
             hold: mark.hold.clone(),
-            heir: mark.heir.clone(),
+            heir: mark.taker.clone(),
             former: mark.former.clone(),
         }
     }
@@ -51,7 +52,7 @@ impl From<StoredMark> for Mark {
             },
             retained: stored.retained,
             hold: stored.hold,
-            heir: stored.heir,
+            taker: stored.heir,
             former: stored.former,
         }
     }

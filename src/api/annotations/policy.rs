@@ -11,7 +11,7 @@ use super::{
 };
 use crate::api::{
     names,
-    safeguard::{MOST_TYPOS, VITAL_KEYS},
+    safeguard::{MAX_TYPOS, PROTECTIVE_KEYS},
 };
 
 /// Quotes the value for an admission warning, which cannot hold a control character or long text.
@@ -97,13 +97,13 @@ fn given(table: &Table) -> String {
 /// `mooring.io/paused`.
 fn misspelt_safeguards() -> String {
     let escaped = |text: &str| text.replace('.', r"\.");
-    let prefixes: Vec<_> = (0..=PREFIX.len() - MOST_TYPOS)
+    let prefixes: Vec<_> = (0..=PREFIX.len() - MAX_TYPOS)
         .map(|at| {
-            let (head, tail) = (escaped(&PREFIX[..at]), escaped(&PREFIX[at + MOST_TYPOS..]));
-            format!("{head}.{{0,{MOST_TYPOS}}}{tail}")
+            let (head, tail) = (escaped(&PREFIX[..at]), escaped(&PREFIX[at + MAX_TYPOS..]));
+            format!("{head}.{{0,{MAX_TYPOS}}}{tail}")
         })
         .collect();
-    let names = VITAL_KEYS.map(|key| key.trim_start_matches(PREFIX));
+    let names = PROTECTIVE_KEYS.map(|key| key.trim_start_matches(PREFIX));
     format!("^({})({})$", prefixes.join("|"), names.join("|"))
 }
 
@@ -132,10 +132,10 @@ impl Checks {
         self.define("unknown", &unknown);
         // CEL has no edit distance, so similarity is the share of letter pairs in common.
         let pairs = "key.lowerAscii().findAll('..') + key.lowerAscii().substring(1).findAll('..')";
-        let likeness =
+        let similarity =
             "1000 * size(pairs.filter(pair, known.contains(pair))) / (size(known) + size(key))";
         let nearest = format!(
-            "[{pairs}].map(pairs, variables.keys.map(known, {likeness}))\
+            "[{pairs}].map(pairs, variables.keys.map(known, {similarity}))\
             .map(scores, variables.keys[scores.indexOf(scores.max())])[0]"
         );
         self.require(

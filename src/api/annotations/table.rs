@@ -65,7 +65,7 @@ impl Table {
     }
 
     /// Whether the key is a setting, or looks like a misspelt one.
-    pub fn concerns_us(&self, key: &str) -> bool {
+    pub fn is_ours_or_typo(&self, key: &str) -> bool {
         self.prefixes().any(|prefix| key.starts_with(prefix))
             || self.is_setting(key)
             || safeguard::misspelt(key).is_some()
@@ -73,7 +73,7 @@ impl Table {
 
     /// For an unknown key under one of our prefixes, the known one that is most like it.
     pub fn suggestion(&self, key: &str) -> Option<&'static str> {
-        if !self.concerns_us(key) || self.is_setting(key) || NOT_SETTINGS.contains(&key) {
+        if !self.is_ours_or_typo(key) || self.is_setting(key) || NOT_SETTINGS.contains(&key) {
             return None;
         }
         let key = key.to_ascii_lowercase();

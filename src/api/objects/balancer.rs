@@ -11,12 +11,12 @@ pub struct L4Balancer {
     pub metadata: Meta,
     #[serde(default)]
     pub spec: Value,
-    #[serde(default, deserialize_with = "salvage")]
+    #[serde(default, deserialize_with = "status_or_essentials")]
     pub status: Status,
 }
 
 /// If the status cannot be decoded, keeps the two fields that the provider cannot supply again.
-fn salvage<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Status, D::Error> {
+fn status_or_essentials<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Status, D::Error> {
     let raw = Value::deserialize(deserializer)?;
     Ok(Status::deserialize(&raw).unwrap_or_else(|_| Status {
         id: raw["id"].as_str().map(Into::into),
@@ -57,7 +57,7 @@ impl L4Balancer {
                 .is_some_and(|it| it.id == id)
     }
 
-    pub fn fronts(&self, service: &str) -> bool {
+    pub fn has_listener_for(&self, service: &str) -> bool {
         let mut listeners = self.spec["listeners"].as_array().into_iter().flatten();
         listeners.any(|listener| listener["service"]["name"] == service)
     }

@@ -140,7 +140,7 @@ impl Meta {
     }
 
     /// Whether the two are equal but for the resource version, which every write changes.
-    pub fn is_like(&self, other: &Self) -> bool {
+    pub fn equals_ignoring_version(&self, other: &Self) -> bool {
         self.uid == other.uid
             && self.generation == other.generation
             && self.deletion_timestamp == other.deletion_timestamp

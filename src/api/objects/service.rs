@@ -135,7 +135,7 @@ impl Object for Service {
         self.metadata.owner_references = Vec::new();
         self.metadata
             .annotations
-            .retain(|key, _| annotations.concerns_us(key) || predecessors::is_read(key));
+            .retain(|key, _| annotations.is_ours_or_typo(key) || predecessors::is_read(key));
     }
 }
 
@@ -221,7 +221,7 @@ impl Service {
     }
 
     /// Whether the Service can affect a balancer. Most cannot, and are left out of the cache.
-    pub fn matters(&self) -> bool {
+    pub fn is_relevant(&self) -> bool {
         self.is_load_balancer()
             || self.node_ports().next().is_some()
             || !self.spec.external_ips.is_empty()

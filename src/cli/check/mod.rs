@@ -23,7 +23,9 @@ use crate::{
     },
     model::{Capabilities, addresses::AddressBook},
     plan::{
-        balancer::desired::{Fronted, idle_annotations, service_notes, tuning, unsupported},
+        balancer::desired::{
+            ListenerServices, ignored_annotations, service_notes, tuning, unsupported,
+        },
         service::mirror_spec,
         world::is_trusted,
     },
@@ -144,7 +146,7 @@ impl Review<'_> {
             let idle = meta
                 .annotations
                 .keys()
-                .find(|key| providers::annotations().concerns_us(key));
+                .find(|key| providers::annotations().is_ours_or_typo(key));
             return self
                 .warnings
                 .extend(idle.map(|key| format!("annotation {key} has no effect: {why}")));
@@ -196,9 +198,9 @@ impl Review<'_> {
             )),
             Some(name) => {
                 self.warnings
-                    .extend(idle_annotations(providers::annotations(), service));
+                    .extend(ignored_annotations(providers::annotations(), service));
                 let shared = self.declared.get(&meta.key().sibling(&name));
-                if shared.is_some_and(|shared| !shared.fronts(&meta.name)) {
+                if shared.is_some_and(|shared| !shared.has_listener_for(&meta.name)) {
                     self.warnings.push(format!(
                         "annotation {annotation}: L4Balancer {name} has no listener for this Service"
                     ));
@@ -233,15 +235,16 @@ impl Review<'_> {
             let adopts = |it: &Service| {
                 resolved.settings.adopt_id.is_some() && it.shared_balancer().is_some()
             };
-            let fronted = Fronted::new(&key, &listeners, find, |it| owner.is_some() || adopts(it));
-            self.errors.extend(fronted.problems(&resolved));
+            let services_behind =
+                ListenerServices::new(&key, &listeners, find, |it| owner.is_some() || adopts(it));
+            self.errors.extend(services_behind.problems(&resolved));
         }
         self.trust(&meta.namespace, &listeners);
         let cluster = self.flags.tuning();
         self.warn_of(|provider| {
             let (tuning, mut notes) =
                 tuning::fit(&mut resolved.settings.clone(), provider, &cluster);
-            notes.extend(tuning::defeated_timeout(&tuning, provider));
+            notes.extend(tuning::ineffective_timeout(&tuning, provider));
             let unserved =
                 (listeners.iter()).filter(|it| !provider.protocols.contains(&it.protocol));
             notes.extend(unserved.map(|it| unsupported(it, provider)));

@@ -31,7 +31,12 @@ pub async fn run(flags: &Flags, request: &Plan) -> anyhow::Result<ExitCode> {
     let placeholders = Placeholders::after_applying(&survey, &manifests).await?;
     let mut preview = preview(&survey.context).await?;
     for (key, forecast) in &mut preview.forecasts {
-        (forecast.warnings).extend(risks::of_the_order(policy, &before, &cache.world(), key));
+        (forecast.warnings).extend(risks::of_early_deletion(
+            policy,
+            &before,
+            &cache.world(),
+            key,
+        ));
     }
     if let Some(namespace) = &request.namespace {
         let named = manifests.iter().map(|it| survey.key_of(it).namespace);

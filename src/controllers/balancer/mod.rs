@@ -25,9 +25,9 @@ use crate::{
         status::Status,
     },
     plan::{
-        balancer::{Goal, Memory, NextRound, Outline, Pools},
+        balancer::{Goal, Memory, NextRound, Outline, PoolInterner},
+        inspection_order::Urgency,
         notice::Notice,
-        rota::Attention,
         subject::Subject,
         trial::Trial,
     },
@@ -57,7 +57,7 @@ pub struct Controller<'a> {
     memories: Mutex<BTreeMap<Key, Remembered>>,
     /// Kept apart from `memories`, since a running round works on a copy of its entry there.
     due_for_check: Mutex<BTreeSet<Key>>,
-    pools: Mutex<Pools>,
+    pools: Mutex<PoolInterner>,
     room: Room,
 }
 
@@ -96,10 +96,10 @@ impl<'a> Controller<'a> {
 
     /// A balancer with a round scheduled is never urgent, since an inspection would show nothing
     /// new.
-    pub fn attention(&self, key: &Key) -> Attention {
+    pub fn urgency(&self, key: &Key) -> Urgency {
         let memories = lock(&self.memories);
         let resting = memories.get(key).filter(|it| !it.has_next_round);
-        resting.map(|it| it.memory.attention).unwrap_or_default()
+        resting.map(|it| it.memory.urgency).unwrap_or_default()
     }
 
     /// Hundreds of reconciles run at once, so each large future is boxed, and takes memory only
@@ -119,7 +119,7 @@ impl<'a> Controller<'a> {
         let mut remembered = lock(&self.memories).get(&key).cloned().unwrap_or_default();
         remembered.memory.check_drift |= check_drift;
         if self.context.cluster.cache.take_doubt(&key) {
-            remembered.memory.doubt_status();
+            remembered.memory.distrust_status();
         }
         let next = match Round::begin(self.context, subject, goal, &mut remembered).as_deref_mut() {
             Some((round, planner)) => Box::pin(round.run(planner, &self.pools)).await,

@@ -21,7 +21,8 @@ use crate::{
     model::{Order, Priority, error::Error},
     plan::{
         balancer::{
-            Desired, Fact, Goal, Need, NextRound, Outcome, Planner, Pools, Read, Requeue, Write,
+            Desired, Fact, Goal, Need, NextRound, Outcome, Planner, PoolInterner, Read, Requeue,
+            Write,
         },
         members::Unusable,
         notice::Notice,
@@ -35,7 +36,7 @@ use crate::{
 
 /// The retry of a rejected write is expected to fail again, so it may reuse a list of servers of
 /// this age.
-const LIST_AGE_FOR_A_PROBE: Duration = Duration::from_secs(600);
+const LIST_AGE_FOR_A_RETRY: Duration = Duration::from_secs(600);
 
 pub struct Round<'a> {
     context: &'a Context,
@@ -95,7 +96,7 @@ impl<'a> Round<'a> {
     pub async fn run(
         &mut self,
         planner: &mut Planner,
-        pools: &Mutex<Pools>,
+        pools: &Mutex<PoolInterner>,
     ) -> cluster::Result<NextRound> {
         let outcome = self.take_steps(planner).await;
         let scheduler = &self.context.cloud.scheduler;
@@ -140,16 +141,21 @@ impl<'a> Round<'a> {
         }
     }
 
-    async fn trial_for(&self, rejected: &Order, edition: &str, is_probe: bool) -> Option<Trial> {
+    async fn trial_for(
+        &self,
+        rejected: &Order,
+        spec_digest: &str,
+        is_retry: bool,
+    ) -> Option<Trial> {
         let (cloud, cache) = (&self.context.cloud, &self.context.cluster.cache);
         let servers = (cloud.provider.servers.as_deref()).filter(|it| it.limit_backends())?;
         let will_do = |begun: Instant| {
-            begun >= self.began || is_probe && begun.elapsed() < LIST_AGE_FOR_A_PROBE
+            begun >= self.began || is_retry && begun.elapsed() < LIST_AGE_FOR_A_RETRY
         };
         let list = cloud.servers(servers, cache, will_do, Priority::Change);
         let list = list.await.ok()?.value;
         let account = cache.account(servers, &list);
-        Trial::of(&cache.world(), rejected, edition, &list, account)
+        Trial::of(&cache.world(), rejected, spec_digest, &list, account)
     }
 
     async fn store(&mut self, status: Status, even_unchanged: bool) -> cluster::Result<()> {
@@ -240,7 +246,7 @@ impl Executor for Round<'_> {
         let reply = match cloud.scheduler.enter(&ticket).await {
             Ok(place) => {
                 let reply = cloud.write(write, self.began - self.need.max_age).await;
-                let is_probe = place.as_ref().is_some_and(|it| it.is_probe);
+                let is_retry = place.as_ref().is_some_and(|it| it.is_retry);
                 if let Some(place) = place {
                     place.leave(&ticket, reply.as_ref().err());
                 }
@@ -248,7 +254,7 @@ impl Executor for Round<'_> {
                     && let Write::Create { order } | Write::Configure { order, .. } = write
                 {
                     self.next_trial =
-                        Box::pin(self.trial_for(order, &ticket.edition, is_probe)).await;
+                        Box::pin(self.trial_for(order, &ticket.spec_digest, is_retry)).await;
                 }
                 reply
             }

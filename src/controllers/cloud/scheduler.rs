@@ -38,7 +38,7 @@ pub struct Place<'a> {
     scheduler: &'a Scheduler,
     number: u64,
     /// The write is a retry, which the cloud is expected to reject again.
-    pub is_probe: bool,
+    pub is_retry: bool,
 }
 
 impl Scheduler {
@@ -76,7 +76,7 @@ impl Scheduler {
         if let Some(wait) = self.ask(ticket) {
             return Err(wait);
         }
-        place.is_probe = lock(&self.state)
+        place.is_retry = lock(&self.state)
             .schedule
             .send(ticket, allowance, Instant::now());
         Ok(Some(place))
@@ -99,7 +99,7 @@ impl Scheduler {
         Place {
             scheduler: self,
             number,
-            is_probe: false,
+            is_retry: false,
         }
     }
 

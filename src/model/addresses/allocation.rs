@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{
     AddressBook, AddressRequest, DEFAULT_POOL, Freed, Pool, Reservation, Use,
-    obstacle::{Obstacle, Way},
+    obstacle::{Acquisition, Obstacle},
 };
 use crate::{
     api::{conditions::Reason, events::Event, names, validate::quoted},
@@ -88,7 +88,7 @@ impl AddressBook {
             .map(|id| self.adopted(id, applicant))
             .transpose()?;
         let held = adopted.as_ref().map_or(&[][..], |it| &it.addresses);
-        let mut grant = self.for_lacking(&Applicant { held, ..*applicant });
+        let mut grant = self.for_missing_families(&Applicant { held, ..*applicant });
         if let Some(adopted) = adopted {
             grant.addresses.extend(adopted.addresses);
             grant.revives = Some(adopted.id);
@@ -119,7 +119,7 @@ impl AddressBook {
     }
 
     /// An address, or the reason for none, for each family that the applicant lacks.
-    pub fn for_lacking(&self, applicant: &Applicant) -> Grant {
+    pub fn for_missing_families(&self, applicant: &Applicant) -> Grant {
         let mut grant = Grant::default();
         let mut families = self.lacking_families(applicant);
         // Families with a requested address go first, since its pool decides the pool for the other
@@ -174,8 +174,8 @@ impl AddressBook {
         }
         for address in &freed.addresses {
             let obstacle = match reservation.is_in_force(self.now) {
-                true => self.rival(*address, applicant, Way::Return),
-                false => self.obstacle(*address, applicant, Way::Return),
+                true => self.competing_claim(*address, applicant, Acquisition::Return),
+                false => self.obstacle(*address, applicant, Acquisition::Return),
             };
             obstacle.map_or(Ok(()), |it| Err(self.refusal(*address, applicant, &it)))?;
         }
@@ -209,7 +209,7 @@ impl AddressBook {
     ) -> Result<IpAddr> {
         let chosen = of_family(family, &applicant.request.chosen);
         if let Some(address) = chosen.or_else(|| self.shown(applicant, family)) {
-            let obstacle = self.obstacle(address, applicant, Way::Request);
+            let obstacle = self.obstacle(address, applicant, Acquisition::Request);
             return obstacle.map_or(Ok(address), |it| Err(self.refusal(address, applicant, &it)));
         }
         let mut skipped = Vec::new();
@@ -239,7 +239,7 @@ impl AddressBook {
         let address = own
             .filter_map(|it| of_family(family, &it.addresses))
             .next()?;
-        match self.obstacle(address, applicant, Way::Return) {
+        match self.obstacle(address, applicant, Acquisition::Return) {
             None => return Some(address),
             Some(Obstacle::OtherPool(_)) => {}
             Some(obstacle) => skipped.push((address, obstacle)),
@@ -258,7 +258,7 @@ impl AddressBook {
         let pools = self.pools_for(applicant, others, family)?;
         let (mut reserved, mut may_be_served) = (Vec::new(), false);
         for address in self.candidates(&pools, family) {
-            match self.rival(address, applicant, Way::Assignment) {
+            match self.competing_claim(address, applicant, Acquisition::Assignment) {
                 None => return Ok(address),
                 Some(Obstacle::Reserved(reservation)) => reserved.push((address, reservation)),
                 Some(Obstacle::MayBeServed) => may_be_served = true,

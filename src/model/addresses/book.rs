@@ -24,7 +24,7 @@ pub struct AddressBook {
     pub now: Timestamp,
     reservation_period: Duration,
     /// Messages may name objects of every namespace, because the reader is the cluster's operator.
-    pub names_everybody: bool,
+    pub reveals_all_namespaces: bool,
 }
 
 /// A live balancer.

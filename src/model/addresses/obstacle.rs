@@ -10,7 +10,7 @@ use crate::{
 
 /// How a balancer would get an address.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Way {
+pub enum Acquisition {
     /// The object asks for it, or its Service shows it.
     Request,
     /// The address comes from the reservation that the object names, or left behind.
@@ -37,10 +37,10 @@ impl AddressBook {
         &self,
         address: IpAddr,
         applicant: &Applicant,
-        way: Way,
+        acquisition: Acquisition,
     ) -> Option<Obstacle<'_>> {
         self.obstacle_of_pool(address, applicant)
-            .or_else(|| self.rival(address, applicant, way))
+            .or_else(|| self.competing_claim(address, applicant, acquisition))
     }
 
     pub(super) fn obstacle_of_pool(
@@ -60,31 +60,34 @@ impl AddressBook {
 
     /// Any other holder of the address, or claim to it. Reservations are checked last, since they
     /// are the only obstacle that a full pool may override.
-    pub(super) fn rival(
+    pub(super) fn competing_claim(
         &self,
         address: IpAddr,
         applicant: &Applicant,
-        way: Way,
+        acquisition: Acquisition,
     ) -> Option<Obstacle<'_>> {
         if let Some(holder) = self.holders.get(&address) {
             return Some(Obstacle::Held(holder));
         }
-        if let Some(usage) = (self.uses(address)).find(|it| self.bars(it, address, applicant, way))
+        if let Some(usage) =
+            (self.uses(address)).find(|it| self.blocks(it, address, applicant, acquisition))
         {
             return Some(Obstacle::Used(usage));
         }
-        let may_wait = way == Way::Request && applicant.may_wait_for(address);
+        let may_wait = acquisition == Acquisition::Request && applicant.may_wait_for(address);
         let machine = (self.probes.as_ref()).and_then(|it| it.machine_at(address, may_wait));
         if let Some(machine) = machine {
             return Some(Obstacle::Answered(machine));
         }
         let reservation = self.reservation(address);
-        let is_own = way != Way::Assignment && reservation.is_some_and(|it| it.is_for(applicant));
-        if self.may_be_served(address) && !is_own && way != Way::Return {
+        let is_own = acquisition != Acquisition::Assignment
+            && reservation.is_some_and(|it| it.is_for(applicant));
+        if self.may_be_served(address) && !is_own && acquisition != Acquisition::Return {
             return Some(Obstacle::MayBeServed);
         }
         let is_barred = |it: &&Reservation| {
-            it.is_in_force(self.now) && (way == Way::Assignment || !it.is_of_namespace(applicant))
+            it.is_in_force(self.now)
+                && (acquisition == Acquisition::Assignment || !it.is_of_namespace(applicant))
         };
         reservation.filter(is_barred).map(Obstacle::Reserved)
     }
@@ -95,7 +98,13 @@ impl AddressBook {
 
     /// Whether this use keeps the applicant from the address. Fields that tenants can write never
     /// block an explicit request, or one namespace could block another.
-    fn bars(&self, usage: &Use, address: IpAddr, applicant: &Applicant, way: Way) -> bool {
+    fn blocks(
+        &self,
+        usage: &Use,
+        address: IpAddr,
+        applicant: &Applicant,
+        acquisition: Acquisition,
+    ) -> bool {
         let is_other = |key: &Key| *key != applicant.identity.key();
         let may_use =
             |key: &Key| (self.pools.of(address)).is_some_and(|it| it.admits(&key.namespace));
@@ -106,14 +115,16 @@ impl AddressBook {
             Use::Backend => self.reservation(address).is_none(),
             // A Service that has just been deleted may still show its reserved address.
             Use::Shown(key) => {
-                let returns = way == Way::Return
+                let returns = acquisition == Acquisition::Return
                     || self
                         .reservation(address)
                         .is_some_and(|it| it.is_for(applicant));
                 is_other(key) && !returns && !applicant.request.shown.contains(&address)
             }
-            Use::Wanted(key) => is_other(key) && way == Way::Assignment && may_use(key),
-            Use::External(key) => is_other(key) && way == Way::Assignment,
+            Use::Wanted(key) => {
+                is_other(key) && acquisition == Acquisition::Assignment && may_use(key)
+            }
+            Use::External(key) => is_other(key) && acquisition == Acquisition::Assignment,
         }
     }
 
@@ -235,7 +246,7 @@ impl AddressBook {
     /// Whether messages may name objects of this namespace. A tenant must not learn the names in
     /// other namespaces.
     fn may_name(&self, namespace: &str, applicant: &Applicant) -> bool {
-        self.names_everybody
+        self.reveals_all_namespaces
             || applicant.request.is_trusted
             || namespace == applicant.identity.namespace
     }

@@ -52,7 +52,7 @@ impl Pools {
 
 impl Pool {
     /// The default pool, which is open to every namespace.
-    pub fn for_everybody(ranges: Vec<RangeInclusive<IpAddr>>) -> Self {
+    pub fn default_with(ranges: Vec<RangeInclusive<IpAddr>>) -> Self {
         Self {
             name: DEFAULT_POOL.into(),
             ranges,

@@ -6,7 +6,7 @@ use std::{
     net::IpAddr,
 };
 
-use super::{AddressBook, Applicant, Holder, Use, obstacle::Way};
+use super::{AddressBook, Applicant, Holder, Use, obstacle::Acquisition};
 
 /// How many extra candidates each round of probes includes, until a free address is found. The
 /// first round is small, since switches limit the rate of ARP.
@@ -75,7 +75,7 @@ impl AddressBook {
         for applicant in applicants {
             let grant = match applicant.held {
                 [] => book.for_new(applicant).unwrap_or_default(),
-                _ => book.for_lacking(applicant),
+                _ => book.for_missing_families(applicant),
             };
             let unprobed = grant.addresses.iter().filter(|it| self.is_unprobed(**it));
             if unprobed.clone().next().is_some() {
@@ -96,7 +96,10 @@ impl AddressBook {
         let mut choices: Vec<_> = named.take(count).collect();
         for family in self.lacking_families(applicant) {
             let pools = self.pools_for(applicant, applicant.held, family);
-            let is_free = |it: &IpAddr| self.rival(*it, applicant, Way::Assignment).is_none();
+            let is_free = |it: &IpAddr| {
+                self.competing_claim(*it, applicant, Acquisition::Assignment)
+                    .is_none()
+            };
             let pools = pools.unwrap_or_default();
             choices.extend(self.candidates(&pools, family).filter(is_free).take(count));
         }

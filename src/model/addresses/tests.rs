@@ -17,7 +17,7 @@ fn ip(last: u8) -> IpAddr {
 fn pool(name: &str, first: u8, last: u8) -> Pool {
     Pool {
         name: name.into(),
-        ..Pool::for_everybody(vec![ip(first)..=ip(last)])
+        ..Pool::default_with(vec![ip(first)..=ip(last)])
     }
 }
 
@@ -37,7 +37,7 @@ fn mark(owner: &str) -> Mark {
         },
         retained: false,
         hold: None,
-        heir: None,
+        taker: None,
         former: None,
     }
 }

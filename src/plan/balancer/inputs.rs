@@ -90,11 +90,11 @@ impl Inputs<'_> {
 
     /// Whether a duplicate can only have come from a repeated create. One with another name may
     /// date from a roll-back to the old CCM, and its address may be in use.
-    pub fn is_spare(&self, twin: &Balancer) -> bool {
+    pub fn is_spare(&self, duplicate: &Balancer) -> bool {
         let kept = self.recorded_balancer();
         let same_name =
-            twin.name == self.desired.name || kept.is_some_and(|it| it.name == twin.name);
-        same_name && !self.was_published(twin)
+            duplicate.name == self.desired.name || kept.is_some_and(|it| it.name == duplicate.name);
+        same_name && !self.was_published(duplicate)
     }
 
     /// Whether the delete waits for `--deletion-grace`. It need not on a provider that reserves the

@@ -44,7 +44,7 @@ use jiff::Timestamp;
 pub use desired::Desired;
 pub use goal::Goal;
 pub use memory::{Hints, Memory, NextRound, Pace};
-pub use outline::{Outline, Pools};
+pub use outline::{Outline, PoolInterner};
 pub use step::{Fact, Need, Outcome, Read, Requeue, Step};
 pub use write::{DeleteReason, MarkReason, UpdateReason, Write};
 
@@ -263,7 +263,7 @@ impl Planner {
     }
 
     /// The outline of the running configuration, from this round or an earlier one.
-    pub fn outline(&self, pools: &mut Pools) -> Option<Arc<Outline>> {
+    pub fn outline(&self, pools: &mut PoolInterner) -> Option<Arc<Outline>> {
         let (known, desired) = (self.observed.outline.clone(), &self.desired);
         if desired.is_applied(&self.status) && !known.iter().any(|it| it.is_of(desired)) {
             return Some(Arc::new(Outline::of(desired, pools)));

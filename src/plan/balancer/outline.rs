@@ -18,10 +18,10 @@ type Pool = Arc<[IpAddr]>;
 
 /// Interns pools: most listeners use the same nodes, so each distinct pool is stored once.
 #[derive(Default)]
-pub struct Pools(BTreeSet<Pool>);
+pub struct PoolInterner(BTreeSet<Pool>);
 
-impl Pools {
-    fn share(&mut self, addresses: Vec<IpAddr>) -> Pool {
+impl PoolInterner {
+    fn intern(&mut self, addresses: Vec<IpAddr>) -> Pool {
         if let Some(pool) = self.0.get(&addresses[..]) {
             return pool.clone();
         }
@@ -43,17 +43,17 @@ pub struct Outline {
 }
 
 impl Outline {
-    pub fn of(desired: &Desired, pools: &mut Pools) -> Self {
+    pub fn of(desired: &Desired, pools: &mut PoolInterner) -> Self {
         let known = (desired.served())
             .filter(|it| it.source != BackendSource::Targets && !it.keeps_backends());
         let mut pool = |it: &DesiredListener| {
-            pools.share(it.listener.backends.iter().map(|it| it.address).collect())
+            pools.intern(it.listener.backends.iter().map(|it| it.address).collect())
         };
         Self {
             digest: desired.digest.clone(),
             shape: shape(desired),
             pools: known.map(|it| (it.listener.key(), pool(it))).collect(),
-            has_all_pools: desired.fixes_all_backends(),
+            has_all_pools: desired.specifies_all_backends(),
         }
     }
 
@@ -105,7 +105,7 @@ fn shape(desired: &Desired) -> String {
     };
     let listeners: Vec<_> = desired.served().map(listener).collect();
     digest::of(&(
-        &desired.edition,
+        &desired.spec_digest,
         &desired.name,
         &desired.hold,
         (desired.tuning, &desired.addresses.families),

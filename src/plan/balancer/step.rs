@@ -120,7 +120,7 @@ impl Outcome {
     }
 
     /// Nothing more can be done until the cluster or the cloud changes.
-    pub fn rest(reason: Reason, message: impl Into<String>) -> Self {
+    pub fn until_change(reason: Reason, message: impl Into<String>) -> Self {
         Self::new(Requeue::OnChange, reason, message)
     }
 

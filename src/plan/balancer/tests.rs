@@ -132,7 +132,7 @@ pub fn mark(cluster: &str, name: &str) -> Owner {
         },
         retained: false,
         hold: None,
-        heir: None,
+        taker: None,
         former: None,
     })
 }
@@ -263,11 +263,11 @@ impl Example {
     }
 
     /// Adds `lb-2`, which has the same mark and another address.
-    pub fn add_twin(&mut self) {
-        let mut twin = self.cloud[0].clone();
-        twin.balancer.id = "lb-2".into();
-        twin.balancer.addresses = vec!["203.0.113.2".parse().unwrap()];
-        self.cloud.push(twin);
+    pub fn add_duplicate(&mut self) {
+        let mut duplicate = self.cloud[0].clone();
+        duplicate.balancer.id = "lb-2".into();
+        duplicate.balancer.addresses = vec!["203.0.113.2".parse().unwrap()];
+        self.cloud.push(duplicate);
     }
 
     pub fn world(&self) -> World {

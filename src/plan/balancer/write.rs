@@ -66,7 +66,7 @@ pub enum MarkReason {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeleteReason {
     Unwanted,
-    Twin,
+    Duplicate,
     FailedStart,
     /// By `mooring prune`.
     Pruned,
@@ -212,7 +212,7 @@ impl DeleteReason {
     fn words(self) -> Words {
         match self {
             Self::Unwanted | Self::Pruned => ("delete", ""),
-            Self::Twin => ("delete", ", a duplicate of the one that was published"),
+            Self::Duplicate => ("delete", ", a duplicate of the one that was published"),
             Self::FailedStart => ("delete", ", which failed before it had an address"),
         }
     }

@@ -44,7 +44,7 @@ pub struct Members {
 
 /// The state of the node at a backend's address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum NodeState {
     Serving,
     /// The node works, but should no longer be used.
     Leaving,
@@ -264,17 +264,17 @@ impl Members {
 
     /// Classifies backend addresses for a balancer with these settings. While no node is Ready,
     /// readiness is ignored.
-    pub fn standing(&self, settings: &Settings) -> impl Fn(IpAddr) -> Standing {
+    pub fn node_state(&self, settings: &Settings) -> impl Fn(IpAddr) -> NodeState {
         let (matches, any_ready) = (selector(settings), self.eligible.iter().any(|it| it.ready));
         move |address| match self
             .nodes
             .get(&address)
             .filter(|it| it.is_ready() || !any_ready)
         {
-            None => Standing::Down,
-            Some(node) if self.unusable.contains_key(&node.metadata.name) => Standing::Down,
-            Some(node) if is_eligible(node) && matches(node) => Standing::Serving,
-            Some(_) => Standing::Leaving,
+            None => NodeState::Down,
+            Some(node) if self.unusable.contains_key(&node.metadata.name) => NodeState::Down,
+            Some(node) if is_eligible(node) && matches(node) => NodeState::Serving,
+            Some(_) => NodeState::Leaving,
         }
     }
 

@@ -63,11 +63,11 @@ pub struct Ticket {
     pub harm: Harm,
     pub cause: Cause,
     /// Changes when the user edits the balancer.
-    pub edition: String,
+    pub spec_digest: String,
     /// A digest of what is sent, to recognise a repeat of a rejected write.
     pub content: String,
     /// Equal for writes of different balancers that a cloud is likely to accept or reject alike.
-    pub likeness: Option<String>,
+    pub similarity_key: Option<String>,
 }
 
 impl Ticket {
@@ -112,7 +112,7 @@ impl Schedule {
         let unedited = self
             .waiters
             .get(&place)
-            .filter(|it| it.ticket.edition == ticket.edition);
+            .filter(|it| it.ticket.spec_digest == ticket.spec_digest);
         let since = unedited.map_or(now, |it| it.since);
         let waiter = Waiter {
             ticket: ticket.clone(),

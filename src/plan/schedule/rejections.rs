@@ -27,7 +27,7 @@ pub struct Rejections(BTreeMap<(String, WriteKind), Group>);
 /// The rejections of one namespace and one kind of write.
 struct Group {
     by_name: BTreeMap<String, Rejection>,
-    last_probe: Instant,
+    last_retry: Instant,
     gap: Duration,
 }
 
@@ -35,7 +35,7 @@ struct Rejection {
     /// The rejected `Ticket::content` values, the newest first. A balancer may alternate between a
     /// few writes.
     contents: Vec<String>,
-    likeness: Option<String>,
+    similarity_key: Option<String>,
     message: String,
     at: Instant,
 }
@@ -50,8 +50,9 @@ impl Group {
     }
 
     fn alike(&self, ticket: &Ticket) -> Option<&Rejection> {
-        let likeness = ticket.likeness.as_ref()?;
-        let mut alike = (self.by_name.values()).filter(|it| it.likeness.as_ref() == Some(likeness));
+        let similarity_key = ticket.similarity_key.as_ref()?;
+        let mut alike =
+            (self.by_name.values()).filter(|it| it.similarity_key.as_ref() == Some(similarity_key));
         alike.nth(ALIKE - 1)
     }
 
@@ -72,7 +73,7 @@ impl Rejections {
         };
         let since = waiters.get(&(ticket.key.clone(), ticket.kind))?.since;
         let gap = match group.own(ticket) {
-            None if since > group.last_probe => group.gap.min(NEWCOMERS_GAP),
+            None if since > group.last_retry => group.gap.min(NEWCOMERS_GAP),
             _ if ticket.harm == Harm::Outage => group.gap.min(LONGEST_GAP_IN_AN_OUTAGE),
             _ => group.gap,
         };
@@ -89,7 +90,7 @@ impl Rejections {
                 (Reverse(it.ticket.harm), tried, Reverse(it.since))
             })
         };
-        let wait = match (group.last_probe + gap).saturating_duration_since(now) {
+        let wait = match (group.last_retry + gap).saturating_duration_since(now) {
             Duration::ZERO if next().is_none_or(|it| it.ticket.key == ticket.key) => return None,
             Duration::ZERO => gap,
             wait => wait,
@@ -112,14 +113,14 @@ impl Rejections {
         else {
             return false;
         };
-        (group.last_probe, group.gap) = (now, LONGEST_GAP.min(group.gap * 2));
+        (group.last_retry, group.gap) = (now, LONGEST_GAP.min(group.gap * 2));
         true
     }
 
     pub fn rejected(&mut self, ticket: &Ticket, message: &str, now: Instant) {
         let group = self.0.entry(group_of(ticket)).or_insert_with(|| Group {
             by_name: BTreeMap::new(),
-            last_probe: now,
+            last_retry: now,
             gap: FIRST_GAP,
         });
         let earlier = group.by_name.remove(&ticket.key.name).into_iter();
@@ -129,7 +130,7 @@ impl Rejections {
         let contents = [ticket.content.clone()].into_iter().chain(earlier);
         let rejection = Rejection {
             contents: contents.take(CONTENTS_KEPT).collect(),
-            likeness: ticket.likeness.clone(),
+            similarity_key: ticket.similarity_key.clone(),
             message: message.into(),
             at: now,
         };
@@ -148,8 +149,8 @@ impl Rejections {
         group.by_name.remove(&ticket.key.name);
         for other in group.by_name.values_mut() {
             other
-                .likeness
-                .take_if(|it| Some(&*it) == ticket.likeness.as_ref());
+                .similarity_key
+                .take_if(|it| Some(&*it) == ticket.similarity_key.as_ref());
         }
         self.0.retain(|_, group| !group.by_name.is_empty());
     }

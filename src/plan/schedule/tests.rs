@@ -18,9 +18,9 @@ fn edit(namespace: &str, number: usize) -> Ticket {
         kind: WriteKind::Update,
         harm: Harm::Delay,
         cause: Cause::Namespace,
-        edition: "first".into(),
+        spec_digest: "first".into(),
         content: number.to_string(),
-        likeness: Some("plain".into()),
+        similarity_key: Some("plain".into()),
     }
 }
 
@@ -152,7 +152,7 @@ fn three_rejections_speak_only_for_the_same_settings_in_the_same_namespace() {
     let now = Instant::now();
     let mut schedule = taught(now);
     let unlike = Ticket {
-        likeness: Some("other".into()),
+        similarity_key: Some("other".into()),
         ..edit("bad", 4)
     };
     let waits = [edit("bad", 3), unlike, edit("good", 3)]
@@ -198,7 +198,7 @@ fn an_edited_balancer_gets_the_next_probe() {
         );
     }
     let edited = Ticket {
-        edition: "second".into(),
+        spec_digest: "second".into(),
         ..edit("bad", 3)
     };
     assert_eq!(schedule.ask(&edited, spare(1_900), now + seconds(30)), None);

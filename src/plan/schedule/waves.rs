@@ -41,7 +41,7 @@ impl Waves {
         // On a busy machine balancers are slow to join, so the wave waits as long as it is still
         // growing.
         let gathered = (growing + SHORTEST_WAIT).min(allowance.window / 4);
-        let due = patience(wave.count(), allowance).max(gathered);
+        let due = wave_delay(wave.count(), allowance).max(gathered);
         if waited >= due {
             self.last = Some(now);
             return None;
@@ -56,7 +56,7 @@ impl Waves {
 /// How long a wave waits. It grows with the square of the fraction of the spare requests that the
 /// wave would use. With a window of an hour, that is a second for 1%, 72 s for 10%, and 15 minutes
 /// at most.
-fn patience(writes: usize, allowance: Allowance) -> Duration {
+fn wave_delay(writes: usize, allowance: Allowance) -> Duration {
     let part = writes as f64 / f64::from(allowance.spare.max(1));
     (allowance.window.mul_f64((2.0 * part * part).min(0.25))).max(SHORTEST_WAIT)
 }

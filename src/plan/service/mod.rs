@@ -3,7 +3,7 @@
 mod contest;
 mod mirror;
 mod move_to_shared;
-mod stance;
+mod state;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -14,8 +14,8 @@ use serde_json::Value;
 pub use contest::Written;
 pub use mirror::{mirror_spec, own_safeguards, safeguard_at_stake};
 pub use move_to_shared::{Obstacle, may_move_to, obstacle, shows};
-pub use stance::{
-    Stance, has_our_finalizer, is_yet_to_be_shown, our_finalizers, shows_another_balancer,
+pub use state::{
+    ServiceState, has_our_finalizer, is_yet_to_be_shown, our_finalizers, shows_another_balancer,
 };
 pub use status::{others_conditions, without_balancer};
 pub use visible::{address_moved, visible_changes};
@@ -23,7 +23,7 @@ pub use visible::{address_moved, visible_changes};
 use self::{
     mirror::new_mirror,
     move_to_shared::{is_still_served, shared_balancer},
-    stance::is_of_another_class,
+    state::is_of_another_class,
     status::status,
 };
 use super::{
@@ -67,12 +67,12 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
             .into_iter()
             .collect();
     };
-    let stance = Stance::of(policy, world, service);
+    let state = ServiceState::of(policy, world, service);
     let finalized = has_our_finalizer(policy, world, service);
     let mut steps = Vec::new();
-    match stance {
-        Stance::Foreign | Stance::Arriving => {}
-        Stance::Own if namesake.is_some() && mirror.is_none() => {
+    match state {
+        ServiceState::Foreign | ServiceState::Arriving => {}
+        ServiceState::Own if namesake.is_some() && mirror.is_none() => {
             let advice = format!(
                 "rename one of them, or annotate the Service with {}",
                 names::BALANCER_ANNOTATION
@@ -81,7 +81,7 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
             steps.push(Step::Warn(Notice::of(Event::NameTaken, &message)));
             steps.push(Step::Report((Reason::NameTaken, message)));
         }
-        Stance::Own => {
+        ServiceState::Own => {
             steps.extend((!finalized).then_some(Step::AddFinalizer));
             steps.extend(
                 mirror
@@ -89,7 +89,7 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
                     .then(|| Step::CreateMirror(new_mirror(policy, service))),
             );
         }
-        Stance::Moving => {
+        ServiceState::Moving => {
             let warning = match obstacle(policy, world, service) {
                 Some(Obstacle::NotFound(why)) => Some(Notice::of(Event::BalancerNotFound, why)),
                 Some(Obstacle::Refused(why)) => Some(Notice::of(Event::MoveRefused, why)),
@@ -105,14 +105,14 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
                 // An address from another controller stays in the status, since the balancer may be
                 // about to get it.
                 let is_ours = others_conditions(service) != service.status.conditions
-                    && !status::tells_of_early_trouble(service);
+                    && !status::reports_missing_mirror(service);
                 let is_stale = shows_address && is_ours && !is_still_served(world, service);
                 steps.extend(is_stale.then(|| Step::Withdraw(others_conditions(service))));
                 steps
                     .extend(warning.map(|it| Step::Report((Reason::BalancerNotFound, it.message))));
             }
         }
-        Stance::Shared | Stance::Unwanted => {
+        ServiceState::Shared | ServiceState::Unwanted => {
             let ours = live_mirror.filter(|it| finalized || it.is_owned_by_a_service());
             steps.extend(ours.map(|_| Step::DeleteMirror));
             if finalized && mirror.is_none() {
@@ -124,21 +124,25 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
             }
         }
     }
-    if let (Stance::Own | Stance::Moving | Stance::Arriving, Some(mirror)) = (stance, mirror) {
+    if let (ServiceState::Own | ServiceState::Moving | ServiceState::Arriving, Some(mirror)) =
+        (state, mirror)
+    {
         steps.extend(follow(policy, service, mirror));
     }
-    let shown = match stance {
-        Stance::Foreign => None,
-        Stance::Own | Stance::Moving => {
+    let shown = match state {
+        ServiceState::Foreign => None,
+        ServiceState::Own | ServiceState::Moving => {
             mirror.filter(|it| live_mirror.is_some() || safeguard_at_stake(service, it).is_some())
         }
-        Stance::Arriving | Stance::Shared => shared_balancer(world, service),
-        Stance::Unwanted => mirror.filter(|_| finalized && !is_of_another_class(policy, service)),
+        ServiceState::Arriving | ServiceState::Shared => shared_balancer(world, service),
+        ServiceState::Unwanted => {
+            mirror.filter(|_| finalized && !is_of_another_class(policy, service))
+        }
     };
     let status = match shown {
         Some(balancer) => Some(status(policy, service, balancer)),
         None => (!service.is_load_balancer()
-            && (service.shared_balancer().is_some() || status::tells_of_early_trouble(service)))
+            && (service.shared_balancer().is_some() || status::reports_missing_mirror(service)))
         .then(|| (Vec::new(), others_conditions(service))),
     };
     let is_shown = |(ingress, conditions): &(Vec<Ingress>, Vec<Value>)| {
@@ -146,7 +150,7 @@ pub fn plan(policy: &Policy, world: &World, key: &Key) -> Vec<Step> {
     };
     if let Some((ingress, conditions)) = status.filter(|status| !is_shown(status)) {
         let before = &service.status.load_balancer.ingress;
-        let warning = address_moved(before, &ingress).filter(|_| stance == Stance::Arriving);
+        let warning = address_moved(before, &ingress).filter(|_| state == ServiceState::Arriving);
         steps.push(Step::SetStatus(ingress, conditions));
         steps.extend(warning.map(Step::Warn));
     }

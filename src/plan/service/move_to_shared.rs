@@ -41,7 +41,9 @@ pub fn shared_balancer<'a>(world: &'a World, service: &Service) -> Option<&'a L4
     let key = service.metadata.key().sibling(&service.shared_balancer()?);
     let fronting = |key: &Key| {
         let balancer = world.balancers.get(key).map(AsRef::as_ref);
-        balancer.filter(|it| key.namespace == service.metadata.namespace && fronts(it, service))
+        balancer.filter(|it| {
+            key.namespace == service.metadata.namespace && has_listener_for(it, service)
+        })
     };
     let named = fronting(&key)?;
     let taker = named
@@ -52,8 +54,8 @@ pub fn shared_balancer<'a>(world: &'a World, service: &Service) -> Option<&'a L4
     taker.and_then(|key| fronting(&key)).or(Some(named))
 }
 
-fn fronts(balancer: &L4Balancer, service: &Service) -> bool {
-    !balancer.is_mirror() && balancer.fronts(&service.metadata.name)
+fn has_listener_for(balancer: &L4Balancer, service: &Service) -> bool {
+    !balancer.is_mirror() && balancer.has_listener_for(&service.metadata.name)
 }
 
 /// Whether the Service's status leads clients to this balancer.
@@ -70,7 +72,7 @@ pub fn shows(service: &Service, balancer: &L4Balancer) -> bool {
 /// Whether any declared balancer serves the Service at the address that it shows.
 pub fn is_still_served(world: &World, service: &Service) -> bool {
     let mut declared = in_namespace(&world.balancers, &service.metadata.namespace);
-    declared.any(|(_, it)| fronts(it, service) && shows(service, it))
+    declared.any(|(_, it)| has_listener_for(it, service) && shows(service, it))
 }
 
 /// Whether the Service consents to this declared balancer adopting the Service's own.
@@ -136,7 +138,7 @@ fn check_spec(
     if let Some((_, why)) = refusal(policy, world, &subject, &resolved, &listeners) {
         return Err(why);
     }
-    if let Some(typo) = subject.vital_typo() {
+    if let Some(typo) = subject.protective_key_typo() {
         return Err(typo);
     }
     let listeners = listeners.unwrap_or_default();

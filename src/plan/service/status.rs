@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The problems that keep a Service from having an L4Balancer at all.
-const EARLY_TROUBLES: [Reason; 3] = [
+const MISSING_MIRROR_REASONS: [Reason; 3] = [
     Reason::NameTaken,
     Reason::BalancerNotFound,
     Reason::SyncLoadBalancerFailed,
@@ -72,8 +72,8 @@ pub fn without_balancer(service: &Service, why: &Why, now: Timestamp) -> Vec<Val
     with_ours(service, &ours)
 }
 
-pub fn tells_of_early_trouble(service: &Service) -> bool {
-    let is_early = |reason| EARLY_TROUBLES.contains(&reason);
+pub fn reports_missing_mirror(service: &Service) -> bool {
+    let is_early = |reason| MISSING_MIRROR_REASONS.contains(&reason);
     let mut reasons = service
         .status
         .conditions
@@ -240,8 +240,8 @@ fn ip_mode(policy: &Policy, service: &Service, balancer: &L4Balancer) -> IpMode 
 fn port_errors(service: &Service, balancer: &L4Balancer) -> Vec<IngressPort> {
     let listeners = validate::listeners(&balancer.spec).unwrap_or_default();
     let error = |port: &Port| {
-        let fronts = |listener: &&Listener| service.port_behind(listener) == Some(port);
-        let Some(listener) = listeners.iter().find(fronts) else {
+        let has_listener_for = |listener: &&Listener| service.port_behind(listener) == Some(port);
+        let Some(listener) = listeners.iter().find(has_listener_for) else {
             return (!balancer.is_mirror()).then(|| "NoListener".to_owned());
         };
         let mut served = balancer.status.listeners.iter();

@@ -1,5 +1,5 @@
 //! The mark, as a server's `label`:
-//! `mooring_v1_CLUSTER_NAMESPACE_NAME[_retained][_hold-X][_for-HEIR|_was-FORMER][_ssh-PORT]_SALT`.
+//! `mooring_v1_CLUSTER_NAMESPACE_NAME[_retained][_hold-X][_for-TAKER|_was-FORMER][_ssh-PORT]_SALT`.
 //!
 //! The salt has a fixed length and comes last, so a label that was cut short cannot pass for
 //! another balancer's.
@@ -40,7 +40,7 @@ impl Label {
             .split_last()
             .and_then(|(last, others)| Some((last.strip_prefix("ssh-")?.parse().ok()?, others)));
         let (ssh_port, flags) = moved.unwrap_or((ssh::PORT, flags));
-        let (heir, flags) = take_last(flags, "for-");
+        let (taker, flags) = take_last(flags, "for-");
         let (former, flags) = take_last(flags, "was-");
         let (retained, hold) = match flags {
             [] => (false, None),
@@ -63,7 +63,7 @@ impl Label {
                 },
                 retained,
                 hold: hold.map(String::from),
-                heir: heir.map(String::from),
+                taker: taker.map(String::from),
                 former: former.map(String::from),
             },
             salt: (*salt).into(),
@@ -79,12 +79,17 @@ impl Label {
         } = &self.mark.identity;
         let retained = if self.mark.retained { "_retained" } else { "" };
         let hold = self.mark.hold.as_ref().map(|hold| format!("_hold-{hold}"));
-        let heir = self.mark.heir.as_ref().map(|heir| format!("_for-{heir}"));
+        let taker = self
+            .mark
+            .taker
+            .as_ref()
+            .map(|taker| format!("_for-{taker}"));
         let former = self.mark.former.as_ref().map(|it| format!("_was-{it}"));
         let moved = (self.ssh_port != ssh::PORT).then(|| format!("_ssh-{}", self.ssh_port));
-        let [hold, kin, moved] = [hold, heir.or(former), moved].map(Option::unwrap_or_default);
+        let [hold, other_owner, moved] =
+            [hold, taker.or(former), moved].map(Option::unwrap_or_default);
         let salt = &self.salt;
-        format!("{FAMILY}1_{cluster}_{namespace}_{name}{retained}{hold}{kin}{moved}_{salt}")
+        format!("{FAMILY}1_{cluster}_{namespace}_{name}{retained}{hold}{other_owner}{moved}_{salt}")
     }
 }
 
@@ -135,7 +140,7 @@ mod tests {
             },
             retained,
             hold: hold.map(String::from),
-            heir: retained.then(|| "0123456789abcdef".into()),
+            taker: retained.then(|| "0123456789abcdef".into()),
             former: (!retained).then(|| "fedcba9876543210".into()),
         }
     }

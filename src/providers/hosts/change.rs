@@ -126,7 +126,7 @@ impl Context {
         }
         let mut book = allocation::book(&self.surroundings, ledger);
         for (id, mut record) in lacking {
-            let grant = Lack::of(&record).map(|it| book.for_lacking(&it.applicant()));
+            let grant = Lack::of(&record).map(|it| book.for_missing_families(&it.applicant()));
             let Grant {
                 mut addresses,
                 warnings,

@@ -73,7 +73,7 @@ fn clash(pool: &Pool, earlier: &Pool, has_plain: bool) -> Option<String> {
 }
 
 pub fn parse(list: &str) -> Result<Pools> {
-    Ok(Pools(vec![Pool::for_everybody(ranges(list)?)]))
+    Ok(Pools(vec![Pool::default_with(ranges(list)?)]))
 }
 
 pub fn ranges(list: &str) -> Result<Vec<RangeInclusive<IpAddr>>> {

@@ -91,7 +91,7 @@ fn as_claimed(ledger: &Ledger, id: &str, claim: &Claim, pools: &Pools) -> Option
         identity: claim.identity.clone(),
         retained: false,
         hold: None,
-        heir: None,
+        taker: None,
         former: None,
     })
         .into();

@@ -318,7 +318,7 @@ impl View {
     fn notes_on_addresses(&self, record: &Record) -> Vec<String> {
         let mut notes = Vec::new();
         if let Some(lack) = Lack::of(record) {
-            let grant = self.book().for_lacking(&lack.applicant());
+            let grant = self.book().for_missing_families(&lack.applicant());
             let due = grant.addresses.into_iter().map(Family::of);
             notes.extend(due.map(|family| format!("it has no {family} address yet")));
             let lacks = grant.lacks.into_iter();

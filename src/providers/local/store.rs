@@ -266,7 +266,7 @@ impl Store {
                 None => vec![range(first, end)],
             };
         }
-        Pools(vec![Pool::for_everybody(ranges)])
+        Pools(vec![Pool::default_with(ranges)])
     }
 
     pub async fn lock(&self, id: Id) -> Result<Lock> {

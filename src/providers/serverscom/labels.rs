@@ -11,7 +11,7 @@ const NAMESPACE: &str = "mooring.dev/namespace";
 const NAME: &str = "mooring.dev/name";
 const RETAINED: &str = "mooring.dev/retained";
 const HOLD: &str = "mooring.dev/hold";
-const HEIR: &str = "mooring.dev/heir";
+const TAKER: &str = "mooring.dev/heir";
 const FORMER: &str = "mooring.dev/former";
 
 pub fn owner(labels: &Labels) -> Owner {
@@ -25,7 +25,7 @@ pub fn owner(labels: &Labels) -> Owner {
             },
             retained: labels.contains_key(RETAINED),
             hold: labels.get(HOLD).cloned(),
-            heir: labels.get(HEIR).cloned(),
+            taker: labels.get(TAKER).cloned(),
             former: labels.get(FORMER).cloned(),
         }),
         _ => Owner::Unreadable,
@@ -45,7 +45,7 @@ pub fn marked(mut labels: Labels, mark: &Mark) -> Labels {
         (NAME, Some(name)),
         (RETAINED, mark.retained.then(|| "true".into())),
         (HOLD, mark.hold.clone()),
-        (HEIR, mark.heir.clone()),
+        (TAKER, mark.taker.clone()),
         (FORMER, mark.former.clone()),
     ];
     for (key, value) in ours {
@@ -62,7 +62,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_heir_and_a_former_owner_are_labels_that_go_with_the_next_mark() {
+    fn a_taker_and_a_former_owner_are_labels_that_go_with_the_next_mark() {
         let plain = Labels::from([CLUSTER, NAMESPACE, NAME].map(|key| (key.into(), "a".into())));
         let mut promised = plain.clone();
         promised.insert("mooring.dev/heir".into(), "00112233aabbccdd".into());
@@ -71,7 +71,7 @@ mod tests {
         else {
             panic!("a whole mark is not read");
         };
-        assert_eq!(with.heir.as_deref(), Some("00112233aabbccdd"));
+        assert_eq!(with.taker.as_deref(), Some("00112233aabbccdd"));
         assert_eq!(with.former.as_deref(), Some("44556677aabbccdd"));
         assert_eq!(marked(plain.clone(), &with), promised);
         assert_eq!(marked(promised, &without), plain);

@@ -39,7 +39,7 @@ pub fn new_identity() -> (String, Mark) {
         },
         retained: false,
         hold: None,
-        heir: None,
+        taker: None,
         former: None,
     };
     (format!("{NAME_PREFIX}{digits}"), mark)

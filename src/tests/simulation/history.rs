@@ -52,7 +52,7 @@ impl History {
         let referee = Arc::new(Referee::new());
         if fastrand::u8(..10) == 0 {
             unknowns.list_lag = LONG_LAG;
-            lock(&referee.book).twins_possible = true;
+            lock(&referee.book).duplicates_possible = true;
         }
         referee.note(format!("{unknowns:?}"));
         let cloud = Simulator::new(Config {
@@ -296,11 +296,11 @@ impl History {
             return "nothing".into();
         };
         let id = balancer["id"].as_str().unwrap();
-        let twins_possible = lock(&self.referee.book).twins_possible;
+        let duplicates_possible = lock(&self.referee.book).duplicates_possible;
         let (what, ()) = match fastrand::u8(..6) {
             0 => ("delete", self.cloud.delete_balancer(id)),
             // A duplicate with another name is taken for one that the former CCM left, and is kept.
-            1 if !twins_possible => ("rename", self.cloud.rename_balancer(id, "renamed")),
+            1 if !duplicates_possible => ("rename", self.cloud.rename_balancer(id, "renamed")),
             2 if self.is_on_record(&balancer) => ("unmark", self.unmark(&balancer)),
             3 => ("break", self.cloud.force_status(id, Some("error"))),
             _ => (
@@ -376,7 +376,7 @@ impl History {
             }
         };
         if old.inherit_from.is_some()
-            || lock(&self.referee.book).twins_possible
+            || lock(&self.referee.book).duplicates_possible
             || !self.cloud.balancers().iter().all(is_accounted_for)
         {
             return "nothing".into();

@@ -51,7 +51,7 @@ pub struct Book {
     /// By cluster, name and balancer ID: when the balancer last existed while no object had that name.
     ownerless: BTreeMap<[String; 3], Instant>,
     /// A new balancer can stay out of the list for longer than Mooring waits.
-    pub twins_possible: bool,
+    pub duplicates_possible: bool,
     /// The IDs that a status ever had.
     recorded: BTreeSet<String>,
     /// By ID, the cluster whose running process got the reply to the create.
@@ -200,7 +200,7 @@ impl Referee {
     /// Mooring cannot delete a balancer if the reply to its create was lost and no list showed it.
     fn excuse_unseen(&self, links: &Links, name: &str) {
         let mut book = lock(&self.book);
-        if !book.twins_possible {
+        if !book.duplicates_possible {
             return;
         }
         // The last list may have been begun a request's deadline ago.
@@ -310,7 +310,7 @@ impl Referee {
         let is_twin =
             |other: &Value| other["deleting"] != true && other["labels"] == body["labels"];
         let allowed =
-            lock(&self.book).twins_possible || !links.cloud.balancers().iter().any(is_twin);
+            lock(&self.book).duplicates_possible || !links.cloud.balancers().iter().any(is_twin);
         self.require(allowed, || {
             format!("a second balancer was created for {name}")
         });

@@ -20,7 +20,7 @@ pub struct AssumedAddresses(AddressBook);
 
 impl AssumedAddresses {
     pub fn new(mut book: AddressBook) -> Self {
-        book.names_everybody = true;
+        book.reveals_all_namespaces = true;
         Self(book)
     }
 

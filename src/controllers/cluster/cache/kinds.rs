@@ -62,8 +62,7 @@ impl Cached for L4Balancer {
         let [old, new] = swap(&mut world.balancers, key, object);
         // A change of the status wakes the balancer controller only to continue a switch to
         // `Direct`.
-        let edited =
-            !matches!((&old, &new), (Some(old), Some(new)) if old.metadata.is_like(&new.metadata));
+        let edited = !matches!((&old, &new), (Some(old), Some(new)) if old.metadata.equals_ignoring_version(&new.metadata));
         let [needed_vip, needs_vip] =
             [&old, &new].map(|it| it.iter().any(|it| it.status.progress.needs_vip));
         if edited || needs_vip && !needed_vip {
@@ -93,7 +92,7 @@ impl Cached for L4Balancer {
         let versions = || old.iter().chain(&new);
         if versions().any(|balancer| !balancer.is_mirror()) {
             let concerned = |service: &Service| {
-                let fronted = || versions().any(|it| it.fronts(&service.metadata.name));
+                let fronted = || versions().any(|it| it.has_listener_for(&service.metadata.name));
                 service
                     .shared_balancer()
                     .is_some_and(|name| name == key.name || fronted())
@@ -131,7 +130,7 @@ impl Cached for L4Balancer {
 
 impl Cached for Service {
     fn store(cache: &Cache, world: &mut World, key: &Key, object: Option<Self>) {
-        let [old, new] = swap(&mut world.services, key, object.filter(Self::matters));
+        let [old, new] = swap(&mut world.services, key, object.filter(Self::is_relevant));
         let ours = |service: &Arc<Self>| {
             service.is_load_balancer() && service.spec.load_balancer_class == cache.policy.class
                 || has_our_finalizer(&cache.policy, world, service)
@@ -139,7 +138,7 @@ impl Cached for Service {
         };
         let (same_spec, same_status) = match (&old, &new) {
             (Some(old), Some(new)) => (
-                old.metadata.is_like(&new.metadata) && old.spec == new.spec,
+                old.metadata.equals_ignoring_version(&new.metadata) && old.spec == new.spec,
                 old.status == new.status,
             ),
             (old, new) => (old.is_none() && new.is_none(), true),
@@ -152,7 +151,7 @@ impl Cached for Service {
             [&old, &new].map(|it| it.as_ref().map(|it| &it.status.load_balancer));
         if was_shown != is_shown {
             cache.wake_balancers(world, &key.namespace, |it| {
-                it.status.progress.needs_vip && it.fronts(&key.name)
+                it.status.progress.needs_vip && it.has_listener_for(&key.name)
             });
         }
         if same_spec {
@@ -184,7 +183,7 @@ impl Cached for Service {
                 .node_ports
                 .iter()
                 .any(|port| had_ports.contains(port))
-                || !balancer.is_mirror() && balancer.fronts(&key.name)
+                || !balancer.is_mirror() && balancer.has_listener_for(&key.name)
         });
     }
 
@@ -203,7 +202,7 @@ impl Cached for Node {
         // from a live read.
         if let (Some(old), Some(new)) = (world.nodes.get(key), &object)
             && old.metadata.version() <= new.metadata.version()
-            && old.metadata.is_like(&new.metadata)
+            && old.metadata.equals_ignoring_version(&new.metadata)
             && (&old.spec, &old.status) == (&new.spec, &new.status)
         {
             return;
@@ -265,7 +264,8 @@ impl Cached for EndpointSlice {
             cache.wake_balancers(world, &key.namespace, |balancer| {
                 let is_building =
                     balancer.status.has_record() && balancer.status.addresses.is_empty();
-                (service.is_local() || readiness_changed && !is_building) && balancer.fronts(name)
+                (service.is_local() || readiness_changed && !is_building)
+                    && balancer.has_listener_for(name)
             });
         }
     }

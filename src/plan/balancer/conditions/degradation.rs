@@ -98,10 +98,10 @@ fn placement_notes(inputs: &Inputs, balancer: &Balancer) -> Vec<String> {
     let other_id = (settings.adopt_id.iter())
         .filter(|id| *id != ours)
         .map(|id| format!("adoptID {id} is not in use: this object has balancer {ours}"));
-    let twins = (inputs.marked())
-        .filter(|twin| twin.id != *ours && !inputs.is_spare(twin))
-        .map(|twin| {
-            let id = &twin.id;
+    let duplicates = (inputs.marked())
+        .filter(|duplicate| duplicate.id != *ours && !inputs.is_spare(duplicate))
+        .map(|duplicate| {
+            let id = &duplicate.id;
             format!(
                 "balancer {id} is a duplicate with the same mark, and its address may be in use: check that, then delete it in the cloud"
             )
@@ -120,7 +120,7 @@ fn placement_notes(inputs: &Inputs, balancer: &Balancer) -> Vec<String> {
     });
     elsewhere
         .chain(other_id)
-        .chain(twins)
+        .chain(duplicates)
         .chain(abandoned)
         .collect()
 }

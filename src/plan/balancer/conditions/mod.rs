@@ -38,7 +38,9 @@ pub fn report(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestam
     let serving = desired.goal == Goal::Serve;
     let unsynced = unsynced(inputs, outcome);
     let refusal = refusal(inputs, outcome);
-    let blocker = refusal.clone().or_else(|| exposure(inputs, outcome));
+    let blocker = refusal
+        .clone()
+        .or_else(|| unenforced_source_ranges(inputs, outcome));
     let stuck = unsynced
         .clone()
         .filter(|(reason, _)| STALLS.contains(reason));
@@ -52,17 +54,17 @@ pub fn report(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestam
         .recorded_balancer()
         .and_then(|it| failure(inputs, outcome, &it));
     let published = serving && inputs.has_address();
-    let dead_end = published.then(|| dead_end(inputs)).flatten();
-    let in_effect = published && status.progress.in_effect.as_ref() == Some(&desired.edition);
+    let no_path_to_backends = published.then(|| no_path_to_backends(inputs)).flatten();
+    let in_effect = published && status.progress.in_effect.as_ref() == Some(&desired.spec_digest);
     let pending = (!in_effect).then(|| (outcome.reason, outcome.message.clone()));
     let unconfirmed = published.then(|| unconfirmed(inputs)).flatten();
     let unready = (blocker.or(failure.clone()).or(unconfirmed.clone()))
         .or(pending)
-        .or(dead_end.clone());
+        .or(no_path_to_backends.clone());
     // If the list could not be read, the last notes on the balancer's placement are kept.
-    let judges_lacks = serving && (inputs.observed.has_list() || status.id.is_none());
-    let lack = if judges_lacks {
-        report_lacks(inputs, &mut status)
+    let updates_degraded = serving && (inputs.observed.has_list() || status.id.is_none());
+    let lack = if updates_degraded {
+        report_degradations(inputs, &mut status)
     } else {
         status.trouble(DEGRADED).filter(|_| serving)
     };
@@ -73,7 +75,7 @@ pub fn report(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestam
         &unready,
         &failure,
         &unconfirmed,
-        &dead_end,
+        &no_path_to_backends,
         &unsynced,
         &lack,
         &paused,
@@ -96,7 +98,7 @@ pub fn report(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestam
     set(READY, unready.is_none(), unready, Reason::Serving);
     let synced = unsynced.is_none() || outcome.reason == Reason::HandedOver;
     set(SYNCED, synced, unsynced, Reason::UpToDate);
-    if judges_lacks {
+    if updates_degraded {
         set(DEGRADED, lack.is_some(), lack, Reason::AsRequested);
     }
     match stall {
@@ -132,7 +134,7 @@ fn unsynced(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
 
 /// Writes each listener's problems and the balancer's own into the status, and returns them
 /// combined.
-fn report_lacks(inputs: &Inputs, status: &mut Status) -> Option<Why> {
+fn report_degradations(inputs: &Inputs, status: &mut Status) -> Option<Why> {
     status.not_applied = degradation::of_balancer(inputs);
     let notes = status.not_applied.iter();
     let mut all: Vec<_> = notes
@@ -176,7 +178,7 @@ fn refusal(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
         .filter(|(reason, _)| unread && *reason == standing)
 }
 
-fn exposure(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
+fn unenforced_source_ranges(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
     let (status, reason) = (inputs.status, Reason::SourceRangesNotEnforced);
     let settled = status.progress.applied.is_some() && outcome.reason == Reason::UpToDate;
     let known = settled
@@ -220,7 +222,7 @@ fn unconfirmed(inputs: &Inputs) -> Option<Why> {
 }
 
 /// Why traffic cannot reach a backend, judging by the configuration that was last seen running.
-fn dead_end(inputs: &Inputs) -> Option<Why> {
+fn no_path_to_backends(inputs: &Inputs) -> Option<Why> {
     let Inputs {
         desired, status, ..
     } = inputs;

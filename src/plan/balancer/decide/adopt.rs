@@ -29,7 +29,7 @@ pub fn adopt(inputs: &Inputs, id: &str) -> Flow {
                 "balancer {id} was handed over, so delete this L4Balancer to get a new one: {why}"
             ),
         };
-        stop(Outcome::rest(reason, message))
+        stop(Outcome::until_change(reason, message))
     };
     let balancer = match inputs.observed.entry(id) {
         Some(balancer) => balancer,
@@ -48,7 +48,9 @@ pub fn adopt(inputs: &Inputs, id: &str) -> Flow {
         ),
         owner
             if *owner != Owner::Nobody
-                && !balancer.mark().is_some_and(|it| is_left_for(desired, it)) =>
+                && !balancer
+                    .mark()
+                    .is_some_and(|it| is_retained_for(desired, it)) =>
         {
             let why = format!(
                 "it has an owner, which must set handOverTo to {}; a Service of this namespace may set mooring.dev/balancer instead",
@@ -108,9 +110,9 @@ fn hand_over(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
 }
 
 /// Whether the balancer was retained by an object of this namespace, or for this object by name.
-fn is_left_for(desired: &Desired, mark: &Mark) -> bool {
+fn is_retained_for(desired: &Desired, mark: &Mark) -> bool {
     let (ours, theirs) = (&desired.identity, &mark.identity);
-    let is_named = mark.heir == Some(handover::taker_digest(&desired.key()));
+    let is_named = mark.taker == Some(handover::taker_digest(&desired.key()));
     mark.retained
         && (theirs.namespace == ours.namespace || is_named)
         && desired.manages(&theirs.cluster)

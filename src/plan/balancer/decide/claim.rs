@@ -78,7 +78,7 @@ fn leave_to_former_cluster(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
 pub fn wait_for_backends(balancer: &Balancer, owner: &str, lack: &str) -> Flow {
     let id = &balancer.id;
     let message = format!("balancer {id} stays with {owner} until this object can serve: {lack}");
-    stop(Outcome::rest(Reason::WaitingForBackends, message))
+    stop(Outcome::until_change(Reason::WaitingForBackends, message))
 }
 
 /// Updates the mark of an owned balancer: clears `retained`, refreshes the hold, and forgets a

@@ -21,9 +21,9 @@ use crate::{
 
 pub fn create_or_adopt(inputs: &Inputs) -> Flow {
     let desired = inputs.desired;
-    give::make_none_while_giving(inputs)?;
+    give::refuse_create_while_giving(inputs)?;
     if let Some((reason, message)) = &desired.refusal {
-        return stop(Outcome::rest(*reason, message));
+        return stop(Outcome::until_change(*reason, message));
     }
     match &desired.handover.wanted_id {
         Some(id) => on_fresh_list(inputs, adopt(inputs, id))?,
@@ -35,7 +35,7 @@ pub fn create_or_adopt(inputs: &Inputs) -> Flow {
 fn create(inputs: &Inputs) -> Flow {
     let desired = inputs.desired;
     if let Some(problem) = &desired.addresses.asked.problem {
-        return stop(Outcome::rest(Reason::InvalidSetting, problem));
+        return stop(Outcome::until_change(Reason::InvalidSetting, problem));
     }
     // A declared balancer may be created before its Services. A mirror that cannot serve would only
     // cost money.
@@ -45,21 +45,27 @@ fn create(inputs: &Inputs) -> Flow {
         .peekable();
     let useful = !is_mirror || reachable.peek().is_some();
     let Some(config) = desired.config(None).filter(|_| useful) else {
-        return stop(Outcome::rest(Reason::NothingToServe, desired.all_notes()));
+        return stop(Outcome::until_change(
+            Reason::NothingToServe,
+            desired.all_notes(),
+        ));
     };
     if is_mirror && reachable.all(|it| it.facts.lacks_nodes) {
         let message = format!(
             "no balancer is created yet, since {}",
             desired.members.why_none()
         );
-        return stop(Outcome::rest(Reason::NoBackends, message));
+        return stop(Outcome::until_change(Reason::NoBackends, message));
     }
     if desired.served().any(|it| it.facts.has_too_many_nodes) {
-        return stop(Outcome::rest(Reason::TooManyBackends, desired.all_notes()));
+        return stop(Outcome::until_change(
+            Reason::TooManyBackends,
+            desired.all_notes(),
+        ));
     }
-    let conflict = namesake(inputs, None).map(|it| desired.name_conflict(&it));
+    let conflict = name_clash(inputs, None).map(|it| desired.name_conflict(&it));
     if let Some((reason, message)) = conflict.or_else(|| too_many_retained(inputs)) {
-        return on_fresh_list(inputs, stop(Outcome::rest(reason, message)));
+        return on_fresh_list(inputs, stop(Outcome::until_change(reason, message)));
     }
     preparing(WriteKind::Create, inputs.observed.require_fresh_list())?;
     preparing(WriteKind::Create, require_account(inputs, Proof::Sibling))?;
@@ -95,7 +101,7 @@ fn on_fresh_list(inputs: &Inputs, decision: Flow) -> Flow {
 }
 
 /// Another balancer with the name that a new one would get, or that `own` would be renamed to.
-pub fn namesake(inputs: &Inputs, own: Option<&Arc<Balancer>>) -> Option<Arc<Balancer>> {
+pub fn name_clash(inputs: &Inputs, own: Option<&Arc<Balancer>>) -> Option<Arc<Balancer>> {
     let desired = inputs.desired;
     let chosen = desired.settings.cloud_name.is_some();
     if own.is_some_and(|own| !chosen || own.name == desired.name) {

@@ -27,13 +27,13 @@ pub fn if_unwanted(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
 
 /// Deletes a duplicate from a repeated create, whose address was never published. A published
 /// duplicate is deleted only under the goal `Delete`.
-pub fn if_spare_twin(inputs: &Inputs, twin: &Arc<Balancer>) -> Flow {
+pub fn if_spare_duplicate(inputs: &Inputs, duplicate: &Arc<Balancer>) -> Flow {
     let spare = match inputs.desired.goal {
-        Goal::Delete => !inputs.desired.retains(twin),
-        Goal::Serve | Goal::Retain => inputs.is_spare(twin),
+        Goal::Delete => !inputs.desired.retains(duplicate),
+        Goal::Serve | Goal::Retain => inputs.is_spare(duplicate),
         _ => false,
     };
-    delete_if(inputs, spare, twin, DeleteReason::Twin)
+    delete_if(inputs, spare, duplicate, DeleteReason::Duplicate)
 }
 
 /// Deletes a balancer that Mooring created, and that failed before it had an address. A new one is

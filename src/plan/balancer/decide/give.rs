@@ -24,7 +24,7 @@ pub fn wait_until_taken(inputs: &Inputs, balancer: &Balancer) -> Flow {
 
 /// Records the hand-over once the taker's listeners serve. Until then the giver still shows the
 /// address, and its Service keeps its node ports.
-pub fn let_go(inputs: &Inputs, record: &HandedOver) -> Flow {
+pub fn finish_hand_over(inputs: &Inputs, record: &HandedOver) -> Flow {
     let HandedOver { id, to } = record;
     let taker = inputs.desired.handover.active_taker.as_ref();
     match taker.filter(|it| it.key.to_string() == *to) {
@@ -34,7 +34,7 @@ pub fn let_go(inputs: &Inputs, record: &HandedOver) -> Flow {
             let message = format!(
                 "balancer {id} still serves this object, since {to} has adopted it and is stalled or paused"
             );
-            stop(Outcome::rest(Reason::Updating, message))
+            stop(Outcome::until_change(Reason::Updating, message))
         }
         _ => inputs.record(Record::HandedOver(record.clone())),
     }
@@ -46,7 +46,7 @@ fn wait_for(inputs: &Inputs, taker: &Key, id: &str) -> Flow {
     stop(Outcome::new(Requeue::Poll, reason, message))
 }
 
-pub fn make_none_while_giving(inputs: &Inputs) -> Flow {
+pub fn refuse_create_while_giving(inputs: &Inputs) -> Flow {
     let handover = &inputs.desired.handover;
     let Some(Taker { key, exists, .. }) = handover.chosen_takers().next() else {
         return Continue(());
@@ -54,7 +54,7 @@ pub fn make_none_while_giving(inputs: &Inputs) -> Flow {
     if handover.named_taker.is_none() && !exists {
         let (annotation, name) = (names::BALANCER_ANNOTATION, &key.name);
         let message = format!("{annotation} names L4Balancer {name}, which does not exist");
-        return stop(Outcome::rest(Reason::BalancerNotFound, message));
+        return stop(Outcome::until_change(Reason::BalancerNotFound, message));
     }
     let message = match &inputs.status.handed_over {
         Some(HandedOver { id, to }) => format!("balancer {id} was handed over to {to}"),
@@ -62,5 +62,5 @@ pub fn make_none_while_giving(inputs: &Inputs) -> Flow {
             "this object has no balancer, and gets none while it is set to hand over to {key}"
         ),
     };
-    stop(Outcome::rest(Reason::HandedOver, message))
+    stop(Outcome::until_change(Reason::HandedOver, message))
 }

@@ -31,7 +31,7 @@ pub fn without_phase(goal: &Goal) -> Flow {
     let absent = "the mirror's Service does not exist";
     match goal {
         Goal::OrphanAtOnce => stop(Outcome::finalized()),
-        Goal::AwaitService => stop(Outcome::rest(Reason::WaitingForService, absent)),
+        Goal::AwaitService => stop(Outcome::until_change(Reason::WaitingForService, absent)),
         _ => Continue(()),
     }
 }
@@ -42,7 +42,7 @@ pub fn attainable(requested: &Arc<Desired>, inputs: &Inputs, phase: &Phase) -> A
     let (Goal::Serve, Phase::Owned(own)) = (&requested.goal, phase) else {
         return requested.clone();
     };
-    let desired = match create::namesake(
+    let desired = match create::name_clash(
         &Inputs {
             desired: requested,
             ..*inputs
@@ -65,7 +65,7 @@ pub fn next(inputs: &Inputs, phase: &Phase) -> Flow {
         (_, Phase::Missing(id)) => absence::confirm_loss(inputs, id),
         (_, Phase::Deleting(balancer)) => wait::for_deletion(inputs, balancer),
         (_, Phase::Deleted(id)) => inputs.record(Record::Deleted(id.clone())),
-        (_, Phase::HandedOver(record)) => give::let_go(inputs, record),
+        (_, Phase::HandedOver(record)) => give::finish_hand_over(inputs, record),
         (_, Phase::Forfeited) => inputs.record(Record::Forfeited),
 
         (Goal::Serve, Phase::Absent) => create::create_or_adopt(inputs),
@@ -77,11 +77,11 @@ pub fn next(inputs: &Inputs, phase: &Phase) -> Flow {
                 && let (Owner::Unreadable, State::Failed(why)) = (&balancer.owner, &balancer.state)
             {
                 let message = format!("the cloud reports balancer {id} as {why}");
-                return stop(Outcome::rest(Reason::CloudFailed, message));
+                return stop(Outcome::until_change(Reason::CloudFailed, message));
             }
             inputs.record(Record::OwnedElsewhere)?;
             let message = format!("balancer {id} carries another owner's mark, and is left alone");
-            stop(Outcome::rest(Reason::OwnedElsewhere, message))
+            stop(Outcome::until_change(Reason::OwnedElsewhere, message))
         }
 
         (Goal::Orphan, _) => teardown::orphan(inputs, phase),

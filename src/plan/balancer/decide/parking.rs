@@ -106,7 +106,10 @@ pub fn park_for_grace(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
         return Continue(());
     }
     let is_known = desired.is_applied(status) && inputs.observed.running(&balancer.id).is_none();
-    let Some(running) = desired.config_unseen(status).filter(|_| is_known) else {
+    let Some(running) = desired
+        .config_without_inspection(status)
+        .filter(|_| is_known)
+    else {
         return park_for_retention(inputs, balancer);
     };
     let mut parked = running.clone();

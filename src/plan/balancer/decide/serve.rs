@@ -28,10 +28,13 @@ pub fn serve(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     inputs.record(Record::Current(balancer.clone()))?;
     wait::for_address(inputs, balancer)?;
     publish(inputs, balancer)?;
-    for twin in inputs.marked().filter(|twin| twin.id != balancer.id) {
-        delete::if_spare_twin(inputs, twin)?;
+    for duplicate in inputs
+        .marked()
+        .filter(|duplicate| duplicate.id != balancer.id)
+    {
+        delete::if_spare_duplicate(inputs, duplicate)?;
     }
-    stop(Outcome::rest(Reason::UpToDate, ""))
+    stop(Outcome::until_change(Reason::UpToDate, ""))
 }
 
 /// Publishes the address as soon as the last configuration sent is running, even if more changes

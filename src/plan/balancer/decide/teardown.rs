@@ -33,16 +33,16 @@ pub fn end(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
                 inputs.record(Record::Drained)?;
             }
             let message = format!("the deletion is blocked: {why}");
-            return stop(Outcome::rest(Reason::DeletionHeld, message));
+            return stop(Outcome::until_change(Reason::DeletionHeld, message));
         }
         give::wait_until_taken(inputs, balancer)?;
         wait_for_a_taker(inputs, balancer)?;
         delete::if_unwanted(inputs, balancer)?;
         retain_if_asked(inputs, balancer)?;
     }
-    for twin in inputs.marked().filter(|twin| !twin.is_retained()) {
-        delete::if_spare_twin(inputs, twin)?;
-        retain_if_asked(inputs, twin)?;
+    for duplicate in inputs.marked().filter(|duplicate| !duplicate.is_retained()) {
+        delete::if_spare_duplicate(inputs, duplicate)?;
+        retain_if_asked(inputs, duplicate)?;
     }
     finish(inputs)
 }
@@ -77,7 +77,7 @@ fn retain_if_asked(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
         mark: Mark {
             retained: true,
             hold: balancer.hold().cloned(),
-            heir: taker.map(|it| taker_digest(&it.key)),
+            taker: taker.map(|it| taker_digest(&it.key)),
             // Only the named taker may adopt it, and a label has no room for both digests.
             former: mark.former.filter(|_| taker.is_none()),
             ..mark

@@ -22,15 +22,15 @@ use crate::{
 
 /// Continues once the balancer is as near to the desired configuration as the provider allows.
 pub fn update(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
-    if inputs.observed.inspection(&balancer.id).is_none() && by_digests(inputs, balancer)? {
+    if inputs.observed.inspection(&balancer.id).is_none() && update_by_digests(inputs, balancer)? {
         return Continue(());
     }
-    by_comparison(inputs, inputs.inspection(balancer)?, balancer)
+    update_by_comparison(inputs, inputs.inspection(balancer)?, balancer)
 }
 
 /// Decides from the digests in the status, which saves an inspection. Returns false if an
 /// inspection is needed after all.
-fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow<bool> {
+fn update_by_digests(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow<bool> {
     // The digests show what was sent, which an outdated host may not have received.
     if inputs.observed.why_incomplete().is_some() {
         return Continue(false);
@@ -49,7 +49,9 @@ fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow<bool> {
         return Continue(false);
     }
     let applied = inputs.status.progress.applied.as_ref();
-    let Some((applied, config)) = applied.zip(inputs.desired.config_unseen(inputs.status)) else {
+    let Some((applied, config)) =
+        applied.zip(inputs.desired.config_without_inspection(inputs.status))
+    else {
         preparing(WriteKind::Update, inputs.inspection(balancer))?;
         return Continue(false);
     };
@@ -69,12 +71,16 @@ fn by_digests(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow<bool> {
     Continue(true)
 }
 
-fn by_comparison(inputs: &Inputs, inspection: &Inspection, balancer: &Arc<Balancer>) -> Flow {
+fn update_by_comparison(
+    inputs: &Inputs,
+    inspection: &Inspection,
+    balancer: &Arc<Balancer>,
+) -> Flow {
     let (desired, running) = (inputs.desired, inspection.config.as_ref());
     let Some(config) = desired.config(running) else {
         let nothing = (Reason::NothingToServe, desired.all_notes());
         let (reason, message) = desired.refusal.clone().unwrap_or(nothing);
-        return stop(Outcome::rest(reason, message));
+        return stop(Outcome::until_change(reason, message));
     };
     let mut changes = diff(running, &config);
     changes.retain(|change| !inputs.status.progress.shortfalls.contains(change));
@@ -85,12 +91,12 @@ fn by_comparison(inputs: &Inputs, inspection: &Inspection, balancer: &Arc<Balanc
     }
     require_last_write_shown(inputs)?;
     if inputs.desired.is_paused() {
-        inputs.record(Record::OutOfStep)?;
+        inputs.record(Record::OutOfSync)?;
         if running.is_some_and(Config::has_backends) {
             inputs.record(Record::Published(balancer.clone()))?;
         }
         let message = format!("paused, and waiting to change {}", join(&changes));
-        return stop(Outcome::rest(Reason::Paused, message));
+        return stop(Outcome::until_change(Reason::Paused, message));
     }
     wait_for_cloud(inputs, balancer)?;
     // A difference caused by an upgrade of Mooring is not drift.

@@ -59,7 +59,7 @@ impl Desired {
     }
 
     /// The configuration to send, if it does not depend on what is running.
-    pub fn config_unseen(&self, status: &Status) -> Option<Config> {
+    pub fn config_without_inspection(&self, status: &Status) -> Option<Config> {
         let is_plain = |it: &DesiredListener| !it.keeps_backends() && !it.guarded;
         // A hold depends on what is running.
         let is_known = self.has_settings
@@ -92,7 +92,7 @@ impl Desired {
 
     /// Whether the cluster decides the backends of every listener, so that none keeps those that it
     /// has at the provider.
-    pub fn fixes_all_backends(&self) -> bool {
+    pub fn specifies_all_backends(&self) -> bool {
         self.listeners.is_some() && !self.served().any(DesiredListener::keeps_backends)
     }
 
@@ -103,7 +103,7 @@ impl Desired {
         let applied = status.progress.applied.as_ref();
         applied.is_some_and(|applied| applied.desired == self.digest)
             && self.released_port(status).is_none()
-            && (self.fixes_all_backends() || !self.members.awaits_drain(status))
+            && (self.specifies_all_backends() || !self.members.awaits_drain(status))
     }
 
     /// Whether clients are, or would be, admitted more widely than was asked for.

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Serialize;
 
 use super::{
-    forwarding::{self, Fronted},
+    forwarding::{self, ListenerServices},
     is_within, restriction, roles,
     unmet::{service_notes, unsupported},
 };
@@ -139,7 +139,7 @@ pub struct Builder<'a> {
     pub status: &'a Status,
     /// The spec is invalid, so `settings` holds the last valid ones.
     pub is_refused: bool,
-    pub fronted: &'a Fronted<'a>,
+    pub services_behind: &'a ListenerServices<'a>,
     pub source_ranges: &'a [IpNet],
     pub declared: bool,
     pub members: &'a Members,
@@ -239,7 +239,7 @@ impl Builder<'_> {
             ));
         }
         if let Some(target) = &wanted.service {
-            self.front(&mut desired, target);
+            self.fill_from_service(&mut desired, target);
         } else if !self.policy.trusts(&self.identity.namespace) {
             desired.source = BackendSource::Forbidden;
         } else if let Some(node_port) = wanted.node_port {
@@ -300,7 +300,7 @@ impl Builder<'_> {
             let port = service.and_then(|it| it.port_behind(wanted));
             shown.is_some_and(|it| it.direct) && port.is_some_and(|it| it.node_port == 0)
         };
-        is_due && self.fronted.obstacle(wanted).is_none()
+        is_due && self.services_behind.obstacle(wanted).is_none()
     }
 
     fn proxy_protocol(&self, wanted: &spec::Listener) -> bool {
@@ -317,7 +317,7 @@ impl Builder<'_> {
         .unwrap_or(false)
     }
 
-    fn front(&self, desired: &mut DesiredListener, target: &ServicePort) {
+    fn fill_from_service(&self, desired: &mut DesiredListener, target: &ServicePort) {
         let name = &target.name;
         let service = self.service(name);
         let direct = desired.listener.direct;

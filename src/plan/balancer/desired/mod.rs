@@ -24,10 +24,10 @@ use jiff::Timestamp;
 
 pub use addresses::{Asked, parsed};
 pub use config::park;
-pub use forwarding::Fronted;
+pub use forwarding::ListenerServices;
 pub use hold::{hold_of, is_proxied};
 pub use listeners::{BackendSource, DesiredListener, MAX_BACKENDS};
-pub use unmet::{idle_annotations, service_notes, unsupported};
+pub use unmet::{ignored_annotations, service_notes, unsupported};
 
 use self::addresses::Addresses;
 use super::Goal;
@@ -103,7 +103,7 @@ pub struct Desired {
     pub proxy_digest: String,
     /// A digest that changes with every edit of the listeners, or of a setting that affects
     /// traffic.
-    pub edition: String,
+    pub spec_digest: String,
     /// A digest of everything in the configuration. If it equals the stored one, and nothing
     /// drifted, no write is needed.
     pub digest: String,
@@ -133,7 +133,7 @@ impl Desired {
         let listeners = validate::listeners(&subject.spec());
         let trusted = policy.trusts(&identity.namespace);
         let readable = listeners.clone().unwrap_or_default();
-        let fronted = Fronted::in_cluster(world, subject, &resolved, &readable);
+        let services_behind = ListenerServices::in_cluster(world, subject, &resolved, &readable);
         let refusal = refusal(policy, world, subject, &resolved, &listeners);
         let last_good = status.settings.clone().filter(|_| refusal.is_some());
         let has_settings = refusal.is_none() || last_good.is_some();
@@ -201,7 +201,7 @@ impl Desired {
                 chosen_addresses: &asked.addresses,
                 status,
                 is_refused: refusal.is_some(),
-                fronted: &fronted,
+                services_behind: &services_behind,
                 source_ranges: &source_ranges,
                 declared: subject.is_declared(),
                 members,
@@ -210,7 +210,7 @@ impl Desired {
             builder.build(listeners, &mut notes)
         });
         let served = built.as_deref_mut().unwrap_or_default();
-        forwarding::note_captures(world, &subject.key, status, served);
+        forwarding::note_external_ip_conflicts(world, &subject.key, status, served);
         forwarding::drop_proxy_tuning(&mut tuning, served);
         let addresses = Addresses::of(policy.capabilities, world, subject, asked, served);
         let obstacle =
@@ -226,7 +226,7 @@ impl Desired {
             let sharing = in_namespace(&world.services, &identity.namespace)
                 .filter(|(_, it)| it.shared_balancer().as_ref() == Some(&identity.name));
             for (_, service) in sharing {
-                warnings.extend(idle_annotations(policy.annotations, service));
+                warnings.extend(ignored_annotations(policy.annotations, service));
                 warnings.extend(addresses.asked.unmet_by_sharing(service));
             }
         }
@@ -247,7 +247,7 @@ impl Desired {
             let message = "proxyProtocolVersion has no effect, since no port sends the header: set proxyProtocol (mooring.dev/proxy-protocol) too";
             warnings.push(Notice::of(Event::IgnoredAnnotation, message));
         }
-        let defeated = tuning::defeated_timeout(&tuning, policy.capabilities);
+        let defeated = tuning::ineffective_timeout(&tuning, policy.capabilities);
         warnings.extend(defeated.map(|it| Notice::of(Event::IneffectiveTimeout, it)));
         let unusable = members
             .unusable()
@@ -282,12 +282,12 @@ impl Desired {
             allocated_node_ports(world, reachable, listeners.as_deref(), trusted);
         Self {
             name: (settings.cloud_name.clone().or(default_name))
-                .unwrap_or_else(|| own_name(policy, &identity)),
+                .unwrap_or_else(|| generated_name(policy, &identity)),
             restricted: !restriction(&resolved.settings.source_ranges, ipv6).is_empty()
                 || resolved.unreadable("sourceRanges").is_some()
                 || !source_ranges.is_empty(),
             allocated_node_ports,
-            edition: digest::of(&(&listeners, &settings_digest)),
+            spec_digest: digest::of(&(&listeners, &settings_digest)),
             handover,
             members: members.clone(),
             chosen_nodes: choice.incumbents,
@@ -326,7 +326,7 @@ impl Desired {
     pub fn fingerprint(&self, subject: &Subject, status: &Status) -> String {
         let version =
             (subject.object.as_ref()).map(|it| (&it.metadata.uid, it.metadata.generation));
-        let spec = (version, &self.digest, &self.edition, self.is_paused());
+        let spec = (version, &self.digest, &self.spec_digest, self.is_paused());
         let urgent = (self.released_port(status).is_some(), self.members.drains());
         let may_wait = status.addresses.is_empty() || status.has_reason(Reason::WaitingForBackends);
         let lack = (self.lack_of_backends(&Serves::default())).filter(|_| may_wait);
@@ -380,8 +380,9 @@ pub fn refusal(
         problems.push("handOverTo names this object itself".into());
     }
     if let (Ok(listeners), true) = (listeners, policy.capabilities.direct_forwarding) {
-        problems
-            .extend(Fronted::in_cluster(world, subject, resolved, listeners).problems(resolved));
+        problems.extend(
+            ListenerServices::in_cluster(world, subject, resolved, listeners).problems(resolved),
+        );
     }
     if !problems.is_empty() {
         return Some((Reason::InvalidSetting, problems.join("; ")));
@@ -443,7 +444,7 @@ pub fn is_within(inner: &[IpNet], outer: &[IpNet]) -> bool {
 
 /// The default name of a balancer. It is a valid hostname, and differs between clusters that share
 /// a name and an account.
-fn own_name(policy: &Policy, identity: &Identity) -> String {
+fn generated_name(policy: &Policy, identity: &Identity) -> String {
     let readable = format!(
         "mooring-{}-{}-{}",
         policy.cluster_name, identity.namespace, identity.name

@@ -22,7 +22,7 @@ impl Desired {
             identity: self.identity.clone(),
             retained: false,
             hold: self.hold.clone(),
-            heir: None,
+            taker: None,
             former: None,
         }
     }
@@ -61,7 +61,7 @@ impl Desired {
 
     /// Whether another object of this cluster has retained it for this one.
     pub fn is_named_taker_of(&self, balancer: &Balancer) -> bool {
-        let is_left = |mark: &Mark| mark.retained && mark.heir == Some(taker_digest(&self.key()));
+        let is_left = |mark: &Mark| mark.retained && mark.taker == Some(taker_digest(&self.key()));
         balancer.mark().is_some_and(is_left) && self.shares_cluster_with(balancer)
     }
 

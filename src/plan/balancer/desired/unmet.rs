@@ -54,7 +54,7 @@ pub fn service_notes(
 
 /// Warnings for the annotations of a Service that have no effect, because it shares a declared
 /// balancer.
-pub fn idle_annotations(table: &Table, service: &Service) -> impl Iterator<Item = String> {
+pub fn ignored_annotations(table: &Table, service: &Service) -> impl Iterator<Item = String> {
     // These still apply: the ranges guard the Service's listener, the policy and the hand-over
     // concern its previous balancer, and the rest concern its own status and pods.
     let counts = |key: &str| {

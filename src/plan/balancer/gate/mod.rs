@@ -61,9 +61,10 @@ fn admit_write(inputs: &Inputs, write: &Write) -> Flow {
     match write {
         // A parking is sent even under a pause, since it closes a port that is no longer ours.
         _ if write.is_parking() => {}
-        _ if inputs.desired.is_paused() => {
-            stop(Outcome::rest(Reason::Paused, format!("waiting to {write}")))?
-        }
+        _ if inputs.desired.is_paused() => stop(Outcome::until_change(
+            Reason::Paused,
+            format!("waiting to {write}"),
+        ))?,
         Write::Delete { .. } if inputs.hints.old_reads => {
             let message = "listing the balancers again before deleting";
             stop(Outcome::new(Requeue::Reread, working, message))?
@@ -79,7 +80,7 @@ fn admit_write(inputs: &Inputs, write: &Write) -> Flow {
     let ticket = ticket(inputs, write);
     // Record the drift, so that later rounds can wait for the schedule without inspecting again.
     if write.is_for(UpdateReason::RepairDrift) && inputs.observed.wait(ticket.clone())?.is_some() {
-        inputs.record(Record::OutOfStep)?;
+        inputs.record(Record::OutOfSync)?;
     }
     require_schedule(inputs, ticket)?;
     check_owner(inputs, write)
@@ -112,7 +113,7 @@ pub fn ticket(inputs: &Inputs, write: &Write) -> Ticket {
     Ticket {
         harm: if is_urgent { Harm::Outage } else { Harm::Delay },
         content,
-        likeness: None,
+        similarity_key: None,
         ..ticket_for(inputs, kind)
     }
 }
@@ -131,21 +132,21 @@ fn ticket_for(inputs: &Inputs, kind: WriteKind) -> Ticket {
         &settings.dedicated_cluster,
     );
     let unusable: Vec<_> = members.unusable().keys().collect();
-    let likeness = digest::of(&(placement, desired.tuning, &desired.source_ranges, unusable));
+    let similarity_key = digest::of(&(placement, desired.tuning, &desired.source_ranges, unusable));
     Ticket {
         key: desired.key(),
         kind,
         harm,
         cause,
-        edition: desired.edition.clone(),
+        spec_digest: desired.spec_digest.clone(),
         content: digest::of(&(
             &desired.digest,
-            &likeness,
+            &similarity_key,
             members.parking_address,
             members.drains(),
         )),
         // A fix for an outage is tried even if similar balancers were rejected.
-        likeness: (harm < Harm::Outage).then_some(likeness),
+        similarity_key: (harm < Harm::Outage).then_some(similarity_key),
     }
 }
 

@@ -26,7 +26,7 @@ fn admitted(example: &mut Example) -> String {
     let delete = Write::Delete {
         asked_for: Vec::new(),
         balancer: balancer.clone(),
-        why: DeleteReason::Twin,
+        why: DeleteReason::Duplicate,
     };
     let order = order.clone();
     let writes = [

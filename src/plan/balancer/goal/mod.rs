@@ -8,7 +8,7 @@ use crate::{
         spec::DeletionPolicy,
     },
     plan::{
-        service::{self, Stance},
+        service::{self, ServiceState},
         subject::Subject,
         world::{Policy, World},
     },
@@ -41,8 +41,8 @@ impl Goal {
         crd_is_going: bool,
     ) -> Option<Self> {
         let service = subject.service.as_deref();
-        let stance = service.map(|service| Stance::of(policy, world, service));
-        let wanted = stance.is_some_and(Stance::keeps_its_balancer);
+        let state = service.map(|service| ServiceState::of(policy, world, service));
+        let wanted = state.is_some_and(ServiceState::keeps_its_balancer);
         let Some(object) = &subject.object else {
             let owed = service.is_some_and(|it| service::has_our_finalizer(policy, world, it));
             return (owed && !wanted).then(|| Self::ending(policy, subject));
@@ -66,7 +66,7 @@ impl Goal {
             // If the mirror has a safeguard that a new one would lack, it keeps serving instead.
             let at_stake = service.and_then(|it| service::safeguard_at_stake(it, object));
             Some(at_stake.map_or(Self::Orphan, |_| Self::Serve))
-        } else if subject.is_declared() && is_a_services(policy, world, &subject.key) {
+        } else if subject.is_declared() && is_wanted_by_service(policy, world, &subject.key) {
             Some(Self::Orphan)
         } else {
             let ending = Self::ending(policy, subject);
@@ -107,7 +107,7 @@ impl Goal {
                 format!("spec.{field} and annotation {annotation} disagree: keep one")
             },
         );
-        (disagreement.or_else(|| subject.vital_typo())).map_or(Self::Delete, Self::Blocked)
+        (disagreement.or_else(|| subject.protective_key_typo())).map_or(Self::Delete, Self::Blocked)
     }
 }
 
@@ -124,9 +124,9 @@ fn awaited_balancer(world: &World, service: &Service) -> Option<String> {
 
 /// Whether a Service of this name still wants its own balancer. A mirror that has lost its label
 /// looks like a declared object.
-fn is_a_services(policy: &Policy, world: &World, key: &Key) -> bool {
+fn is_wanted_by_service(policy: &Policy, world: &World, key: &Key) -> bool {
     world.services.get(key).is_some_and(|service| {
-        Stance::of(policy, world, service) == Stance::Own
+        ServiceState::of(policy, world, service) == ServiceState::Own
             && service::has_our_finalizer(policy, world, service)
     })
 }

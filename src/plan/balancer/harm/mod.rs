@@ -11,7 +11,7 @@ use crate::{
     digest,
     model::{Backend, Config, Protocol},
     plan::{
-        members::Standing,
+        members::NodeState,
         schedule::{Cause, Harm},
     },
 };
@@ -107,11 +107,11 @@ fn of_pool(inputs: &Inputs, old: Option<&[IpAddr]>, wanted: &DesiredListener) ->
         return Harm::Nothing;
     }
     let members = &inputs.desired.members;
-    let standing = members.standing(&inputs.desired.settings);
+    let node_state = members.node_state(&inputs.desired.settings);
     let has_pod =
         |at| (members.node_at(at)).is_some_and(|it| wanted.facts.nodes_with_pods.contains(it));
     let is_live =
-        |at: &&IpAddr| standing(**at) != Standing::Down && (!wanted.local || has_pod(**at));
+        |at: &&IpAddr| node_state(**at) != NodeState::Down && (!wanted.local || has_pod(**at));
     let mut removed = old.iter().filter(|it| new.binary_search(it).is_err());
     let adds_live = (new.iter().filter(is_live)).any(|it| old.binary_search(it).is_err());
     let [have, want] = [old, &new].map(|pool| pool.iter().filter(is_live).count());
@@ -125,7 +125,7 @@ fn of_pool(inputs: &Inputs, old: Option<&[IpAddr]>, wanted: &DesiredListener) ->
         Harm::Outage
     } else if adds_live && (wanted.local || have * 2 <= want) {
         Harm::Delay
-    } else if removed.any(|it| standing(*it) == Standing::Leaving) {
+    } else if removed.any(|it| node_state(*it) == NodeState::Leaving) {
         Harm::Slight
     } else {
         Harm::Nothing

@@ -6,7 +6,7 @@ use super::*;
 use crate::{
     api::names,
     plan::balancer::{
-        Outline, Pools,
+        Outline, PoolInterner,
         observed::Observed,
         tests::{Case, Example, check, node},
     },
@@ -29,7 +29,7 @@ fn check_harm(protocol: &str, cases: &[Case<&str>]) {
     let mut observed = Observed::default();
     observed.outline = Some(Arc::new(Outline::of(
         &base.desired(),
-        &mut Pools::default(),
+        &mut PoolInterner::default(),
     )));
     let harm = |it: &mut Example| {
         let (desired, status, hints) = (&it.desired(), &it.status, &it.hints);

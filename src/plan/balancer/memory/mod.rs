@@ -9,7 +9,7 @@ use super::{Goal, Need, Outcome, Requeue, Write};
 use crate::{
     api::{conditions::Reason, status::Status},
     model::{Inspection, Priority, error::Error},
-    plan::{rota::Attention, schedule::Harm},
+    plan::{inspection_order::Urgency, schedule::Harm},
 };
 
 /// How long a balancer must be missing from the list before it counts as absent.
@@ -116,7 +116,7 @@ enum Waiting {
 pub struct Memory {
     pub check_drift: bool,
     /// How soon it should be inspected.
-    pub attention: Attention,
+    pub urgency: Urgency,
     waiting: Waiting,
     /// The cloud has accepted a configuration since the last drift check.
     changed: bool,
@@ -197,7 +197,7 @@ impl Memory {
     }
 
     /// Forces a full check, because the status is not the one that this process stored.
-    pub fn doubt_status(&mut self) {
+    pub fn distrust_status(&mut self) {
         self.check_drift = true;
         self.served.clear();
     }
@@ -229,7 +229,7 @@ impl Memory {
         match error {
             Some(Error::Throttled { .. }) if write.changes_ownership() => return self.drop_reads(),
             Some(Error::Throttled { .. }) => {
-                let reads = if_small(reads());
+                let reads = keep_if_small(reads());
                 return self.waiting = Waiting::Requests { since, reads };
             }
             // The write is sent again at once, and recorded then.
@@ -267,7 +267,7 @@ impl Memory {
     ) -> NextRound {
         let now = pace.now;
         self.changed &= !self.check_drift;
-        self.attention = Attention::of(status, self.changed);
+        self.urgency = Urgency::of(status, self.changed);
         // A throttled round is postponed, and runs again as it was.
         if let (Requeue::Throttled(wait), true) = (outcome.requeue, priority > Priority::Sweep) {
             return NextRound::At(now + wait);
@@ -296,7 +296,7 @@ impl Memory {
             // A failed sweep needs no retry, since the next sweep returns to this balancer within
             // its share of the budget.
             _ if outcome.requeue.is_failure() && priority == Priority::Sweep && pace.metered => {
-                self.attention = self.attention.max(Attention::Unknown);
+                self.urgency = self.urgency.max(Urgency::Unknown);
                 NextRound::OnChange
             }
             Requeue::Backoff | Requeue::Throttled(_) => {
@@ -331,7 +331,7 @@ impl Memory {
             || outcome.reason == Reason::WaitingForBackends && !reads.is_empty()
         {
             self.waiting = Waiting::User {
-                reads: if_small(reads),
+                reads: keep_if_small(reads),
             };
         }
     }
@@ -365,7 +365,7 @@ impl Memory {
 
 /// Drops large inspections, to be read again later. All balancers may keep their reads at once,
 /// which would take too much memory.
-fn if_small(reads: Vec<Inspection>) -> Vec<Inspection> {
+fn keep_if_small(reads: Vec<Inspection>) -> Vec<Inspection> {
     let listeners = reads
         .iter()
         .flat_map(|it| &it.config)

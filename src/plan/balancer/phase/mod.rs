@@ -65,7 +65,7 @@ pub fn of(inputs: &Inputs) -> Flow<Phase> {
     if let Some(phase) = by_recorded_id(inputs)? {
         return Continue(phase);
     }
-    if let Some(balancer) = keeper(inputs, inputs.marked()) {
+    if let Some(balancer) = pick_among_duplicates(inputs, inputs.marked()) {
         // Check a retained balancer before recording its ID. `mooring prune` may have deleted it,
         // and a recorded ID takes a minute to give up.
         if inputs.status.id.is_none() && balancer.is_retained() {
@@ -85,7 +85,7 @@ pub fn of(inputs: &Inputs) -> Flow<Phase> {
         return Continue(Phase::CreatePending);
     }
     let inherited = observed.entries().filter(|it| inputs.desired.inherits(it));
-    if let Some(balancer) = keeper(inputs, inherited) {
+    if let Some(balancer) = pick_among_duplicates(inputs, inherited) {
         return Continue(Phase::Claimable(balancer, MarkReason::Inherit));
     }
     Continue(match former_ccm::balancer(inputs)? {
@@ -139,20 +139,20 @@ fn by_recorded_id(inputs: &Inputs) -> Flow<Option<Phase>> {
 
 /// Picks the duplicate to keep: the one that the Service shows, else a published one, else one with
 /// the right name, else the oldest.
-fn keeper<'a>(
+fn pick_among_duplicates<'a>(
     inputs: &Inputs,
-    twins: impl Iterator<Item = &'a Arc<Balancer>>,
+    duplicates: impl Iterator<Item = &'a Arc<Balancer>>,
 ) -> Option<Arc<Balancer>> {
-    let rank = |twin: &&Arc<Balancer>| {
-        let misnamed = twin.name != inputs.desired.name;
+    let rank = |duplicate: &&Arc<Balancer>| {
+        let misnamed = duplicate.name != inputs.desired.name;
         (
-            !inputs.is_on_service(twin),
-            !inputs.was_published(twin),
+            !inputs.is_on_service(duplicate),
+            !inputs.was_published(duplicate),
             misnamed,
-            twin.created,
+            duplicate.created,
         )
     };
-    twins.min_by_key(rank).cloned()
+    duplicates.min_by_key(rank).cloned()
 }
 
 #[cfg(test)]

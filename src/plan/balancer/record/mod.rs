@@ -43,7 +43,7 @@ pub enum Record {
     /// This configuration runs, and lacks only these settings, which the cloud does not apply.
     Applied(Box<Config>, Vec<Change>),
     /// The running configuration differs from the desired one, and may not be changed now.
-    OutOfStep,
+    OutOfSync,
     ReleasedPortsParked,
     AllPortsParked,
     /// The backends' health, if the balancer was inspected in this round.
@@ -102,7 +102,7 @@ impl Record {
                 applied(status, desired, running);
                 refresh_health(status, desired, observed);
             }
-            Self::OutOfStep => progress.applied = None,
+            Self::OutOfSync => progress.applied = None,
             Self::ReleasedPortsParked => progress.node_ports.retain(|it| !desired.is_released(*it)),
             Self::AllPortsParked => progress.node_ports.clear(),
             Self::Health => refresh_health(status, desired, observed),
@@ -128,7 +128,7 @@ pub fn before_write(status: &mut Status, desired: &Desired, write: &Write, now: 
     if let Write::Create { order } | Write::Configure { order, .. } = write {
         progress.applied = None;
         if !write.is_parking() {
-            progress.in_effect.take_if(|it| *it != desired.edition);
+            progress.in_effect.take_if(|it| *it != desired.spec_digest);
         }
         let mut ports = BTreeSet::from_iter(desired.node_ports(&order.config.listeners));
         ports.extend(&progress.node_ports);
@@ -302,7 +302,7 @@ fn applied(status: &mut Status, desired: &Desired, running: &Config) {
         .progress
         .chosen_nodes
         .clone_from(&desired.chosen_nodes);
-    if desired.fixes_all_backends() {
+    if desired.specifies_all_backends() {
         status.progress.taken_from = None;
     }
     let listener = |wanted: &DesiredListener| ListenerStatus {
@@ -340,7 +340,7 @@ fn applied(status: &mut Status, desired: &Desired, running: &Config) {
 
 fn in_effect(status: &mut Status, desired: &Desired) {
     if desired.refusal.is_none() {
-        status.progress.in_effect = Some(desired.edition.clone());
+        status.progress.in_effect = Some(desired.spec_digest.clone());
     }
     status.progress.failed_starts = 0;
     // These settings take effect without a write to the provider.

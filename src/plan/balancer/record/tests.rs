@@ -139,7 +139,7 @@ fn a_providers_state_is_stored_and_given_back() {
     let Step::Read(Read::Inspect { data, .. }) = planner.next() else {
         panic!("no second read")
     };
-    let status = planner.status_at(&Outcome::rest(Reason::UpToDate, ""), 1);
+    let status = planner.status_at(&Outcome::until_change(Reason::UpToDate, ""), 1);
     assert_eq!(
         [data.state, status.provider_state],
         [Some("s".into()), Some("s".into())]

@@ -50,7 +50,7 @@ fn order(families: &[Family], chosen: &[&str]) -> Order {
             },
             retained: false,
             hold: None,
-            heir: None,
+            taker: None,
             former: None,
         },
         config: Config {

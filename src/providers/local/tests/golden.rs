@@ -35,7 +35,7 @@ fn mark() -> Mark {
         },
         retained: true,
         hold: Some("9f3a61c2-pr".into()),
-        heir: None,
+        taker: None,
         former: None,
     }
 }

@@ -81,7 +81,7 @@ pub fn order(ports: &[u16]) -> Order {
             identity,
             retained: false,
             hold: None,
-            heir: None,
+            taker: None,
             former: None,
         },
         config: Config {

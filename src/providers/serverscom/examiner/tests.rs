@@ -352,7 +352,7 @@ async fn a_balancer_whose_labels_are_dropped_is_still_deleted() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cloud_that_drops_only_the_heir_refutes_the_mark() {
+async fn a_cloud_that_drops_only_the_taker_refutes_the_mark() {
     let on_request = |_: &Method, body: &mut Value| {
         if let Some(labels) = body.get_mut("labels").and_then(Value::as_object_mut) {
             labels.remove("mooring.dev/heir");

@@ -57,7 +57,7 @@ impl Account {
                 identity,
                 retained: false,
                 hold: None,
-                heir: None,
+                taker: None,
                 former: None,
             },
             config: Config {

@@ -46,10 +46,10 @@ fn stop_pod(example: &mut Example, namespace: &str) {
     example.endpoints.remove(&Key::new(namespace, "web"));
 }
 
-fn prune_giver(example: &mut Example, heir: &str) {
+fn prune_giver(example: &mut Example, taker: &str) {
     example.others.clear();
     example.mark().retained = true;
-    example.mark().heir = Some(taker_digest(&Example::key().resolve(heir)));
+    example.mark().taker = Some(taker_digest(&Example::key().resolve(taker)));
 }
 
 #[test]
@@ -128,14 +128,14 @@ fn a_taker_that_is_deleted_in_mid_move_keeps_the_balancer_for_the_giver() {
     taker.delete();
     assert_eq!(round(&mut taker), "Park, mark Retain, finalize");
     assert_eq!(
-        taker.mark().heir,
+        taker.mark().taker,
         Some(taker_digest(&Key::new("store", "old")))
     );
 
     let mut giver = Example::serving();
     giver.cloud = taker.cloud;
     giver.mark().identity.name = "new".into();
-    giver.mark().heir = Some(taker_digest(&Example::key()));
+    giver.mark().taker = Some(taker_digest(&Example::key()));
     assert_eq!(round(&mut giver), "mark Adopt, Follow, UpToDate");
 }
 

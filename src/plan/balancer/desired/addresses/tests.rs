@@ -147,8 +147,8 @@ fn a_pool_changes_no_live_balancer_and_says_what_is_not_applied() {
         let after = example.desired();
         assert!(writes.is_empty());
         assert_eq!(
-            (before.digest, before.edition),
-            (after.digest, after.edition)
+            (before.digest, before.spec_digest),
+            (after.digest, after.spec_digest)
         );
         let other_pool = example.status.not_applied.join("; ");
         let kept = &example.status.addresses[0];

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// One balancer's listeners, with the Services behind them.
-pub struct Fronted<'a> {
+pub struct ListenerServices<'a> {
     balancer: &'a str,
     listeners: &'a [Listener],
     /// By name. A missing Service has no entry, and its listeners are parked.
@@ -29,7 +29,7 @@ pub struct Fronted<'a> {
     showing: BTreeSet<&'a str>,
 }
 
-impl<'a> Fronted<'a> {
+impl<'a> ListenerServices<'a> {
     /// `is_its_own` says whether a Service uses this balancer without naming it in its annotation.
     pub fn new(
         balancer: &'a Key,
@@ -197,7 +197,7 @@ pub fn drop_proxy_tuning(tuning: &mut Tuning, listeners: &[DesiredListener]) {
 
 /// Adds a note to each direct listener whose address and port another Service has in `externalIPs`.
 /// kube-proxy may send the traffic to that Service.
-pub fn note_captures(
+pub fn note_external_ip_conflicts(
     world: &World,
     balancer: &Key,
     status: &Status,

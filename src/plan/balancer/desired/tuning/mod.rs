@@ -113,7 +113,7 @@ fn with_both_timeouts(tuning: Tuning, can: &Capabilities) -> Tuning {
 /// Warns if one idle timeout was raised but the other still ends quiet connections. There is no
 /// warning on a provider that copies one timeout to the other, since there they differ only on
 /// purpose.
-pub fn defeated_timeout(tuning: &Tuning, can: &Capabilities) -> Option<String> {
+pub fn ineffective_timeout(tuning: &Tuning, can: &Capabilities) -> Option<String> {
     let client = (
         "client",
         tuning.client_timeout?,

@@ -73,7 +73,7 @@ fn only_a_raised_timeout_that_the_other_defeats_is_warned_of() {
     ] {
         let mut settings = settings(json!({"timeouts": asked}));
         let (tuning, _) = fit(&mut settings, provider(name), &ClusterTuning::default());
-        let warning = defeated_timeout(&tuning, provider(name));
+        let warning = ineffective_timeout(&tuning, provider(name));
         assert_eq!(warning.as_ref().and_then(|it| it.split(": ").nth(1)), advice, "{name} {asked}");
     }
 }

@@ -51,7 +51,7 @@ fn the_label_of_a_server() {
             },
             retained,
             hold: hold.map(String::from),
-            heir: None,
+            taker: None,
             former: None,
         };
         let label = Label::new(&mark, Some(SALT.into()));
@@ -62,7 +62,7 @@ fn the_label_of_a_server() {
 
 /// These two parts are newer than the release, which leaves such a machine alone.
 #[test]
-fn the_label_of_a_server_with_an_heir_and_a_moved_sshd() {
+fn the_label_of_a_server_with_a_taker_and_a_moved_sshd() {
     let parts = [
         ("retained_for-00112233aabbccdd", true, 22),
         ("ssh-65022", false, 65_022),
@@ -72,13 +72,13 @@ fn the_label_of_a_server_with_an_heir_and_a_moved_sshd() {
             65_022,
         ),
     ];
-    for (parts, has_heir, ssh_port) in parts {
+    for (parts, has_taker, ssh_port) in parts {
         let text = format!("mooring_v1_one_shop_web_{parts}_{SALT}");
         let label = Label::read(&text).unwrap();
-        let heir = has_heir.then_some("00112233aabbccdd");
+        let taker = has_taker.then_some("00112233aabbccdd");
         assert_eq!(
-            (label.mark.heir.as_deref(), label.ssh_port),
-            (heir, ssh_port)
+            (label.mark.taker.as_deref(), label.ssh_port),
+            (taker, ssh_port)
         );
         assert_eq!(label.text(), text);
     }

@@ -274,7 +274,7 @@ fn order(identity: Identity, node_port: u16) -> Order {
             identity,
             retained: false,
             hold: None,
-            heir: None,
+            taker: None,
             former: None,
         },
         config: Config {

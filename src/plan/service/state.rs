@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stance {
+pub enum ServiceState {
     /// The Service is of another class. Nothing of it is changed or deleted, in case
     /// `--load-balancer-class` is wrong.
     Foreign,
@@ -27,7 +27,7 @@ pub enum Stance {
     Unwanted,
 }
 
-impl Stance {
+impl ServiceState {
     pub fn of(policy: &Policy, world: &World, service: &Service) -> Self {
         if !service.is_load_balancer()
             || service.metadata.is_deleting()
@@ -90,15 +90,17 @@ pub fn shows_another_balancer(policy: &Policy, world: &World, service: &Service)
 /// Whether a Service that is to show this balancer's address does not yet.
 pub fn is_yet_to_be_shown(policy: &Policy, world: &World, balancer: &L4Balancer) -> bool {
     let key = balancer.metadata.key();
-    let is_its = |service: &Service| match Stance::of(policy, world, service) {
-        Stance::Own => balancer.is_mirror() && service.metadata.name == key.name,
-        Stance::Arriving | Stance::Shared => {
+    let is_its = |service: &Service| match ServiceState::of(policy, world, service) {
+        ServiceState::Own => balancer.is_mirror() && service.metadata.name == key.name,
+        ServiceState::Arriving | ServiceState::Shared => {
             shared_balancer(world, service).is_some_and(|it| it.metadata.key() == key)
         }
         _ => false,
     };
     let mut services = in_namespace(&world.services, &key.namespace);
-    services.any(|(_, it)| balancer.fronts(&it.metadata.name) && is_its(it) && !shows(it, balancer))
+    services.any(|(_, it)| {
+        balancer.has_listener_for(&it.metadata.name) && is_its(it) && !shows(it, balancer)
+    })
 }
 
 pub fn is_of_another_class(policy: &Policy, service: &Service) -> bool {

@@ -12,7 +12,7 @@ const SHORTEST_GAP: Duration = Duration::from_secs(10);
 
 /// How soon a balancer should be inspected. The most urgent comes last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Attention {
+pub enum Urgency {
     #[default]
     Routine,
     /// Its health is unknown, or the last inspection failed.
@@ -23,7 +23,7 @@ pub enum Attention {
     Changed,
 }
 
-impl Attention {
+impl Urgency {
     pub fn of(status: &Status, changed: bool) -> Self {
         let (down, mut listeners) = (Reason::BackendsDown.to_string(), status.listeners.iter());
         if changed {
@@ -44,37 +44,37 @@ impl Attention {
 
 /// A cycle of four routine inspections, with the urgencies that may take each slot. The last slot
 /// always goes to the routine order.
-const TURNS: [&[Attention]; 4] = [
-    &[Attention::Changed, Attention::Down],
-    &[Attention::Changed],
-    &[Attention::Down, Attention::Changed, Attention::Unknown],
+const SLOTS: [&[Urgency]; 4] = [
+    &[Urgency::Changed, Urgency::Down],
+    &[Urgency::Changed],
+    &[Urgency::Down, Urgency::Changed, Urgency::Unknown],
     &[],
 ];
-const ALL_URGENT: &[Attention] = &[Attention::Changed, Attention::Down, Attention::Unknown];
+const ALL_URGENT: &[Urgency] = &[Urgency::Changed, Urgency::Down, Urgency::Unknown];
 
-pub struct Rota {
+pub struct InspectionOrder {
     /// The key at which the first pass starts. It is random, so that a process that restarts often
     /// does not check only the first few.
     start: Key,
     checked: BTreeMap<Key, Instant>,
     last_routine: Instant,
-    turn: usize,
+    slot: usize,
 }
 
-impl Rota {
+impl InspectionOrder {
     pub fn new(start: Key, now: Instant) -> Self {
         Self {
             start,
             checked: BTreeMap::new(),
             last_routine: now,
-            turn: 0,
+            slot: 0,
         }
     }
 
     /// `routine_gap` is the time between two routine checks.
     pub fn next(
         &mut self,
-        balancers: &BTreeMap<&Key, Attention>,
+        balancers: &BTreeMap<&Key, Urgency>,
         routine_gap: Duration,
         now: Instant,
     ) -> Option<Key> {
@@ -82,18 +82,18 @@ impl Rota {
         let routine_is_due = now - self.last_routine >= routine_gap;
         let mut ahead = ALL_URGENT;
         if routine_is_due {
-            ahead = TURNS[self.turn];
-            self.turn = (self.turn + 1) % TURNS.len();
+            ahead = SLOTS[self.slot];
+            self.slot = (self.slot + 1) % SLOTS.len();
         }
-        let longest_unchecked = |wanted: Option<Attention>| {
+        let longest_unchecked = |wanted: Option<Urgency>| {
             let rested = |key| {
                 self.checked
                     .get(key)
                     .is_none_or(|at| now - *at >= SHORTEST_GAP)
             };
-            let candidates = balancers.iter().filter(|(key, attention)| {
+            let candidates = balancers.iter().filter(|(key, urgency)| {
                 wanted.is_none_or(|wanted| {
-                    **attention == wanted && (wanted == Attention::Changed || rested(**key))
+                    **urgency == wanted && (wanted == Urgency::Changed || rested(**key))
                 })
             });
             let keys = candidates.map(|(key, _)| *key);
@@ -113,32 +113,32 @@ impl Rota {
 
 #[cfg(test)]
 mod tests {
-    use super::{Attention::*, *};
+    use super::{Urgency::*, *};
 
     /// The first eight inspections, 25 s apart, of balancers `a` to `e`, of which `e` has this urgency.
-    fn turns(attention: Attention, routine_gap: u64) -> String {
+    fn order_of_inspection(urgency: Urgency, routine_gap: u64) -> String {
         let keys = ["a", "b", "c", "d", "e"].map(|name| Key::new("", name));
         let mut balancers: BTreeMap<_, _> = keys.iter().map(|key| (key, Routine)).collect();
-        balancers.insert(&keys[4], attention);
+        balancers.insert(&keys[4], urgency);
         let (began, seconds) = (Instant::now(), Duration::from_secs);
-        let mut rota = Rota::new(keys[1].clone(), began);
-        let turn =
-            |turn: u64| rota.next(&balancers, seconds(routine_gap), began + seconds(25 * turn));
+        let mut order = InspectionOrder::new(keys[1].clone(), began);
+        let slot =
+            |slot: u64| order.next(&balancers, seconds(routine_gap), began + seconds(25 * slot));
         let name = |key: Option<Key>| key.map_or("-".into(), |key| key.name);
-        (1..=8).map(turn).map(name).collect()
+        (1..=8).map(slot).map(name).collect()
     }
 
     #[test]
     fn trouble_is_looked_at_sooner_and_never_starves_the_round() {
-        assert_eq!(turns(Routine, 25), "bcdeabcd");
-        assert_eq!(turns(Unknown, 25), "bcedabec");
-        assert_eq!(turns(Down, 25), "ebecedea");
-        assert_eq!(turns(Changed, 25), "eeebeeec");
+        assert_eq!(order_of_inspection(Routine, 25), "bcdeabcd");
+        assert_eq!(order_of_inspection(Unknown, 25), "bcedabec");
+        assert_eq!(order_of_inspection(Down, 25), "ebecedea");
+        assert_eq!(order_of_inspection(Changed, 25), "eeebeeec");
     }
 
     #[test]
-    fn turns_between_routine_checks_go_only_to_trouble() {
-        assert_eq!(turns(Routine, 100), "---b---c");
-        assert_eq!(turns(Down, 1_000), "eeeeeeee");
+    fn inspections_between_routine_checks_go_only_to_trouble() {
+        assert_eq!(order_of_inspection(Routine, 100), "---b---c");
+        assert_eq!(order_of_inspection(Down, 1_000), "eeeeeeee");
     }
 }
