@@ -28,12 +28,12 @@ use crate::{
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
 const LONGEST_ANSWER: u64 = 64;
 
-struct Doomed {
+struct ToDelete {
     balancers: Vec<Arc<Balancer>>,
     reservations: Vec<Reserved>,
 }
 
-impl Doomed {
+impl ToDelete {
     /// The facts that the user confirms, to compare with a later reading.
     fn facts(&self) -> Vec<(&String, Option<&Owner>, &Vec<IpAddr>)> {
         let balancers = self
@@ -60,12 +60,12 @@ pub async fn run(flags: &Flags, key: &Key, yes: bool) -> anyhow::Result<ExitCode
     };
     // Read everything again: the user may have taken hours to answer, and the object may be back.
     let survey = Survey::take(flags, Fence::open()).await?;
-    let doomed = prunable(&survey, key).await?;
+    let to_delete = prunable(&survey, key).await?;
     ensure!(
-        agreed.is_none_or(|agreed| agreed.facts() == doomed.facts()),
+        agreed.is_none_or(|agreed| agreed.facts() == to_delete.facts()),
         "the balancer of {key} changed while waiting for confirmation, so nothing was deleted"
     );
-    for Reserved { id, addresses, .. } in doomed.reservations {
+    for Reserved { id, addresses, .. } in to_delete.reservations {
         (survey
             .context
             .cloud
@@ -76,7 +76,7 @@ pub async fn run(flags: &Flags, key: &Key, yes: bool) -> anyhow::Result<ExitCode
             .with_context(|| format!("cannot end the reservation of balancer {id}"))?;
         output::print(&[format!("The reservation of {addresses:?} has ended.")])?;
     }
-    for balancer in doomed.balancers {
+    for balancer in to_delete.balancers {
         delete(&survey.context, balancer).await?;
     }
     Ok(ExitCode::SUCCESS)
@@ -91,7 +91,7 @@ async fn list(context: &Context) -> anyhow::Result<Inventory> {
     (list.and_then(|it| it.value.into_whole())).context("cannot list the balancers")
 }
 
-async fn prunable(survey: &Survey, key: &Key) -> anyhow::Result<Doomed> {
+async fn prunable(survey: &Survey, key: &Key) -> anyhow::Result<ToDelete> {
     let context = &survey.context;
     let inventory = list(context).await?;
     // While the CRD is being deleted, declared balancers begin to look orphaned.
@@ -106,13 +106,13 @@ async fn prunable(survey: &Survey, key: &Key) -> anyhow::Result<Doomed> {
         Err(why) if reservations.is_empty() => bail!("{why}; nothing was deleted"),
         found => found.unwrap_or_default(),
     };
-    Ok(Doomed {
+    Ok(ToDelete {
         balancers,
         reservations,
     })
 }
 
-fn ask(key: &Key, doomed: &Doomed) -> anyhow::Result<()> {
+fn ask(key: &Key, to_delete: &ToDelete) -> anyhow::Result<()> {
     let describe = |balancer: &Arc<Balancer>| {
         let state = if balancer.is_retained() {
             "retained"
@@ -122,8 +122,8 @@ fn ask(key: &Key, doomed: &Doomed) -> anyhow::Result<()> {
         let (id, addresses) = (&balancer.id, &balancer.addresses);
         format!("{key}: {state} balancer {id} {addresses:?}")
     };
-    let mut lines: Vec<_> = doomed.balancers.iter().map(describe).collect();
-    for Reserved { id, addresses, .. } in &doomed.reservations {
+    let mut lines: Vec<_> = to_delete.balancers.iter().map(describe).collect();
+    for Reserved { id, addresses, .. } in &to_delete.reservations {
         lines.push(format!(
             "{key}: reservation of deleted balancer {id} {addresses:?}"
         ));

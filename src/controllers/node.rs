@@ -78,7 +78,7 @@ impl<'a> Controller<'a> {
         let cloud = &self.context.cloud;
         let longest =
             LONGEST_RETRY.max(cloud.pace() * 5 * cloud.known_servers().map_or(0, |list| list.cost));
-        let patience = |begun: Instant| {
+        let retry_interval = |begun: Instant| {
             begun
                 .saturating_duration_since(seen)
                 .clamp(SHORTEST_RETRY, longest)
@@ -93,7 +93,7 @@ impl<'a> Controller<'a> {
             .servers(
                 servers,
                 &self.context.cluster.cache,
-                |begun| begun >= seen && begun.elapsed() < patience(begun),
+                |begun| begun >= seen && begun.elapsed() < retry_interval(begun),
                 priority,
             )
             .await
@@ -111,7 +111,7 @@ impl<'a> Controller<'a> {
             Ok(server) => self.apply(node, Some(server)).await,
             Err(notice) => self.warn(node, notice).await,
         };
-        applied.unwrap_or(Action::Again(list.begun + patience(list.begun)))
+        applied.unwrap_or(Action::Again(list.begun + retry_interval(list.begun)))
     }
 
     fn first_seen(&self, node: &Node) -> Instant {

@@ -17,14 +17,14 @@ use crate::{
     },
     plan::{
         notice::Notice,
-        service::{self, Step, Written},
+        service::{self, LastStatusWrite, Step},
     },
     runtime::{lock, queue::Action},
 };
 
 pub struct Controller<'a> {
     context: &'a Context,
-    written: Mutex<BTreeMap<Key, Written>>,
+    written: Mutex<BTreeMap<Key, LastStatusWrite>>,
 }
 
 impl<'a> Controller<'a> {
@@ -87,12 +87,12 @@ impl<'a> Controller<'a> {
         &self,
         service: Option<&Service>,
         step: &Step,
-    ) -> Result<Option<Written>, Instant> {
+    ) -> Result<Option<LastStatusWrite>, Instant> {
         let (Some(service), Step::SetStatus(ingress, conditions)) = (service, step) else {
             return Ok(None);
         };
         let last = lock(&self.written).get(&service.metadata.key()).cloned();
-        let next = Written::after(
+        let next = LastStatusWrite::after(
             last.as_ref(),
             service,
             (ingress, conditions),

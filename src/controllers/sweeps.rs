@@ -17,7 +17,7 @@ const ADDRESSES_PERCENT: u32 = 15;
 const LIST_PERCENT: u32 = 6;
 /// On a provider with no rate limit, how often the sweep looks for a balancer that needs an
 /// inspection.
-const SHORTEST_TURN: Duration = Duration::from_secs(2);
+const SHORTEST_CHECK_GAP: Duration = Duration::from_secs(2);
 const RECOUNT_PERIOD: Duration = Duration::from_secs(1);
 const LONGEST_BATCH: Duration = Duration::from_secs(8);
 
@@ -62,7 +62,7 @@ pub async fn check_drift(context: &Context, controller: &balancer::Controller<'_
         let affordable = stretched(context, 1, DRIFT_PERCENT);
         let routine_gap =
             affordable.max(context.policy.capabilities.inspection_period / count.max(1));
-        sleep(routine_gap.min(affordable.max(SHORTEST_TURN))).await;
+        sleep(routine_gap.min(affordable.max(SHORTEST_CHECK_GAP))).await;
         let next = {
             let world = cache.world();
             let made = world.balancers.iter().filter(|(_, it)| {
@@ -113,7 +113,7 @@ pub async fn list_balancers(context: &Context, controller: &balancer::Controller
             (world.balancers.keys()).for_each(|key| controller.revisit(key.clone()));
         }
         was_refused = refused;
-        max_age = match timeout(period(), context.cloud.doubt_of_credentials.notified()).await {
+        max_age = match timeout(period(), context.cloud.credentials_changed.notified()).await {
             Ok(()) => context.cloud.poll_period(),
             Err(_) => period() / 2,
         };

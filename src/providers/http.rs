@@ -30,7 +30,7 @@ tokio::task_local! {
 
 /// Runs a write that is based on reads begun at `since`. Its requests are not sent if the API key
 /// has changed after that, because the new key may be for another account.
-pub async fn resting_on_reads<T>(since: Instant, write: impl Future<Output = T>) -> T {
+pub async fn with_unchanged_key<T>(since: Instant, write: impl Future<Output = T>) -> T {
     READS_SINCE.scope(since, write).await
 }
 

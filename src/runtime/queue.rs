@@ -24,7 +24,7 @@ use super::metrics::metrics;
 const MAX_RUNNING: usize = 512;
 /// How many reconciles start before the queue yields. The process has one thread, and thousands of
 /// quick reconciles must not delay the renewal of the Lease.
-const STARTS_IN_A_TURN: usize = 16;
+const STARTS_PER_POLL: usize = 16;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,7 +94,7 @@ impl<K: Clone + Display + Hash + Ord + Unpin> Queue<K> {
         let mut busy = BTreeSet::new();
         let mut failures = BTreeMap::<K, u32>::new();
         std::future::poll_fn(|cx| {
-            for _ in 0..STARTS_IN_A_TURN {
+            for _ in 0..STARTS_PER_POLL {
                 while let Poll::Ready(Some((key, action))) = running.poll_next_unpin(cx) {
                     busy.remove(&key);
                     match action {
@@ -149,7 +149,7 @@ mod tests {
         let runs = runs.into_inner();
         let before_it = runs.iter().filter(|finished| !**finished).count();
         assert_eq!(runs.len(), 1_000);
-        assert!(before_it <= STARTS_IN_A_TURN, "{before_it}");
+        assert!(before_it <= STARTS_PER_POLL, "{before_it}");
     }
 
     #[tokio::test(start_paused = true)]

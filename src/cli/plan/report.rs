@@ -9,7 +9,7 @@ use super::overlay::Placeholders;
 use crate::{
     api::{objects::Key, status::Change},
     cli::{output::count, survey::Survey},
-    controllers::balancer::preview::{Forecast, Hindrance, Obstacle, Preview},
+    controllers::balancer::preview::{Forecast, Obstacle, ObstacleKind, Preview},
     model::Balancer,
     plan::{
         balancer::{DeleteReason, MarkReason, Write},
@@ -126,12 +126,12 @@ impl Report {
 
     pub fn has_warnings(&self) -> bool {
         !self.lost.is_empty()
-            || self.hindered(Hindrance::Blocked) > 0
+            || self.count_with_obstacle(ObstacleKind::Blocked) > 0
             || self.objects.iter().any(|it| !it.warnings.is_empty())
     }
 
     pub fn exit_status(&self) -> ExitCode {
-        if self.hindered(Hindrance::Error) > 0 {
+        if self.count_with_obstacle(ObstacleKind::Error) > 0 {
             ExitCode::FAILURE
         } else if self.tally().is_empty() {
             ExitCode::SUCCESS
@@ -207,19 +207,20 @@ impl Report {
                 format!("to {action}"),
             )
         });
-        let hindrances = [
-            (Hindrance::Waiting, "waiting"),
-            (Hindrance::Blocked, "blocked"),
-            (Hindrance::Error, "not read"),
+        let obstacles = [
+            (ObstacleKind::Waiting, "waiting"),
+            (ObstacleKind::Blocked, "blocked"),
+            (ObstacleKind::Error, "not read"),
         ];
-        let hindrances = hindrances.map(|(kind, words)| (self.hindered(kind), words.into()));
-        (actions.into_iter().chain(hindrances))
+        let obstacles =
+            obstacles.map(|(kind, words)| (self.count_with_obstacle(kind), words.into()));
+        (actions.into_iter().chain(obstacles))
             .filter(|(number, _)| *number > 0)
             .map(|(number, words)| format!("{number} {words}"))
             .collect()
     }
 
-    fn hindered(&self, kind: Hindrance) -> usize {
+    fn count_with_obstacle(&self, kind: ObstacleKind) -> usize {
         let has_it = |it: &&Object| it.obstacles.iter().any(|obstacle| obstacle.kind == kind);
         self.objects.iter().filter(has_it).count()
     }

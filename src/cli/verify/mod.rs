@@ -60,7 +60,7 @@ pub async fn run(flags: &Flags, request: &Verify) -> Result<ExitCode> {
     };
     let unread = survey.is_err();
     match survey {
-        Ok(survey) => go_on(&run, &survey, request, &mut ending).await?,
+        Ok(survey) => run_writes(&run, &survey, request, &mut ending).await?,
         Err(error) => ending.errors.push(error),
     }
     let report = Report::new(&run, &ending);
@@ -86,7 +86,12 @@ pub async fn run(flags: &Flags, request: &Verify) -> Result<ExitCode> {
 }
 
 /// Runs the part that creates or deletes balancers, if the user agrees.
-async fn go_on(run: &Run, survey: &Survey, request: &Verify, ending: &mut Ending) -> Result<()> {
+async fn run_writes(
+    run: &Run,
+    survey: &Survey,
+    request: &Verify,
+    ending: &mut Ending,
+) -> Result<()> {
     ending.left = survey.leftovers.iter().map(|it| it.name.clone()).collect();
     let wants_trial = !request.clean_up;
     let can_try = wants_trial && survey.obstacle.is_none();

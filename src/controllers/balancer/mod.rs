@@ -2,8 +2,8 @@
 
 mod executor;
 pub mod preview;
-mod room;
 mod round;
+mod semaphore;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,7 +12,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use self::{room::Room, round::Round};
+use self::{round::Round, semaphore::BackendSemaphore};
 use super::{
     Context,
     cluster::{self, Part, add_finalizer},
@@ -58,7 +58,7 @@ pub struct Controller<'a> {
     /// Kept apart from `memories`, since a running round works on a copy of its entry there.
     due_for_check: Mutex<BTreeSet<Key>>,
     pools: Mutex<PoolInterner>,
-    room: Room,
+    semaphore: BackendSemaphore,
 }
 
 impl<'a> Controller<'a> {
@@ -68,7 +68,7 @@ impl<'a> Controller<'a> {
             memories: Mutex::default(),
             due_for_check: Mutex::default(),
             pools: Mutex::default(),
-            room: Room::new(),
+            semaphore: BackendSemaphore::new(),
         }
     }
 
@@ -105,7 +105,7 @@ impl<'a> Controller<'a> {
     /// Hundreds of reconciles run at once, so each large future is boxed, and takes memory only
     /// while it runs.
     pub async fn reconcile(&self, key: Key) -> Action {
-        let _room = self.room.enter(self.context, &key).await;
+        let _permit = self.semaphore.acquire(self.context, &key).await;
         let check_drift = lock(&self.due_for_check).remove(&key);
         let (subject, goal) = match Box::pin(self.observe(&key)).await {
             Ok(Some(found)) => found,
@@ -118,7 +118,7 @@ impl<'a> Controller<'a> {
         };
         let mut remembered = lock(&self.memories).get(&key).cloned().unwrap_or_default();
         remembered.memory.check_drift |= check_drift;
-        if self.context.cluster.cache.take_doubt(&key) {
+        if self.context.cluster.cache.take_status_mismatch(&key) {
             remembered.memory.distrust_status();
         }
         let next = match Round::begin(self.context, subject, goal, &mut remembered).as_deref_mut() {

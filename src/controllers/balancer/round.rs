@@ -149,10 +149,10 @@ impl<'a> Round<'a> {
     ) -> Option<Trial> {
         let (cloud, cache) = (&self.context.cloud, &self.context.cluster.cache);
         let servers = (cloud.provider.servers.as_deref()).filter(|it| it.limit_backends())?;
-        let will_do = |begun: Instant| {
+        let is_recent_enough = |begun: Instant| {
             begun >= self.began || is_retry && begun.elapsed() < LIST_AGE_FOR_A_RETRY
         };
-        let list = cloud.servers(servers, cache, will_do, Priority::Change);
+        let list = cloud.servers(servers, cache, is_recent_enough, Priority::Change);
         let list = list.await.ok()?.value;
         let account = cache.account(servers, &list);
         Trial::of(&cache.world(), rejected, spec_digest, &list, account)

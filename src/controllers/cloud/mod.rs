@@ -1,8 +1,8 @@
 //! The controllers' access to the provider, with lists that all of them share.
 
+mod locks;
 mod scheduler;
 mod snapshot;
-mod turns;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -20,7 +20,7 @@ use tokio::{
 
 pub use snapshot::Snapshot;
 
-use self::{scheduler::Scheduler, snapshot::Shared, turns::Turns};
+use self::{locks::BalancerLocks, scheduler::Scheduler, snapshot::Shared};
 use super::cluster::Cache;
 use crate::{
     model::{Balancer, Inspection, Inventory, Server},
@@ -28,7 +28,7 @@ use crate::{
         account::{Account, ServerIndex},
         balancer::{DeleteReason, Fact, Need, Pace, Read, Write},
     },
-    providers::{Error, Priority, Provider, Result, Servers, http::resting_on_reads},
+    providers::{Error, Priority, Provider, Result, Servers, http::with_unchanged_key},
     runtime::{fence::Fence, lock},
 };
 
@@ -40,10 +40,10 @@ pub struct Cloud {
     servers: Shared<Arc<ServerIndex>>,
     /// The latest results for single balancers. A list that was begun earlier must not overwrite
     /// them.
-    news: Mutex<BTreeMap<String, (Instant, Option<Balancer>)>>,
+    recent_entries: Mutex<BTreeMap<String, (Instant, Option<Balancer>)>>,
     /// When single balancers were last read in place of the list.
     single_reads: Mutex<VecDeque<Instant>>,
-    turns: Turns,
+    locks: BalancerLocks,
     /// Each write in progress holds a read lock, so that shutdown can wait for them all.
     writing: RwLock<()>,
     /// When a mark failed, by balancer ID. It may have been applied, so earlier lists may show the
@@ -52,7 +52,7 @@ pub struct Cloud {
     /// Only a list sets this, since one machine can refuse a login while the account is fine.
     credentials_refused: AtomicBool,
     /// A reply suggests that the credentials are refused, or accepted again.
-    pub doubt_of_credentials: Notify,
+    pub credentials_changed: Notify,
     /// The provider asks for every balancer to be checked again.
     pub recheck: Notify,
 }
@@ -65,13 +65,13 @@ impl Cloud {
             fence,
             balancers: Shared::new(),
             servers: Shared::new(),
-            news: Mutex::default(),
+            recent_entries: Mutex::default(),
             single_reads: Mutex::default(),
-            turns: Turns::default(),
+            locks: BalancerLocks::default(),
             writing: RwLock::new(()),
             failed_marks: Mutex::default(),
             credentials_refused: AtomicBool::new(false),
-            doubt_of_credentials: Notify::new(),
+            credentials_changed: Notify::new(),
             recheck: Notify::new(),
         }
     }
@@ -95,11 +95,11 @@ impl Cloud {
 
     /// If this reply contradicts `credentials_refused`, triggers a new list and returns the new
     /// value.
-    fn weigh_credentials<T>(&self, reply: &Result<T>) -> Option<bool> {
+    fn note_credentials<T>(&self, reply: &Result<T>) -> Option<bool> {
         let refused = matches!(reply, Err(Error::Denied(_)));
         let is_news = (refused || reply.is_ok()) && refused != self.credentials_refused();
         if is_news {
-            self.doubt_of_credentials.notify_one();
+            self.credentials_changed.notify_one();
         }
         is_news.then_some(refused)
     }
@@ -130,32 +130,35 @@ impl Cloud {
 
     async fn balancers_if(
         &self,
-        will_do: impl Fn(Instant) -> bool,
+        is_recent_enough: impl Fn(Instant) -> bool,
         priority: Priority,
     ) -> Result<Snapshot<Inventory>> {
         let fetch = async |begun| {
             let listing = self.provider.balancers.list(priority).await;
-            if let Some(refused) = self.weigh_credentials(&listing) {
+            if let Some(refused) = self.note_credentials(&listing) {
                 self.credentials_refused.store(refused, Ordering::Relaxed);
             }
             let listing = listing?;
             let mut inventory: Inventory = listing.items.into_iter().collect();
             inventory.incomplete = listing.incomplete;
-            let mut news = lock(&self.news);
-            news.retain(|_, (at, _)| *at > begun);
+            let mut recent_entries = lock(&self.recent_entries);
+            recent_entries.retain(|_, (at, _)| *at > begun);
             lock(&self.failed_marks).retain(|_, at| *at >= begun);
-            news.iter()
+            recent_entries
+                .iter()
                 .for_each(|(id, (_, balancer))| inventory.set(id, balancer.as_ref()));
             Ok((inventory, listing.cost))
         };
-        self.balancers.get(will_do, Duration::ZERO, fetch).await
+        self.balancers
+            .get(is_recent_enough, Duration::ZERO, fetch)
+            .await
     }
 
     pub async fn servers(
         &self,
         servers: &dyn Servers,
         cache: &Cache,
-        will_do: impl Fn(Instant) -> bool,
+        is_recent_enough: impl Fn(Instant) -> bool,
         priority: Priority,
     ) -> Result<Snapshot<Arc<ServerIndex>>> {
         let fetch = async |_| {
@@ -175,9 +178,9 @@ impl Cloud {
         };
         // Lists are spaced out so that nodes that join together share one, and more so if a list
         // costs many requests.
-        let is_dear = self.known_servers().is_some_and(|list| list.cost > 3);
-        let spacing = Duration::from_secs(if is_dear { 3 } else { 2 });
-        self.servers.get(will_do, spacing, fetch).await
+        let is_expensive = self.known_servers().is_some_and(|list| list.cost > 3);
+        let spacing = Duration::from_secs(if is_expensive { 3 } else { 2 });
+        self.servers.get(is_recent_enough, spacing, fetch).await
     }
 
     pub async fn read(&self, read: &Read, need: Need, cache: &Cache) -> Result<Fact> {
@@ -189,7 +192,7 @@ impl Cloud {
             })
         };
         let entry = async |id: &String| {
-            let _turn = self.turns.take(id).await;
+            let _guard = self.locks.take(id).await;
             let balancer = provider.get(id, need.priority).await?;
             self.note(id, balancer.as_ref());
             Ok(Fact::Entry {
@@ -220,9 +223,9 @@ impl Cloud {
                 Ok(Fact::ListBegunNow(list.value))
             }
             Read::Inspect { balancer, data } => {
-                let _turn = self.turns.take(&balancer.id).await;
+                let _guard = self.locks.take(&balancer.id).await;
                 let reply = provider.inspect(balancer, data, need.priority).await;
-                self.weigh_credentials(&reply);
+                self.note_credentials(&reply);
                 self.note_inspection(Some(balancer), reply)
             }
         }
@@ -236,11 +239,11 @@ impl Cloud {
     /// `reads_since` is when the oldest read that led to the write was begun.
     pub async fn write(&self, write: &Write, reads_since: Instant) -> Result<Fact> {
         let _under_way = self.writing.read().await;
-        let _turn = match write.balancer() {
+        let _guard = match write.balancer() {
             Some(balancer) => {
-                let turn = self.turns.take(&balancer.id).await;
+                let guard = self.locks.take(&balancer.id).await;
                 self.check_owner(balancer)?;
-                Some(turn)
+                Some(guard)
             }
             None => None,
         };
@@ -251,7 +254,7 @@ impl Cloud {
             // name a balancer, and so fail in the wrong account.
             Write::Create { order } => self.note_inspection(
                 None,
-                resting_on_reads(reads_since, provider.create(order)).await,
+                with_unchanged_key(reads_since, provider.create(order)).await,
             ),
             Write::Configure {
                 balancer,
@@ -294,7 +297,7 @@ impl Cloud {
         let (id, Some(list)) = (&planned.id, self.balancers.latest()) else {
             return Ok(());
         };
-        let read_at = lock(&self.news)
+        let read_at = lock(&self.recent_entries)
             .get(id)
             .map_or(list.begun, |(at, _)| list.begun.max(*at));
         let in_doubt = lock(&self.failed_marks)
@@ -339,9 +342,9 @@ impl Cloud {
             return Ok(Account::Proven);
         };
         let asked = Instant::now();
-        let will_do = |begun: Instant| begun >= asked;
+        let is_recent_enough = |begun: Instant| begun >= asked;
         let list = self
-            .servers(&**servers, cache, will_do, need.priority)
+            .servers(&**servers, cache, is_recent_enough, need.priority)
             .await?;
         Ok(cache.account(&**servers, &list.value))
     }
@@ -363,7 +366,7 @@ impl Cloud {
     }
 
     fn note(&self, id: &str, balancer: Option<&Balancer>) {
-        lock(&self.news).insert(id.into(), (Instant::now(), balancer.cloned()));
+        lock(&self.recent_entries).insert(id.into(), (Instant::now(), balancer.cloned()));
         self.balancers
             .amend(|inventory| inventory.set(id, balancer));
     }

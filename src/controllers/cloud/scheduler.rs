@@ -28,7 +28,7 @@ pub struct Scheduler {
 struct State {
     schedule: Schedule,
     /// The waiting writes, by their number of arrival.
-    line: BTreeMap<u64, Ticket>,
+    queue: BTreeMap<u64, Ticket>,
     called: BTreeSet<u64>,
     arrivals: u64,
 }
@@ -94,7 +94,7 @@ impl Scheduler {
         let mut state = lock(&self.state);
         state.arrivals += 1;
         let number = state.arrivals;
-        state.line.insert(number, ticket.clone());
+        state.queue.insert(number, ticket.clone());
         self.call_next(&mut state);
         Place {
             scheduler: self,
@@ -106,9 +106,9 @@ impl Scheduler {
     fn call_next(&self, state: &mut State) {
         while state.called.len() < WRITES_AT_ONCE
             && let Some((&next, _)) =
-                (state.line.iter()).min_by_key(|(_, it)| state.schedule.rank(it))
+                (state.queue.iter()).min_by_key(|(_, it)| state.schedule.rank(it))
         {
-            state.line.remove(&next);
+            state.queue.remove(&next);
             state.called.insert(next);
             self.called.notify_waiters();
         }
@@ -126,7 +126,7 @@ impl Place<'_> {
 impl Drop for Place<'_> {
     fn drop(&mut self) {
         let mut state = lock(&self.scheduler.state);
-        state.line.remove(&self.number);
+        state.queue.remove(&self.number);
         state.called.remove(&self.number);
         self.scheduler.call_next(&mut state);
     }

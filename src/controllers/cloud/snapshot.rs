@@ -22,7 +22,7 @@ pub struct Snapshot<T> {
 }
 
 pub struct Shared<T> {
-    turn: tokio::sync::Mutex<Option<Failure>>,
+    fetch_lock: tokio::sync::Mutex<Option<Failure>>,
     latest: Mutex<Option<Snapshot<T>>>,
 }
 
@@ -35,7 +35,7 @@ struct Failure {
 impl<T: Clone> Shared<T> {
     pub fn new() -> Self {
         Self {
-            turn: tokio::sync::Mutex::new(None),
+            fetch_lock: tokio::sync::Mutex::new(None),
             latest: Mutex::new(None),
         }
     }
@@ -54,16 +54,19 @@ impl<T: Clone> Shared<T> {
     /// and its failure, and fetches begin at least `spacing` apart.
     pub async fn get(
         &self,
-        will_do: impl Fn(Instant) -> bool,
+        is_recent_enough: impl Fn(Instant) -> bool,
         spacing: Duration,
         fetch: impl AsyncFnOnce(Instant) -> Result<(T, u32)>,
     ) -> Result<Snapshot<T>> {
-        let usable = || self.latest().filter(|snapshot| will_do(snapshot.begun));
+        let usable = || {
+            self.latest()
+                .filter(|snapshot| is_recent_enough(snapshot.begun))
+        };
         if let Some(snapshot) = usable() {
             return Ok(snapshot);
         }
         let asked = Instant::now();
-        let mut failure = self.turn.lock().await;
+        let mut failure = self.fetch_lock.lock().await;
         if let Some(snapshot) =
             usable().or_else(|| self.latest().filter(|snapshot| snapshot.begun > asked))
         {

@@ -18,7 +18,7 @@ const LONGEST_GAP_IN_AN_OUTAGE: Duration = Duration::from_secs(120);
 /// The longest wait for a write that was never tried, and that arrived after the last retry.
 const NEWCOMERS_GAP: Duration = Duration::from_secs(30);
 /// How often a waiting balancer asks again, since another balancer's retry may have succeeded.
-const TIME_BETWEEN_LOOKS: Duration = Duration::from_secs(60);
+const TIME_BETWEEN_ASKS: Duration = Duration::from_secs(60);
 const CONTENTS_KEPT: usize = 4;
 
 #[derive(Default)]
@@ -99,7 +99,7 @@ impl Rejections {
         let longest = if ticket.kind == WriteKind::Park {
             LONGEST_GAP
         } else {
-            TIME_BETWEEN_LOOKS
+            TIME_BETWEEN_ASKS
         };
         Some(Wait::Rejected(wait.min(longest), message))
     }

@@ -11,7 +11,7 @@ use crate::model::Allowance;
 /// Long enough for every balancer that a change affects to join the wave.
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 /// How often a waiting balancer asks again, since more requests may have become spare.
-const SECONDS_BETWEEN_LOOKS: u64 = 20;
+const SECONDS_BETWEEN_ASKS: u64 = 20;
 
 #[derive(Default)]
 pub struct Waves {
@@ -48,8 +48,8 @@ impl Waves {
         }
         // All balancers of a wave wake at the same moments, so that they go together and share
         // their lists.
-        let looks = waited.as_secs() / SECONDS_BETWEEN_LOOKS + 1;
-        Some(due.min(Duration::from_secs(looks * SECONDS_BETWEEN_LOOKS)) - waited)
+        let looks = waited.as_secs() / SECONDS_BETWEEN_ASKS + 1;
+        Some(due.min(Duration::from_secs(looks * SECONDS_BETWEEN_ASKS)) - waited)
     }
 }
 

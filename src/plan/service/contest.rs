@@ -20,14 +20,14 @@ const FORGOTTEN_AFTER: Duration = Duration::from_secs(600);
 
 /// The last status that was written, and how often it had to be written again.
 #[derive(Clone)]
-pub struct Written {
+pub struct LastStatusWrite {
     ingress: String,
     conditions: String,
     repeats: u32,
     at: Instant,
 }
 
-impl Written {
+impl LastStatusWrite {
     /// The record to keep after writing this status, or `Err` with the time until which the write
     /// must wait.
     pub fn after(
@@ -79,7 +79,7 @@ mod tests {
         }];
         let (mut now, mut last, mut waits) = (Instant::now(), None, Vec::new());
         while waits.len() < 10 {
-            match Written::after(last.as_ref(), &Service::default(), (&ours, &[]), now) {
+            match LastStatusWrite::after(last.as_ref(), &Service::default(), (&ours, &[]), now) {
                 Ok(written) => last = Some(written),
                 Err(due) => {
                     waits.push((due - now).as_secs());

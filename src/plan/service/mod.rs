@@ -11,7 +11,7 @@ mod visible;
 
 use serde_json::Value;
 
-pub use contest::Written;
+pub use contest::LastStatusWrite;
 pub use mirror::{mirror_spec, own_safeguards, safeguard_at_stake};
 pub use move_to_shared::{Obstacle, may_move_to, obstacle, shows};
 pub use state::{

@@ -101,7 +101,7 @@ impl Client {
             "template": new.template,
             "location": new.location,
         });
-        let _turn = self.take_turn().await?;
+        let _guard = self.take_turn().await?;
         let reply = self
             .call(Method::POST, &[SERVERS], &[], Some(&body))
             .await?;
@@ -121,7 +121,7 @@ impl Client {
     }
 
     pub async fn delete(&self, id: &str) -> Result<()> {
-        let _turn = self.take_turn().await?;
+        let _guard = self.take_turn().await?;
         match self.call(Method::DELETE, &[SERVERS, id], &[], None).await {
             Ok(_) | Err(Error::NotFound(_)) => Ok(()),
             Err(error) => Err(error),

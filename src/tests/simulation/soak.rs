@@ -19,7 +19,7 @@ use super::{
     history::History, in_virtual_time, moves, referee::RESTRICTED, seconds, trouble, verdict,
 };
 use crate::{
-    controllers::balancer::preview::{Hindrance, preview},
+    controllers::balancer::preview::{ObstacleKind, preview},
     plan::balancer::Write,
     runtime::lock,
 };
@@ -64,7 +64,7 @@ async fn settled(history: &mut History) -> Result<(), String> {
         let plan = preview(&context).await.map_err(|error| error.to_string())?;
         for (key, forecast) in plan.forecasts {
             let mut obstacles = forecast.obstacles.iter();
-            if let Some(error) = obstacles.find(|it| it.kind == Hindrance::Error) {
+            if let Some(error) = obstacles.find(|it| it.kind == ObstacleKind::Error) {
                 return Err(format!("the next plan for {key} fails: {}", error.message));
             }
             // The cloud refuses this one's ranges for good.

@@ -71,14 +71,14 @@ pub struct Forecast {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Obstacle {
-    pub kind: Hindrance,
+    pub kind: ObstacleKind,
     pub reason: String,
     pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Hindrance {
+pub enum ObstacleKind {
     /// The obstacle goes away with time.
     Waiting,
     /// The obstacle stays until a person acts.
@@ -92,7 +92,7 @@ impl Forecast {
         self.writes.is_empty() && self.shown.is_empty() && self.obstacles.is_empty()
     }
 
-    fn hinder(&mut self, kind: Hindrance, reason: impl ToString, message: &str) {
+    fn add_obstacle(&mut self, kind: ObstacleKind, reason: impl ToString, message: &str) {
         let obstacle = Obstacle {
             kind,
             reason: reason.to_string(),
@@ -168,7 +168,7 @@ struct DryRun<'a> {
     crd_installed: Option<Timestamp>,
     account: Option<Account>,
     /// Set if the last read failed.
-    failure: Option<Hindrance>,
+    failure: Option<ObstacleKind>,
     inventory: Inventory,
     /// The account as it would be after the writes planned so far.
     assumed: Inventory,
@@ -231,8 +231,11 @@ impl DryRun<'_> {
                 // `compare_status` reports this together with the change of the status.
                 Step::Warn(notice) if notice.reason == Event::AddressMoved.reason() => {}
                 Step::Warn(notice) => {
-                    self.forecast(key)
-                        .hinder(Hindrance::Blocked, notice.reason, &notice.message);
+                    self.forecast(key).add_obstacle(
+                        ObstacleKind::Blocked,
+                        notice.reason,
+                        &notice.message,
+                    );
                 }
                 // These change nothing that the balancer's plan reads.
                 Step::AddFinalizer
@@ -310,10 +313,10 @@ impl DryRun<'_> {
             };
             let mut planner = Planner::new(desired.clone(), status.clone(), hints, self.now);
             let outcome = self.take_steps(&mut planner).await?;
-            let endless = (outcome == Outcome::endless()).then_some(Hindrance::Error);
+            let endless = (outcome == Outcome::endless()).then_some(ObstacleKind::Error);
             if let Some(kind) = endless.or(self.failure.take()) {
                 self.forecast(key)
-                    .hinder(kind, outcome.reason, &outcome.message);
+                    .add_obstacle(kind, outcome.reason, &outcome.message);
                 break;
             }
             if outcome.requeue == Requeue::Never {
@@ -395,10 +398,11 @@ impl DryRun<'_> {
         let uses = claims::uses(&self.context.policy, &self.world);
         let provider = &*self.context.cloud.provider.balancers;
         let probed = addresses.probe_for(order, uses, provider).await;
-        probed.inspect_err(|_| self.failure = Some(Hindrance::Error))?;
+        probed.inspect_err(|_| self.failure = Some(ObstacleKind::Error))?;
         let wait = addresses.create(order, reply)?;
         let forecast = self.forecast(key);
-        (wait.iter()).for_each(|it| forecast.hinder(Hindrance::Waiting, Reason::AddressInUse, it));
+        (wait.iter())
+            .for_each(|it| forecast.add_obstacle(ObstacleKind::Waiting, Reason::AddressInUse, it));
         let given = reply.balancer.addresses.iter();
         forecast.given = given.filter(|it| !it.is_unspecified()).copied().collect();
         (forecast.warnings).extend(reply.warnings.iter().map(|it| it.message.clone()));
@@ -414,8 +418,8 @@ impl Executor for DryRun<'_> {
     async fn read(&mut self, _: &Planner, read: &Read) -> Reply {
         let reply = self.answer(read).await;
         self.failure = reply.as_ref().err().map(|error| match error {
-            Error::Busy(_) => Hindrance::Waiting,
-            _ => Hindrance::Error,
+            Error::Busy(_) => ObstacleKind::Waiting,
+            _ => ObstacleKind::Error,
         });
         reply
     }
@@ -454,15 +458,15 @@ fn describe(
     let status = planner.status_at(outcome, generation);
     let holding = |kind| status.condition(kind).filter(|_| status.is(kind));
     if let Some(stall) = holding(STALLED) {
-        forecast.hinder(Hindrance::Blocked, &stall.reason, &stall.message);
+        forecast.add_obstacle(ObstacleKind::Blocked, &stall.reason, &stall.message);
     }
     if !matches!(outcome.reason, Reason::UpToDate | Reason::HandedOver) {
         let kind = match outcome.requeue {
-            _ if outcome.reason == Reason::WaitingForBackends => Hindrance::Waiting,
-            Requeue::Poll | Requeue::Search => Hindrance::Waiting,
-            _ => Hindrance::Blocked,
+            _ if outcome.reason == Reason::WaitingForBackends => ObstacleKind::Waiting,
+            Requeue::Poll | Requeue::Search => ObstacleKind::Waiting,
+            _ => ObstacleKind::Blocked,
         };
-        forecast.hinder(kind, outcome.reason, &outcome.message);
+        forecast.add_obstacle(kind, outcome.reason, &outcome.message);
     }
     if let Some(lack) = holding(DEGRADED).filter(|it| !forecast.warnings.contains(&it.message)) {
         forecast.warnings.push(lack.message.clone());

@@ -114,7 +114,7 @@ impl Cached for L4Balancer {
         let key = self.metadata.key();
         if (world.balancers.get(&key)).is_some_and(|it| it.status.progress != self.status.progress)
         {
-            lock(&cache.doubted).insert(key.clone());
+            lock(&cache.status_mismatches).insert(key.clone());
             cache.triggers.balancers.now(key);
         }
     }

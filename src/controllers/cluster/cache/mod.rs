@@ -42,7 +42,7 @@ pub struct Cache {
     /// The nodes that the cloud cannot use, by name, and since when.
     unusable: Mutex<BTreeMap<String, (Unusable, Instant)>>,
     /// L4Balancers whose status in a list differed from the cached one.
-    doubted: Mutex<BTreeSet<Key>>,
+    status_mismatches: Mutex<BTreeSet<Key>>,
     members_lag: AtomicBool,
     pub nodes_changed: Notify,
 }
@@ -69,7 +69,7 @@ impl Cache {
             world: Mutex::default(),
             triggers,
             unusable: Mutex::default(),
-            doubted: Mutex::default(),
+            status_mismatches: Mutex::default(),
             members_lag: AtomicBool::new(false),
             nodes_changed: Notify::new(),
         }
@@ -110,8 +110,8 @@ impl Cache {
         T::store(self, &mut world, &object.meta().key(), Some(object));
     }
 
-    pub fn take_doubt(&self, key: &Key) -> bool {
-        lock(&self.doubted).remove(key)
+    pub fn take_status_mismatch(&self, key: &Key) -> bool {
+        lock(&self.status_mismatches).remove(key)
     }
 
     pub fn remove<T: Cached>(&self, key: &Key) {

@@ -60,7 +60,7 @@ pub fn follow<'a, T: Cached>(
                 _ => 0,
             };
             Some((
-                while_unbroken::<T>(client, health),
+                watch_until_reset::<T>(client, health),
                 Some((Instant::now(), failures)),
             ))
         }
@@ -81,7 +81,7 @@ pub fn follow<'a, T: Cached>(
 
 /// Lists and then watches, until an error or until resource versions go back. After a restore of
 /// etcd, a resumed watch would stay silent up to its old version, with no error.
-fn while_unbroken<T: Object>(
+fn watch_until_reset<T: Object>(
     client: Client,
     health: Health,
 ) -> impl Stream<Item = watcher::Result<Event<Watched<T>>>> {

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::*;
 use crate::{
     api::names::EXCLUDE_LABEL,
-    controllers::balancer::preview::{Hindrance, preview},
+    controllers::balancer::preview::{ObstacleKind, preview},
     runtime::lock,
 };
 
@@ -217,7 +217,7 @@ fn a_balancer_that_goes_while_a_plan_is_made_does_not_fail_the_plan() {
         assert_eq!(plan.inventory.iter().count(), 1, "the list is older");
         let obstacles = &plan.forecasts[&Key::new("shop", "web-0")].obstacles;
         let kinds: Vec<_> = obstacles.iter().map(|it| it.kind).collect();
-        assert_eq!(kinds, [Hindrance::Waiting], "{obstacles:?}");
+        assert_eq!(kinds, [ObstacleKind::Waiting], "{obstacles:?}");
     });
 }
 

@@ -12,14 +12,14 @@ use crate::{
 /// A round with at most this many backends needs no permits.
 const SMALL: usize = 500;
 
-pub struct Room(Semaphore);
+pub struct BackendSemaphore(Semaphore);
 
-impl Room {
+impl BackendSemaphore {
     pub fn new() -> Self {
         Self(Semaphore::new(2 * MAX_BACKENDS))
     }
 
-    pub async fn enter(&self, context: &Context, key: &Key) -> Option<SemaphorePermit<'_>> {
+    pub async fn acquire(&self, context: &Context, key: &Key) -> Option<SemaphorePermit<'_>> {
         let backends = u32::try_from(large_size(context, key)?).ok()?;
         self.0.acquire_many(backends).await.ok()
     }
