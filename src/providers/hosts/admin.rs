@@ -87,7 +87,7 @@ impl Admin {
         let view = self.view().await?;
         let mut hosts = Vec::new();
         for host in &view.hosts {
-            let description = match host.silence {
+            let description = match host.read_error {
                 None => self.run(host.address, Task::Describe).await.ok(),
                 Some(_) => None,
             };
@@ -168,7 +168,7 @@ fn state(host: &HostView, description: &str) -> HostState {
         .filter(|(_, value)| !value.is_empty())
         .map(|(name, value)| (name.into(), value.into()))
         .collect();
-    let silence = host.silence.iter().map(ToString::to_string);
+    let read_error = host.read_error.iter().map(ToString::to_string);
     let troubles = (report.unsupported.iter().chain(&report.impairments)).chain(&report.faults);
     HostState {
         address: host.address,
@@ -178,7 +178,7 @@ fn state(host: &HostView, description: &str) -> HostState {
         can_take_over: figures.can_take_over,
         on_standby: figures.is_on_standby,
         set_up: !report.release.is_empty(),
-        problems: silence.chain(troubles.cloned()).collect(),
+        problems: read_error.chain(troubles.cloned()).collect(),
         updates_wait_for: figures.pending_updates,
         connections: versions
             .remove("connections")

@@ -7,8 +7,8 @@ use crate::model::{
 };
 
 /// Adds the ledger's balancers to `base_book`, which has all else that is known of the addresses.
-pub fn book(surroundings: &AddressBook, ledger: &Ledger) -> AddressBook {
-    let mut book = surroundings.clone();
+pub fn book(base_book: &AddressBook, ledger: &Ledger) -> AddressBook {
+    let mut book = base_book.clone();
     ledger.freed().for_each(|it| book.free(&it));
     for (id, record) in ledger.live() {
         let (id, mark) = (id.clone(), Some(record.mark()));
@@ -24,13 +24,13 @@ pub fn book(surroundings: &AddressBook, ledger: &Ledger) -> AddressBook {
 }
 
 /// A balancer that exists, and waits for an address.
-pub struct Lack<'a> {
+pub struct MissingAddress<'a> {
     record: &'a Record,
     identity: Identity,
     request: AddressRequest,
 }
 
-impl<'a> Lack<'a> {
+impl<'a> MissingAddress<'a> {
     pub fn of(record: &'a Record) -> Option<Self> {
         record.lacks_an_address().then(|| Self {
             record,

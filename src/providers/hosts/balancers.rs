@@ -165,7 +165,7 @@ impl Balancers for Hosts {
 
     async fn probe(&self, addresses: &BTreeSet<IpAddr>) -> Result<Answers> {
         let view = self.ask(Job::Probe(addresses.clone())).await?;
-        Ok(view.surroundings.probes.clone().unwrap_or_default().answers)
+        Ok(view.base_book.probes.clone().unwrap_or_default().answers)
     }
 
     fn figures(&self) -> Figures {

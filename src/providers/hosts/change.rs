@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::{
-    allocation::{self, Lack},
+    allocation::{self, MissingAddress},
     ledger::{Entry, Ledger, Record, Remains},
     shares::{self, Capacity},
 };
@@ -32,7 +32,7 @@ pub enum Action {
 
 /// What a change depends on, besides the ledger.
 pub struct Context {
-    pub surroundings: AddressBook,
+    pub base_book: AddressBook,
     pub capacity: Capacity,
 }
 
@@ -68,7 +68,7 @@ impl Change {
             Action::Delete(owner, asked_for) => {
                 let record = claim(owner)?;
                 let reservation = (asked_for.as_ref())
-                    .map(|it| context.surroundings.reserve(record.mark(), it).into());
+                    .map(|it| context.base_book.reserve(record.mark(), it).into());
                 ledger.set(
                     id,
                     Entry::Deleted(Remains::new(record.addresses, reservation)),
@@ -124,9 +124,10 @@ impl Context {
         if lacking.is_empty() {
             return;
         }
-        let mut book = allocation::book(&self.surroundings, ledger);
+        let mut book = allocation::book(&self.base_book, ledger);
         for (id, mut record) in lacking {
-            let grant = Lack::of(&record).map(|it| book.for_missing_families(&it.applicant()));
+            let grant =
+                MissingAddress::of(&record).map(|it| book.for_missing_families(&it.applicant()));
             let Grant {
                 mut addresses,
                 warnings,
@@ -153,7 +154,7 @@ impl Context {
     /// Creates a balancer. Its ID is `create`, unless it is revived from a reservation and keeps
     /// its old ID.
     fn create(&self, ledger: &mut Ledger, create: &str, order: &Order) -> Result<Vec<Warning>> {
-        let book = allocation::book(&self.surroundings, ledger);
+        let book = allocation::book(&self.base_book, ledger);
         let grant = book.for_new(&Applicant::new(order))?;
         if let Some(address) = grant.addresses.iter().find(|it| book.is_unprobed(**it)) {
             return Err(Error::Busy(format!(
@@ -183,7 +184,7 @@ impl Context {
     fn give(&self, record: &mut Record, addresses: &[IpAddr]) {
         record.addresses.extend(addresses);
         record.addresses.sort_unstable();
-        record.follow(&self.surroundings.pools);
+        record.follow(&self.base_book.pools);
         forget_fulfilled(record);
     }
 }

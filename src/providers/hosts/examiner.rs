@@ -70,14 +70,14 @@ impl Examiner for Hosts {
             return;
         };
         let silent: Vec<_> = (view.hosts.iter())
-            .filter_map(|it| Some(format!("host {}: {}", it.address, it.silence.as_ref()?)))
+            .filter_map(|it| Some(format!("host {}: {}", it.address, it.read_error.as_ref()?)))
             .collect();
         if !silent.is_empty() {
             let seen = format!("{} of {} did not", silent.len(), view.hosts.len());
             return findings.refute_by(&EVERY_HOST, seen, &anyhow!(silent.join("; ")));
         }
         findings.confirm(&EVERY_HOST, format!("{} listed", view.hosts.len()));
-        let given = view.hosts.iter().all(|it| it.is_vouched_for);
+        let given = view.hosts.iter().all(|it| it.has_known_key);
         findings.settle(&HOST_KEYS, given, "HOSTS_KNOWN_HOSTS lacks one");
     }
 

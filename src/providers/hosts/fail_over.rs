@@ -60,7 +60,7 @@ fn cause(former: Option<&HostView>) -> String {
         return "is no longer listed".into();
     };
     let mut impairments = [&report.yielded_for, &report.impairments].into_iter();
-    if host.silence.is_some() {
+    if host.read_error.is_some() {
         "does not answer".into()
     } else if let Some(impairments) = impairments.find(|it| !it.is_empty()) {
         impairments.join(" and ")

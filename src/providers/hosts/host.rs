@@ -59,7 +59,7 @@ pub struct Link {
     pub login: Login,
     pub report: Report,
     /// The ledger from the last survey, until the host's identity has been checked.
-    unjudged: Option<Held>,
+    unchecked: Option<Held>,
     /// Why its ledger cannot be read.
     damage: Option<Error>,
     /// See [`super::in_sync`].
@@ -138,7 +138,7 @@ impl Host {
     }
 
     /// Why the host's ledger cannot be read now, if it cannot.
-    pub fn silence(&self) -> Option<&Error> {
+    pub fn read_error(&self) -> Option<&Error> {
         match &self.link {
             Ok(link) => link.damage.as_ref(),
             Err(error) => Some(error),
@@ -159,7 +159,7 @@ impl Host {
 
     /// What the host holds. `None` if it cannot be read now.
     pub fn held(&self) -> Option<&Arc<Stored>> {
-        self.stored.as_ref().filter(|_| self.silence().is_none())
+        self.stored.as_ref().filter(|_| self.read_error().is_none())
     }
 
     /// What the host serves. `None` if it cannot be read, or reports a fault.
@@ -202,7 +202,7 @@ impl Host {
         }
         let fault = self.report().and_then(|it| it.faults.first().cloned());
         let refusal = self.refusal.as_ref().map(|(error, _)| error.clone());
-        let known = self.obstacle().or(refusal).or(self.silence().cloned());
+        let known = self.obstacle().or(refusal).or(self.read_error().cloned());
         Some(
             known.unwrap_or_else(|| {
                 Error::Busy(fault.unwrap_or_else(|| "it is not up to date".into()))
@@ -220,9 +220,9 @@ impl Host {
                 if let Held::Intact(stored) = &held {
                     self.pins = stored.ledger.clone();
                 }
-                (link.report, link.unjudged) = (report, Some(held));
+                (link.report, link.unchecked) = (report, Some(held));
             }
-            Err(error) => self.lose(Error::Busy(error.to_string())),
+            Err(error) => self.disconnect(Error::Busy(error.to_string())),
         }
     }
 
@@ -237,7 +237,7 @@ impl Host {
             return;
         };
         self.key = Some(link.login.host_key.clone());
-        match link.unjudged.take() {
+        match link.unchecked.take() {
             None => {}
             Some(Held::Intact(stored)) => {
                 self.rank = Some(stored.ledger.rank.value);
@@ -251,7 +251,7 @@ impl Host {
             Some(Held::OfLaterVersion(why)) => {
                 let error = Error::Unsent(format!("its ledger {why}"));
                 self.later_version = Some(error.clone());
-                self.lose(error);
+                self.disconnect(error);
             }
         }
     }
@@ -262,7 +262,7 @@ impl Host {
         &mut self,
         transport: &Arc<dyn Transport>,
         pinned: Option<String>,
-        patience: bool,
+        wait_for_login: bool,
     ) {
         if self.link.is_ok() {
             return;
@@ -279,8 +279,13 @@ impl Host {
             let installs = false;
             self.attempt = Some(Attempt { task, installs });
         }
-        let wait = if patience { LOGIN_WAIT } else { Duration::ZERO };
-        let Some(attempt) = (self.attempt.as_mut()).filter(|it| patience || it.task.is_finished())
+        let wait = if wait_for_login {
+            LOGIN_WAIT
+        } else {
+            Duration::ZERO
+        };
+        let Some(attempt) =
+            (self.attempt.as_mut()).filter(|it| wait_for_login || it.task.is_finished())
         else {
             return;
         };
@@ -300,7 +305,7 @@ impl Host {
                 self.link = Ok(Link {
                     login,
                     report: Report::default(),
-                    unjudged: None,
+                    unchecked: None,
                     damage: None,
                     is_witness: false,
                     is_pinned: false,
@@ -311,7 +316,7 @@ impl Host {
                 self.refuse(&error.to_string());
                 self.link = Err(self.unfinished_installation());
             }
-            Err(error) => self.lose(error),
+            Err(error) => self.disconnect(error),
         }
     }
 
@@ -361,7 +366,7 @@ impl Host {
             }
             Err(Error::Busy(_) | Error::Unsent(_)) => Written::No,
             Err(error) => {
-                self.lose(Error::Busy(error.to_string()));
+                self.disconnect(Error::Busy(error.to_string()));
                 self.rank = self.rank.max(rank);
                 Written::Perhaps
             }
@@ -383,7 +388,7 @@ impl Host {
             Err(Error::Busy(_) | Error::Unsent(_)) => {}
             Err(error) => {
                 self.refuse(&error.to_string());
-                self.lose(error);
+                self.disconnect(error);
             }
         }
         false
@@ -392,21 +397,21 @@ impl Host {
     pub async fn health(&mut self, ids: &[&str]) -> Option<String> {
         let outcome = self.link_mut()?.login.session.health(ids).await;
         outcome
-            .map_err(|error| self.lose(Error::Busy(error.to_string())))
+            .map_err(|error| self.disconnect(Error::Busy(error.to_string())))
             .ok()
     }
 
     pub async fn probe(&mut self, targets: Vec<(String, IpAddr)>) -> Option<String> {
         let outcome = self.link_mut()?.login.session.probe(&targets).await;
         outcome
-            .map_err(|error| self.lose(Error::Busy(error.to_string())))
+            .map_err(|error| self.disconnect(Error::Busy(error.to_string())))
             .ok()
     }
 
     pub async fn run(&mut self, task: &Task) -> Result<String> {
         let link = self.link.as_mut().map_err(|error| error.clone())?;
         let outcome = link.login.session.run(task).await;
-        outcome.inspect_err(|error| self.lose(Error::Busy(error.to_string())))
+        outcome.inspect_err(|error| self.disconnect(Error::Busy(error.to_string())))
     }
 
     fn refuse(&mut self, why: &str) {
@@ -417,7 +422,7 @@ impl Host {
 
     /// Drops the session, and schedules the next login. `Error::Busy` means that the connection
     /// failed.
-    pub fn lose(&mut self, cause: Error) {
+    pub fn disconnect(&mut self, cause: Error) {
         let (error, pause) = match &cause {
             Error::Busy(_) => (Error::Unsent(SILENT.into()), PAUSE_AFTER_SILENCE),
             other => (other.clone(), PAUSE_AFTER_REFUSAL),

@@ -26,7 +26,7 @@ const DELETIONS_KEPT: usize = 1000;
 /// Entries with a reservation in force are kept beyond `DELETIONS_KEPT`, up to this number.
 const RESERVATIONS_KEPT: usize = 10_000;
 /// More stamps than a host that was given up can have used in the meantime.
-const LEAD: u64 = 1 << 32;
+const STAMP_JUMP: u64 = 1 << 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -192,21 +192,21 @@ impl Ledger {
             merge_each(&mut ledger.host_keys, &copy.host_keys);
             merge_each(&mut ledger.entries, &copy.entries);
         }
-        ledger.settle_doubles();
+        ledger.resolve_duplicate_addresses();
         ledger.trim();
         ledger
     }
 
     /// Ledgers that were written separately can give one address to two balancers. The older one
     /// keeps it, unless that one existed only on a host that was given up.
-    fn settle_doubles(&mut self) {
+    fn resolve_duplicate_addresses(&mut self) {
         let mut records: Vec<_> = (self.entries.values_mut())
             .filter_map(|Stamped { stamp, value }| match value {
                 Entry::Live(record) => Some((stamp, record)),
                 _ => None,
             })
             .collect();
-        records.sort_by_cached_key(|(stamp, it)| (Reverse(**stamp / LEAD), it.created));
+        records.sort_by_cached_key(|(stamp, it)| (Reverse(**stamp / STAMP_JUMP), it.created));
         let mut seen = BTreeSet::new();
         for (stamp, record) in records {
             let count = record.addresses.len();
@@ -253,8 +253,8 @@ impl Ledger {
 
     /// Makes this ledger's changes win over those of a host that was given up, should that host
     /// return.
-    pub fn take_the_lead(&mut self) {
-        let latest = self.stamped(()).stamp.saturating_add(LEAD);
+    pub fn outrank_given_up_hosts(&mut self) {
+        let latest = self.stamped(()).stamp.saturating_add(STAMP_JUMP);
         (self.rank.stamp, self.roster.stamp) = (latest, latest);
         // That host may have raised its rank once above this one.
         self.rank.value = rank::next(self.rank.value, [self.rank.value.saturating_add(1)], false);

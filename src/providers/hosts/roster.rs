@@ -25,7 +25,7 @@ const NODES_PROBED: usize = 16;
 #[serde(rename_all = "camelCase")]
 pub struct Roster {
     /// By the cluster's ID.
-    clusters: BTreeMap<String, Wish>,
+    clusters: BTreeMap<String, ClusterRequest>,
     /// The network settings in effect. They change only when every cluster asks for the same.
     pub network: Network,
     /// Hosts that no cluster lists. Until they are cleaned, the others must still hear their adverts.
@@ -49,7 +49,7 @@ pub struct Network {
 /// What one cluster asks of the hosts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Wish {
+pub struct ClusterRequest {
     machines: Vec<Machine>,
     network: Network,
     #[serde(default)]
@@ -59,7 +59,7 @@ pub struct Wish {
     forgotten_clusters: BTreeSet<String>,
 }
 
-impl Wish {
+impl ClusterRequest {
     pub fn new(settings: &Settings, nodes: &[IpAddr]) -> Self {
         Self {
             machines: settings.machines.clone(),
@@ -141,8 +141,8 @@ impl Roster {
     ) -> Option<String> {
         let mut others =
             (self.clusters.iter()).filter(|(id, _)| ![cluster, NO_CLUSTER].contains(&id.as_str()));
-        let why = others.find_map(|(id, wish)| {
-            if wish.forgotten_clusters.contains(cluster) {
+        let why = others.find_map(|(id, request)| {
+            if request.forgotten_clusters.contains(cluster) {
                 return Some(format!("cluster {id} has this one in --hosts-forget"));
             }
             let is_other_name = |it: &&Machine| {
@@ -150,7 +150,7 @@ impl Roster {
                     || (settings.machines.iter())
                         .any(|ours| ours.address.is_ipv4() != it.address.is_ipv4())
             };
-            let address = wish.machines.iter().find(is_other_name)?.address;
+            let address = request.machines.iter().find(is_other_name)?.address;
             (!settings.forgotten_clusters.contains(id)).then(|| {
                 format!("cluster {id} lists the hosts by other addresses, such as {address}")
             })
@@ -159,13 +159,14 @@ impl Roster {
     }
 
     /// Records a cluster's request. Hosts that no cluster lists afterwards are retired.
-    pub fn record(&mut self, cluster: &str, wish: Wish) {
+    pub fn record(&mut self, cluster: &str, request: ClusterRequest) {
         let before: Vec<_> = self.machines().cloned().collect();
-        (self.clusters).retain(|id, _| id != NO_CLUSTER && !wish.forgotten_clusters.contains(id));
-        let network = wish.network.clone();
-        self.clusters.insert(cluster.into(), wish);
-        let wishes = || self.clusters.values().map(|it| &it.network);
-        if wishes().all(|it| *it == network) {
+        (self.clusters)
+            .retain(|id, _| id != NO_CLUSTER && !request.forgotten_clusters.contains(id));
+        let network = request.network.clone();
+        self.clusters.insert(cluster.into(), request);
+        let requests = || self.clusters.values().map(|it| &it.network);
+        if requests().all(|it| *it == network) {
             self.network = network;
         }
         self.retired.clear();
@@ -189,10 +190,10 @@ impl Roster {
         self.links.retain(|it, _| hosts.contains(it));
         // With one interface the nodes are not needed, and storing them would make every node
         // change write to the hosts.
-        let is_divided =
+        let has_several_interfaces =
             (self.links.values()).any(|it| it.interfaces(&spans, configured).len() > 1);
         self.all_nodes.insert(cluster.into(), nodes);
-        (self.all_nodes).retain(|id, _| is_divided && self.clusters.contains_key(id));
+        (self.all_nodes).retain(|id, _| has_several_interfaces && self.clusters.contains_key(id));
     }
 
     /// Adds a host to the retired ones, unless the roster already has it.
@@ -239,8 +240,8 @@ impl Roster {
                 layout.hosts.insert(*address, links.unwrap_or_default());
             }
         }
-        for wish in self.clusters.values() {
-            layout.nodes.extend(&wish.nodes);
+        for request in self.clusters.values() {
+            layout.nodes.extend(&request.nodes);
         }
         layout
     }

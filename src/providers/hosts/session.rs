@@ -126,7 +126,7 @@ impl Access {
             key.map_err(denied)?,
             self.given_keys(&machine).map_err(denied)?,
         );
-        let is_vouched_for = given.identifies();
+        let has_known_key = given.identifies();
         let Machine {
             address,
             port,
@@ -156,7 +156,7 @@ impl Access {
         Ok(Login {
             session,
             host_key,
-            is_vouched_for,
+            has_known_key,
         })
     }
 }

@@ -21,7 +21,7 @@ pub struct Login {
     pub session: Box<dyn Session>,
     pub host_key: String,
     /// The user gave the host key in `known_hosts`.
-    pub is_vouched_for: bool,
+    pub has_known_key: bool,
 }
 
 /// An SSH session to one host.

@@ -9,7 +9,7 @@ use std::{
 use ipnet::IpNet;
 
 use super::{
-    allocation::{self, Lack},
+    allocation::{self, MissingAddress},
     direct,
     health::Health,
     ledger::{Ledger, Record},
@@ -41,7 +41,7 @@ pub struct View {
     /// The notes that apply to every balancer.
     pub notes: Vec<String>,
     /// All that is known of the addresses, except the ledger's balancers.
-    pub surroundings: AddressBook,
+    pub base_book: AddressBook,
     pub book: OnceLock<AddressBook>,
     /// The warnings of the creates that were just made, by their IDs.
     pub warnings: BTreeMap<String, Vec<Warning>>,
@@ -55,8 +55,8 @@ pub struct View {
 pub struct HostView {
     pub address: IpAddr,
     /// Why the host cannot be read, if it cannot.
-    pub silence: Option<Error>,
-    pub is_vouched_for: bool,
+    pub read_error: Option<Error>,
+    pub has_known_key: bool,
     /// Empty if it does not answer.
     pub report: Report,
     pub held_ports: BTreeSet<u16>,
@@ -78,7 +78,7 @@ impl View {
             hosts: Vec::new(),
             active_host: None,
             notes: Vec::new(),
-            surroundings: AddressBook::default(),
+            base_book: AddressBook::default(),
             book: OnceLock::new(),
             warnings: BTreeMap::new(),
             health: Arc::default(),
@@ -103,11 +103,11 @@ impl View {
     }
 
     pub fn book(&self) -> &AddressBook {
-        (self.book).get_or_init(|| allocation::book(&self.surroundings, &self.ledger))
+        (self.book).get_or_init(|| allocation::book(&self.base_book, &self.ledger))
     }
 
     pub fn answering(&self) -> impl Iterator<Item = &HostView> + Clone {
-        self.hosts.iter().filter(|it| it.silence.is_none())
+        self.hosts.iter().filter(|it| it.read_error.is_none())
     }
 
     fn is_shown(&self, id: &str) -> bool {
@@ -172,7 +172,7 @@ impl View {
 
     fn balancer(&self, id: &str, record: &Record) -> Balancer {
         let mut notes = self.notes.clone();
-        notes.extend(self.note_on_rivals());
+        notes.extend(self.note_on_split_brain());
         notes.extend(self.notes_on_process(id));
         notes.extend(self.notes_on_logs(record));
         notes.extend(self.notes_on_addresses(record));
@@ -232,7 +232,7 @@ impl View {
         let active = self.answering().filter(|it| it.report.active);
         let has_active = active.clone().next().is_some();
         let silent: Vec<_> = (self.hosts.iter())
-            .filter_map(|it| Some(format!("host {}: {}", it.address, it.silence.as_ref()?)))
+            .filter_map(|it| Some(format!("host {}: {}", it.address, it.read_error.as_ref()?)))
             .collect();
         if !has_active && !silent.is_empty() {
             let causes = silent.join("; ");
@@ -266,7 +266,7 @@ impl View {
         State::Active
     }
 
-    fn note_on_rivals(&self) -> Option<String> {
+    fn note_on_split_brain(&self) -> Option<String> {
         let active = self.active();
         (self.is_unsettled && active.len() > 1).then(|| {
             format!(
@@ -317,14 +317,14 @@ impl View {
 
     fn notes_on_addresses(&self, record: &Record) -> Vec<String> {
         let mut notes = Vec::new();
-        if let Some(lack) = Lack::of(record) {
+        if let Some(lack) = MissingAddress::of(record) {
             let grant = self.book().for_missing_families(&lack.applicant());
             let due = grant.addresses.into_iter().map(Family::of);
             notes.extend(due.map(|family| format!("it has no {family} address yet")));
             let lacks = grant.lacks.into_iter();
             notes.extend(lacks.map(|(family, why)| format!("it has no {family} address: {why}")));
         }
-        notes.extend((record.addresses.iter()).filter_map(|it| self.surroundings.clash(*it)));
+        notes.extend((record.addresses.iter()).filter_map(|it| self.base_book.clash(*it)));
         notes
     }
 

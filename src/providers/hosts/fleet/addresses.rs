@@ -18,7 +18,7 @@ use crate::{
     providers::{
         Error, Result,
         hosts::{
-            allocation::{self, Lack},
+            allocation::{self, MissingAddress},
             change::{Action, Change},
             ledger::Ledger,
             probe,
@@ -36,7 +36,7 @@ const MOST_REFRESHED: usize = 256;
 const WAIT_WITHOUT_ASKING: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Default)]
-pub struct Neighbourhood {
+pub struct ProbeState {
     /// For each address in use, its machine's hardware address and when that last answered.
     sightings: BTreeMap<IpAddr, (String, Instant)>,
     refreshed: Option<Instant>,
@@ -49,8 +49,8 @@ pub struct Neighbourhood {
 
 impl Fleet {
     /// An address book with all that is known, except the ledger's balancers.
-    pub(super) fn surroundings(&self) -> AddressBook {
-        let (settings, near) = (&self.setup.settings, &self.neighbourhood);
+    pub(super) fn base_book(&self) -> AddressBook {
+        let (settings, state) = (&self.setup.settings, &self.probe_state);
         let mut book = AddressBook::new(
             settings.pools.clone(),
             settings.pool_flags().into(),
@@ -62,7 +62,7 @@ impl Fleet {
         let layout = self.latest.roster.value.layout();
         let recorded = (layout.hosts.iter())
             .map(|(host, it)| (*host, it.sources.values().flatten().copied().collect()));
-        for (host, own) in near.hosts.iter().chain(&BTreeMap::from_iter(recorded)) {
+        for (host, own) in state.hosts.iter().chain(&BTreeMap::from_iter(recorded)) {
             (own.iter().chain([host])).for_each(|it| uses.add(*it, Use::Host(*host)));
         }
         for report in self.hosts.values().filter_map(|it| it.report()) {
@@ -75,10 +75,10 @@ impl Fleet {
                 }
             }
         }
-        let earlier = (near.sightings.iter()).map(|(it, (machine, _))| (*it, machine.clone()));
+        let earlier = (state.sightings.iter()).map(|(it, (machine, _))| (*it, machine.clone()));
         book.probes = settings.probes.then(|| Probes {
             earlier: earlier.collect(),
-            answers: near.answers.clone(),
+            answers: state.answers.clone(),
         });
         book
     }
@@ -86,25 +86,29 @@ impl Fleet {
     /// Call this after a survey. A probe that got no answer counts only for the write that it was
     /// sent for.
     pub(super) fn forget_old_answers(&mut self) {
-        let near = &mut self.neighbourhood;
-        near.hosts.retain(|it, _| self.hosts.contains_key(it));
+        let state = &mut self.probe_state;
+        state.hosts.retain(|it, _| self.hosts.contains_key(it));
         for host in self.hosts.values() {
             let own = (host.report()).map(|it| it.addresses.iter().map(|it| it.1).collect());
-            near.hosts.extend(own.map(|it| (host.address(), it)));
+            state.hosts.extend(own.map(|it| (host.address(), it)));
         }
-        near.answers.retain(|_, it| matches!(it, Answer::Reply(_)));
-        near.sightings.retain(|_, (_, at)| at.elapsed() < MEMORY);
-        (near.waiting).retain(|_, (_, at)| at.elapsed() < WAIT_WITHOUT_ASKING);
-        if !near.sightings.is_empty() {
+        state.answers.retain(|_, it| matches!(it, Answer::Reply(_)));
+        state.sightings.retain(|_, (_, at)| at.elapsed() < MEMORY);
+        (state.waiting).retain(|_, (_, at)| at.elapsed() < WAIT_WITHOUT_ASKING);
+        if !state.sightings.is_empty() {
             for address in self.latest.live().flat_map(|(_, it)| &it.addresses) {
-                near.sightings.remove(address);
+                state.sightings.remove(address);
             }
         }
     }
 
     /// Probes each address that the next write would assign. With `is_periodic_check`, also probes
     /// those that balancers and objects are waiting for.
-    pub(super) async fn ask_before_giving(&mut self, changes: &[Change], takes_care: bool) {
+    pub(super) async fn probe_before_assigning(
+        &mut self,
+        changes: &[Change],
+        is_periodic_check: bool,
+    ) {
         if !self.is_current() {
             return;
         }
@@ -113,24 +117,28 @@ impl Fleet {
             .filter_map(|it| applicant(it, &latest))
             .collect();
         let own = latest.live().map(|(_, it)| it);
-        let own = own.filter(|it| takes_care && it.mark.cluster() == self.cluster());
-        let lacks: Vec<_> = own.filter_map(Lack::of).collect();
-        applicants.extend(lacks.iter().map(Lack::applicant));
-        let waiting = self.neighbourhood.waiting.values().filter(|_| takes_care);
+        let own = own.filter(|it| is_periodic_check && it.mark.cluster() == self.cluster());
+        let lacks: Vec<_> = own.filter_map(MissingAddress::of).collect();
+        applicants.extend(lacks.iter().map(MissingAddress::applicant));
+        let waiting = self
+            .probe_state
+            .waiting
+            .values()
+            .filter(|_| is_periodic_check);
         let waiting: Vec<_> = waiting.map(|(order, _)| order.clone()).collect();
         applicants.extend(waiting.iter().map(Applicant::new));
         if applicants.is_empty() {
             return;
         }
-        if takes_care {
+        if is_periodic_check {
             self.refresh_sightings().await;
         }
-        self.neighbourhood.answers.clear();
+        self.probe_state.answers.clear();
         let mut ledger = Ledger::clone(&latest);
         self.note_dropped(&mut ledger);
         let mut asked = BTreeSet::new();
         for lookahead in [0].into_iter().chain(LOOKAHEADS) {
-            let book = allocation::book(&self.surroundings(), &ledger);
+            let book = allocation::book(&self.base_book(), &ledger);
             let mut due = book.to_probe(&applicants, lookahead);
             due.retain(|it| asked.insert(*it));
             if due.is_empty() {
@@ -138,17 +146,17 @@ impl Fleet {
             }
             self.probe(&due).await;
         }
-        self.wake_those_who_can_be_served(&waiting, &ledger);
+        self.wake_satisfiable_creates(&waiting, &ledger);
     }
 
     async fn refresh_sightings(&mut self) {
-        let near = &mut self.neighbourhood;
-        if near
+        let state = &mut self.probe_state;
+        if state
             .refreshed
             .is_none_or(|it| it.elapsed() > REFRESH_PERIOD)
         {
-            near.refreshed = Some(Instant::now());
-            let known = near
+            state.refreshed = Some(Instant::now());
+            let known = state
                 .sightings
                 .keys()
                 .take(MOST_REFRESHED)
@@ -160,34 +168,34 @@ impl Fleet {
 
     /// Wakes the objects whose create would now succeed, since their next retry may be minutes
     /// away.
-    fn wake_those_who_can_be_served(&mut self, waiting: &[Order], ledger: &Ledger) {
+    fn wake_satisfiable_creates(&mut self, waiting: &[Order], ledger: &Ledger) {
         let Some(leader) = self.leader.as_ref().filter(|_| !waiting.is_empty()) else {
             return;
         };
-        let book = allocation::book(&self.surroundings(), ledger);
+        let book = allocation::book(&self.base_book(), ledger);
         for order in waiting {
             if book.for_new(&Applicant::new(order)).is_ok() {
-                self.neighbourhood.waiting.remove(&order.mark.identity);
+                self.probe_state.waiting.remove(&order.mark.identity);
                 leader.recheck();
             }
         }
     }
 
     /// After a write, remembers the creates that failed for lack of an address.
-    pub(super) fn note_who_waits(&mut self, changes: &[Change], verdicts: &[Result<()>]) {
+    pub(super) fn note_waiting_creates(&mut self, changes: &[Change], verdicts: &[Result<()>]) {
         let mut book = None;
         for (change, verdict) in changes.iter().zip(verdicts) {
             let Action::Create(order) = &change.action else {
                 continue;
             };
             let identity = order.mark.identity.clone();
-            self.neighbourhood.waiting.remove(&identity);
+            self.probe_state.waiting.remove(&identity);
             if let Err(Error::NeedsUser { .. } | Error::Busy(_)) = verdict {
-                let book = book
-                    .get_or_insert_with(|| allocation::book(&self.surroundings(), &self.latest));
+                let book =
+                    book.get_or_insert_with(|| allocation::book(&self.base_book(), &self.latest));
                 if book.for_new(&Applicant::new(order)).is_err() {
                     let waiter = (order.clone(), Instant::now());
-                    self.neighbourhood.waiting.insert(identity, waiter);
+                    self.probe_state.waiting.insert(identity, waiter);
                 }
             }
         }
@@ -208,22 +216,23 @@ impl Fleet {
         }));
         let outputs: String = outputs.await.into_iter().flatten().collect();
         let freed: BTreeSet<_> = self.latest.freed().flat_map(|it| it.addresses).collect();
-        let near = &mut self.neighbourhood;
+        let state = &mut self.probe_state;
         for (address, mut answer) in probe::parse(&outputs) {
             match &answer {
                 Answer::Reply(machine) => {
-                    near.sightings
+                    state
+                        .sightings
                         .insert(address, (machine.clone(), Instant::now()));
                 }
                 // A cached entry for a freed address may be that of a host which is down now.
                 Answer::Remembered(_) if freed.contains(&address) => answer = Answer::Silence,
                 Answer::Remembered(machine) => {
                     let sighting = (machine.clone(), Instant::now());
-                    near.sightings.entry(address).or_insert(sighting);
+                    state.sightings.entry(address).or_insert(sighting);
                 }
                 Answer::Silence => {}
             }
-            near.answers.insert(address, answer);
+            state.answers.insert(address, answer);
         }
     }
 }

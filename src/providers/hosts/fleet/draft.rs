@@ -32,7 +32,7 @@ impl Fleet {
         verdicts: &mut [Result<()>],
     ) -> Result<Draft> {
         let mut ledger = Ledger::clone(&self.latest);
-        self.enrol(&mut ledger);
+        self.update_roster(&mut ledger);
         let writable = self.writable(&ledger.roster.value);
         let keeps_set = changes.is_empty() && self.can_leave_set_to_others();
         if !keeps_set {
@@ -45,12 +45,12 @@ impl Fleet {
             };
             let candidates: Vec<_> = writable.iter().map(candidate).collect();
             let set = in_sync::next(&self.latest, &candidates);
-            ledger.in_sync = Some(set.ok_or_else(|| self.trouble())?);
+            ledger.in_sync = Some(set.ok_or_else(|| self.why_no_host_is_usable())?);
         }
         self.recover(&mut ledger);
         self.change(&mut ledger, changes, verdicts);
         placement::follow_pools(&mut ledger, self.cluster(), &self.setup.settings.pools);
-        self.outrank_the_absent(&mut ledger, &writable);
+        self.raise_priority_over_stale_hosts(&mut ledger, &writable);
         ledger.trim();
 
         let (mut members, mut others): (Vec<_>, Vec<_>) =
@@ -114,7 +114,7 @@ impl Fleet {
 
     pub(super) fn context(&self) -> Context {
         Context {
-            surroundings: self.surroundings(),
+            base_book: self.base_book(),
             capacity: (self.in_use().filter_map(Host::capacity))
                 .fold(Capacity::UNLIMITED, Capacity::least),
         }
@@ -149,7 +149,7 @@ impl Fleet {
         });
     }
 
-    fn outrank_the_absent(&mut self, ledger: &mut Ledger, present: &[IpAddr]) {
+    fn raise_priority_over_stale_hosts(&mut self, ledger: &mut Ledger, present: &[IpAddr]) {
         let (old, hosts) = (ledger.rank.value, ledger.roster.value.hosts());
         let is_news = !ledger.has_same_balancers(&self.latest);
         let is_settled = *ledger == *self.latest

@@ -71,7 +71,7 @@ impl Fleet {
 
 impl HostView {
     pub fn figures(&self) -> HostFigures {
-        let (report, is_reachable) = (&self.report, self.silence.is_none());
+        let (report, is_reachable) = (&self.report, self.read_error.is_none());
         HostFigures {
             address: self.address,
             is_reachable,

@@ -3,10 +3,10 @@
 
 mod addresses;
 mod draft;
-mod enrol;
 mod figures;
 mod flows;
 mod repair;
+mod roster_update;
 mod status;
 mod survey;
 mod write;
@@ -45,9 +45,9 @@ use crate::{
 };
 
 /// How often the leader checks for a host that has come back, or has drifted.
-const CARE_PERIOD: Duration = Duration::from_secs(3);
+const CHECK_PERIOD: Duration = Duration::from_secs(3);
 /// The same, while hosts are joining, leaving or electing one to be active.
-const BUSY_CARE_PERIOD: Duration = Duration::from_millis(400);
+const BUSY_CHECK_PERIOD: Duration = Duration::from_millis(400);
 /// How old a survey may be for a routine inspection of one balancer.
 const ROUTINE_AGE: Duration = Duration::from_secs(3);
 /// How old a survey may be for a change. That is safe, since a host refuses a write if its ledger
@@ -105,7 +105,7 @@ pub struct Fleet {
     /// The repairs that this process made while it could not write the ledger, each with the stamp
     /// of the entry that it replaced.
     own_repairs: BTreeMap<String, (Option<u64>, Record)>,
-    neighbourhood: addresses::Neighbourhood,
+    probe_state: addresses::ProbeState,
     /// The warnings of the creates in progress, by their IDs.
     warnings: BTreeMap<String, Vec<Warning>>,
     /// The result of the last survey or write.
@@ -135,7 +135,7 @@ impl Fleet {
             committed: None,
             reading: Reading::default(),
             own_repairs: BTreeMap::new(),
-            neighbourhood: Default::default(),
+            probe_state: Default::default(),
             warnings: BTreeMap::new(),
             health: Arc::default(),
             health_read: None,
@@ -152,14 +152,14 @@ impl Fleet {
 
     /// Ends when the provider is dropped.
     pub async fn serve(mut self, mut requests: mpsc::UnboundedReceiver<Request>) {
-        let mut next_care = Instant::now();
+        let mut next_check = Instant::now();
         loop {
             let mut batch = Vec::new();
             let receiving = requests.recv_many(&mut batch, LARGEST_BATCH);
-            if timeout_at(next_care, receiving).await == Ok(0) {
+            if timeout_at(next_check, receiving).await == Ok(0) {
                 return;
             }
-            let is_due = Instant::now() >= next_care;
+            let is_due = Instant::now() >= next_check;
             let set_before = self.latest.in_sync.clone();
             let has_corrected = self.answer(batch, is_due).await;
             if is_due && self.leader.is_some() {
@@ -167,25 +167,25 @@ impl Fleet {
                 self.measure().await;
             }
             if is_due {
-                next_care = Instant::now() + CARE_PERIOD;
+                next_check = Instant::now() + CHECK_PERIOD;
             }
             if self.expects_new_flow_copy() {
-                next_care = next_care.min(Instant::now() + flows::POLL_PERIOD);
+                next_check = next_check.min(Instant::now() + flows::POLL_PERIOD);
             }
             let is_moving = self.view.is_electing || self.fail_overs.is_settling();
             if has_corrected || is_moving || self.latest.in_sync != set_before {
-                next_care = next_care.min(Instant::now() + BUSY_CARE_PERIOD);
+                next_check = next_check.min(Instant::now() + BUSY_CHECK_PERIOD);
             }
         }
     }
 
     /// Handles a batch of requests. Returns whether it wrote to a host for a reason other than a
     /// requested change.
-    async fn answer(&mut self, batch: Vec<Request>, is_care_due: bool) -> bool {
+    async fn answer(&mut self, batch: Vec<Request>, is_check_due: bool) -> bool {
         let is_newer = |at: Option<Instant>, age| at.is_some_and(|at| at.elapsed() < age);
         self.may_write |= batch.iter().any(|(job, _)| matches!(job, Job::Change(_)));
-        let takes_care = is_care_due && self.may_write && self.setup.fence.check().is_ok();
-        let mut needs_survey = takes_care;
+        let is_periodic_check = is_check_due && self.may_write && self.setup.fence.check().is_ok();
+        let mut needs_survey = is_periodic_check;
         let (mut needs_all_health, mut inspected) = (false, Vec::new());
         let (mut looks, mut changes, mut writers) = (Vec::new(), Vec::new(), Vec::new());
         let (mut probed, mut tasks) = (BTreeSet::new(), Vec::new());
@@ -231,7 +231,8 @@ impl Fleet {
         }
         self.claims = (self.leader.as_ref()).map_or_else(Claims::default, |it| it.claims());
         self.forget_old_answers();
-        self.ask_before_giving(&changes, takes_care).await;
+        self.probe_before_assigning(&changes, is_periodic_check)
+            .await;
         self.probe(&probed).await;
         for (host, task, output) in tasks {
             let _ = output.send(self.run(host, task).await);
@@ -239,9 +240,9 @@ impl Fleet {
         let mut verdicts = vec![Ok(()); changes.len()];
         let mut has_corrected = false;
         // A host that has just come back is brought up to date before any reply reports on it.
-        if takes_care || !changes.is_empty() || self.has_work() {
+        if is_periodic_check || !changes.is_empty() || self.has_work() {
             let has_written = self.write(&changes, &mut verdicts).await;
-            self.note_who_waits(&changes, &verdicts);
+            self.note_waiting_creates(&changes, &verdicts);
             self.note_direct_changes(&changes);
             has_corrected = has_written && changes.is_empty();
             if has_written || is_recent {
@@ -250,7 +251,7 @@ impl Fleet {
                 self.survey().await;
             }
         }
-        if takes_care {
+        if is_periodic_check {
             has_corrected |= self.clean_retired().await;
         }
         if needs_all_health {

@@ -38,7 +38,7 @@ impl Fleet {
             let is_refused =
                 (self.hosts.values()).any(|it| it.held().is_some() && it.obstacle().is_some());
             return Err(if is_refused {
-                self.trouble()
+                self.why_no_host_is_usable()
             } else {
                 self.why_not_current()
             });
@@ -50,7 +50,7 @@ impl Fleet {
             let Some(before) = (served.record(id).cloned())
                 .filter(|_| is_configure && self.claims.published.contains_key(id))
             else {
-                *verdict = Err(self.wait());
+                *verdict = Err(self.waiting_for_hosts());
                 continue;
             };
             *verdict = change.apply(&mut served, &context).map(drop);
@@ -112,7 +112,7 @@ impl Fleet {
         let has_lost_writes = self.reading.has_gap && self.leader.is_some();
         if has_lost_writes && self.committed.is_none() {
             if self.reading.has_given_up {
-                ledger.take_the_lead();
+                ledger.outrank_given_up_hosts();
             }
             repairs::adopt(ledger, self.repairs());
         }

@@ -20,9 +20,9 @@ use crate::{
 
 impl Fleet {
     /// Why no host can be used. Of the hosts' errors, the most informative kind is chosen.
-    pub(super) fn trouble(&self) -> Error {
+    pub(super) fn why_no_host_is_usable(&self) -> Error {
         let errors: Vec<_> = (self.hosts.values())
-            .filter_map(|it| Some((it.address(), it.obstacle().or(it.silence().cloned())?)))
+            .filter_map(|it| Some((it.address(), it.obstacle().or(it.read_error().cloned())?)))
             .collect();
         let causes = errors
             .iter()
@@ -47,10 +47,10 @@ impl Fleet {
     }
 
     /// The error that names the unread hosts which may hold a later ledger, and says what to do.
-    pub(super) fn wait(&self) -> Error {
+    pub(super) fn waiting_for_hosts(&self) -> Error {
         let unread: Vec<_> = (self.reading.unread.iter())
             .filter_map(|it| self.hosts.get(it))
-            .filter_map(|it| Some((it.address(), it.silence()?)))
+            .filter_map(|it| Some((it.address(), it.read_error()?)))
             .collect();
         let cause = |(host, why): &(_, &Error)| {
             let way_out = match self.setup.settings.lists(*host) {
@@ -72,7 +72,7 @@ impl Fleet {
         }
         // A host whose packages are being installed comes back by itself.
         if unread.iter().all(|(_, it)| matches!(it, Error::Busy(_))) {
-            return self.trouble();
+            return self.why_no_host_is_usable();
         }
         Error::NeedsUser {
             reason: Reason::WaitingForHost,
@@ -83,8 +83,8 @@ impl Fleet {
     /// Why this process may lack the latest ledger.
     pub(super) fn why_not_current(&self) -> Error {
         match self.hosts.values().any(|it| it.held().is_some()) {
-            true => self.wait(),
-            false => self.trouble(),
+            true => self.waiting_for_hosts(),
+            false => self.why_no_host_is_usable(),
         }
     }
 
@@ -112,7 +112,7 @@ impl Fleet {
         let incomplete = match (self.later_version(), whole) {
             (Some(error), _) => error,
             (None, _) if !self.is_current() => self.why_not_current(),
-            (None, None) => self.trouble(),
+            (None, None) => self.why_no_host_is_usable(),
             (None, Some(ledger)) => {
                 let (ledger, repairs) = (ledger.clone(), Default::default());
                 return (Stored { ledger, repairs }, None);
@@ -144,7 +144,7 @@ impl Fleet {
             notes: self.notes(incomplete.as_ref()),
             incomplete,
             hosts,
-            surroundings: self.surroundings(),
+            base_book: self.base_book(),
             book: Default::default(),
             warnings: std::mem::take(&mut self.warnings),
             health: self.health.clone(),
@@ -165,8 +165,8 @@ impl Fleet {
         let in_use: Vec<_> = self.in_use().map(Host::address).collect();
         let view = |host: &Host| HostView {
             address: host.address(),
-            silence: host.obstacle().filter(|_| host.link().is_none()),
-            is_vouched_for: host.link().is_some_and(|it| it.login.is_vouched_for),
+            read_error: host.obstacle().filter(|_| host.link().is_none()),
+            has_known_key: host.link().is_some_and(|it| it.login.has_known_key),
             held_ports: (host
                 .report()
                 .map(|it| layout.held_ports(host.address(), it)))

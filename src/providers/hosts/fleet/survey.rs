@@ -40,14 +40,15 @@ impl Fleet {
                 (self.hosts.values_mut().zip(pins)).filter(|(it, _)| tried.insert(it.address()));
             let logins = due.map(|(host, pin)| {
                 let is_new_member = !host.was_tried() && in_sync::names(latest, host.address());
-                let patience = has_no_session || is_new_member || retried.contains(&host.address());
-                host.connect(transport, pin.or(host.key.clone()), patience)
+                let wait_for_login =
+                    has_no_session || is_new_member || retried.contains(&host.address());
+                host.connect(transport, pin.or(host.key.clone()), wait_for_login)
             });
             join_all(logins).await;
             // All hosts are read after all logins, so that no session began later than another
             // host's reading.
             join_all(self.hosts.values_mut().map(Host::survey)).await;
-            for address in self.judge_hosts(&mut retried) {
+            for address in self.check_identities(&mut retried) {
                 tried.remove(&address);
             }
             self.merge();
@@ -85,11 +86,15 @@ impl Fleet {
     /// Checks each host's identity, and returns those that get a second login before they are
     /// refused. A login with no pin sees the host's preferred key, but the host may have the pinned
     /// one too.
-    fn judge_hosts(&mut self, retried: &mut BTreeSet<IpAddr>) -> Vec<IpAddr> {
-        let verdicts: Vec<_> = self.hosts.values().map(|it| self.distrust(it)).collect();
+    fn check_identities(&mut self, retried: &mut BTreeSet<IpAddr>) -> Vec<IpAddr> {
+        let verdicts: Vec<_> = self
+            .hosts
+            .values()
+            .map(|it| self.identity_error(it))
+            .collect();
         let (mut again, mut was_misled) = (Vec::new(), false);
-        for (host, distrust) in self.hosts.values_mut().zip(verdicts) {
-            let Some(error) = distrust else {
+        for (host, identity_error) in self.hosts.values_mut().zip(verdicts) {
+            let Some(error) = identity_error else {
                 host.trust();
                 continue;
             };
@@ -97,7 +102,7 @@ impl Fleet {
             host.discard();
             match retried.insert(host.address()) {
                 true => again.push(host.address()),
-                false => host.lose(error),
+                false => host.disconnect(error),
             }
         }
         if was_misled {
@@ -118,14 +123,14 @@ impl Fleet {
         pin.map(|it| it.value.clone())
     }
 
-    fn distrust(&self, host: &Host) -> Option<Error> {
+    fn identity_error(&self, host: &Host) -> Option<Error> {
         let (address, login) = (host.address(), &host.link()?.login);
         let is_pinned = self.pin(host).is_none_or(|it| it == login.host_key);
         let roster = &self.latest.roster.value;
         let is_listed = self.setup.settings.lists(address) || !roster.listers(address).is_empty();
         // A key in `known_hosts` overrides the pin only for a listed host, since an unlisted
         // address may have a new use.
-        if !(is_pinned || login.is_vouched_for && is_listed) {
+        if !(is_pinned || login.has_known_key && is_listed) {
             return Some(session::unpinned(address, &login.host_key));
         }
         (!is_listed && roster.is_retired(address) && host.pins.roster.value.is_unrelated_to(roster))

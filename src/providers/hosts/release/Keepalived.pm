@@ -9,11 +9,11 @@ use Updates;
 
 my $FIFO = "$RUN/vrrp.fifo";
 # These count passes and not seconds, so that a pause of the whole machine triggers nothing.
-my ($SILENT_TURNS, $FAULT_TURNS, $TURNS_BETWEEN_RESTARTS) = (12, 6, 40);
+my ($SILENT_PASSES, $FAULT_PASSES, $PASSES_BETWEEN_RESTARTS) = (12, 6, 40);
 
 my $state = slurp("$RUN/vrrp-state") =~ s/\n//r;
 my ($fifo, $needs_reload, $pid);
-my ($last_sleeps, $silent_turns, $fault_turns, $last_repairs) = ('', 0, 0, '');
+my ($last_sleeps, $silent_passes, $fault_passes, $last_repairs) = ('', 0, 0, '');
 
 # In the background, since systemd may be busy.
 sub systemctl { system "systemctl @_ mooring-keepalived >/dev/null 2>&1 &" }
@@ -98,17 +98,17 @@ sub repair {
     my ($settings, $network, $is_at_fault, $is_excused) = @_;
     my $is_running = pid();
     my $should_speak = $is_running && !$is_at_fault && (!$is_excused || $network->{has}{$settings->{anchor}[0]});
-    $silent_turns = $should_speak && !has_slept() ? $silent_turns + 1 : 0;
+    $silent_passes = $should_speak && !has_slept() ? $silent_passes + 1 : 0;
     # A hung keepalived keeps the addresses, though another host has taken them.
-    systemctl('kill --signal=KILL') if $silent_turns == $SILENT_TURNS;
+    systemctl('kill --signal=KILL') if $silent_passes == $SILENT_PASSES;
 
     my $lock = between_releases() or return;
     save("$RUN/announced", slurp(release() . '/addresses')) if !-e "$RUN/announced";
     repair_addresses($settings, $network);
     # A keepalived that started before the host had its address stays in FAULT until it is
     # restarted.
-    $fault_turns = $is_running && $is_at_fault && !$is_excused ? $fault_turns + 1 : 0;
-    if ($fault_turns % $TURNS_BETWEEN_RESTARTS == $FAULT_TURNS) {
+    $fault_passes = $is_running && $is_at_fault && !$is_excused ? $fault_passes + 1 : 0;
+    if ($fault_passes % $PASSES_BETWEEN_RESTARTS == $FAULT_PASSES) {
         systemctl('try-restart');
     } elsif ($is_running && ($needs_reload || !-e "$RUN/keepalived.conf")) {
         # keepalived stops watching its tracked files if their folder was deleted, until it is

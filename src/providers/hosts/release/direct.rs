@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::{
-    Place,
+    HostLayout,
     nftables::{FAMILIES, address_type, admitted_ranges, block, choice, keyword, set},
     text,
 };
@@ -43,12 +43,14 @@ fn sockets(ledger: &Ledger) -> impl Iterator<Item = Socket<'_>> {
 
 /// The file `direct`, with lines of
 /// `ID PROTOCOL PORT ADDRESS INTERFACE PROXY CHOICE RANGES ADDRESS,ROLE...`.
-pub fn listeners(ledger: &Ledger, place: &Place) -> String {
+pub fn listeners(ledger: &Ledger, host_layout: &HostLayout) -> String {
     let line = |socket: Socket| {
         let (id, listener, address) = (socket.id, socket.listener, socket.address);
         let (config, family) = (&socket.record.config, Family::of(address));
-        let placed = place.floating.binary_search_by_key(&address, |it| it.0);
-        let (_, interface) = place.floating.get(placed.ok()?)?;
+        let placed = host_layout
+            .floating
+            .binary_search_by_key(&address, |it| it.0);
+        let (_, interface) = host_layout.floating.get(placed.ok()?)?;
         let ranges = match admitted_ranges(family, &config.source_ranges).join(",") {
             _ if config.source_ranges.is_empty() => "any".into(),
             ranges if ranges.is_empty() => "none".into(),
@@ -71,11 +73,11 @@ pub fn listeners(ledger: &Ledger, place: &Place) -> String {
 /// Drops the packets of direct listeners that reach the host's own stack, which happens only while
 /// their forwarding rules are missing. A reset would end a connection that can continue in a
 /// moment. Connections that HAProxy accepted before the listener became direct still pass.
-pub fn silence(ledger: &Ledger) -> Vec<String> {
+pub fn drop_stray_packets(ledger: &Ledger) -> Vec<String> {
     if sockets(ledger).next().is_none() {
         return Vec::new();
     }
-    let hook = |place: &str| format!("type filter hook {place} priority -2; policy accept;");
+    let hook = |spec: &str| format!("type filter hook {spec} priority -2; policy accept;");
     let mut input = vec![
         hook("input"),
         "tcp flags & (syn | ack) != syn accept".into(),

@@ -23,9 +23,9 @@ use Updates;
 my $PRIORITY = '/run/mooring.priority';
 # `mooring hosts standby` creates this file.
 my $STANDBY = '/var/lib/mooring/standby';
-my ($TURN_SECONDS, $ANNOUNCEMENT_SECONDS) = (0.25, 0.0005);
+my ($PASS_SECONDS, $ANNOUNCEMENT_SECONDS) = (0.25, 0.0005);
 # A host is in trouble once this many rounds of probes in a row have had no answer.
-my ($TURNS_IN_ROUND, $MISSED_ROUNDS) = (2, 3);
+my ($PASSES_IN_ROUND, $MISSED_ROUNDS) = (2, 3);
 my ($ACTIVE_LOWERS_AFTER, $STANDBY_RAISES_AFTER) = (1.75, 3);
 # Ranks differ for a moment while the hosts are written one after another.
 my $RANK_SECONDS = 5;
@@ -109,13 +109,13 @@ my @pending;
 # @causes has the host's impairments from when it last gave the addresses up.
 my ($was_active, @causes);
 
-sub turn {
+sub run_pass {
     my ($number) = @_;
     make_folders();
     read_settings();
     my $network = Network::snapshot();
     my $is_active = $network->{has}{$settings->{anchor}[0]};
-    if ($number % $TURNS_IN_ROUND == 0) {
+    if ($number % $PASSES_IN_ROUND == 0) {
         Nodes::probe(@{$settings->{node}});
         Gateways::probe($network, $_, @{$settings->{interface}}) for @{$settings->{family}};
     }
@@ -159,15 +159,15 @@ sub tell_systemd {
     send $systemd, "READY=1\nWATCHDOG=1", 0, $systemd_address;
 }
 
-sub announce_until_next_turn {
-    my $end = now() + $TURN_SECONDS;
+sub announce_until_next_pass {
+    my $end = now() + $PASS_SECONDS;
     while ((my $left = $end - now()) > 0.005) {
         follow_keepalived() if Keepalived::has_news_within(Announcements::send_one() ? $ANNOUNCEMENT_SECONDS : $left);
     }
 }
 
 for (my $number = 0;; $number++) {
-    next if eval { turn($number); tell_systemd(); announce_until_next_turn(); 1 };
+    next if eval { run_pass($number); tell_systemd(); announce_until_next_pass(); 1 };
     warn $@;
-    select undef, undef, undef, $TURN_SECONDS;
+    select undef, undef, undef, $PASS_SECONDS;
 }

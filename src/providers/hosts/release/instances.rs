@@ -37,7 +37,9 @@ pub fn of<'a>(
     for (address, placement) in links.samples(spans) {
         let interface = links.interface(address, placement, layout.interface.as_deref());
         if instances.iter().all(|it| it.interface != interface) {
-            instances.extend(beside(layout, address, placement, host, interface));
+            instances.extend(secondary_instance(
+                layout, address, placement, host, interface,
+            ));
         }
     }
     instances[1..].sort_by_key(|it| it.interface);
@@ -48,7 +50,7 @@ pub fn of<'a>(
 /// still hears that another is active. Hosts may name the interface differently, and one with no
 /// known address there is left out. All such instances use the same anchor, each on its own
 /// interface, so a change of the pools does not change it.
-fn beside<'a>(
+fn secondary_instance<'a>(
     layout: &Layout,
     address: IpAddr,
     placement: &Placement,

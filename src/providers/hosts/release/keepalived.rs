@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Place, instances::Instance, text};
+use super::{HostLayout, instances::Instance, text};
 use crate::providers::hosts::layout::Layout;
 
 /// `fitness.pl` adds the rank to this, or lowers it while the host is impaired.
@@ -43,36 +43,42 @@ fn deprecated_on(address: IpAddr, interface: &str) -> String {
 }
 
 /// The file `addresses`, in the form that `ip address del` takes, with the anchors first.
-pub fn addresses(place: &Place) -> String {
-    let anchors = place.instances.iter().map(|it| on(it.anchor, it.interface));
-    let floating = place.floating.iter();
+pub fn addresses(host_layout: &HostLayout) -> String {
+    let anchors = host_layout
+        .instances
+        .iter()
+        .map(|it| on(it.anchor, it.interface));
+    let floating = host_layout.floating.iter();
     text(anchors.chain(floating.map(|(it, interface)| on(*it, interface))))
 }
 
-pub fn config(layout: &Layout, place: &Place) -> String {
+pub fn config(layout: &Layout, host_layout: &HostLayout) -> String {
     let mut lines = vec!["# Written by Mooring, which undoes any edit.".to_owned()];
     lines.extend(block("global_defs", GLOBAL.map(String::from)));
     for (name, path, weight) in TRACKED {
         let body = [format!("file {path}"), format!("weight {weight}")];
         lines.extend(block(&format!("track_file {name}"), body));
     }
-    if place.instances.len() > 1 {
-        let mut body = block("group", place.instances.iter().map(|it| it.name.clone()));
+    if host_layout.instances.len() > 1 {
+        let mut body = block(
+            "group",
+            host_layout.instances.iter().map(|it| it.name.clone()),
+        );
         body.push("sync_group_tracking_weight".into());
         lines.extend(block("vrrp_sync_group mooring", body));
     }
-    for (index, instance) in place.instances.iter().enumerate() {
+    for (index, instance) in host_layout.instances.iter().enumerate() {
         let mut body = adverts(instance, layout);
         if index == 0 {
-            body.extend(balancer_addresses(place));
+            body.extend(balancer_addresses(host_layout));
         }
         // With one pool interface, a host that loses its link can serve nothing. With several,
         // `fitness.pl` weighs each, since a switch that fails for all hosts must not take the other
         // pools down.
-        if place.is_divided() {
+        if host_layout.has_several_interfaces() {
             body.extend((index > 0).then(|| "dont_track_primary".into()));
         } else if index == 0 {
-            let other = (place.interfaces.iter()).filter(|it| **it != instance.interface);
+            let other = (host_layout.interfaces.iter()).filter(|it| **it != instance.interface);
             body.extend(block("track_interface", other.map(ToString::to_string)));
         }
         lines.extend(block(&format!("vrrp_instance {}", instance.name), body));
@@ -109,10 +115,10 @@ fn adverts(instance: &Instance, layout: &Layout) -> Vec<String> {
 
 /// The balancers' addresses. They are excluded from adverts, so that hosts with different lists
 /// still accept each other's.
-fn balancer_addresses(place: &Place) -> Vec<String> {
+fn balancer_addresses(host_layout: &HostLayout) -> Vec<String> {
     // Without `no_track`, keepalived would give up all addresses if one were deleted. `fitness.pl`
     // restores it instead.
-    let floating = place.floating.iter();
+    let floating = host_layout.floating.iter();
     let floating = floating.map(|(it, interface)| deprecated_on(*it, interface) + " no_track");
     block("virtual_ipaddress_excluded", floating)
 }

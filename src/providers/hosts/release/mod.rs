@@ -4,11 +4,11 @@
 //! Apart from the ledger, the files contain no user text: only numbers, addresses, IDs and
 //! validated names.
 
-mod crossings;
 mod direct;
 mod fitness;
 mod instances;
 mod keepalived;
+mod multi_interface;
 mod nftables;
 mod proxies;
 mod udp_counters;
@@ -62,7 +62,7 @@ pub const PROGRAMS: &[(&str, &str)] = programs![
 ];
 
 /// The parts of the files that differ from host to host.
-struct Place<'a> {
+struct HostLayout<'a> {
     instances: &'a [Instance<'a>],
     links: &'a Links,
     /// The interfaces of the pools, and of any address whose pool is gone.
@@ -72,8 +72,8 @@ struct Place<'a> {
     held_ports: &'a BTreeSet<u16>,
 }
 
-impl Place<'_> {
-    fn is_divided(&self) -> bool {
+impl HostLayout<'_> {
+    fn has_several_interfaces(&self) -> bool {
         self.interfaces.len() > 1
     }
 }
@@ -124,7 +124,7 @@ pub fn files(stored: &Stored, address: IpAddr, report: &Report) -> [(&'static st
         })
         .collect();
     floating.sort_unstable();
-    let place = &Place {
+    let host_layout = &HostLayout {
         instances: &instances::of(layout, spans, address, links),
         links,
         interfaces: links.interfaces(spans, configured),
@@ -133,14 +133,14 @@ pub fn files(stored: &Stored, address: IpAddr, report: &Report) -> [(&'static st
     };
     [
         ("ledger.json", stored.text()),
-        ("balancers", proxies::files(ledger, report, place)),
+        ("balancers", proxies::files(ledger, report, host_layout)),
         ("namespaces", nftables::namespaces(ledger)),
-        ("keepalived.conf", keepalived::config(layout, place)),
-        ("addresses", keepalived::addresses(place)),
-        ("fitness", fitness::settings(ledger, layout, place)),
-        ("rules.nft", nftables::rules(ledger, layout, place)),
+        ("keepalived.conf", keepalived::config(layout, host_layout)),
+        ("addresses", keepalived::addresses(host_layout)),
+        ("fitness", fitness::settings(ledger, layout, host_layout)),
+        ("rules.nft", nftables::rules(ledger, layout, host_layout)),
         ("udp", nftables::udp_table(ledger)),
-        ("direct", direct::listeners(ledger, place)),
+        ("direct", direct::listeners(ledger, host_layout)),
     ]
 }
 

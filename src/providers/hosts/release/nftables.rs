@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Place, crossings, direct, text, udp_counters};
+use super::{HostLayout, direct, multi_interface, text, udp_counters};
 use crate::{
     haproxy,
     model::{Algorithm, Backend, Config, Family, Listener, Protocol, Role},
@@ -74,7 +74,7 @@ fn routes(ledger: &Ledger) -> Vec<Route<'_>> {
 pub fn choice(config: &Config) -> &'static str {
     match config.tuning.algorithm {
         Some(Algorithm::SourceHash) => "hash",
-        _ => "turns",
+        _ => "round-robin",
     }
 }
 
@@ -109,7 +109,7 @@ pub fn namespaces(ledger: &Ledger) -> String {
     }))
 }
 
-pub fn rules(ledger: &Ledger, layout: &Layout, place: &Place) -> String {
+pub fn rules(ledger: &Ledger, layout: &Layout, host_layout: &HostLayout) -> String {
     let routes = routes(ledger);
     let mut lines = vec![
         "# Written by Mooring, which undoes any edit.".to_owned(),
@@ -121,18 +121,23 @@ pub fn rules(ledger: &Ledger, layout: &Layout, place: &Place) -> String {
         lines.extend(block("chain", &route.chain(), []));
     }
     for family in FAMILIES {
-        lines.extend(of_family(family, ledger, &routes, place));
+        lines.extend(of_family(family, ledger, &routes, host_layout));
     }
-    lines.extend(fixed_chains(layout, place));
-    lines.extend(crossings::chains(layout, place));
-    lines.extend(direct::silence(ledger));
+    lines.extend(fixed_chains(layout, host_layout));
+    lines.extend(multi_interface::chains(layout, host_layout));
+    lines.extend(direct::drop_stray_packets(ledger));
     lines.push("}".into());
-    lines.extend(crossings::arp_table(layout, place));
+    lines.extend(multi_interface::arp_table(layout, host_layout));
     lines.extend(udp_counters::table());
     text(lines)
 }
 
-fn of_family(family: Family, ledger: &Ledger, routes: &[Route], place: &Place) -> Vec<String> {
+fn of_family(
+    family: Family,
+    ledger: &Ledger,
+    routes: &[Route],
+    host_layout: &HostLayout,
+) -> Vec<String> {
     let ip = keyword(family);
     let is_ours = |address: &&IpAddr| Family::of(**address) == family;
     let (mut lines, mut floating, mut tcp, mut guards) = (vec![], vec![], vec![], vec![]);
@@ -142,8 +147,9 @@ fn of_family(family: Family, ledger: &Ledger, routes: &[Route], place: &Place) -
         };
         floating.push(*address);
         let listeners = record.config.listeners.iter().filter(|it| !it.direct);
-        let open = (listeners.clone())
-            .filter(|it| it.protocol == Protocol::Tcp && !place.held_ports.contains(&it.port));
+        let open = (listeners.clone()).filter(|it| {
+            it.protocol == Protocol::Tcp && !host_layout.held_ports.contains(&it.port)
+        });
         tcp.extend(open.map(|it| format!("{address} . {}", it.port)));
         let ranges = &record.config.source_ranges;
         if !ranges.is_empty() && listeners.clone().any(|it| it.protocol == Protocol::Udp) {
@@ -212,8 +218,12 @@ fn guard(family: Family, ranges: &[IpNet]) -> Vec<String> {
 
 /// Drops adverts from any machine but the peers. VRRP has no authentication, and such an advert
 /// could take the addresses down.
-fn strangers(family: Family, layout: &Layout, place: &Place) -> Option<String> {
-    let instances = (place.instances.iter()).filter(|it| Family::of(it.source) == family);
+fn drop_foreign_adverts(
+    family: Family,
+    layout: &Layout,
+    host_layout: &HostLayout,
+) -> Option<String> {
+    let instances = (host_layout.instances.iter()).filter(|it| Family::of(it.source) == family);
     instances.clone().next()?;
     let peers: Vec<_> = (instances.flat_map(|it| &it.peers).map(ToString::to_string)).collect();
     let senders = match peers.is_empty() {
@@ -224,10 +234,10 @@ fn strangers(family: Family, layout: &Layout, place: &Place) -> Option<String> {
     Some(format!("meta l4proto 112 @th,8,8 {id} {senders} drop"))
 }
 
-fn fixed_chains(layout: &Layout, place: &Place) -> Vec<String> {
+fn fixed_chains(layout: &Layout, host_layout: &HostLayout) -> Vec<String> {
     let both = |rule: &str| FAMILIES.map(|it| rule.replace("IP", keyword(it))).to_vec();
     let plain = |rules: &[&str]| rules.iter().copied().map(String::from).collect::<Vec<_>>();
-    let hook = |place: &str| vec![format!("type {place}; policy accept;")];
+    let hook = |spec: &str| vec![format!("type {spec}; policy accept;")];
     let chains = [
         // Filled by `watch.pl` if it had to turn forwarding on.
         ("others", vec![]),
@@ -270,7 +280,7 @@ fn fixed_chains(layout: &Layout, place: &Place) -> Vec<String> {
                 both("IP daddr @floating_IP goto floating"),
                 FAMILIES
                     .into_iter()
-                    .filter_map(|it| strangers(it, layout, place))
+                    .filter_map(|it| drop_foreign_adverts(it, layout, host_layout))
                     .collect(),
             ],
         ),

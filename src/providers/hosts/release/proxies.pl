@@ -224,11 +224,11 @@ sub has_changed {
 # The IDs of the balancers that need repair. This runs with no lock, so that a hung HAProxy delays
 # no change.
 sub inspect {
-    my ($turn) = @_;
+    my ($pass) = @_;
     my ($balancers, $index, %due) = (balancers(), 0);
     my $groups = int(keys(%$balancers) / $UPDATES_AT_ONCE) + 1;
     for my $balancer (@$balancers{sort keys %$balancers}) {
-        my $checks_update = ($index++ + $turn) % $groups == 0;
+        my $checks_update = ($index++ + $pass) % $groups == 0;
         my ($id, $path) = @$balancer{qw(id path)};
         my $info = ask($id, 'show info') // ask($id, 'show info');
         systemctl('kill --signal=KILL', $id) if !defined $info;
@@ -260,8 +260,8 @@ my ($mode, @arguments) = @ARGV;
 if ($mode eq 'apply') {
     converge(\&has_changed);
 } elsif ($mode eq 'always') {
-    for (my $turn = 0;; $turn++) {
-        eval { my $due = inspect($turn); converge(sub { $due->{$_[0]{id}} }); 1 } or warn $@;
+    for (my $pass = 0;; $pass++) {
+        eval { my $due = inspect($pass); converge(sub { $due->{$_[0]{id}} }); 1 } or warn $@;
         Updates::exit_if_replaced();
         sleep 3;
     }

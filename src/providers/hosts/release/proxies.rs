@@ -1,6 +1,6 @@
 //! Renders each balancer's HAProxy file. They are sent as one file, which `proxies.pl` splits.
 
-use super::Place;
+use super::HostLayout;
 use crate::{
     haproxy::{self, Jail, Process, SharedMachine},
     model::Identity,
@@ -23,7 +23,7 @@ const LIMIT_FOR_CHECKS_ALONE: u32 = 100;
 
 /// Each balancer's file follows a line `#: ID NAMESPACE KIB`, where KIB is the memory that it needs
 /// to start.
-pub fn files(ledger: &Ledger, report: &Report, place: &Place) -> String {
+pub fn files(ledger: &Ledger, report: &Report, host_layout: &HostLayout) -> String {
     let mut text = String::new();
     for (id, record) in ledger.live() {
         let process = Process {
@@ -33,7 +33,7 @@ pub fn files(ledger: &Ledger, report: &Report, place: &Place) -> String {
             jail: Some(JAIL),
             version: report.haproxy,
             shared_machine: Some(SharedMachine {
-                held_ports: place.held_ports,
+                held_ports: host_layout.held_ports,
                 log_tag: &log_tag(record),
                 threads: report.cores.clamp(1, MOST_THREADS),
             }),

@@ -185,11 +185,11 @@ if ($ARGV[0] eq 'once') {
     Direct::converge(0, @direct);
     die "the direct listeners cannot be loaded\n" if -e $Direct::FAILURE;
 } elsif ($ARGV[0] eq 'always') {
-    for (my $turn = 0;; $turn++) {
+    for (my $pass = 0;; $pass++) {
         make_folders();
-        eval { record_over_share() if $turn % 3 == 0; once(); Table::remember(); 1 } or warn $@;
+        eval { record_over_share() if $pass % 3 == 0; once(); Table::remember(); 1 } or warn $@;
         eval { Flows::keep_copy(); 1 } or warn $@;
-        eval { Traffic::count() if $turn % 4 == 0; 1 } or warn $@;
+        eval { Traffic::count() if $pass % 4 == 0; 1 } or warn $@;
         Updates::exit_if_replaced();
         sleep 1;
     }

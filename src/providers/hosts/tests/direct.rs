@@ -16,8 +16,8 @@ fn view(survey: &str) -> View {
     let mut view = View::empty(Arc::new(settings("10.0.0.128/28")));
     view.hosts.push(HostView {
         address,
-        silence: None,
-        is_vouched_for: false,
+        read_error: None,
+        has_known_key: false,
         report: Report::parse(&format!("subnet eth0 10.0.0.2/24\n{survey}"), address).0,
         held_ports: [].into(),
         held: Arc::default(),

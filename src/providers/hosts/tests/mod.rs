@@ -88,7 +88,7 @@ impl Writer {
     /// Gives the balancer's addresses afterwards.
     fn apply(&mut self, number: u32, action: Action) -> Result<Vec<IpAddr>> {
         let context = Context {
-            surroundings: AddressBook::new(
+            base_book: AddressBook::new(
                 self.settings.pools.clone(),
                 self.settings.pool_flags().into(),
                 self.settings.reservation_period,

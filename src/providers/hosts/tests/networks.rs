@@ -7,7 +7,7 @@ use crate::providers::hosts::{
     placement::{self, Span},
     release,
     report::Report,
-    roster::Wish,
+    roster::ClusterRequest,
     settings::Settings,
     stored::Stored,
 };
@@ -51,15 +51,15 @@ impl Site {
             report(1, &[("wan", "203.0.113.3/24")]),
         ];
         let mut site = Self { writer, reports };
-        site.enrol("ours", &pools(POOLS));
+        site.update_roster("ours", &pools(POOLS));
         site
     }
 
     /// Updates the roster as a write by that cluster would.
-    fn enrol(&mut self, cluster: &str, settings: &Settings) {
+    fn update_roster(&mut self, cluster: &str, settings: &Settings) {
         let ledger = &mut self.writer.ledger;
         let mut roster = ledger.roster.value.clone();
-        roster.record(cluster, Wish::new(settings, &[]));
+        roster.record(cluster, ClusterRequest::new(settings, &[]));
         let reports = HOSTS.map(ip).into_iter().zip(&self.reports);
         let node = if cluster == "ours" {
             "192.0.2.8"
@@ -128,7 +128,7 @@ fn hosts_hear_each_other_on_every_network_whatever_they_call_it() {
     let mut site = Site::new();
     site.reports[0] = report(0, &[("eth1", "203.0.113.2/24"), ("eth2", "10.0.0.2/24")]);
     site.reports[1] = report(1, &[("wan", "203.0.113.3/24"), ("eth1", "10.0.0.3/24")]);
-    site.enrol("theirs", &pools("[{name: a, addresses: 10.0.0.9}]"));
+    site.update_roster("theirs", &pools("[{name: a, addresses: 10.0.0.9}]"));
     let adverts = |host| {
         let config = &site.files(host)["keepalived.conf"];
         let lines = config.lines().map(str::trim);
@@ -147,11 +147,11 @@ fn a_host_that_loses_its_own_address_keeps_the_interface_until_another_has_the_s
     let mut site = Site::new();
     let before = site.files(0);
     site.reports[0] = report(0, &[]);
-    site.enrol("ours", &pools(POOLS));
+    site.update_roster("ours", &pools(POOLS));
     assert_eq!(site.files(0), before);
     for (name, net) in [("ens4", "203.0.113.2/24"), ("bond0", "203.0.113.2/23")] {
         site.reports[0] = report(0, &[(name, net)]);
-        site.enrol("ours", &pools(POOLS));
+        site.update_roster("ours", &pools(POOLS));
         assert_eq!(site.public_interface(0), name);
     }
 }
@@ -168,8 +168,8 @@ fn an_address_follows_its_pool_and_stays_where_it_is_once_that_is_gone() {
         (POOLS, "wan"),
     ] {
         // The second write knows only what the first has kept.
-        site.enrol("ours", &pools(list));
-        site.enrol("ours", &pools(list));
+        site.update_roster("ours", &pools(list));
+        site.update_roster("ours", &pools(list));
         assert_eq!(site.public_interface(1), interface, "{list}");
         let closed = format!("192.0.2.17 . \"{interface}\"");
         assert!(site.files(1)["rules.nft"].contains(&closed), "{list}");
@@ -180,10 +180,10 @@ fn an_address_follows_its_pool_and_stays_where_it_is_once_that_is_gone() {
 fn clusters_with_different_pools_write_the_same_files_and_admit_each_others_nodes() {
     let theirs = pools("[{name: a, addresses: 203.0.113.16/28, interface: eth7}]");
     let mut site = Site::new();
-    site.enrol("theirs", &theirs);
+    site.update_roster("theirs", &theirs);
     let files = site.files(0);
     for (cluster, settings) in [("ours", &pools(POOLS)), ("theirs", &theirs)] {
-        site.enrol(cluster, settings);
+        site.update_roster(cluster, settings);
         assert_eq!(site.files(0), files);
     }
     assert_eq!(site.public_interface(0), "eth1");
@@ -195,7 +195,7 @@ fn with_one_interface_nothing_is_filtered_and_no_node_is_recorded() {
     let mut site = Site::new();
     site.writer.delete(2).unwrap();
     assert!(site.files(0)["rules.nft"].contains("192.0.2.17 . \"eth1\""));
-    site.enrol("ours", &pools("[{name: inner, addresses: 192.0.2.16/28}]"));
+    site.update_roster("ours", &pools("[{name: inner, addresses: 192.0.2.16/28}]"));
     let text = site.files(0).into_values().collect::<String>();
     assert!(
         !text.contains("eth1") && !text.contains("192.0.2.8"),
@@ -216,7 +216,7 @@ fn a_host_that_is_not_on_an_addresss_network_is_named() {
     assert_eq!(notes(&site), "");
     site.writer.ledger.roster = Default::default();
     site.reports[1] = report(1, &[]);
-    site.enrol("ours", &pools(POOLS));
+    site.update_roster("ours", &pools(POOLS));
     let words = "host 192.0.2.3 is not on the subnet of 203.0.113.17, and puts it on eth0";
     assert!(notes(&site).starts_with(words), "{}", notes(&site));
 }

@@ -9,7 +9,7 @@ use crate::providers::hosts::{
     ledger::Ledger,
     release,
     report::Report,
-    roster::Wish,
+    roster::ClusterRequest,
     stored::{Held, Stored},
     tests::settings,
 };
@@ -86,8 +86,8 @@ fn the_files_of_a_release_stay_as_they_are() {
     };
     let mut ledger = Ledger::clone(&parse(LEDGER).ledger);
     let nodes = ["10.0.0.1", "10.0.0.2", "fd00::1"].map(|it| it.parse().unwrap());
-    let wish = Wish::new(&settings("192.0.2.16/28"), &nodes);
-    ledger.roster.value.record("ours", wish);
+    let request = ClusterRequest::new(&settings("192.0.2.16/28"), &nodes);
+    ledger.roster.value.record("ours", request);
     let stored = Stored {
         ledger: Arc::new(ledger),
         ..Stored::default()

@@ -68,7 +68,7 @@ impl Transport for Network {
                 held: None,
             }),
             host_key,
-            is_vouched_for: false,
+            has_known_key: false,
         })
     }
 }

@@ -5,7 +5,7 @@
 use std::net::IpAddr;
 
 use super::{
-    Place,
+    HostLayout,
     nftables::{FAMILIES, address_type, block, keyword, set},
 };
 use crate::{digest, model::Family, providers::hosts::layout::Layout};
@@ -16,16 +16,19 @@ const MARKS: u64 = 0x4d00_0000;
 
 /// Each interface with the mark for connections that arrive on it. The mark depends only on the
 /// name, so open connections keep their route when the pools change.
-pub fn marks<'a>(place: &'a Place) -> impl Iterator<Item = (&'a str, u64)> {
-    let interfaces = place.interfaces.iter().filter(|_| place.is_divided());
+pub fn marks<'a>(host_layout: &'a HostLayout) -> impl Iterator<Item = (&'a str, u64)> {
+    let interfaces = host_layout
+        .interfaces
+        .iter()
+        .filter(|_| host_layout.has_several_interfaces());
     interfaces.map(|it| (*it, MARKS | digest::number(it.as_bytes()) & 0xff_ffff))
 }
 
 /// Each balancer address, paired with each pool interface other than its own.
-fn foreign(family: Family, place: &Place) -> Vec<String> {
-    let floating = (place.floating.iter()).filter(|(it, _)| Family::of(*it) == family);
+fn foreign(family: Family, host_layout: &HostLayout) -> Vec<String> {
+    let floating = (host_layout.floating.iter()).filter(|(it, _)| Family::of(*it) == family);
     let pairs = floating.flat_map(|(address, own)| {
-        let others = place.interfaces.iter().filter(move |it| *it != own);
+        let others = host_layout.interfaces.iter().filter(move |it| *it != own);
         others.map(move |it| format!("{address} . \"{it}\""))
     });
     pairs.collect()
@@ -36,11 +39,11 @@ fn nodes(family: Family, layout: &Layout) -> impl Iterator<Item = &IpAddr> {
 }
 
 /// The chains for the table `inet mooring`.
-pub fn chains(layout: &Layout, place: &Place) -> Vec<String> {
-    if !place.is_divided() {
+pub fn chains(layout: &Layout, host_layout: &HostLayout) -> Vec<String> {
+    if !host_layout.has_several_interfaces() {
         return Vec::new();
     }
-    let hook = |place: &str| format!("type {place}; policy accept;");
+    let hook = |spec: &str| format!("type {spec}; policy accept;");
     // Runs before conntrack, so that every packet passes here, and a dropped one creates no entry.
     let mut borders = vec![hook("filter hook prerouting priority -260")];
     // Runs after the usual priority of an operator's own marks, which are left alone.
@@ -48,7 +51,7 @@ pub fn chains(layout: &Layout, place: &Place) -> Vec<String> {
     let (mut lines, mut crossing) = (Vec::new(), Vec::new());
     for family in FAMILIES {
         let (ip, address) = (keyword(family), address_type(family));
-        let (pair, foreign) = (format!("{address} . ifname"), foreign(family, place));
+        let (pair, foreign) = (format!("{address} . ifname"), foreign(family, host_layout));
         lines.extend(set("set", &format!("foreign_{ip}"), &pair, foreign));
         let nodes = nodes(family, layout).map(ToString::to_string).collect();
         lines.extend(set("set", &format!("nodes_{ip}"), address, nodes));
@@ -58,14 +61,16 @@ pub fn chains(layout: &Layout, place: &Place) -> Vec<String> {
         crossing.push(format!(
             "{ip} saddr @nodes_{ip} fib saddr . iif oif exists accept"
         ));
-        arrivals.extend(marks(place).map(|(interface, mark)| {
+        arrivals.extend(marks(host_layout).map(|(interface, mark)| {
             format!(
                 "ct mark 0 iifname \"{interface}\" {ip} daddr @floating_{ip} ct direction original ct mark set {mark:#x}"
             )
         }));
     }
     crossing.push("drop".into());
-    let marks: Vec<_> = marks(place).map(|(_, it)| format!("{it:#x}")).collect();
+    let marks: Vec<_> = marks(host_layout)
+        .map(|(_, it)| format!("{it:#x}"))
+        .collect();
     let reply = format!(
         "ct direction reply ct mark {{ {} }} meta mark set ct mark",
         marks.join(", ")
@@ -86,16 +91,16 @@ pub fn chains(layout: &Layout, place: &Place) -> Vec<String> {
 }
 
 /// The table `arp mooring`. IPv6 needs none: it answers only for the addresses of the interface.
-pub fn arp_table(layout: &Layout, place: &Place) -> Vec<String> {
+pub fn arp_table(layout: &Layout, host_layout: &HostLayout) -> Vec<String> {
     let mut lines = vec![
         "table arp mooring".into(),
         "delete table arp mooring".into(),
     ];
-    if !place.is_divided() {
+    if !host_layout.has_several_interfaces() {
         return lines;
     }
     let neighbours = nodes(Family::V4, layout)
-        .filter_map(|it| Some(format!("{it} . \"{}\"", place.links.by_subnet(*it)?)));
+        .filter_map(|it| Some(format!("{it} . \"{}\"", host_layout.links.by_subnet(*it)?)));
     let pair = "ipv4_addr . ifname";
     let rules = [
         "type filter hook input priority 0; policy accept;",
@@ -103,7 +108,12 @@ pub fn arp_table(layout: &Layout, place: &Place) -> Vec<String> {
         "arp operation request arp daddr ip . iifname @foreign drop",
     ];
     lines.push("table arp mooring {".into());
-    lines.extend(set("set", "foreign", pair, foreign(Family::V4, place)));
+    lines.extend(set(
+        "set",
+        "foreign",
+        pair,
+        foreign(Family::V4, host_layout),
+    ));
     lines.extend(set("set", "nodes", pair, neighbours.collect()));
     lines.extend(block("chain", "input", rules.map(String::from)));
     lines.push("}".into());

@@ -4,12 +4,12 @@ use super::Fleet;
 use crate::providers::hosts::{
     ledger::Ledger,
     placement::Span,
-    roster::{Roster, Wish},
+    roster::{ClusterRequest, Roster},
 };
 
 impl Fleet {
     /// Records this cluster's list, the hosts' keys and addresses, and the hosts that have left.
-    pub(super) fn enrol(&self, ledger: &mut Ledger) {
+    pub(super) fn update_roster(&self, ledger: &mut Ledger) {
         let mut roster = self.next_roster();
         let (own, forgotten) = (self.own_addresses(), &self.setup.settings.forgotten_hosts);
         roster.retired.retain(|machine| {
@@ -48,8 +48,8 @@ impl Fleet {
     pub(super) fn next_roster(&self) -> Roster {
         let mut roster = self.latest.roster.value.clone();
         if self.leader.is_some() && self.refusal().is_none() || !roster.has_cluster() {
-            let wish = Wish::new(&self.setup.settings, &self.claims.nodes);
-            roster.record(self.cluster(), wish);
+            let request = ClusterRequest::new(&self.setup.settings, &self.claims.nodes);
+            roster.record(self.cluster(), request);
             self.pinned_machines().for_each(|it| roster.retire(it));
         }
         roster
