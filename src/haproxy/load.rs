@@ -74,7 +74,7 @@ pub async fn load(host: &dyn Host, site: &Site, config: &Config) -> Result<Runni
         // Only pods have moved, so no reload is needed. The commands go first, since the file
         // records that they were sent.
         host.write(&draft, &wanted.text).await?;
-        tell(host, &commands).await?;
+        send_commands(host, &commands).await?;
         host.rename(&draft, site.config_file).await?;
         return loaded(host, site, before.worker, wanted).await;
     }
@@ -90,7 +90,7 @@ pub async fn load(host: &dyn Host, site: &Site, config: &Config) -> Result<Runni
             tracing::warn!(%error, "cannot clear the backends' old health");
         }
         reload(host, None, &wanted).await?;
-        tell(host, &commands).await?;
+        send_commands(host, &commands).await?;
         return inspect(host, site).await;
     }
 
@@ -113,7 +113,7 @@ pub async fn load(host: &dyn Host, site: &Site, config: &Config) -> Result<Runni
             return Err(error);
         }
     };
-    tell(host, &commands).await?;
+    send_commands(host, &commands).await?;
     let mut running = loaded(host, site, Some(worker), wanted).await?;
     running.readings.splice(..0, last_reading);
     Ok(running)
@@ -135,7 +135,7 @@ async fn loaded(
     after.report(host, site).await
 }
 
-async fn tell(host: &dyn Host, commands: &[String]) -> Result<()> {
+async fn send_commands(host: &dyn Host, commands: &[String]) -> Result<()> {
     for commands in commands.chunks(COMMANDS_PER_LINE) {
         host.query(&commands.join(";")).await?;
     }

@@ -124,7 +124,7 @@ impl Version {
 }
 
 /// What HAProxy printed as it failed, as one short line.
-pub fn complaint(output: &str) -> String {
+pub fn error_summary(output: &str) -> String {
     let alerts: Vec<_> = output
         .lines()
         .filter(|line| line.starts_with("[ALERT]"))

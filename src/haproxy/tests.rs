@@ -188,7 +188,7 @@ fn health_leaves_out_unchecked_backends_and_needs_every_listener() {
 fn a_complaint_is_the_alerts_on_one_line() {
     let output =
         "[NOTICE]   (7) : haproxy version is 2.6\n[ALERT]    (7) : no\n[ALERT] 001/1 (7) : way\n";
-    assert_eq!(complaint(output), "no way");
+    assert_eq!(error_summary(output), "no way");
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -70,7 +70,7 @@ pub struct Provider {
     pub servers: Option<Arc<dyn Servers>>,
     pub routes: Option<Arc<dyn Routes>>,
     /// Tests those of its assumptions that are not in `verify::shared`.
-    pub examiner: Option<Arc<dyn verify::Examiner>>,
+    pub verifier: Option<Arc<dyn verify::Verifier>>,
 }
 
 /// All that a provider gets from the process.

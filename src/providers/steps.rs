@@ -23,7 +23,7 @@ const FAILURE_PERIOD: Duration = Duration::from_secs(120);
 pub struct Steps {
     pub balancers: Arc<dyn Balancers>,
     /// How long one step may wait for the cloud.
-    pub patience: Duration,
+    pub timeout: Duration,
     /// How often a read with no clear answer is sent again.
     pub retries: u32,
 }
@@ -36,9 +36,9 @@ pub struct Tracked {
 }
 
 impl Steps {
-    pub fn within(&self, patience: Duration) -> Self {
+    pub fn within(&self, timeout: Duration) -> Self {
         Self {
-            patience: patience.min(self.patience),
+            timeout: timeout.min(self.timeout),
             ..self.clone()
         }
     }
@@ -64,7 +64,7 @@ impl Steps {
     /// Sends the create, and returns as soon as the provider has accepted it.
     pub async fn order(&self, order: &Order) -> providers::Result<Balancer> {
         let create = async || self.balancers.create(order).await;
-        Ok(self.patiently(create).await?.balancer)
+        Ok(self.retry_while_busy(create).await?.balancer)
     }
 
     /// Creates a balancer, and waits until it is active, has an address, and is in the list.
@@ -99,7 +99,7 @@ impl Steps {
     /// Returns the provider's reply, once the balancer is active again.
     pub async fn mark(&self, it: &mut Tracked, mark: &Mark) -> Result<Balancer> {
         let reply = self
-            .patiently(async || self.balancers.mark(&it.balancer, mark).await)
+            .retry_while_busy(async || self.balancers.mark(&it.balancer, mark).await)
             .await?;
         it.balancer = self.await_active(&it.balancer.id).await?;
         Ok(reply)
@@ -107,7 +107,7 @@ impl Steps {
 
     #[cfg(test)]
     pub async fn delete(&self, balancer: &Balancer) -> Result<()> {
-        self.patiently(async || self.balancers.delete(balancer).await)
+        self.retry_while_busy(async || self.balancers.delete(balancer).await)
             .await?;
         let look = async || Ok(self.is_gone(&balancer.id).await?.then_some(()));
         self.until("the balancer to disappear", look).await
@@ -126,7 +126,7 @@ impl Steps {
             let balancer = self.get(id).await?.context("the balancer has gone")?;
             match &balancer.state {
                 State::Failed(why)
-                    if last_sound.elapsed() > FAILURE_PERIOD.min(self.patience / 2) =>
+                    if last_sound.elapsed() > FAILURE_PERIOD.min(self.timeout / 2) =>
                 {
                     bail!("the balancer has failed: {why}")
                 }
@@ -148,7 +148,7 @@ impl Steps {
 
     /// Repeats a call for as long as it fails with an error that says that nothing was done, and
     /// that it will pass later.
-    pub async fn patiently<T>(
+    pub async fn retry_while_busy<T>(
         &self,
         call: impl AsyncFn() -> providers::Result<T>,
     ) -> providers::Result<T> {
@@ -160,7 +160,7 @@ impl Steps {
                 Err(Error::Throttled { retry_in }) => *retry_in,
                 _ => return outcome,
             };
-            if start.elapsed() + pause > self.patience {
+            if start.elapsed() + pause > self.timeout {
                 return outcome;
             }
             sleep(pause).await;
@@ -175,12 +175,12 @@ impl Steps {
     ) -> providers::Result<T> {
         let start = Instant::now();
         for _ in 0..self.retries {
-            match self.patiently(&call).await {
+            match self.retry_while_busy(&call).await {
                 Err(Error::Unknown(_) | Error::Unsent(_)) => sleep(self.pause(start)).await,
                 outcome => return outcome,
             }
         }
-        self.patiently(&call).await
+        self.retry_while_busy(&call).await
     }
 
     /// Polls until the deadline, after which the error is a [`TimedOut`].
@@ -191,10 +191,10 @@ impl Steps {
     ) -> Result<T> {
         let start = Instant::now();
         loop {
-            let left = self.patience.saturating_sub(start.elapsed());
+            let left = self.timeout.saturating_sub(start.elapsed());
             match look().await? {
                 Some(found) => return Ok(found),
-                None if left.is_zero() => bail!(TimedOut(self.patience, what)),
+                None if left.is_zero() => bail!(TimedOut(self.timeout, what)),
                 None => sleep(self.pause(start).min(left)).await,
             }
         }
@@ -205,11 +205,11 @@ impl Steps {
         data: &mut ProviderData,
         call: impl AsyncFn(&ProviderData) -> providers::Result<T>,
     ) -> providers::Result<T> {
-        match self.patiently(async || call(data).await).await {
+        match self.retry_while_busy(async || call(data).await).await {
             Err(Error::NewState(state)) => data.state = Some(state),
             outcome => return outcome,
         }
-        self.patiently(async || call(data).await).await
+        self.retry_while_busy(async || call(data).await).await
     }
 
     /// The pause between polls. It grows with the wait, and is longer on a rate-limited API.

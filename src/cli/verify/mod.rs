@@ -46,7 +46,7 @@ pub async fn run(flags: &Flags, request: &Verify) -> Result<ExitCode> {
     let start = Instant::now();
     let options = Options {
         location: request.location.clone(),
-        patience: request.timeout,
+        timeout: request.timeout,
         progress: Box::new(move |step| {
             tell(&format!("[{:>4} s] {step}", start.elapsed().as_secs()))
         }),

@@ -39,10 +39,10 @@ use crate::{
 const BUILDING: &str = "being built or started";
 const OFF: &str = "switched off: unless it is just starting, start it in the control panel";
 pub const DAMAGED: &str = "its label was cut short or altered";
-const KNOCK_DEADLINE: Duration = Duration::from_secs(2);
+const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
 /// How long a machine that was found off is not tried again. Each attempt takes its whole timeout,
 /// and delays a list that all balancers share.
-const KNOCK_PERIOD: Duration = Duration::from_secs(15);
+const OFF_RECHECK_PERIOD: Duration = Duration::from_secs(15);
 const CONCURRENT_LOOKS: usize = 16;
 
 pub struct Machines {
@@ -126,7 +126,7 @@ impl Balancers for Machines {
     ) -> Result<Inspection> {
         let mut record = self.reread(balancer).await?;
         let (access, mut config) = (self.access(&record, data)?, order.config.clone());
-        let (machine, refusals) = self.make_way(balancer, &access, &mut config).await?;
+        let (machine, refusals) = self.free_ports(balancer, &access, &mut config).await?;
         if config.listeners.is_empty() {
             return Err(Error::Unknown(refusals.join("; ")));
         }
@@ -187,7 +187,7 @@ impl Balancers for Machines {
 impl Machines {
     /// Sets the machine up, and frees the ports of `config`. A listener whose port cannot be freed
     /// is removed from it, with a reason.
-    async fn make_way(
+    async fn free_ports(
         &self,
         balancer: &Balancer,
         access: &Access<'_>,
@@ -279,13 +279,13 @@ impl Machines {
         if record.booted == Some(true) {
             return State::Active;
         }
-        lock(&self.found_off).retain(|_, at| at.elapsed() < KNOCK_PERIOD);
+        lock(&self.found_off).retain(|_, at| at.elapsed() < OFF_RECHECK_PERIOD);
         let state = match self.client.has_unfinished_job(&record.id).await {
             Ok(true) => return State::Busy(BUILDING.into()),
             Ok(false) if lock(&self.found_off).contains_key(&record.id) => {
                 return State::Failed(OFF.into());
             }
-            Ok(false) => knock(record).await,
+            Ok(false) => try_ssh_port(record).await,
             Err(_) => return State::Busy("not booted".into()),
         };
         if matches!(state, State::Failed(_)) {
@@ -325,12 +325,12 @@ impl Machines {
     }
 }
 
-async fn knock(record: &Record) -> State {
+async fn try_ssh_port(record: &Record) -> State {
     let Some(address) = record.ipv4_addresses().next() else {
         return State::Busy(BUILDING.into());
     };
     let sshd = (address, label::ssh_port(record));
-    match timeout(KNOCK_DEADLINE, TcpStream::connect(sshd)).await {
+    match timeout(CONNECT_DEADLINE, TcpStream::connect(sshd)).await {
         Ok(Ok(_)) => State::Active,
         Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => {
             State::Busy(BUILDING.into())

@@ -30,7 +30,7 @@ pub struct Client {
     /// After a 429, nothing is sent until then.
     paused_until: Mutex<Instant>,
     /// Held during a create or a delete, since the API can fail if they overlap.
-    turn: tokio::sync::Mutex<()>,
+    order_lock: tokio::sync::Mutex<()>,
 }
 
 pub struct NewServer<'a> {
@@ -64,7 +64,7 @@ impl Client {
         Ok(Self {
             api: Api::new(setup, base, key)?,
             paused_until: Mutex::new(Instant::now()),
-            turn: tokio::sync::Mutex::default(),
+            order_lock: tokio::sync::Mutex::default(),
         })
     }
 
@@ -101,7 +101,7 @@ impl Client {
             "template": new.template,
             "location": new.location,
         });
-        let _guard = self.take_turn().await?;
+        let _guard = self.lock_orders().await?;
         let reply = self
             .call(Method::POST, &[SERVERS], &[], Some(&body))
             .await?;
@@ -121,16 +121,17 @@ impl Client {
     }
 
     pub async fn delete(&self, id: &str) -> Result<()> {
-        let _guard = self.take_turn().await?;
+        let _guard = self.lock_orders().await?;
         match self.call(Method::DELETE, &[SERVERS, id], &[], None).await {
             Ok(_) | Err(Error::NotFound(_)) => Ok(()),
             Err(error) => Err(error),
         }
     }
 
-    async fn take_turn(&self) -> Result<tokio::sync::MutexGuard<'_, ()>> {
-        let turn = timeout(LONGEST_QUEUE, self.turn.lock()).await;
-        turn.map_err(|_| Error::Busy("other servers are being created or deleted first".into()))
+    async fn lock_orders(&self) -> Result<tokio::sync::MutexGuard<'_, ()>> {
+        let order_lock = timeout(LONGEST_QUEUE, self.order_lock.lock()).await;
+        order_lock
+            .map_err(|_| Error::Busy("other servers are being created or deleted first".into()))
     }
 
     /// Reads a whole list. If an entry is removed between two pages, another is skipped, so a list

@@ -5,7 +5,6 @@ mod assumptions;
 mod balancers;
 mod catalogue;
 mod client;
-mod examiner;
 mod former;
 mod host_key;
 mod keys;
@@ -19,6 +18,7 @@ mod sshd;
 #[cfg(test)]
 mod tests;
 mod updates;
+mod verifier;
 
 use std::{sync::Arc, time::Duration};
 
@@ -89,7 +89,7 @@ fn connect(setup: &Setup) -> anyhow::Result<Provider> {
     });
     Ok(Provider {
         balancers: machines.clone(),
-        examiner: Some(machines),
+        verifier: Some(machines),
         servers: Some(Arc::new(servers::CloudServers(client))),
         routes: None,
     })

@@ -10,7 +10,6 @@ mod allocation;
 mod balancers;
 mod change;
 mod direct;
-mod examiner;
 mod fail_over;
 mod fleet;
 mod health;
@@ -37,6 +36,7 @@ mod system;
 mod tests;
 mod traffic;
 mod transport;
+mod verifier;
 mod view;
 
 use std::{sync::Arc, time::Duration};
@@ -77,7 +77,7 @@ pub const DRIVER: Driver = Driver {
     },
     annotations: &Extension::NONE,
     flags: <settings::Flags as clap::Args>::augment_args,
-    assumptions: examiner::ASSUMPTIONS,
+    assumptions: verifier::ASSUMPTIONS,
     pools: settings::given_pools,
     connect,
 };
@@ -94,7 +94,7 @@ fn connect(setup: &Setup) -> anyhow::Result<Provider> {
     ));
     Ok(Provider {
         balancers: hosts.clone(),
-        examiner: Some(hosts),
+        verifier: Some(hosts),
         servers: None,
         routes: None,
     })

@@ -114,8 +114,8 @@ impl Instance {
         if output.status.success() {
             return Ok(());
         }
-        let complaint = haproxy::complaint(&String::from_utf8_lossy(&output.stderr));
-        Err(Error::Unknown(format!("{failure}: {complaint}")))
+        let error_summary = haproxy::error_summary(&String::from_utf8_lossy(&output.stderr));
+        Err(Error::Unknown(format!("{failure}: {error_summary}")))
     }
 
     async fn ask(&self, command: &str) -> io::Result<String> {

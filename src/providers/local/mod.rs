@@ -108,7 +108,7 @@ fn connect(setup: &Setup) -> anyhow::Result<Provider> {
         routes: Some(Arc::new(routes::KernelRoutes {
             fence: setup.fence.clone(),
         })),
-        examiner: None,
+        verifier: None,
     })
 }
 

@@ -31,17 +31,17 @@ pub struct L4 {
     locations: tokio::sync::OnceCell<BTreeMap<String, u64>>,
     /// For each balancer, the unconfirmed settings that were last refused, and those that then
     /// passed.
-    refused: Mutex<BTreeMap<String, (Doubtful, Doubtful)>>,
+    refused: Mutex<BTreeMap<String, (Unconfirmed, Unconfirmed)>>,
 }
 
 /// Settings whose fields the API is known to return, but is not confirmed to accept.
 #[derive(Clone, PartialEq)]
-struct Doubtful {
+struct Unconfirmed {
     thresholds: (Option<u32>, Option<u32>),
     source_ranges: Vec<IpNet>,
 }
 
-impl Doubtful {
+impl Unconfirmed {
     fn of(config: &Config) -> Self {
         let thresholds = (
             config.tuning.healthy_threshold,
@@ -157,9 +157,9 @@ impl L4 {
     /// thresholds. Returns the settings that passed.
     async fn offer<F: Future<Output = Result<Reply>>>(
         &self,
-        fields: &Doubtful,
-        send: impl Fn(Doubtful) -> F,
-    ) -> Result<(Reply, Doubtful)> {
+        fields: &Unconfirmed,
+        send: impl Fn(Unconfirmed) -> F,
+    ) -> Result<(Reply, Unconfirmed)> {
         let plainer = fields.without_thresholds();
         match send(fields.clone()).await {
             Err(Error::Rejected(_)) if plainer != *fields => {
@@ -169,7 +169,7 @@ impl L4 {
         }
     }
 
-    async fn put(&self, id: &str, order: &Order, fields: Doubtful) -> Result<Reply> {
+    async fn put(&self, id: &str, order: &Order, fields: Unconfirmed) -> Result<Reply> {
         let mut body = fields.request(order);
         if order.config.dedicated_cluster.is_none() {
             body["shared_cluster"] = true.into();
@@ -223,7 +223,7 @@ impl Balancers for L4 {
 
     async fn create(&self, order: &Order) -> Result<Inspection> {
         let location = self.location(order).await?;
-        let post = |fields: Doubtful| async move {
+        let post = |fields: Unconfirmed| async move {
             let mut body = fields.request(order);
             body["location_id"] = location.into();
             body["labels"] = json!(labels::marked(BTreeMap::new(), &order.mark));
@@ -232,7 +232,7 @@ impl Balancers for L4 {
                 .await
         };
         Ok(self
-            .offer(&Doubtful::of(&order.config), post)
+            .offer(&Unconfirmed::of(&order.config), post)
             .await?
             .0
             .inspection())
@@ -244,7 +244,7 @@ impl Balancers for L4 {
         data: &ProviderData,
         order: &Order,
     ) -> Result<Inspection> {
-        let (id, wanted) = (&balancer.id, Doubtful::of(&order.config));
+        let (id, wanted) = (&balancer.id, Unconfirmed::of(&order.config));
         let known = lock(&self.refused)
             .get(id)
             .filter(|(refused, _)| *refused == wanted)
@@ -265,7 +265,7 @@ impl Balancers for L4 {
                     return Err(refusal);
                 }
                 self.offer(
-                    &Doubtful {
+                    &Unconfirmed {
                         source_ranges: Vec::new(),
                         ..fields
                     },

@@ -3,11 +3,11 @@
 mod assumptions;
 mod balancers;
 mod client;
-mod examiner;
 mod labels;
 mod servers;
 #[cfg(test)]
 mod tests;
+mod verifier;
 mod wire;
 
 use std::{sync::Arc, time::Duration};
@@ -124,7 +124,7 @@ fn connect(setup: &Setup) -> anyhow::Result<Provider> {
     let l4 = Arc::new(balancers::L4::new(client.clone(), location));
     Ok(Provider {
         balancers: l4.clone(),
-        examiner: Some(Arc::new(examiner::Api {
+        verifier: Some(Arc::new(verifier::Api {
             client: client.clone(),
             l4,
         })),

@@ -104,7 +104,7 @@ impl Connection {
             .success()),
             PasswordLogin::Prompted => {
                 let dialogue = self.answer_prompt(password);
-                patiently(LOGIN_DEADLINE, "the SSH login", dialogue).await
+                connection_step(LOGIN_DEADLINE, "the SSH login", dialogue).await
             }
         }
     }
@@ -136,7 +136,7 @@ impl Connection {
             channel.exec(true, command).await?;
             Ok(channel)
         };
-        let channel = patiently(LOGIN_DEADLINE, "starting a shell", opening).await?;
+        let channel = connection_step(LOGIN_DEADLINE, "starting a shell", opening).await?;
         Ok(Shell::new(self, channel))
     }
 
@@ -185,7 +185,7 @@ impl Connection {
 type Attempt<T> = std::result::Result<T, russh::Error>;
 
 async fn login(attempt: impl Future<Output = Attempt<AuthResult>>) -> Result<AuthResult> {
-    match patiently(LOGIN_DEADLINE, "the SSH login", attempt).await? {
+    match connection_step(LOGIN_DEADLINE, "the SSH login", attempt).await? {
         // The library reports a closed connection like this. A real refusal always names the
         // methods left to try.
         AuthResult::Failure {
@@ -199,7 +199,7 @@ async fn login(attempt: impl Future<Output = Attempt<AuthResult>>) -> Result<Aut
 
 /// Runs a step of connecting, with a deadline. Any failure is `Busy`, since no command has run yet,
 /// and the machine may just be starting.
-pub(super) async fn patiently<T>(
+pub(super) async fn connection_step<T>(
     deadline: Duration,
     what: &str,
     attempt: impl Future<Output = Attempt<T>>,

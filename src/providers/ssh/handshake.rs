@@ -13,7 +13,7 @@ use russh::{
 };
 
 use super::{
-    connection::{Target, patiently},
+    connection::{Target, connection_step},
     host_keys::{ALGORITHMS, Flaw, HostKeys, Unexpected, fingerprint, signs_with},
 };
 use crate::providers::{Error, Result};
@@ -85,7 +85,7 @@ pub async fn shake_hands(
                 outcome => outcome.map(Some),
             }
         };
-        let outcome = patiently(DEADLINE, &format!("SSH to {address}"), connecting).await;
+        let outcome = connection_step(DEADLINE, &format!("SSH to {address}"), connecting).await;
         let Some(Verdict {
             key,
             is_certified,

@@ -79,13 +79,15 @@ impl Step {
             .await
             .unwrap_or_else(|_| Err(format!("it did not end within {} s", deadline.as_secs())))
             .map_err(|why| Error::Unknown(format!("cannot {purpose}: {why}")))?;
-        let complaint = haproxy::complaint(&stderr);
+        let error_summary = haproxy::error_summary(&stderr);
         match status {
             0 => Ok(Some(stdout)),
             ABSENT if !self.writes => Ok(None),
-            LATER => Err(Error::Busy(format!("cannot {purpose} yet: {complaint}"))),
+            LATER => Err(Error::Busy(format!(
+                "cannot {purpose} yet: {error_summary}"
+            ))),
             _ => Err(Error::Unknown(format!(
-                "cannot {purpose} (exit status {status}): {complaint}"
+                "cannot {purpose} (exit status {status}): {error_summary}"
             ))),
         }
     }

@@ -36,7 +36,7 @@ const RETRIES: u32 = 3;
 
 /// The tests that need a provider's own API. They write to no balancer but the throwaway one.
 #[async_trait(?Send)]
-pub trait Examiner: Send + Sync {
+pub trait Verifier: Send + Sync {
     /// Runs once the account has been listed. `order` is what the trial would order.
     async fn read(&self, run: &Run, account: &Account, order: &Order);
 
@@ -74,7 +74,7 @@ pub struct Account {
 
 pub struct Options {
     pub location: Option<String>,
-    pub patience: Duration,
+    pub timeout: Duration,
     /// Called at the start of each step.
     pub progress: Box<dyn Fn(&str)>,
 }
@@ -117,7 +117,7 @@ impl Run {
             replies,
             steps: Steps {
                 balancers: provider.balancers.clone(),
-                patience: options.patience,
+                timeout: options.timeout,
                 retries: RETRIES,
             },
             provider,

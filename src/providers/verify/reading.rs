@@ -29,8 +29,8 @@ impl Run {
         let mut order = trial::order(self.driver.capabilities, self.target(servers));
         order.location.clone_from(&self.options.location);
         order.node_region = self.shared_region(servers);
-        if let Some(examiner) = &self.provider.examiner {
-            examiner.read(self, &account, &order).await;
+        if let Some(verifier) = &self.provider.verifier {
+            verifier.read(self, &account, &order).await;
         }
         Ok(Survey {
             obstacle: self.obstacle(),

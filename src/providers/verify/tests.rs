@@ -12,14 +12,14 @@ pub struct Outcome {
     pub left_behind: bool,
 }
 
-fn start(driver: &'static Driver, setup: Setup, patience: Duration) -> Run {
+fn start(driver: &'static Driver, setup: Setup, timeout: Duration) -> Run {
     let options = Options {
         location: None,
-        patience,
+        timeout,
         progress: Box::new(|_| {}),
     };
     let mut run = Run::new(driver, setup, options).unwrap();
-    run.list_lag = run.list_lag.min(patience);
+    run.list_lag = run.list_lag.min(timeout);
     run
 }
 
@@ -28,8 +28,8 @@ pub async fn read(driver: &'static Driver, setup: Setup) -> Outcome {
     Outcome::of(&run, [run.read().await.map(drop)])
 }
 
-pub async fn try_out(driver: &'static Driver, setup: Setup, patience: Duration) -> Outcome {
-    let run = start(driver, setup, patience);
+pub async fn try_out(driver: &'static Driver, setup: Setup, timeout: Duration) -> Outcome {
+    let run = start(driver, setup, timeout);
     let survey = run.read().await.unwrap();
     Outcome::of(&run, [run.try_out(&survey).await, run.clean_up().await])
 }

@@ -61,8 +61,8 @@ fn is_throwaway(balancer: &Balancer) -> bool {
 impl Run {
     pub(super) async fn leftovers(&self, steps: &Steps) -> Result<Vec<Balancer>> {
         let mut all = steps.list().await?;
-        if let Some(examiner) = &self.provider.examiner {
-            all.extend(steps.read(async || examiner.unmarked().await).await?);
+        if let Some(verifier) = &self.provider.verifier {
+            all.extend(steps.read(async || verifier.unmarked().await).await?);
         }
         all.retain(is_throwaway);
         Ok(all)
@@ -195,8 +195,8 @@ impl Run {
             return Err(Error::Rejected("it has another owner by now".into()));
         }
         let mut outcome = None;
-        if let Some(examiner) = &self.provider.examiner {
-            outcome = examiner.delete_unmarked(&balancer).await;
+        if let Some(verifier) = &self.provider.verifier {
+            outcome = verifier.delete_unmarked(&balancer).await;
         }
         match outcome {
             Some(outcome) => outcome,

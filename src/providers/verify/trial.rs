@@ -71,8 +71,8 @@ impl Run {
         }
         self.fence.open_for_good();
         let outcome = self.take_steps(survey.order.clone()).await;
-        if let Some(examiner) = &self.provider.examiner {
-            examiner.explain(self, &outcome);
+        if let Some(verifier) = &self.provider.verifier {
+            verifier.explain(self, &outcome);
         }
         outcome
     }
@@ -84,8 +84,8 @@ impl Run {
         {
             order.config.listeners = vec![listener(FIRST_PORT, Protocol::Tcp, *own)];
         }
-        if let Some(examiner) = &self.provider.examiner {
-            examiner.started(self, it).await?;
+        if let Some(verifier) = &self.provider.verifier {
+            verifier.started(self, it).await?;
         }
         self.say("Configuring it");
         ensure!(
@@ -103,8 +103,8 @@ impl Run {
             .for_each(|it| it.backends.clear());
         self.read_back(&PARKING, it, &parked).await?;
         self.read_back(&PARKING, it, &order).await?;
-        if let Some(examiner) = &self.provider.examiner {
-            examiner.experiment(self, it, &order).await?;
+        if let Some(verifier) = &self.provider.verifier {
+            verifier.experiment(self, it, &order).await?;
         }
         self.try_marks(it, &order.mark).await
     }
@@ -113,8 +113,8 @@ impl Run {
         self.say(&format!("Creating the balancer {}", order.config.name));
         let outcome = self.order_throwaway(order).await;
         let (ordered, start) = (self.findings.attempt(&CREATE, outcome)?, Instant::now());
-        if let Some(examiner) = &self.provider.examiner {
-            examiner.ordered(self, &ordered).await;
+        if let Some(verifier) = &self.provider.verifier {
+            verifier.ordered(self, &ordered).await;
         }
         self.say("Waiting for the list to show it");
         self.await_listed(&ordered, &order.mark).await?;

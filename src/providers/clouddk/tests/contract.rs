@@ -84,8 +84,8 @@ async fn answers_about(
     let inspect = async || steps.balancers.inspect(&web, &data, Change).await;
     let configure = async || steps.balancers.configure(&web, &data, &order).await;
     let answers = [
-        steps.patiently(inspect).await.err(),
-        steps.patiently(configure).await.err(),
+        steps.retry_while_busy(inspect).await.err(),
+        steps.retry_while_busy(configure).await.err(),
     ];
     Ok((presented, answers))
 }

@@ -40,7 +40,7 @@ impl Account {
     pub fn connect(&self) -> anyhow::Result<Steps> {
         Ok(Steps {
             balancers: (self.driver.connect)(&self.setup)?.balancers,
-            patience: DEADLINE,
+            timeout: DEADLINE,
             retries: 0,
         })
     }

@@ -284,7 +284,7 @@ pub async fn new_state_means_that_nothing_was_done(account: &Account) -> Result<
             .configure(&web.balancer, &lost, &change)
             .await
     };
-    let (state, running) = match steps.patiently(configure).await {
+    let (state, running) = match steps.retry_while_busy(configure).await {
         Err(Error::NewState(state)) => (Some(state), order.config),
         outcome => outcome.map(|_| (None, change.config))?,
     };

@@ -25,14 +25,14 @@ async fn read(cloud: Cloud) -> Outcome {
     outcome
 }
 
-async fn try_out(cloud: &Rc<Cloud>, patience: Duration) -> Outcome {
+async fn try_out(cloud: &Rc<Cloud>, timeout: Duration) -> Outcome {
     let node = if cloud.has_machines() {
         cloud.node_address()
     } else {
         Ipv4Addr::LOCALHOST
     };
     let account = account(cloud.clone(), node).await;
-    tests::try_out(&DRIVER, account.setup, patience).await
+    tests::try_out(&DRIVER, account.setup, timeout).await
 }
 
 fn cloud(start: fn() -> Cloud, change: impl FnOnce(&mut Config)) -> Rc<Cloud> {

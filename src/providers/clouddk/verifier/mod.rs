@@ -21,14 +21,14 @@ use crate::{
     providers::{
         self, Error,
         steps::Tracked,
-        verify::{Account, Examiner, Run, shared},
+        verify::{Account, Run, Verifier, shared},
     },
 };
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 
 #[async_trait(?Send)]
-impl Examiner for Machines {
+impl Verifier for Machines {
     async fn read(&self, run: &Run, _: &Account, order: &Order) {
         reading::servers(run, &self.client).await;
         reading::catalogue(run, self, order).await;

@@ -8,7 +8,7 @@ use crate::{
     model::Order,
     providers::{
         steps::{TimedOut, Tracked},
-        verify::{Account, Assumption, Examiner, Means, Run, shared},
+        verify::{Account, Assumption, Means, Run, Verifier, shared},
     },
 };
 
@@ -63,7 +63,7 @@ pub const ASSUMPTIONS: &[Assumption] = &[
 ];
 
 #[async_trait(?Send)]
-impl Examiner for Hosts {
+impl Verifier for Hosts {
     async fn read(&self, run: &Run, _: &Account, _: &Order) {
         let findings = &run.findings;
         let Ok(view) = findings.attempt(&EVERY_HOST, self.ask(Job::Survey).await) else {

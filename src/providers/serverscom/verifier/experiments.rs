@@ -134,7 +134,9 @@ impl Subject<'_> {
             .listeners
             .iter_mut()
             .for_each(|it| it.port += 1);
-        let first = steps.patiently(async || self.put(&plain).await).await?;
+        let first = steps
+            .retry_while_busy(async || self.put(&plain).await)
+            .await?;
         if first["status"] == "active" {
             findings.skip(&BUSY_WRITES, "the balancer stayed active through an update");
             return Ok(());
@@ -152,7 +154,9 @@ impl Subject<'_> {
     /// Sends an update, and returns the balancer once it is active again.
     async fn apply(&self, body: &Value) -> Result<Value> {
         let steps = &self.run.steps;
-        steps.patiently(async || self.put(body).await).await?;
+        steps
+            .retry_while_busy(async || self.put(body).await)
+            .await?;
         steps.await_active(self.id).await?;
         self.read().await
     }

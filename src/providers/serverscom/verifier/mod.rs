@@ -15,7 +15,7 @@ use crate::{
     model::Order,
     providers::{
         steps::Tracked,
-        verify::{Account, Examiner, Run, shared},
+        verify::{Account, Run, Verifier, shared},
     },
 };
 
@@ -25,7 +25,7 @@ pub struct Api {
 }
 
 #[async_trait(?Send)]
-impl Examiner for Api {
+impl Verifier for Api {
     async fn read(&self, run: &Run, account: &Account, order: &Order) {
         reading::request_limit(run);
         reading::paging(run, &self.client).await;
