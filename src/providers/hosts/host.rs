@@ -411,7 +411,12 @@ impl Host {
     pub async fn run(&mut self, task: &Task) -> Result<String> {
         let link = self.link.as_mut().map_err(|error| error.clone())?;
         let outcome = link.login.session.run(task).await;
-        outcome.inspect_err(|error| self.disconnect(Error::Busy(error.to_string())))
+        // A task that was refused has sent nothing, so the session is still good.
+        outcome.inspect_err(|error| {
+            if !matches!(error, Error::Rejected(_)) {
+                self.disconnect(Error::Busy(error.to_string()))
+            }
+        })
     }
 
     fn refuse(&mut self, why: &str) {

@@ -99,7 +99,7 @@ async fn both_hosts_are_listed_rebooted_in_turn_and_cleaned() {
     bed.admin.wait_until_gone("l4b", "web").await;
     bed.mooring.stop().await;
     let refusal = hosts(&bed, &["clean", &names[0]]).await;
-    let is_named = refusal.stderr.contains("default/web (retained, ");
+    let is_named = refusal.stderr.matches("default/web (retained, ").count() == 1;
     assert!(refusal.code == Some(1) && is_named, "{refusal:?}");
     bed.mooring
         .run(&["prune", "default/web", "--yes"])
