@@ -118,4 +118,4 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "Billed balancers that no object owns: {{ $value }}. See mooring plan and mooring prune."
+          summary: "Balancers that no object owns: {{ $value }}. See mooring plan and mooring prune."

@@ -37,7 +37,7 @@ pub fn definition() -> Value {
     let schema = &mut version["schema"]["openAPIV3Schema"];
     schema["x-kubernetes-validations"] = json!([{
         "rule": "size(self.metadata.name) <= 63",
-        "message": "the name becomes a label in the cloud, so it has 63 characters at most",
+        "message": "the name becomes a label at the provider, so it has 63 characters at most",
     }]);
     schema["properties"]["status"]["default"] = json!({});
     remove_limits(&mut schema["properties"]["status"]["properties"]["settings"]);

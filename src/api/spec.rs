@@ -30,7 +30,7 @@ pub const ONE_DESTINATION: &str = "a listener needs exactly one of service, node
     shortname = "l4b",
     namespaced,
     status = "Status",
-    doc = "A layer 4 load balancer in the cloud: declared, or mirrored from a Service."
+    doc = "A layer 4 load balancer at the provider: declared, or mirrored from a Service."
 )]
 pub struct Spec {
     /// The ports that the balancer serves, and where each sends its traffic.
@@ -148,7 +148,7 @@ pub struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub address_pool: Option<String>,
-    /// The code or the ID of the cloud's location. Used only when the balancer is created.
+    /// The code or the ID of the provider's location. Used only when the balancer is created.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub location: Option<String>,
@@ -156,7 +156,7 @@ pub struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub dedicated_cluster: Option<String>,
-    /// The name that the cloud shows. Changing it renames the balancer.
+    /// The name that the provider shows. Changing it renames the balancer.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 255))]
     pub cloud_name: Option<String>,
@@ -167,10 +167,10 @@ pub struct Settings {
     /// The ipMode in its Services' statuses. By default Proxy wherever VIP could misroute clients inside the cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ip_mode: Option<IpMode>,
-    /// Whether deleting this object deletes the balancer, or leaves it and its address in the cloud.
+    /// Whether deleting this object deletes the balancer, or leaves it and its address at the provider.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_policy: Option<DeletionPolicy>,
-    /// The cloud's ID of an existing balancer to use instead of creating one.
+    /// The provider's ID of an existing balancer to use instead of creating one.
     #[serde(rename = "adoptID", skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub adopt_id: Option<String>,
@@ -181,7 +181,7 @@ pub struct Settings {
     /// Whether a balancer that serves another object or cluster is adopted only once its Services here have ready pods. True by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait_for_backends: Option<bool>,
-    /// Stop all writes to the cloud, deletion included. Released node ports are still parked.
+    /// Stop all writes to the provider, deletion included. Released node ports are still parked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paused: Option<bool>,
 }

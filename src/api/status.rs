@@ -9,7 +9,7 @@ use super::{
     spec::{Protocol, Settings, is_default},
 };
 
-/// What is in the cloud, as Mooring last saw it.
+/// What is at the provider, as Mooring last saw it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
@@ -22,7 +22,7 @@ pub struct Status {
     /// All current problems, the most severe first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
-    /// The balancer's ID in the cloud.
+    /// The balancer's ID at the provider.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     /// The addresses that clients connect to.
@@ -76,7 +76,7 @@ fn unobserved() -> i64 {
 /// A balancer that was handed over to another object.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HandedOver {
-    /// The balancer's ID in the cloud.
+    /// The balancer's ID at the provider.
     pub id: String,
     /// The object that adopted it, as NAMESPACE/NAME.
     pub to: String,
@@ -168,10 +168,10 @@ pub struct Progress {
     /// When a create request was sent whose outcome is not known yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub creating_since: Option<Time>,
-    /// Digests of the configuration in the cloud; absent while an update is in progress.
+    /// Digests of the configuration at the provider; absent while an update is in progress.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied: Option<Applied>,
-    /// When the cloud says that it last changed the balancer. A later time there shows that this status may be from a backup.
+    /// When the provider says that it last changed the balancer. A later time there shows that this status may be from a backup.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub updated_in_cloud: Option<String>,
     /// A digest of the spec and annotations that the balancer serves.
@@ -183,13 +183,13 @@ pub struct Progress {
     /// The nodes in use under maxNodes, once one has replaced a node that was not Ready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub chosen_nodes: Vec<String>,
-    /// Settings that were sent but that the cloud did not apply. They do not trigger another update.
+    /// Settings that were sent but that the provider did not apply. They do not trigger another update.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shortfalls: Vec<Change>,
-    /// IDs of balancers whose deletion the cloud has accepted.
+    /// IDs of balancers whose deletion the provider has accepted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub deleting: Vec<String>,
-    /// IDs of the last balancers that vanished from the cloud and were replaced.
+    /// IDs of the last balancers that vanished from the provider and were replaced.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaced: Vec<String>,
     /// The balancer was last seen with another owner's mark, so it is not replaced if it disappears.
@@ -201,7 +201,7 @@ pub struct Progress {
     /// A digest of the object of this namespace that had the balancer before, as in its mark.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub former_owner: Option<String>,
-    /// The drains that the cloud has finished, each as NODE/VALUE of the node's mooring.dev/drain label.
+    /// The drains that the provider has finished, each as NODE/VALUE of the node's mooring.dev/drain label.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drained: Vec<String>,
     /// A node has been seen on the subnet of the balancer's addresses, so the default ipMode is Proxy.
@@ -224,12 +224,12 @@ pub struct Applied {
     pub config: String,
 }
 
-/// A field in which the cloud differs from what was asked for.
+/// A field in which the provider differs from what was asked for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     /// The field, by its name in the spec.
     pub field: String,
-    /// Its value in the cloud.
+    /// Its value at the provider.
     pub old: String,
     /// The desired value.
     pub new: String,

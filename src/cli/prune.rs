@@ -152,7 +152,7 @@ async fn delete(context: &Context, balancer: Arc<Balancer>) -> anyhow::Result<()
     };
     (context.cloud.write(&write, Instant::now()).await)
         .with_context(|| format!("cannot delete balancer {id}"))?;
-    output::print(&[format!("The cloud is deleting balancer {id}.")])?;
+    output::print(&[format!("The provider is deleting balancer {id}.")])?;
     let deadline = Instant::now() + LONGEST_WAIT;
     while list(context).await?.get(&id).is_some() {
         ensure!(

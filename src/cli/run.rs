@@ -90,7 +90,7 @@ pub async fn run(flags: &Flags, warnings: &[String]) -> anyhow::Result<ExitCode>
     if finished {
         leadership.release().await;
     } else {
-        tracing::warn!("a write to the cloud may yet land, so the Lease is left to run out");
+        tracing::warn!("a write to the provider may yet land, so the Lease is left to run out");
     }
     Ok(ExitCode::SUCCESS)
 }

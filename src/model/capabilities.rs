@@ -8,6 +8,8 @@ use super::{AddressKind, Algorithm, Protocol, Role, Tuning};
 pub struct Capabilities {
     /// The value of `--cloud-provider`, and the scheme of provider IDs.
     pub name: &'static str,
+    /// Each balancer costs money for as long as it exists.
+    pub is_billed: bool,
     pub protocols: &'static [Protocol],
     /// The protocols on which it can send the PROXY header.
     pub proxied_protocols: &'static [Protocol],
@@ -31,7 +33,7 @@ pub struct Capabilities {
     pub ipv6: bool,
     /// A new balancer can be given an address that the user names.
     pub chosen_addresses: bool,
-    /// An address costs nothing, so a deleted balancer leaves a reservation that `create` honours.
+    /// A deleted balancer leaves a reservation that `create` honours.
     pub reserves_addresses: bool,
     pub dedicated_clusters: bool,
     pub locations: bool,

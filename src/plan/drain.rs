@@ -112,7 +112,7 @@ fn cause_of_delay(balancer: &L4Balancer) -> Option<String> {
             Some("is paused or its deletion is blocked, and keeps the node until that ends".into())
         }
         Reason::Throttled | Reason::Slowed => Some(
-            "waits for the cloud's request limit; with maxNodes, a drain affects fewer balancers"
+            "waits for the provider's request limit; with maxNodes, a drain affects fewer balancers"
                 .into(),
         ),
         _ => Some(format!("reports {reason}: {message}")),

@@ -207,7 +207,7 @@ async fn the_json_has_no_credential_name_or_address_even_from_errors() {
         &output.stderr,
         &[
             "403 Forbidden",
-            "may still be billed: mooring verify --clean-up",
+            "may still exist: mooring verify --clean-up",
         ],
     );
     assert_eq!(output.code, Some(1));
@@ -307,7 +307,7 @@ async fn a_second_interrupt_ends_at_once_and_names_what_is_left() {
     let name = &account.cloud.balancers()[1]["name"];
     assert_has(
         &process.logs(),
-        &[&format!("{} may still be billed", name.as_str().unwrap())],
+        &[&format!("{} may still exist", name.as_str().unwrap())],
     );
 }
 
@@ -316,7 +316,7 @@ async fn a_later_run_that_only_reads_names_what_a_killed_one_left() {
     let account = Account::new();
     account.kill_a_trial().await;
     let output = account.mooring.run(&["verify"]).await;
-    assert_has(&output.stderr, &["may still be billed"]);
+    assert_has(&output.stderr, &["may still exist"]);
     assert_eq!((output.code, account.cloud.writes().len()), (Some(1), 0));
 }
 

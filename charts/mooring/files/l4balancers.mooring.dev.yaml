@@ -59,7 +59,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: "A layer 4 load balancer in the cloud: declared, or mirrored from a Service."
+        description: "A layer 4 load balancer at the provider: declared, or mirrored from a Service."
         properties:
           spec:
             description: >-
@@ -82,7 +82,7 @@ spec:
                 maxItems: 2
                 type: array
               adoptID:
-                description: The cloud's ID of an existing balancer to use instead of creating one.
+                description: The provider's ID of an existing balancer to use instead of creating one.
                 maxLength: 63
                 minLength: 1
                 type: string
@@ -95,7 +95,7 @@ spec:
                 - RandomLeastConnections
                 type: string
               cloudName:
-                description: The name that the cloud shows. Changing it renames the balancer.
+                description: The name that the provider shows. Changing it renames the balancer.
                 maxLength: 255
                 minLength: 1
                 type: string
@@ -116,7 +116,7 @@ spec:
               deletionPolicy:
                 description: >-
                   Whether deleting this object deletes the balancer, or leaves it and its address
-                  in the cloud.
+                  at the provider.
                 enum:
                 - Delete
                 - Retain
@@ -273,7 +273,7 @@ spec:
                 x-kubernetes-list-type: map
               location:
                 description: >-
-                  The code or the ID of the cloud's location. Used only when the balancer is
+                  The code or the ID of the provider's location. Used only when the balancer is
                   created.
                 maxLength: 63
                 minLength: 1
@@ -331,8 +331,8 @@ spec:
                 type: object
               paused:
                 description: >-
-                  Stop all writes to the cloud, deletion included. Released node ports are still
-                  parked.
+                  Stop all writes to the provider, deletion included. Released node ports are
+                  still parked.
                 type: boolean
               proxyProtocol:
                 description: Start each connection to a backend with a PROXY protocol header.
@@ -385,7 +385,7 @@ spec:
             type: object
           status:
             default: {}
-            description: What is in the cloud, as Mooring last saw it.
+            description: What is at the provider, as Mooring last saw it.
             properties:
               activeHost:
                 description: On the hosts provider, the host that has the addresses, or that had them last.
@@ -508,7 +508,7 @@ spec:
                 description: The balancer that this object handed over, and its new owner.
                 properties:
                   id:
-                    description: The balancer's ID in the cloud.
+                    description: The balancer's ID at the provider.
                     type: string
                   to:
                     description: The object that adopted it, as NAMESPACE/NAME.
@@ -521,7 +521,7 @@ spec:
                 description: The pinned fingerprint of the machine's SSH host key.
                 type: string
               id:
-                description: The balancer's ID in the cloud.
+                description: The balancer's ID at the provider.
                 type: string
               listeners:
                 description: The listeners in effect.
@@ -619,7 +619,7 @@ spec:
                 properties:
                   applied:
                     description: >-
-                      Digests of the configuration in the cloud; absent while an update is in
+                      Digests of the configuration at the provider; absent while an update is in
                       progress.
                     properties:
                       config:
@@ -644,13 +644,13 @@ spec:
                     format: date-time
                     type: string
                   deleting:
-                    description: IDs of balancers whose deletion the cloud has accepted.
+                    description: IDs of balancers whose deletion the provider has accepted.
                     items:
                       type: string
                     type: array
                   drained:
                     description: >-
-                      The drains that the cloud has finished, each as NODE/VALUE of the node's
+                      The drains that the provider has finished, each as NODE/VALUE of the node's
                       mooring.dev/drain label.
                     items:
                       type: string
@@ -693,16 +693,16 @@ spec:
                       it disappears.
                     type: boolean
                   replaced:
-                    description: IDs of the last balancers that vanished from the cloud and were replaced.
+                    description: IDs of the last balancers that vanished from the provider and were replaced.
                     items:
                       type: string
                     type: array
                   shortfalls:
                     description: >-
-                      Settings that were sent but that the cloud did not apply. They do not trigger
-                      another update.
+                      Settings that were sent but that the provider did not apply. They do not
+                      trigger another update.
                     items:
-                      description: A field in which the cloud differs from what was asked for.
+                      description: A field in which the provider differs from what was asked for.
                       properties:
                         field:
                           description: The field, by its name in the spec.
@@ -711,7 +711,7 @@ spec:
                           description: The desired value.
                           type: string
                         old:
-                          description: Its value in the cloud.
+                          description: Its value at the provider.
                           type: string
                       required:
                       - field
@@ -726,8 +726,8 @@ spec:
                     type: string
                   updatedInCloud:
                     description: >-
-                      When the cloud says that it last changed the balancer. A later time there shows
-                      that this status may be from a backup.
+                      When the provider says that it last changed the balancer. A later time there
+                      shows that this status may be from a backup.
                     type: string
                 type: object
               reason:
@@ -747,7 +747,7 @@ spec:
                       type: string
                     type: array
                   adoptID:
-                    description: The cloud's ID of an existing balancer to use instead of creating one.
+                    description: The provider's ID of an existing balancer to use instead of creating one.
                     type: string
                   algorithm:
                     description: How connections are spread over backends.
@@ -758,7 +758,7 @@ spec:
                     - RandomLeastConnections
                     type: string
                   cloudName:
-                    description: The name that the cloud shows. Changing it renames the balancer.
+                    description: The name that the provider shows. Changing it renames the balancer.
                     type: string
                   connectionLimit:
                     description: The maximum number of concurrent connections.
@@ -773,7 +773,7 @@ spec:
                   deletionPolicy:
                     description: >-
                       Whether deleting this object deletes the balancer, or leaves it and its address
-                      in the cloud.
+                      at the provider.
                     enum:
                     - Delete
                     - Retain
@@ -823,7 +823,7 @@ spec:
                     type: string
                   location:
                     description: >-
-                      The code or the ID of the cloud's location. Used only when the balancer is
+                      The code or the ID of the provider's location. Used only when the balancer is
                       created.
                     type: string
                   maxNodes:
@@ -877,8 +877,8 @@ spec:
                     type: object
                   paused:
                     description: >-
-                      Stop all writes to the cloud, deletion included. Released node ports are still
-                      parked.
+                      Stop all writes to the provider, deletion included. Released node ports are
+                      still parked.
                     type: boolean
                   proxyProtocol:
                     description: Start each connection to a backend with a PROXY protocol header.
@@ -916,7 +916,7 @@ spec:
         title: Definition
         type: object
         x-kubernetes-validations:
-        - message: the name becomes a label in the cloud, so it has 63 characters at most
+        - message: the name becomes a label at the provider, so it has 63 characters at most
           rule: size(self.metadata.name) <= 63
     served: true
     storage: true

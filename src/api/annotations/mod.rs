@@ -224,7 +224,7 @@ pub const SETTINGS: &[Annotation] = &[
         key: Some("mooring.dev/cloud-name"),
         parse: |text| json(values::cloud_name(text)),
         syntax: Syntax::CloudName,
-        meaning: "The name that the cloud shows.",
+        meaning: "The name that the provider shows.",
     },
     Annotation {
         field: "hostname",
@@ -275,6 +275,6 @@ pub const SETTINGS: &[Annotation] = &[
         key: Some("mooring.dev/paused"),
         parse: |text| json(values::boolean(text)),
         syntax: Syntax::Boolean,
-        meaning: "Stop all writes to the cloud, deletion included. Released node ports are still parked.",
+        meaning: "Stop all writes to the provider, deletion included. Released node ports are still parked.",
     },
 ];

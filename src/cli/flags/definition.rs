@@ -43,7 +43,7 @@ pub enum Command {
         #[arg(long)]
         yes: bool,
     },
-    /// Check Services and L4Balancers in manifests, with no cluster and no cloud credentials
+    /// Check Services and L4Balancers in manifests, with no cluster and no credentials
     Check {
         /// Manifest files or folders; - is standard input
         #[arg(value_name = "PATH", required_unless_present = "files")]
@@ -55,7 +55,7 @@ pub enum Command {
         #[arg(long)]
         strict: bool,
     },
-    /// Test a provider against your own account, with no cluster. Exits with 2 if the cloud does not work as Mooring needs
+    /// Test a provider against your own account, with no cluster. Exits with 2 if the provider does not work as Mooring needs
     Verify(Verify),
     /// List the machines and the pools of the hosts provider, or work on a machine. It needs no cluster
     Hosts(Hosts),
@@ -105,7 +105,7 @@ pub struct Drain {
     /// The node's name
     #[arg(value_name = "NODE", value_parser = values::node)]
     pub node: String,
-    /// How long to wait for the cloud
+    /// How long to wait for the provider
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = values::period)]
     pub timeout: Duration,
     /// How long to wait after that for the node's open connections to end, where the provider counts them
@@ -121,7 +121,7 @@ pub struct Drain {
 
 #[derive(Clone, Debug, PartialEq, Eq, clap::Args)]
 pub struct Verify {
-    /// Create, change and delete one throwaway balancer, which is billed, without asking first
+    /// Create, change and delete one throwaway balancer, which a cloud bills, without asking first
     #[arg(long)]
     pub yes: bool,
     /// Only delete the throwaway balancers that earlier runs left
@@ -130,7 +130,7 @@ pub struct Verify {
     /// Where to create the balancer, instead of the default location
     #[arg(long, value_name = "NAME", value_parser = values::text)]
     pub location: Option<String>,
-    /// How long each step may wait for the cloud
+    /// How long each step may wait for the provider
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = values::period)]
     pub timeout: Duration,
     /// How to print the report; json holds no credential, name or address
@@ -282,7 +282,7 @@ pub struct Flags {
     #[arg(skip)]
     pub election: Option<Election>,
 
-    /// How much to log: 4 adds each cloud request, and 6 each request to Kubernetes
+    /// How much to log: 4 adds each request to the provider, and 6 each request to Kubernetes
     #[arg(short = 'v', long = "v", help_heading = LOGGING, value_name = "LEVEL", default_value_t = 0)]
     pub verbosity: u32,
     /// How to write logs: text or json

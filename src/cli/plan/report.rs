@@ -35,6 +35,8 @@ pub struct Report {
     reserved: Vec<Leftover>,
     #[serde(skip)]
     reserves_addresses: bool,
+    #[serde(skip)]
+    is_billed: bool,
     /// The balancers with an address that the plan deletes.
     lost: Vec<Leftover>,
     /// The number of balancers of each other cluster, by its ID.
@@ -116,6 +118,7 @@ impl Report {
                     until: Some(it.until),
                 })
                 .collect(),
+            is_billed: policy.capabilities.is_billed,
             reserves_addresses: policy.capabilities.reserves_addresses,
             lost: (forecasts.iter().flat_map(losses))
                 .filter(|it| !it.addresses.iter().all(is_given_again))
@@ -163,10 +166,13 @@ impl Report {
             }
             false => "Addresses that would be lost permanently:",
         };
-        let billed = "and still billed (mooring prune deletes one)";
+        let cost = match self.is_billed {
+            true => "and still billed (mooring prune deletes one)",
+            false => "and still holding an address (mooring prune deletes one)",
+        };
         for (title, leftovers) in [
-            (format!("Retained, {billed}:"), &self.retained),
-            (format!("Orphaned, {billed}:"), &self.orphaned),
+            (format!("Retained, {cost}:"), &self.retained),
+            (format!("Orphaned, {cost}:"), &self.orphaned),
             (
                 "Waiting for their objects, and left unchanged:".into(),
                 &self.waiting,

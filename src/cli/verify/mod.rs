@@ -79,7 +79,7 @@ pub async fn run(flags: &Flags, request: &Verify) -> Result<ExitCode> {
     }
     for name in &ending.left {
         tell(&format!(
-            "warning: the balancer {name} may still be billed: mooring verify --clean-up deletes it"
+            "warning: the balancer {name} may still exist: mooring verify --clean-up deletes it"
         ));
     }
     printed.map(|()| report.exit_status())
@@ -145,9 +145,13 @@ fn ask(run: &Run, survey: &Survey, trial: bool) -> bool {
         ));
     }
     if trial {
-        let cloud = run.driver.title;
+        let provider = run.driver.title;
+        let bill = match run.driver.capabilities.is_billed {
+            true => " It is billed like any other.",
+            false => "",
+        };
         tell(&format!(
-            "The remaining tests need one throwaway balancer on {cloud}, for some minutes. It is billed like any other."
+            "The remaining tests need one throwaway balancer on {provider}, for some minutes.{bill}"
         ));
     }
     tell("Type yes to continue:");

@@ -31,6 +31,8 @@ pub struct Report {
     assumptions: Vec<Entry>,
     #[serde(skip)]
     obstacle: Option<&'static str>,
+    #[serde(skip)]
+    is_billed: bool,
 }
 
 #[derive(Serialize)]
@@ -78,6 +80,7 @@ impl Report {
             requests: run.replies.seen().counts,
             assumptions,
             obstacle: ending.obstacle,
+            is_billed: run.driver.capabilities.is_billed,
         }
     }
 
@@ -170,9 +173,8 @@ impl Report {
         if !self.trial && waiting > 0 {
             lines.push(match self.obstacle {
                 Some(obstacle) => format!("{waiting} more can be tested with a throwaway balancer, but {obstacle}."),
-                None => format!(
-                    "{waiting} more can be tested with a throwaway balancer, which is billed: --yes creates one."
-                ),
+                None if self.is_billed => format!("{waiting} more can be tested with a throwaway balancer, which is billed: --yes creates one."),
+                None => format!("{waiting} more can be tested with a throwaway balancer: --yes creates one."),
             });
         }
         lines

@@ -62,7 +62,7 @@ pub fn after_write(status: &Status, write: &Write) -> Notice {
     };
     Notice::of(
         event,
-        format!("the cloud accepted a request to {write}{what}"),
+        format!("the provider accepted a request to {write}{what}"),
     )
 }
 

@@ -129,7 +129,7 @@ impl Outcome {
     }
 
     pub fn endless() -> Self {
-        let message = "the cloud's replies keep changing, so the reconcile will be retried";
+        let message = "the provider's replies keep changing, so the reconcile will be retried";
         Self::new(Requeue::Backoff, Reason::CloudError, message)
     }
 

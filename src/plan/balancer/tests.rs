@@ -36,6 +36,7 @@ pub const FORMER_NAME: &str = "former-ccm-web";
 
 pub static CAPABILITIES: Capabilities = Capabilities {
     name: "example",
+    is_billed: true,
     protocols: &[Protocol::Tcp, Protocol::Udp],
     proxied_protocols: &[Protocol::Tcp, Protocol::Udp],
     proxy_protocol_v2: false,

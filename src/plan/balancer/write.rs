@@ -203,7 +203,7 @@ impl MarkReason {
             Self::Regain => ("adopt", ", which was retained"),
             Self::RestoreMark => ("mark", ", whose mark was removed"),
             Self::Refresh => ("mark", ", whose hold or former owner is outdated"),
-            Self::Retain => ("retain", ", which stays billed"),
+            Self::Retain => ("retain", ", which keeps its address"),
         }
     }
 }

@@ -49,6 +49,7 @@ const DEFAULTS: Tuning = Tuning {
 
 const CAPABILITIES: Capabilities = Capabilities {
     name: "clouddk",
+    is_billed: true,
     protocols: &[Protocol::Tcp],
     proxied_protocols: &[Protocol::Tcp],
     proxy_protocol_v2: true,

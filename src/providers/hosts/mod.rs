@@ -52,6 +52,7 @@ pub const DRIVER: Driver = Driver {
     title: "hosts",
     capabilities: &Capabilities {
         name: "hosts",
+        is_billed: false,
         protocols: &[Protocol::Tcp, Protocol::Udp],
         proxied_protocols: &[Protocol::Tcp],
         proxy_protocol_v2: true,

@@ -32,6 +32,7 @@ pub const DRIVER: Driver = Driver {
     title: "local",
     capabilities: &Capabilities {
         name: "local",
+        is_billed: false,
         protocols: &[Protocol::Tcp],
         proxied_protocols: &[Protocol::Tcp],
         proxy_protocol_v2: true,

@@ -62,6 +62,7 @@ const DEFAULTS: Tuning = Tuning {
 
 const CAPABILITIES: Capabilities = Capabilities {
     name: "serverscom",
+    is_billed: true,
     protocols: &[Protocol::Tcp, Protocol::Udp],
     proxied_protocols: &[Protocol::Tcp, Protocol::Udp],
     proxy_protocol_v2: false,

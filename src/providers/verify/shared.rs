@@ -71,7 +71,7 @@ pub const LISTED: Assumption = Assumption {
 pub const MARK: Assumption = Assumption {
     id: "mark",
     claim: "A balancer keeps its mark, and the list shows it.",
-    otherwise: "Mooring cannot tell its balancers from others, and may leave some billed.",
+    otherwise: "Mooring cannot tell its balancers from others, and may leave some behind.",
     needed: true,
     means: Trial,
 };
@@ -120,7 +120,7 @@ pub const PARKING: Assumption = Assumption {
 pub const DELETE: Assumption = Assumption {
     id: "delete",
     claim: "A balancer can be deleted, and then goes.",
-    otherwise: "A deleted Service keeps its finalizer, and its balancer stays billed.",
+    otherwise: "A deleted Service keeps its finalizer, and its balancer stays.",
     needed: true,
     means: Trial,
 };

@@ -145,7 +145,7 @@ impl Run {
         let (id, steps) = (&balancer.id, &self.steps);
         let attempt = async || Ok(Some(self.send_deletion(id).await?));
         let was_active = self
-            .persist("the cloud to accept the deletion", attempt)
+            .persist("the provider to accept the deletion", attempt)
             .await?;
         if own
             && was_active

@@ -179,7 +179,7 @@ impl Metrics {
                 },
                 unattached: metric!(
                     "unattached_balancers",
-                    "Billed balancers of this cluster that no object owns, by `state` (retained, orphaned, or waiting to be inherited)"
+                    "Balancers of this cluster that no object owns, by `state` (retained, orphaned, or waiting to be inherited)"
                 ),
             },
             registry: Mutex::new(registry),

@@ -184,6 +184,32 @@ async fn a_retained_balancer_is_parked_until_its_service_returns() {
 }
 
 #[tokio::test]
+async fn events_and_commands_speak_of_no_cloud_and_no_bill() {
+    let bed = three_nodes().start().await;
+    let served = Served::apply(&bed, &service("free", &[("deletion-policy", "Retain")])).await;
+    served.admin.delete("svc", "free").await;
+    served.admin.wait_until_gone("l4b", "free").await;
+    (served.admin)
+        .wait_for_event("svc", "free", "RetainedLoadBalancer", "keeps its address")
+        .await;
+
+    let events = served.admin.events("svc", "free").await;
+    let mut texts: Vec<_> = events.iter().map(|it| it["message"].to_string()).collect();
+    texts.push(bed.mooring.run(&["plan"]).await.success());
+    texts.push(bed.mooring.run(&["verify"]).await.success());
+    texts.push(
+        bed.mooring
+            .run(&["prune", "default/free", "--yes"])
+            .await
+            .success(),
+    );
+    for text in texts {
+        let text = text.replace("cloudName", "a field of the spec");
+        assert!(!text.contains("cloud") && !text.contains("bill"), "{text}");
+    }
+}
+
+#[tokio::test]
 async fn a_paused_balancer_keeps_serving_and_takes_changes_only_when_resumed() {
     let (_bed, served) = serve("paused", &[]).await;
     let pid = served.pid();

@@ -77,7 +77,7 @@ pub fn of_balancer(inputs: &Inputs) -> Vec<String> {
         .filter(|gap| asked_for_limit || gap.field != diff::CONNECTION_LIMIT);
     notes.extend(shortfalls.map(|gap| {
         let (field, old, new) = (&gap.field, &gap.old, &gap.new);
-        format!("{field} is {old}, since the cloud did not apply {new}")
+        format!("{field} is {old}, since the provider did not apply {new}")
     }));
     if let Some(balancer) = inputs.recorded_balancer() {
         notes.extend(placement_notes(inputs, &balancer));
@@ -103,7 +103,7 @@ fn placement_notes(inputs: &Inputs, balancer: &Balancer) -> Vec<String> {
         .map(|duplicate| {
             let id = &duplicate.id;
             format!(
-                "balancer {id} is a duplicate with the same mark, and its address may be in use: check that, then delete it in the cloud"
+                "balancer {id} is a duplicate with the same mark, and its address may be in use: check that, then delete it at the provider"
             )
         });
     let former_name = inputs

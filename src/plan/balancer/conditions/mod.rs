@@ -128,7 +128,7 @@ fn unsynced(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
         return Some(why);
     }
     // This round sent no request, but any request would have failed.
-    let refused = "the cloud rejects the credentials";
+    let refused = "the provider rejects the credentials";
     (inputs.hints.credentials_refused).then(|| (Reason::Unauthorized, refused.into()))
 }
 
@@ -204,7 +204,7 @@ fn failure(inputs: &Inputs, outcome: &Outcome, balancer: &Balancer) -> Option<Wh
         .is_continue()
         || inputs.observed.inspection(&balancer.id).is_some();
     let is_unconfirmed = outcome.requeue.is_failure() && !is_fresh && inputs.status.is(READY);
-    let message = format!("the cloud reports balancer {} as {state}", balancer.id);
+    let message = format!("the provider reports balancer {} as {state}", balancer.id);
     (!is_unconfirmed).then_some((Reason::CloudFailed, message))
 }
 

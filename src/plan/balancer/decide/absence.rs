@@ -34,7 +34,7 @@ pub fn confirm_loss(inputs: &Inputs, id: &str) -> Flow {
     } else {
         inputs.working_reason()
     };
-    let message = format!("balancer {id} is not in the cloud's list");
+    let message = format!("balancer {id} is not in the provider's list");
     search(inputs, reason, message)?;
     // The 404 is needed both before and after the account check, whose new list clears
     // `read_by_id`. A change of credentials can then falsify only one of the two.

@@ -76,7 +76,7 @@ pub fn next(inputs: &Inputs, phase: &Phase) -> Flow {
             if let Some(balancer) = inputs.observed.entry(id)
                 && let (Owner::Unreadable, State::Failed(why)) = (&balancer.owner, &balancer.state)
             {
-                let message = format!("the cloud reports balancer {id} as {why}");
+                let message = format!("the provider reports balancer {id} as {why}");
                 return stop(Outcome::until_change(Reason::CloudFailed, message));
             }
             inputs.record(Record::OwnedElsewhere)?;

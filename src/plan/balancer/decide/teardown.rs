@@ -110,7 +110,7 @@ pub fn orphan(inputs: &Inputs, phase: &Phase) -> Flow {
         }
         Phase::Owned(it) if inputs.observed.require_new_list()?.get(&it.id).is_none() => {
             let message = format!(
-                "waiting for balancer {} to appear in the cloud's list",
+                "waiting for balancer {} to appear in the provider's list",
                 it.id
             );
             stop(Outcome::new(Requeue::Search, Reason::Deleting, message))

@@ -132,7 +132,7 @@ pub fn require_last_write_shown(inputs: &Inputs) -> Flow {
         return Continue(());
     }
     let message = format!(
-        "the cloud accepted a change, but does not show it: {}",
+        "the provider accepted a change, but does not show it: {}",
         join(not_shown)
     );
     stop(Outcome::new(Requeue::Backoff, Reason::CloudError, message))

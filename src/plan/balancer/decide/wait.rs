@@ -19,7 +19,7 @@ pub fn until_active(inputs: &Inputs, balancer: &Balancer) -> Flow {
         State::Failed(state) => (Requeue::Backoff, Reason::CloudFailed, state),
     };
     inputs.observed.require_fresh_entry(&balancer.id)?;
-    let message = format!("the cloud reports balancer {} as {state}", balancer.id);
+    let message = format!("the provider reports balancer {} as {state}", balancer.id);
     stop(Outcome::new(requeue, reason, message))
 }
 
@@ -50,7 +50,7 @@ pub fn for_address(inputs: &Inputs, balancer: &Balancer) -> Flow {
 }
 
 pub fn for_deletion(inputs: &Inputs, balancer: &Balancer) -> Flow {
-    let message = format!("the cloud is deleting balancer {}", balancer.id);
+    let message = format!("the provider is deleting balancer {}", balancer.id);
     poll(inputs, balancer, message)
 }
 
