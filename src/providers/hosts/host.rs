@@ -64,7 +64,7 @@ pub struct Link {
     damage: Option<Error>,
     /// See [`super::in_sync`].
     pub is_witness: bool,
-    /// The host key has been pinned in this session. That is done only once, since clusters may
+    /// The host key has been pinned during this login. That is done only once, since clusters may
     /// know a host by different keys, and would keep replacing each other's pin.
     pub is_pinned: bool,
     pub is_cleaned: bool,

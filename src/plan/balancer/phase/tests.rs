@@ -22,7 +22,7 @@ fn phase(example: &mut Example) -> String {
 fn with_a_balancer_on_record() {
     check(&Example::serving(), phase, &[
         ("it has our mark", |_| {}, "Owned lb-1"),
-        ("it has an older twin", |it| { it.add_duplicate(); it.balancer().created = Some(Timestamp::MAX) }, "Owned lb-1"),
+        ("it has an older duplicate", |it| { it.add_duplicate(); it.balancer().created = Some(Timestamp::MAX) }, "Owned lb-1"),
         ("the same, and was never published", |it| { it.add_duplicate(); it.balancer().created = Some(Timestamp::MAX); it.status.addresses.clear() }, "Owned lb-2"),
         ("it has no mark", |it| it.balancer().owner = Owner::Nobody, "Claimable lb-1 RestoreMark"),
         ("it has the old cluster's", |it| it.balancer().owner = mark("former", "web"), "Claimable lb-1 Inherit"),
@@ -56,7 +56,7 @@ fn with_none_on_record() {
         ("an empty account", |it| it.cloud.clear(), "Absent"),
         ("a create got no answer", |it| { it.cloud.clear(); it.status.progress.creating_since = Some(Time(Timestamp::UNIX_EPOCH)) }, "CreatePending"),
         ("one has our mark", |_| {}, "Owned lb-1"),
-        ("the Service shows the younger twin", |it| { it.add_duplicate(); it.balancer().created = Some(Timestamp::MAX); it.service["status"] = json!({"loadBalancer": {"ingress": [{"ip": ADDRESS}]}}) }, "Owned lb-1"),
+        ("the Service shows the younger duplicate", |it| { it.add_duplicate(); it.balancer().created = Some(Timestamp::MAX); it.service["status"] = json!({"loadBalancer": {"ingress": [{"ip": ADDRESS}]}}) }, "Owned lb-1"),
         ("one has another cluster's mark", |it| it.balancer().owner = mark("heir", "web"), "Absent"),
         ("one has the old cluster's", |it| it.balancer().owner = mark("former", "web"), "Claimable lb-1 Inherit"),
         ("one has the old CCM's name", |it| named(it, FORMER_NAME), "Claimable lb-1 TakeOver"),

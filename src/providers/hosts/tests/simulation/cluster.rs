@@ -370,8 +370,9 @@ impl Controller {
         let running = hosts.inspect(own, &data, Priority::Sweep).await?.config;
         if running.as_ref().and_then(node_port) != Some(object.node_port) {
             hosts.configure(own, &data, &order).await?;
-        } else if let Some(twin) = list.items.iter().filter(is_own).find(|it| it.id != own.id) {
-            hosts.delete(twin).await?;
+        } else if let Some(duplicate) = list.items.iter().filter(is_own).find(|it| it.id != own.id)
+        {
+            hosts.delete(duplicate).await?;
         } else if object.goal == Goal::Delete {
             hosts.delete_and_reserve(own, &[]).await?;
         } else if object.goal == Goal::Retain {
