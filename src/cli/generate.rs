@@ -13,7 +13,7 @@ use crate::{
         events::EVENTS,
         names,
     },
-    providers::{self, DRIVERS},
+    providers::{self, DRIVERS, verify::Means},
     runtime::metrics::metrics,
 };
 
@@ -47,6 +47,10 @@ pub fn run() -> anyhow::Result<ExitCode> {
         (
             "docs/reference/reasons.md".into(),
             page("Condition reasons", reasons()?),
+        ),
+        (
+            "docs/reference/assumptions.md".into(),
+            page("Assumptions", assumptions()?),
         ),
         ("docs/reference/events.md".into(), page("Events", events()?)),
         (
@@ -182,6 +186,32 @@ fn events() -> anyhow::Result<String> {
     for (event, object, advice) in EVENTS {
         let (reason, severity) = (event.reason(), event.severity());
         writeln!(page, "| `{reason}` | {object} | {severity:?} | {advice} |")?;
+    }
+    Ok(page)
+}
+
+fn assumptions() -> anyhow::Result<String> {
+    let mut page = String::from(
+        "What Mooring assumes of each provider. [`mooring verify`](../commands.md#verify) tests some \
+        by reading, and more with `--yes`. Only those in bold are required.\n",
+    );
+    for driver in DRIVERS {
+        writeln!(page, "\n## {}\n", driver.capabilities.name)?;
+        page += "| ID | Assumption | If it is wrong | Settled by |\n|---|---|---|---|\n";
+        for it in driver.assumptions {
+            let means = match it.means {
+                Means::Reading => "reading",
+                Means::Trial => "`--yes`",
+                Means::Chance(_) => "chance",
+                Means::Nothing(_) => "nothing",
+            };
+            let bold = if it.needed { "**" } else { "" };
+            let (id, claim, otherwise) = (it.id, it.claim, it.otherwise);
+            writeln!(
+                page,
+                "| {bold}{id}{bold} | {claim} | {otherwise} | {means} |"
+            )?;
+        }
     }
     Ok(page)
 }

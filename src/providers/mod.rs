@@ -55,7 +55,7 @@ pub struct Driver {
     pub annotations: &'static Extension,
     /// Adds the provider's own flags, which `Options::own` gives back.
     pub flags: fn(clap::Command) -> clap::Command,
-    /// What `mooring verify` reports on, in order. The provider's page has the same table.
+    /// What `mooring verify` reports on, in order. `make generate` puts it in the reference.
     pub assumptions: &'static [verify::Assumption],
     /// The pools that the provider's flags name, if they name any.
     pub pools: fn(&Options) -> anyhow::Result<Option<crate::model::addresses::Pools>>,

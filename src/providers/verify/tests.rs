@@ -1,9 +1,9 @@
 //! Whole runs of `verify`, for each provider's tests of its `Verifier`.
 
-use std::{collections::BTreeMap, fmt::Write, path::Path, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
-use super::{Finding, Means, Options, Run, Verdict};
-use crate::providers::{DRIVERS, Driver, Setup};
+use super::{Finding, Options, Run, Verdict};
+use crate::providers::{Driver, Setup};
 
 #[derive(Debug)]
 pub struct Outcome {
@@ -62,34 +62,4 @@ impl Outcome {
             self.errors
         );
     }
-}
-
-#[test]
-fn each_providers_page_has_its_assumptions_and_what_settles_them() {
-    let mut stale = String::new();
-    for driver in DRIVERS {
-        let mut table =
-            String::from("| ID | Assumption | If it is wrong | Settled by |\n|---|---|---|---|\n");
-        for it in driver.assumptions {
-            let means = match it.means {
-                Means::Reading => "reading",
-                Means::Trial => "`--yes`",
-                Means::Chance(_) => "chance",
-                Means::Nothing(_) => "nothing",
-            };
-            let bold = if it.needed { "**" } else { "" };
-            writeln!(
-                table,
-                "| {bold}{}{bold} | {} | {} | {means} |",
-                it.id, it.claim, it.otherwise
-            )
-            .unwrap();
-        }
-        let page = format!("docs/providers/{}.md", driver.capabilities.name);
-        let text = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(&page));
-        if !(text.unwrap() + "\n").contains(&format!("{table}\n")) {
-            writeln!(stale, "{page} needs this table:\n{table}").unwrap();
-        }
-    }
-    assert!(stale.is_empty(), "\n{stale}");
 }
