@@ -125,7 +125,10 @@ pub struct Memory {
     /// The fingerprint of the last round that was not postponed.
     served: String,
     last_outcome: Option<Outcome>,
+    /// How the last round that was not postponed failed.
     failure: Option<Failure>,
+    /// The write that failed in the current round.
+    failed_write: Option<Failure>,
     parking_rejected: bool,
     waited_for_nodes: bool,
     is_known: bool,
@@ -180,9 +183,6 @@ impl Memory {
             old_reads,
             nodes_settling: nodes_changing && !self.waited_for_nodes,
         };
-        // The alternative to a failed write gets one round. After that the failed write is tried
-        // again.
-        self.failure = self.failure.and(Some(Failure::Other));
         let max_age = if old_reads {
             READ_AGE_WHEN_STARVED
         } else {
@@ -236,7 +236,7 @@ impl Memory {
             Some(Error::NewState(_)) => return,
             Some(error) => {
                 self.parking_rejected |= write.is_parking() && matches!(error, Error::Rejected(_));
-                self.failure = Some(match write {
+                self.failed_write = Some(match write {
                     Write::Delete { .. } => Failure::Delete,
                     _ if write.is_parking() => Failure::Parking,
                     _ => Failure::Other,
@@ -278,7 +278,10 @@ impl Memory {
         }
         self.served = std::mem::take(&mut self.asked);
         let failed = outcome.requeue.is_failure() || outcome.reason == Reason::CloudRejected;
-        self.failure = failed.then(|| self.failure.unwrap_or(Failure::Other));
+        // The alternative to a failed write gets one round. After that the failed write is tried
+        // again.
+        let failure = self.failed_write.take().unwrap_or(Failure::Other);
+        self.failure = failed.then_some(failure);
         self.is_known |= outcome.reason == Reason::UpToDate;
         self.waited_for_nodes |= outcome.requeue == Requeue::OnNodeBatch;
         if outcome.requeue == Requeue::Search {

@@ -115,3 +115,20 @@ fn a_harmless_write_that_waited_is_polled_slowly() {
         );
     }
 }
+
+#[test]
+fn the_round_after_a_failed_delete_is_not_used_up_by_a_lack_of_requests() {
+    let mut example = Example::serving();
+    example.delete();
+    let delete = example.settle().0.pop().unwrap();
+    let (memory, now) = (&mut Memory::default(), Instant::now());
+    let error = Error::Unknown("timed out".into());
+    memory.note_write(&delete, Harm::Outage, Some(&error), Vec::new, pace(now));
+    round(memory, Requeue::Backoff, now);
+
+    let throttled = Requeue::Throttled(seconds(9));
+    let outcomes = [throttled, throttled, Requeue::Backoff, Requeue::Backoff];
+    let seen = outcomes.map(|requeue| round(memory, requeue, now).0.failure.unwrap());
+    let (delete, other) = (Failure::Delete, Failure::Other);
+    assert_eq!(seen, [delete, delete, delete, other]);
+}
