@@ -103,7 +103,8 @@ enum Waiting {
         since: Instant,
         min_period: Duration,
     },
-    /// Free requests for a throttled write. `reads` are the inspections made for that write.
+    /// Free requests for a throttled write. `reads` are the inspections made for that write, none
+    /// of them in a round before `since`.
     Requests {
         since: Instant,
         reads: Vec<Inspection>,
@@ -204,7 +205,10 @@ impl Memory {
 
     pub fn take_kept_reads(&mut self, now: Instant) -> Vec<Inspection> {
         match &mut self.waiting {
-            Waiting::Requests { since, reads } if now - *since < READ_AGE_WHEN_STARVED => {
+            Waiting::Requests { since, reads } => {
+                if now - *since >= READ_AGE_WHEN_STARVED {
+                    (*since, *reads) = (now, Vec::new());
+                }
                 reads.clone()
             }
             Waiting::User { reads } => {
@@ -229,6 +233,11 @@ impl Memory {
         match error {
             Some(Error::Throttled { .. }) if write.changes_ownership() => return self.drop_reads(),
             Some(Error::Throttled { .. }) => {
+                // Reads that an earlier attempt made do not get any younger by being reused.
+                let since = match self.waiting {
+                    Waiting::Requests { since, .. } => since,
+                    _ => since,
+                };
                 let reads = keep_if_small(reads());
                 return self.waiting = Waiting::Requests { since, reads };
             }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::plan::balancer::tests::Example;
+use crate::plan::balancer::{Fact, tests::Example};
 
 const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -131,4 +131,26 @@ fn the_round_after_a_failed_delete_is_not_used_up_by_a_lack_of_requests() {
     let seen = outcomes.map(|requeue| round(memory, requeue, now).0.failure.unwrap());
     let (delete, other) = (Failure::Delete, Failure::Other);
     assert_eq!(seen, [delete, delete, delete, other]);
+}
+
+#[test]
+fn a_write_that_stays_throttled_inspects_again_every_five_minutes() {
+    let mut example = Example::serving();
+    example.annotate("algorithm", "RoundRobin");
+    let update = example.settle().0.pop().unwrap();
+    let Fact::Inspection(inspection) = update.expected() else {
+        panic!("{update}");
+    };
+    let (memory, began) = (&mut Memory::default(), Instant::now());
+    let retry_in = seconds(100);
+    let error = Error::Throttled { retry_in };
+
+    let reused = [0, 1, 2, 3, 4, 5, 6].map(|attempt| {
+        let now = began + retry_in * attempt;
+        let kept = memory.take_kept_reads(now);
+        let reads = || vec![inspection.clone()];
+        memory.note_write(&update, Harm::Outage, Some(&error), reads, pace(now));
+        !kept.is_empty()
+    });
+    assert_eq!(reused, [false, true, true, false, true, true, false]);
 }
