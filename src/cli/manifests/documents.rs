@@ -90,7 +90,8 @@ impl Document<'_> {
         (self.lines().filter(|line| line.starts_with("kind:"))).count() > 1
     }
 
-    /// The file's first line with a no-break space in its indentation, as web pages paste them.
+    /// This document's first line that is indented with a no-break space, as a line number in the
+    /// file. Text copied from a web page often has them.
     pub fn oddly_indented_line(&self) -> Option<usize> {
         let is_odd = |line: &str| line.trim_start_matches(' ').starts_with('\u{a0}');
         (self.text.lines().position(is_odd)).map(|index| self.line + index)

@@ -258,7 +258,7 @@ impl Executor for Round<'_> {
                 }
                 reply
             }
-            Err(Wait::Reserve(retry_in)) => Err(Error::Throttled { retry_in }),
+            Err(Wait::NoRequests(retry_in)) => Err(Error::Throttled { retry_in }),
             Err(wait) => return Err(wait),
         };
         let (reads, pace) = (|| planner.inspections(), cloud.pace_now());

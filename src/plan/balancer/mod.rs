@@ -200,7 +200,8 @@ impl Planner {
         (self.ticket.clone()).unwrap_or_else(|| gate::ticket(&self.inputs(), write))
     }
 
-    /// The priority for a read. One that is needed to end an outage is as urgent as the write.
+    /// The priority for a read. One that is needed to end an outage is as urgent as the write, but
+    /// a background sweep is never made urgent.
     pub fn priority(&self, usual: Priority) -> Priority {
         let is_at_work = usual > Priority::Sweep && self.status.id.is_some();
         match is_at_work && harm::of_update(&self.inputs()).0 == Harm::Outage {
@@ -213,7 +214,7 @@ impl Planner {
         match (balancer, error) {
             (Some(balancer), Error::NewState(state)) => {
                 if self.status.id.as_ref() == Some(&balancer.id) {
-                    self.status.provider_state = Some(state.clone());
+                    self.record(&Record::ProviderState(state.clone()));
                 }
                 (self.observed.provider_states).insert(balancer.id.clone(), state);
                 None

@@ -105,7 +105,7 @@ pub enum Requeue {
 }
 
 impl Requeue {
-    pub fn is_failure(self) -> bool {
+    pub fn is_error_or_throttled(self) -> bool {
         matches!(self, Self::Backoff | Self::Throttled(_))
     }
 }
@@ -135,7 +135,7 @@ impl Outcome {
 
     pub(super) fn of_wait(wait: Wait, working: Reason) -> Self {
         let (wait, reason, message) = match wait {
-            Wait::Reserve(retry_in) => {
+            Wait::NoRequests(retry_in) => {
                 return Self::of_error(&Error::Throttled { retry_in }, working);
             }
             Wait::Rejected(wait, message) => (wait, Reason::CloudRejected, message),

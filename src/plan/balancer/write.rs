@@ -86,7 +86,8 @@ impl Write {
         matches!(self, Self::Configure { why, .. } if *why == reason)
     }
 
-    /// Whether the write resends the running configuration, changed only by closing ports.
+    /// Whether the write is based on the running configuration. It may park listeners, restore
+    /// narrower source ranges and, after a rejection, refresh nodes.
     pub fn is_parking(&self) -> bool {
         self.is_for(UpdateReason::Park) || self.is_for(UpdateReason::Restart)
     }

@@ -7,6 +7,9 @@
 //! | if what is left is kept for more urgent work | the provider's [`Allowance`] |
 //! | if its namespace or its balancer has had more than its share | [`shares`] |
 //! | if it is harmless, and may yet be merged with the next | [`waves`] |
+//!
+//! A write's [`Harm`] gives its [`Priority`]. An urgent one may use the last request, and the others
+//! leave a reserve, which `providers::budget` sets.
 
 mod rejections;
 mod shares;
@@ -83,9 +86,13 @@ impl Ticket {
 /// Why a write may not go now, and when to ask again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wait {
+    /// The cloud has rejected it, or several like it, with this message.
     Rejected(Duration, String),
-    Reserve(Duration),
+    /// No request is left, or those that are left are kept for more urgent work.
+    NoRequests(Duration),
+    /// Its namespace or its balancer has used its share.
     Share(Duration),
+    /// It is harmless, and may yet be merged with the next.
     Merge(Duration),
 }
 
@@ -122,7 +129,7 @@ impl Schedule {
         self.waiters.insert(place, waiter);
         let reserve = Some(allowance.wait).filter(|wait| !wait.is_zero());
         (self.rejections.wait(ticket, &self.waiters, now))
-            .or_else(|| reserve.map(Wait::Reserve))
+            .or_else(|| reserve.map(Wait::NoRequests))
             .or_else(|| self.shares.wait(ticket, allowance, now).map(Wait::Share))
             .or_else(|| {
                 let waiters = (ticket.harm == Harm::Nothing).then_some(&self.waiters)?;

@@ -29,16 +29,16 @@ pub struct Shares {
 }
 
 /// The priority whose share a write counts against, if any. Each priority has its own shares, so
-/// that many edits do not delay the fix of a wrong port. A parking is free, since there is at most
-/// one for each write that opened a port.
+/// that many edits do not delay the fix of a wrong port. A parking counts against no share, since
+/// there is at most one for each write that opened a port.
 fn charge(ticket: &Ticket) -> Option<Priority> {
     (ticket.cause == Cause::Namespace && ticket.kind != WriteKind::Park).then(|| ticket.priority())
 }
 
 impl Shares {
     /// How long the write must wait for its share. In one window, a namespace may have as many
-    /// writes as there are spare requests. Past its share, a namespace or a balancer continues at
-    /// one share per window.
+    /// writes as there are spare requests. Past its share, a namespace or a balancer is limited to
+    /// one write every `window / share`.
     pub fn wait(&self, ticket: &Ticket, allowance: Allowance, now: Instant) -> Option<Duration> {
         let (priority, window) = (charge(ticket)?, allowance.window);
         let wait = |writes: Option<&Writes>, share: u32| {

@@ -116,7 +116,8 @@ impl Record {
     }
 }
 
-/// Keeps one cluster's balancers in step with its pools.
+/// Updates the interface placement of this cluster's live balancers from its pools. No address
+/// changes.
 pub fn follow_pools(ledger: &mut Ledger, cluster: &str, pools: &Pools) {
     let outdated = (ledger.live())
         .filter(|(_, it)| it.mark.cluster() == cluster && it.placements(pools) != it.interfaces);

@@ -26,8 +26,9 @@ pub struct Login {
 
 /// An SSH session to one host.
 ///
-/// A write is `Busy` if another writer has changed the ledger since it was last read or written here,
-/// and `Unsent` if this process no longer leads. After any other error, log in again.
+/// A write fails with `Error::Busy` if the host's ledger has changed since this session last saw it,
+/// and with `Error::Unsent` if this process is no longer the leader. The session stays usable after
+/// these, and after a rejected task. After any other error, log in again.
 #[async_trait]
 pub trait Session: Send + Sync {
     async fn survey(&mut self) -> Result<(Report, Held)>;

@@ -172,7 +172,7 @@ fn refusal(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
     } else {
         return None;
     };
-    let unread = outcome.requeue.is_failure() && !inputs.observed.reached_write;
+    let unread = outcome.requeue.is_error_or_throttled() && !inputs.observed.reached_write;
     status
         .trouble(ACCEPTED)
         .filter(|(reason, _)| unread && *reason == standing)
@@ -203,7 +203,8 @@ fn failure(inputs: &Inputs, outcome: &Outcome, balancer: &Balancer) -> Option<Wh
         .require_fresh_entry(&balancer.id)
         .is_continue()
         || inputs.observed.inspection(&balancer.id).is_some();
-    let is_unconfirmed = outcome.requeue.is_failure() && !is_fresh && inputs.status.is(READY);
+    let is_unconfirmed =
+        outcome.requeue.is_error_or_throttled() && !is_fresh && inputs.status.is(READY);
     let message = format!("the provider reports balancer {} as {state}", balancer.id);
     (!is_unconfirmed).then_some((Reason::CloudFailed, message))
 }

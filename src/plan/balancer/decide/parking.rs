@@ -1,8 +1,8 @@
 //! Parking: leaving a listener with no backend.
 //!
 //! When a Service releases a node port, Kubernetes can give it to another namespace at once, which
-//! would then get the balancer's traffic. So closing that port comes before all other work, and
-//! does not wait for the provider to be idle.
+//! would then get the balancer's traffic. So closing that port does not wait for the provider to
+//! be idle, and comes before all other work, except restoring a lost mark.
 
 use std::{
     ops::ControlFlow::{Break, Continue},
@@ -30,7 +30,7 @@ use crate::{
 /// Whether the status or an inspection shows a listener that points at a released port.
 pub fn has_released_port(inputs: &Inputs, balancer: &Balancer) -> bool {
     let (desired, running) = (inputs.desired, inputs.observed.running(&balancer.id));
-    desired.released_port(inputs.status).is_some()
+    desired.released_port_in_status(inputs.status).is_some()
         || running.is_some_and(|it| {
             desired
                 .node_ports(&it.listeners)
@@ -47,6 +47,8 @@ fn missed_ranges(inputs: &Inputs, balancer: &Balancer) -> Option<Vec<IpNet>> {
         .narrower_ranges_in_effect(inputs.status, running)
 }
 
+/// Closes the listeners that point at released ports, and restores the source ranges that an
+/// outdated host has missed.
 pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     let desired = inputs.desired;
     // With an incomplete list, an outdated host may run a much older configuration than the status
@@ -55,23 +57,25 @@ pub fn close_released_ports(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
     if may_be_outdated {
         inputs.inspection(balancer)?;
     }
-    match desired.goal {
-        _ if !has_released_port(inputs, balancer) && missed_ranges(inputs, balancer).is_none() => {
-            Continue(())
-        }
-        _ if desired.retains(balancer) => park_for_retention(inputs, balancer),
-        _ if inputs.awaits_taker(balancer) => park_for_grace(inputs, balancer),
-        // Deleting the balancer closes the port too, so it is parked only after a delete has
-        // failed.
-        Goal::Delete if !may_be_outdated && inputs.hints.failure != Some(Failure::Delete) => {
-            Continue(())
-        }
-        _ => update_or(inputs, balancer, || {
-            let is_released = |it: &Listener| desired.points_at_released_port(it);
-            resend(inputs, balancer, UpdateReason::Park, is_released)?;
-            inputs.record(Record::ReleasedPortsParked)
-        }),
+    if !has_released_port(inputs, balancer) && missed_ranges(inputs, balancer).is_none() {
+        return Continue(());
     }
+    if desired.retains(balancer) {
+        return park_for_retention(inputs, balancer);
+    }
+    if inputs.awaits_taker(balancer) {
+        return park_for_grace(inputs, balancer);
+    }
+    // Deleting the balancer closes the port too, so it is parked only after a delete has failed.
+    let delete_failed = inputs.hints.failure == Some(Failure::Delete);
+    if desired.goal == Goal::Delete && !may_be_outdated && !delete_failed {
+        return Continue(());
+    }
+    offer_update_or(inputs, balancer, || {
+        let is_released = |it: &Listener| desired.points_at_released_port(it);
+        resend(inputs, balancer, UpdateReason::Park, is_released)?;
+        inputs.record(Record::ReleasedPortsParked)
+    })
 }
 
 /// Starts a stopped balancer with its last configuration and its released ports parked, even if
@@ -85,7 +89,7 @@ pub fn restart_if_stopped(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
         return Continue(());
     }
     let is_released = |it: &Listener| inputs.desired.points_at_released_port(it);
-    update_or(inputs, balancer, || {
+    offer_update_or(inputs, balancer, || {
         resend(inputs, balancer, UpdateReason::Restart, is_released)
     })
 }
@@ -122,8 +126,8 @@ pub fn park_for_grace(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow {
 }
 
 /// Offers the gate a full update, and `fallback` as the smaller alternative. Either one closes the
-/// port.
-fn update_or(inputs: &Inputs, balancer: &Arc<Balancer>, fallback: impl Fn() -> Flow) -> Flow {
+/// port. Both are only proposed here, and the gate takes one.
+fn offer_update_or(inputs: &Inputs, balancer: &Arc<Balancer>, fallback: impl Fn() -> Flow) -> Flow {
     let can_mark =
         balancer.state.is_active() && !inputs.desired.is_paused() && !inputs.hints.is_retrying();
     match (&inputs.desired.goal, &balancer.owner) {
@@ -131,6 +135,7 @@ fn update_or(inputs: &Inputs, balancer: &Arc<Balancer>, fallback: impl Fn() -> F
         (Goal::Serve | Goal::Orphan, Owner::Nobody) if can_mark => Continue(()),
         (Goal::Serve, Owner::Marked(_)) => match (update::update(inputs, balancer), fallback()) {
             (Break(update), Break(other)) => Break(Decision::UpdateOr(Box::new([update, other]))),
+            // One of them has nothing to do, which leaves no choice to make.
             (update, _) => update,
         },
         _ => fallback(),

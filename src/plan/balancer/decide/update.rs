@@ -43,7 +43,7 @@ fn update_by_digests(inputs: &Inputs, balancer: &Arc<Balancer>) -> Flow<bool> {
             inputs.hints.is_first && stored.is_some() && *stored != update_time(balancer);
         return Continue(!(inputs.hints.check_drift || is_behind) || !balancer.state.is_active());
     }
-    wait_for_cloud(inputs, balancer)?;
+    require_writable(inputs, balancer)?;
     // The status of a paused balancer lists the pending changes, which takes an inspection.
     if inputs.desired.is_paused() {
         return Continue(false);
@@ -98,7 +98,7 @@ fn update_by_comparison(
         let message = format!("paused, and waiting to change {}", join(&changes));
         return stop(Outcome::until_change(Reason::Paused, message));
     }
-    wait_for_cloud(inputs, balancer)?;
+    require_writable(inputs, balancer)?;
     // A difference caused by an upgrade of Mooring is not drift.
     let is_upgrade = matches!(
         inspection.process,
@@ -117,7 +117,7 @@ fn update_by_comparison(
 }
 
 /// A released port or a stopped balancer cannot wait for the cloud to be idle.
-fn wait_for_cloud(inputs: &Inputs, balancer: &Balancer) -> Flow {
+fn require_writable(inputs: &Inputs, balancer: &Balancer) -> Flow {
     if parking::has_released_port(inputs, balancer) || inputs.observed.is_stopped(&balancer.id) {
         return Continue(());
     }

@@ -102,7 +102,7 @@ impl Desired {
     pub fn is_applied(&self, status: &Status) -> bool {
         let applied = status.progress.applied.as_ref();
         applied.is_some_and(|applied| applied.desired == self.digest)
-            && self.released_port(status).is_none()
+            && self.released_port_in_status(status).is_none()
             && (self.specifies_all_backends() || !self.members.awaits_drain(status))
     }
 
@@ -146,18 +146,19 @@ impl Desired {
     }
 
     /// A released node port that the balancer may still point at, according to its status.
-    pub fn released_port(&self, status: &Status) -> Option<u16> {
+    pub fn released_port_in_status(&self, status: &Status) -> Option<u16> {
         (status.progress.node_ports.iter().copied()).find(|it| self.is_released(*it))
     }
 
-    /// A node port that a listener points at, and that its Service no longer has.
+    /// A node port that a listener points at, and that its Service no longer has. Unlike a released
+    /// port, it may still belong to another Service of the namespace.
     pub fn wrong_node_port(&self, status: &Status) -> Option<u16> {
         let astray = self.served().find_map(|wanted| {
             let port = status.listener(wanted.listener.key())?.node_port?;
             let right = wanted.listener.direct || wanted.source == BackendSource::Nodes { port };
             (wanted.facts.service.is_some() && !right).then_some(port)
         });
-        astray.or_else(|| self.released_port(status))
+        astray.or_else(|| self.released_port_in_status(status))
     }
 
     fn settings_alone(&self) -> Config {

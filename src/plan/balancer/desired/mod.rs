@@ -327,7 +327,10 @@ impl Desired {
         let version =
             (subject.object.as_ref()).map(|it| (&it.metadata.uid, it.metadata.generation));
         let spec = (version, &self.digest, &self.spec_digest, self.is_paused());
-        let urgent = (self.released_port(status).is_some(), self.members.drains());
+        let urgent = (
+            self.released_port_in_status(status).is_some(),
+            self.members.drains(),
+        );
         let may_wait = status.addresses.is_empty() || status.has_reason(Reason::WaitingForBackends);
         let lack = (self.lack_of_backends(&Serves::default())).filter(|_| may_wait);
         let taker = self.handover.named_taker.as_ref().map(|it| &it.key);
@@ -463,6 +466,9 @@ fn generated_name(policy: &Policy, identity: &Identity) -> String {
     )
 }
 
+/// The node ports that a balancer may point at: those of the Services in these namespaces, and in a
+/// trusted namespace those that its listeners name. Any other counts as released. `None` if that is
+/// unknown, because a trusted balancer's listeners are invalid.
 fn allocated_node_ports<'a>(
     world: &World,
     namespaces: impl Iterator<Item = &'a String>,

@@ -29,7 +29,7 @@ pub fn admit(inputs: &Inputs, decision: Decision) -> Flow {
         Decision::ReadFor(kind, needed) => {
             // Under a pause no write follows, and the read is needed to list the pending changes.
             if !inputs.desired.is_paused() {
-                require_schedule(inputs, ticket_for(inputs, kind))?;
+                require_schedule(inputs, base_ticket(inputs, kind))?;
             }
             return read(needed);
         }
@@ -43,17 +43,23 @@ pub fn admit(inputs: &Inputs, decision: Decision) -> Flow {
     Break(decision)
 }
 
-/// Chooses the full update if it can be sent now and did not fail last time. It also wins if the
-/// fallback must wait, so that a parking that is always rejected cannot block the update that would
-/// fix it.
+/// Chooses between the full update and its fallback, a parking or a restart.
 fn prefers_update(inputs: &Inputs, fallback: &Decision) -> Flow<bool> {
-    let (observed, update) = (inputs.observed, ticket_for(inputs, WriteKind::Update));
-    Continue(match fallback {
-        _ if inputs.desired.is_paused() => false,
-        _ if !inputs.hints.is_retrying() && observed.wait(update)?.is_none() => true,
-        Decision::Step(Step::Write(write)) => observed.wait(ticket(inputs, write))?.is_some(),
-        _ => false,
-    })
+    let can_send = |ticket| Continue(inputs.observed.required_wait(ticket)?.is_none());
+    // A pause lets only the fallback through.
+    if inputs.desired.is_paused() {
+        return Continue(false);
+    }
+    // After a failed round, the update may well fail again.
+    if !inputs.hints.is_retrying() && can_send(base_ticket(inputs, WriteKind::Update))? {
+        return Continue(true);
+    }
+    // The fallback needs a read or a record first. The choice is made again after that.
+    let Decision::Step(Step::Write(write)) = fallback else {
+        return Continue(false);
+    };
+    // A parking that is always rejected must not block the update that would fix it.
+    Continue(!can_send(ticket(inputs, write))?)
 }
 
 fn admit_write(inputs: &Inputs, write: &Write) -> Flow {
@@ -79,7 +85,9 @@ fn admit_write(inputs: &Inputs, write: &Write) -> Flow {
     }
     let ticket = ticket(inputs, write);
     // Record the drift, so that later rounds can wait for the schedule without inspecting again.
-    if write.is_for(UpdateReason::RepairDrift) && inputs.observed.wait(ticket.clone())?.is_some() {
+    if write.is_for(UpdateReason::RepairDrift)
+        && inputs.observed.required_wait(ticket.clone())?.is_some()
+    {
         inputs.record(Record::OutOfSync)?;
     }
     require_schedule(inputs, ticket)?;
@@ -87,7 +95,7 @@ fn admit_write(inputs: &Inputs, write: &Write) -> Flow {
 }
 
 fn require_schedule(inputs: &Inputs, ticket: Ticket) -> Flow {
-    match inputs.observed.wait(ticket)? {
+    match inputs.observed.required_wait(ticket)? {
         Some(wait) => stop(Outcome::of_wait(wait, inputs.working_reason())),
         None => Continue(()),
     }
@@ -95,31 +103,35 @@ fn require_schedule(inputs: &Inputs, ticket: Ticket) -> Flow {
 
 pub fn ticket(inputs: &Inputs, write: &Write) -> Ticket {
     let (kind, content) = match write {
-        Write::Create { .. } => return ticket_for(inputs, WriteKind::Create),
+        Write::Create { .. } => return base_ticket(inputs, WriteKind::Create),
         Write::Configure { order, .. } if write.is_parking() => (
             WriteKind::Park,
             digest::of(&(&order.config, order.parking_address)),
         ),
-        Write::Configure { .. } => return ticket_for(inputs, WriteKind::Update),
+        Write::Configure { .. } => return base_ticket(inputs, WriteKind::Update),
         Write::Mark { balancer, mark, .. } => {
             (WriteKind::Mark, format!("{} {mark:?}", balancer.id))
         }
         Write::Delete { balancer, .. } => (WriteKind::Delete, balancer.id.clone()),
     };
-    // Parking a balancer that is about to be deleted is not urgent, so that mass deletions do not
-    // use up the reserve.
+    // Any write is urgent while a released port is open. Otherwise only a parking is, and not before
+    // a delete, so that mass deletions do not use up the reserve.
     let is_urgent = kind == WriteKind::Park && inputs.desired.goal != Goal::Delete
-        || inputs.desired.released_port(inputs.status).is_some();
+        || inputs
+            .desired
+            .released_port_in_status(inputs.status)
+            .is_some();
     Ticket {
         harm: if is_urgent { Harm::Outage } else { Harm::Delay },
         content,
         similarity_key: None,
-        ..ticket_for(inputs, kind)
+        ..base_ticket(inputs, kind)
     }
 }
 
-/// The ticket for a create or an update. It can be made without an inspection.
-fn ticket_for(inputs: &Inputs, kind: WriteKind) -> Ticket {
+/// A ticket that needs no inspection. It is complete for a create or an update, and [`ticket`]
+/// adjusts it for other writes.
+fn base_ticket(inputs: &Inputs, kind: WriteKind) -> Ticket {
     let desired = inputs.desired;
     let (harm, cause) = match kind {
         WriteKind::Update => harm::of_update(inputs),

@@ -286,7 +286,8 @@ impl Memory {
             return NextRound::At(now);
         }
         self.served = std::mem::take(&mut self.asked);
-        let failed = outcome.requeue.is_failure() || outcome.reason == Reason::CloudRejected;
+        let failed =
+            outcome.requeue.is_error_or_throttled() || outcome.reason == Reason::CloudRejected;
         // The alternative to a failed write gets one round. After that the failed write is tried
         // again.
         let failure = self.failed_write.take().unwrap_or(Failure::Other);
@@ -299,15 +300,18 @@ impl Memory {
             self.absent_since = None;
         }
         let grace_ends = self.grace.as_ref().map_or(now, |(_, end)| *end);
-        let is_parking = matches!(self.grace, Some((Goal::Delete, end)) if end > now);
+        let in_deletion_grace = matches!(self.grace, Some((Goal::Delete, end)) if end > now);
         match outcome.requeue {
             // When the grace ends, the delete goes ahead even if the parking fails or is withheld.
-            Requeue::Backoff | Requeue::Withheld(_) if is_parking => {
+            Requeue::Backoff | Requeue::Withheld(_) if in_deletion_grace => {
                 NextRound::At(grace_ends.min(now + pace.poll_period))
             }
             // A failed sweep needs no retry, since the next sweep returns to this balancer within
             // its share of the budget.
-            _ if outcome.requeue.is_failure() && priority == Priority::Sweep && pace.metered => {
+            _ if outcome.requeue.is_error_or_throttled()
+                && priority == Priority::Sweep
+                && pace.metered =>
+            {
                 self.urgency = self.urgency.max(Urgency::Unknown);
                 NextRound::OnChange
             }

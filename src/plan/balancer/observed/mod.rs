@@ -146,7 +146,7 @@ impl Observed {
     }
 
     /// The schedule's answer for this ticket: what the write must wait for, if anything.
-    pub fn wait(&self, ticket: Ticket) -> Flow<Option<Wait>> {
+    pub fn required_wait(&self, ticket: Ticket) -> Flow<Option<Wait>> {
         match self.waits.iter().find(|(asked, _)| *asked == ticket) {
             Some((_, wait)) => Continue(wait.clone()),
             None => read(Read::Schedule(ticket)),

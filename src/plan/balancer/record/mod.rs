@@ -30,6 +30,8 @@ const REPLACED_KEPT: usize = 8;
 pub enum Record {
     /// This is the object's balancer.
     Owned(Arc<Balancer>),
+    /// The provider asks to keep this text for the balancer.
+    ProviderState(String),
     OwnedElsewhere,
     /// Another object of the cluster has the balancer now, and this one never published it.
     Forfeited,
@@ -72,6 +74,7 @@ impl Record {
                 status.progress.needs_vip |=
                     desired.has_settings && desired.can_be_direct(balancer);
             }
+            Self::ProviderState(state) => status.provider_state = Some(state.clone()),
             Self::OwnedElsewhere => {
                 progress.owned_elsewhere = true;
                 status.connections = None;
@@ -234,8 +237,8 @@ fn drained(status: &mut Status, desired: &Desired, observed: &Observed) {
         // A failed balancer that was never published has no client to lose.
         State::Failed(_) => status.addresses.is_empty(),
     });
-    // Unmanaged parts, or a stopped process, may still use the node, so such an inspection proves
-    // nothing.
+    // The inspected configuration cannot prove that a node is drained if the balancer has parts that
+    // `Config` cannot express, or if it is stopped: it is then only what the next start would serve.
     let inspection =
         inspection.filter(|it| it.unmanaged.is_empty() && it.process != Process::Stopped);
     let running = inspection.and_then(|it| it.config.as_ref());
