@@ -279,7 +279,7 @@ impl Story {
         }
     }
 
-    /// The steps in docs/install.md.
+    /// The steps in docs/traffic.md.
     async fn drain_and_power_off_a_node(&mut self) {
         let (node, exclude) = (
             NODES[1],

@@ -1,6 +1,6 @@
 //! Workloads behind `hosts` on its default settings, with real kubelets and kube-proxy.
 //!
-//! The numbered cases are those of the table in docs/providers/hosts.md, which restates Kubernetes'
+//! The numbered cases are those of the table in CONTRIBUTING.md, which restates Kubernetes'
 //! own load balancer tests. A cluster is slow to start, so all cases share one, each in a namespace
 //! of its own. `CASES="case-12 drained-node"` runs only those. `FORWARDING=Direct` sets that for
 //! every case that names no way of its own.
