@@ -136,7 +136,7 @@ fn the_round_after_a_failed_delete_is_not_used_up_by_a_lack_of_requests() {
 #[test]
 fn a_write_that_stays_throttled_inspects_again_every_five_minutes() {
     let mut example = Example::serving();
-    example.annotate("algorithm", "RoundRobin");
+    example.release_node_port();
     let update = example.settle().0.pop().unwrap();
     let Fact::Inspection(inspection) = update.expected() else {
         panic!("{update}");
