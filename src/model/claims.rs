@@ -27,4 +27,6 @@ pub struct Claims {
 pub struct Claim {
     pub identity: Identity,
     pub addresses: Vec<IpAddr>,
+    /// The cluster wants the balancer deleted, so a delete may already have taken effect.
+    pub is_being_deleted: bool,
 }

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use super::{
-    balancer::desired::{Asked, parsed},
+    balancer::{
+        Goal,
+        desired::{Asked, parsed},
+    },
     subject::Subject,
     world::{Policy, World},
 };
@@ -36,9 +39,11 @@ pub fn of(policy: &Policy, world: &World) -> Claims {
             || service
                 .is_some_and(|it| it.shared_balancer().is_some() || it.metadata.is_deleting());
         if !is_giver || !claims.published.contains_key(id) {
+            let goal = || Goal::of(policy, world, &Subject::of(world, key), false);
             let claim = Claim {
                 identity: policy.identity(key),
                 addresses,
+                is_being_deleted: object.metadata.is_deleting() && goal() == Some(Goal::Delete),
             };
             claims.published.insert(id.clone(), claim);
         }
@@ -136,6 +141,20 @@ mod tests {
             ("an earlier name is giving it", |it| add_other(it, "api", json!({"handOverTo": "web"})), "lb-1 web {203.0.113.1}"),
             ("its Service moves to a declared one", |it| { add_other(it, "api", json!({})); it.annotate("balancer", "api") }, "lb-1 api {203.0.113.1}"),
             ("a later name is giving it", |it| add_other(it, "www", json!({"handOverTo": "web"})), "lb-1 web {203.0.113.1}"),
+        ]);
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn a_claim_says_whether_a_delete_may_have_been_sent() {
+        fn is_being_deleted(example: &mut Example) -> bool {
+            of(&example.policy, &example.world()).published["lb-1"].is_being_deleted
+        }
+        check(&Example::serving(), is_being_deleted, &[
+            ("it serves", |_| {}, false),
+            ("it is deleted", Example::delete, true),
+            ("it is retained", |it| { it.annotate("deletion-policy", "Retain"); it.delete() }, false),
+            ("only its mirror is deleted", Example::delete_object, false),
         ]);
     }
 }

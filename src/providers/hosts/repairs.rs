@@ -101,6 +101,10 @@ fn as_claimed(ledger: &Ledger, id: &str, claim: &Claim, pools: &Pools) -> Option
     if known.is_some_and(|it| it.mark == mark) && gained.clone().next().is_none() {
         return None;
     }
+    // The deletion may be the cluster's own, which frees the addresses for others.
+    if claim.is_being_deleted && ledger.has_deleted(id) {
+        return None;
+    }
     if !ledger::is_id(id) || is_gone(ledger, id, &mark) || !gained.all(|it| pools.contains(*it)) {
         return None;
     }

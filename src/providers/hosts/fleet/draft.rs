@@ -124,9 +124,9 @@ impl Fleet {
         let hosts = ledger.roster.value.hosts();
         let running = hosts
             .iter()
-            .map(|it| Some(&*self.hosts.get(it)?.running()?.ledger));
+            .map(|it| Some(self.hosts.get(it)?.running()?.served()));
         if let Some(running) = running.collect::<Option<Vec<_>>>() {
-            ledger.note_dropped(&running);
+            ledger.note_dropped(&running.iter().map(AsRef::as_ref).collect::<Vec<_>>());
         }
     }
 

@@ -242,6 +242,7 @@ impl Leader for Controller {
                     Claim {
                         identity,
                         addresses,
+                        is_being_deleted: object.goal == Goal::Delete,
                     },
                 );
             }

@@ -559,3 +559,41 @@ fn other_machines_keep_their_addresses_through_a_reboot_unless_a_service_shows_o
         assert_eq!(world.published(0, "asks").await.1, asked);
     });
 }
+
+/// Found by seed 14976.
+#[test]
+fn a_delete_that_the_cluster_has_not_recorded_is_not_undone_by_a_repair() {
+    pair(async |world| {
+        let mut object = world.get().clusters[0].objects["web"].clone();
+        let (id, _) = world.published(0, "web").await;
+        world.end("web", Goal::Delete).await;
+        stop(world, 0);
+        object.goal = Goal::Delete;
+        world.get().clusters[0].objects.insert("web".into(), object);
+        world.get().power(A, false);
+        restart(world, 0);
+        world.makes_no_write().await;
+        let stored = world.get().machines[B].stored().unwrap().clone();
+        assert_eq!(stored.record(&id), None);
+    });
+}
+
+#[test]
+fn a_deleted_balancers_address_is_not_freed_while_a_host_serves_it_as_a_repair() {
+    pair(async |world| {
+        let (id, _) = world.published(0, "web").await;
+        world.end("web", Goal::Delete).await;
+        world.converges().await;
+        world.get().power(B, false);
+        world.get().bring_back(0, "web");
+        world.published(0, "web").await;
+        world.leave_only_the_outdated_host();
+        world.expect(|it| it.serves(B, 0)).await;
+
+        world.get().machines[B].refuses_writes = true;
+        world.get().power(A, true);
+        world.end("web", Goal::Delete).await;
+        world.create(0, "other").await;
+        assert!(world.ledger(A).deleted().any(|(it, _)| *it == id));
+    });
+}
