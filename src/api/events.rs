@@ -46,7 +46,7 @@ events! {
     Warning ProxyProtocolOnUDP on L4Balancer: "`proxyProtocol` covers UDP ports too, where few servers expect the header. Name the ports that need it in `mooring.dev/proxy-protocol-ports`.",
     Warning IneffectiveTimeout on L4Balancer: "One timeout was raised, but the other is shorter and still ends quiet connections. Raise both.",
     Warning WriteRefused on L4Balancer: "Kubernetes rejected Mooring's write to this object, for example because of an admission policy. Nodes get this event too. The message gives the reason.",
-    Warning FailedOver on L4Balancer: "On `hosts`, another host has taken the addresses, which ended the open TCP connections. The message gives the cause.",
+    Warning FailedOver on L4Balancer: "On `hosts`, another host has taken the addresses, which ended the open TCP connections of a proxy. Direct ones stay. The message gives the cause.",
     Warning Drifted on L4Balancer: "Someone edited the balancer at the provider, and Mooring reverts the edit. To edit by hand, pause the balancer first.",
     Warning AddressChanged on L4Balancer: "The balancer was deleted at the provider, and is recreated with a new address. Update DNS.",
     Warning AddressSkipped on L4Balancer: "The new balancer did not get the address that was next, or that it had before. The message says why. Take the addresses of other machines out of the pool.",

@@ -116,8 +116,8 @@ pub fn since(status: &Status, new: &Config) -> Vec<Change> {
     if changes.is_empty() {
         changes.extend(change(
             "backends".into(),
-            "as they were".into(),
-            "others, equal in number".into(),
+            "the previous ones".into(),
+            "as many, with other addresses or health checks".into(),
         ));
     }
     changes
