@@ -65,6 +65,7 @@ fn cause(former: Option<&HostView>) -> String {
     } else if let Some(impairments) = impairments.find(|it| !it.is_empty()) {
         impairments.join(" and ")
     } else if report.is_on_standby {
+        // A reboot erases what the host yielded for, and leaves its standby.
         "was put on standby".into()
     } else if let Some(fault) = report.faults.first() {
         format!("has a fault: {fault}")

@@ -23,7 +23,7 @@ pub struct Report {
     pub can_take_over: bool,
     /// Why the host could not take over, or serves badly. Each completes the sentence "host X ...".
     pub impairments: Vec<String>,
-    /// Its impairments at the moment when it last gave the addresses up.
+    /// Its impairments, and its standby, at the moment when it last gave the addresses up.
     pub yielded_for: Vec<String>,
     /// The host serves only while no other host can.
     pub is_on_standby: bool,

@@ -94,6 +94,11 @@ async fn both_hosts_are_listed_rebooted_in_turn_and_cleaned() {
         web.answers().await;
     }
 
+    // The cause of a fail-over outlasts the standby.
+    hosts(&bed, &["standby", &names[first]]).await.success();
+    hosts(&bed, &["resume", &names[first]]).await.success();
+    tells(&bed.cloud, first, "yielded was put on standby").await;
+
     bed.set("web", "deletion-policy", "Retain").await;
     bed.remove("svc", "web").await;
     bed.admin.wait_until_gone("l4b", "web").await;

@@ -26,7 +26,7 @@ my $STANDBY = '/var/lib/mooring/standby';
 my ($PASS_SECONDS, $ANNOUNCEMENT_SECONDS) = (0.25, 0.0005);
 # A host is in trouble once this many rounds of probes in a row have had no answer.
 my ($PASSES_IN_ROUND, $MISSED_ROUNDS) = (2, 3);
-my ($ACTIVE_LOWERS_AFTER, $STANDBY_RAISES_AFTER) = (1.75, 3);
+my ($ACTIVE_LOWERS_AFTER, $BACKUP_RAISES_AFTER) = (1.75, 3);
 # Ranks differ for a moment while the hosts are written one after another.
 my $RANK_SECONDS = 5;
 # Degrees of trouble. The first two count the lost links of pools, and the families that have lost a gateway.
@@ -74,7 +74,7 @@ sub set_priority {
     my $step = 2 * $trouble + (-e $STANDBY ? 1 : 0);
     ($step, $rank) = $is_active
         ? (min(recent(\%steps, $step, $ACTIVE_LOWERS_AFTER)), max(@ranks))
-        : (max(recent(\%steps, $step, $STANDBY_RAISES_AFTER)), min(@ranks));
+        : (max(recent(\%steps, $step, $BACKUP_RAISES_AFTER)), min(@ranks));
     save($PRIORITY, priority_offset($step, $rank) . "\n");
     return int($step / 2);
 }
@@ -106,8 +106,8 @@ sub follow_keepalived {
 }
 
 my @pending;
-# @causes has the host's impairments from when it last gave the addresses up.
-my ($was_active, @causes);
+# @causes says why the host last gave the addresses up. It stays after the cause has ended.
+my ($was_active, $was_on_standby, @causes);
 
 sub run_pass {
     my ($number) = @_;
@@ -145,8 +145,10 @@ sub run_pass {
         $reaches_no_node            ? 'reaches no node'                     : (),
         map {"has lost its $_ gateway"} grep { Gateways::had_since_boot($_) } @lost,
     );
-    @causes = $is_active ? () : @impairments if $is_active || $was_active;
-    $was_active = $is_active;
+    # The standby of the last pass counts, since a script may end it as soon as the addresses have moved.
+    my @reasons = (@impairments, $was_on_standby ? 'was put on standby' : ());
+    @causes = $is_active ? () : @reasons if $is_active || $was_active;
+    ($was_active, $was_on_standby) = ($is_active, -e $STANDBY);
     # Lines for Mooring's survey.
     save("$RUN/fitness", join '', (map {"impaired $_\n"} @impairments), (map {"yielded $_\n"} @causes), map {"pending $_\n"} @pending);
 }
