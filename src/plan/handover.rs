@@ -11,14 +11,14 @@ use super::{
         Desired, Goal,
         desired::{BackendSource, DesiredListener, parsed},
     },
-    service,
+    service::{self, ServiceState},
     subject::Subject,
     world::{Policy, World, in_namespace},
 };
 use crate::{
     api::{
         conditions::STALLED,
-        objects::{Key, L4Balancer},
+        objects::{Key, L4Balancer, Service},
         spec::Settings,
         status::{ListenerStatus, Status},
     },
@@ -43,6 +43,9 @@ pub struct Handover {
     /// The object that is taking this one's balancer, named or not, and does not show the address
     /// yet.
     pub active_taker: Option<Taker>,
+    /// The former owner's Service is back, but Kubernetes refuses its mirror. A quota may do so
+    /// until this object is gone, so the balancer is retained for that Service.
+    pub former_owner_is_refused: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -59,6 +62,8 @@ pub struct Taker {
 pub struct Holder {
     pub key: Key,
     pub consents: bool,
+    /// It is a mirror whose Service no longer wants it, and its deletion is yet to come.
+    pub is_about_to_go: bool,
     /// The node ports that its listeners may point at.
     pub node_ports: Vec<u16>,
     /// What the balancer serves for this holder. A move must not make that worse.
@@ -110,6 +115,8 @@ impl Handover {
         let holder = |other: &L4Balancer, consents| Holder {
             key: other.metadata.key(),
             consents,
+            is_about_to_go: !other.metadata.is_deleting()
+                && goal_of(policy, world, &other.metadata.key()).is_none(),
             node_ports: other.status.progress.node_ports.clone(),
             serves: Serves::of(world, other),
         };
@@ -142,6 +149,12 @@ impl Handover {
                 *other != key && is_concerned && is_taking(policy, world, it, key)
             })
         });
+        let returning = ending
+            .then(|| returning_service(policy, world, key, status))
+            .flatten();
+        let refused = returning.filter(|it| service::reports_missing_mirror(it));
+        let awaited = returning.filter(|_| refused.is_none());
+        let active = (active.map(|(key, _)| key.clone())).or(awaited.map(|it| it.metadata.key()));
         let taker = |key: Key| {
             let theirs = world.balancers.get(&key).map(|it| &it.status);
             let adopted = theirs.filter(|it| id.is_some() && it.id.as_ref() == id);
@@ -159,7 +172,8 @@ impl Handover {
             is_under_way: status.addresses.is_empty() || status.progress.taken_from.is_some(),
             named_taker: named.map(taker),
             shared_taker: shared.map(taker),
-            active_taker: active.map(|(key, _)| taker(key.clone())),
+            active_taker: active.map(taker),
+            former_owner_is_refused: refused.is_some(),
         }
     }
 
@@ -176,6 +190,27 @@ impl Handover {
     pub fn yields_to(&self, other: &Key) -> bool {
         (self.chosen_takers().chain(&self.active_taker)).any(|it| it.key == *other)
     }
+}
+
+fn goal_of(policy: &Policy, world: &World, key: &Key) -> Option<Goal> {
+    Goal::of(policy, world, &Subject::of(world, key), false)
+}
+
+/// The Service that has the former owner's name and wants a balancer, while it waits for its
+/// mirror. That can take longer than the grace, as when an earlier mirror must go first.
+fn returning_service<'a>(
+    policy: &Policy,
+    world: &'a World,
+    key: &'a Key,
+    status: &Status,
+) -> Option<&'a Service> {
+    status.progress.former_owner.as_ref()?;
+    let mut services = in_namespace(&world.services, &key.namespace);
+    let (former, service) = services.find(|(it, _)| is_successor(status, it))?;
+    let lacks_mirror = !world.balancers.contains_key(former)
+        || goal_of(policy, world, former) == Some(Goal::Orphan);
+    (lacks_mirror && ServiceState::of(policy, world, service) == ServiceState::Own)
+        .then_some(service)
 }
 
 /// Whether `object` is about to take the giver's balancer, or has taken it and its Services do not
@@ -308,7 +343,7 @@ fn consents(policy: &Policy, world: &World, giver: &L4Balancer, taker: &Key) -> 
     // A giver that is being deleted consents, since the taker could adopt the retained balancer
     // anyway.
     let leaves = || {
-        let goal = Goal::of(policy, world, &subject, false);
+        let goal = goal_of(policy, world, &key);
         let returns = world
             .balancers
             .get(taker)

@@ -17,7 +17,7 @@ pub use move_to_shared::{Obstacle, may_move_to, obstacle, shows};
 pub use state::{
     ServiceState, has_our_finalizer, is_yet_to_be_shown, our_finalizers, shows_another_balancer,
 };
-pub use status::{others_conditions, without_balancer};
+pub use status::{others_conditions, reports_missing_mirror, without_balancer};
 pub use visible::{address_moved, visible_changes};
 
 use self::{

@@ -77,7 +77,7 @@ pub fn take_back(inputs: &Inputs) -> Flow {
             continue;
         };
         let is_given = desired.handover.giver(&owner).is_some();
-        let is_held = desired.handover.holders.iter().any(|it| it.key == owner);
+        let holder = desired.handover.holders.iter().find(|it| it.key == owner);
         match balancer.is_retained() {
             true if is_given => return claim(inputs, balancer, MarkReason::Regain),
             false if is_given => return claim(inputs, balancer, MarkReason::HandOver),
@@ -87,8 +87,12 @@ pub fn take_back(inputs: &Inputs) -> Flow {
                 );
                 wait = stop(Outcome::new(Requeue::Grace, Reason::Provisioning, message));
             }
+            false if holder.is_some_and(|it| it.is_about_to_go) => {
+                let message = format!("waiting for {owner} to give balancer {id} back");
+                wait = stop(Outcome::new(Requeue::Poll, Reason::Provisioning, message));
+            }
             // The grace has passed, and neither its last owner nor another object has adopted it.
-            true if !is_held => return claim(inputs, balancer, MarkReason::Regain),
+            true if holder.is_none() => return claim(inputs, balancer, MarkReason::Regain),
             _ => {}
         }
     }

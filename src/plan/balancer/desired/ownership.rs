@@ -54,8 +54,9 @@ impl Desired {
     /// Whether the balancer is retained when this object goes. Even under the policy `Delete`, it
     /// is if another object is waiting to adopt it.
     pub fn retains(&self, balancer: &Balancer) -> bool {
-        let is_promised =
-            self.handover.named_taker.is_some() || self.named_by_neighbours.contains(&balancer.id);
+        let is_promised = self.handover.named_taker.is_some()
+            || self.handover.former_owner_is_refused
+            || self.named_by_neighbours.contains(&balancer.id);
         self.goal == Goal::Retain || self.goal == Goal::Delete && is_promised
     }
 

@@ -217,6 +217,13 @@ fn the_former_owner_takes_a_balancer_back_only_if_nobody_else_is_to_have_it() {
     fn delete_owner(it: &mut Example) {
         it.others[0]["metadata"]["deletionTimestamp"] = "1970-01-01T00:00:00Z".into();
     }
+    fn delete_owners_service(it: &mut Example) {
+        it.others[0]["metadata"]["labels"] = json!({names::MIRROR_LABEL: "www"});
+        it.others.push(json!({
+            "metadata": {"namespace": "shop", "name": "www", "deletionTimestamp": "1970-01-01T00:00:00Z"},
+            "spec": {"type": "LoadBalancer"},
+        }));
+    }
     fn retain(it: &mut Example) {
         it.others.clear();
         it.mark().retained = true;
@@ -240,6 +247,7 @@ fn the_former_owner_takes_a_balancer_back_only_if_nobody_else_is_to_have_it() {
     check(&base, round, &[
         ("its owner stays, so far", |it| it.hints.in_grace = true, "grace"),
         ("its owner stays", |_| {}, NEW),
+        ("its owner's Service is deleted, and the mirror not yet", delete_owners_service, "Provisioning"),
         ("its owner is deleted, and no pod runs yet", delete_owner, "mark HandOver, UpToDate"),
         ("and has promised it to another", |it| { delete_owner(it); it.others[0]["spec"]["handOverTo"] = "third".into() }, NEW),
         ("and another names it", |it| { delete_owner(it); add_taker(it) }, NEW),
@@ -247,5 +255,32 @@ fn the_former_owner_takes_a_balancer_back_only_if_nobody_else_is_to_have_it() {
         ("and its last owner may be in the same sync", |it| { retain(it); it.hints.in_grace = true }, "grace"),
         ("in another namespace", |it| { retain(it); it.mark().identity.namespace = "store".into() }, NEW),
         ("in another cluster", |it| { retain(it); it.mark().identity.cluster = "other".into() }, NEW),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_balancer_is_kept_for_its_former_owners_service_until_that_has_a_mirror() {
+    fn add_old_mirror(it: &mut Example) {
+        it.others.push(json!({
+            "metadata": {
+                "namespace": "shop", "name": "old", "labels": {names::MIRROR_LABEL: "old"},
+                "deletionTimestamp": "1970-01-01T00:00:00Z", "finalizers": [names::FINALIZER],
+            },
+            "spec": {"listeners": []},
+        }));
+    }
+    let mut base = Example::serving();
+    base.mark().former = Some(taker_digest(&Key::new("shop", "old")));
+    base.status.progress.former_owner = base.mark().former.clone();
+    base.others = vec![json!({"metadata": {"namespace": "shop", "name": "old"}, "spec": {"type": "LoadBalancer"}})];
+    base.delete();
+    const DELETED: &str = "delete lb-1 Unwanted, finalize";
+    check(&base, round, &[
+        ("it has no mirror yet", |_| {}, "Deleting"),
+        ("its earlier mirror is still going", add_old_mirror, "Deleting"),
+        ("a quota refuses its mirror", |it| it.others[0]["status"] = json!({"conditions": [{"type": "Ready", "reason": "SyncLoadBalancerFailed"}]}), "Park, mark Retain, finalize"),
+        ("it wants no balancer", |it| it.others[0]["spec"]["type"] = "NodePort".into(), DELETED),
+        ("it has another name", |it| it.others[0]["metadata"]["name"] = "other".into(), DELETED),
     ]);
 }
