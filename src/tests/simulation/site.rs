@@ -39,6 +39,7 @@ use crate::{
 
 pub const TRUSTED_NAMESPACE: &str = "infra";
 pub const DELETION_GRACE: Duration = Duration::from_secs(15);
+pub const LONGEST_WATCH_MILLIS: u64 = 30;
 const WRONG_TOKEN: &str = "token-of-another-account";
 
 #[derive(Clone, Default)]
@@ -224,7 +225,8 @@ async fn mooring(links: Arc<Links>) {
             sleep_until(
                 stall
                     .max(Some(
-                        Instant::now() + Duration::from_millis(fastrand::u64(1..30)),
+                        Instant::now()
+                            + Duration::from_millis(fastrand::u64(1..LONGEST_WATCH_MILLIS)),
                     ))
                     .unwrap(),
             )

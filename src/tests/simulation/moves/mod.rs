@@ -133,6 +133,8 @@ impl Stage {
             let longest = pick(&[site::DELETION_GRACE / 1_000, site::DELETION_GRACE * 2 / 3]);
             sleep(longest.mul_f64(fastrand::f64())).await;
         }
+        // So does one that stalls next, before it has delivered that edit.
+        sleep(Duration::from_millis(2 * site::LONGEST_WATCH_MILLIS)).await;
     }
 
     /// The faults go on for a while, and then stop.
