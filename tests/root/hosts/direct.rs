@@ -236,13 +236,18 @@ async fn traffic_is_counted_and_a_distant_node_and_a_captured_address_are_named(
     mooring
         .shows("listener_connections_total", &["quiet"], 0)
         .await;
+    // They stay open, since a source port that is used again continues its flow.
+    let mut flows = Vec::new();
     for _ in 0..3 {
-        ask_udp(quiet, PORT).await.unwrap();
+        flows.push(Client::udp(quiet, PORT).await.unwrap());
         ask_tcp(quiet, PORT).await.unwrap();
     }
-    mooring
-        .shows("listener_connections_total", &["quiet"], 6)
-        .await;
+    answered(flows).await;
+    for protocol in ["TCP", "UDP"] {
+        mooring
+            .shows("listener_connections_total", &["quiet", protocol], 3)
+            .await;
+    }
     // Each datagram has one byte, and 28 of headers.
     mooring
         .shows("listener_received_bytes_total", &["quiet", "UDP"], 3 * 29)
