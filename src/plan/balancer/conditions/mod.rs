@@ -118,8 +118,13 @@ pub fn report(inputs: &Inputs, outcome: &Outcome, generation: i64, now: Timestam
 }
 
 fn unsynced(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
+    // The round may have sent no request, but any request would have failed.
+    let refused = "the provider rejects the credentials";
+    let refused =
+        (inputs.hints.credentials_refused).then(|| (Reason::Unauthorized, refused.into()));
     if outcome.reason != Reason::UpToDate {
-        return Some((outcome.reason, outcome.message.clone()));
+        let refused = refused.filter(|_| outcome.reason == Reason::Throttled);
+        return refused.or_else(|| Some((outcome.reason, outcome.message.clone())));
     }
     // The last write has not reached an unreachable host, which may be the one that serves.
     if inputs.observed.why_incomplete().is_some()
@@ -127,9 +132,7 @@ fn unsynced(inputs: &Inputs, outcome: &Outcome) -> Option<Why> {
     {
         return Some(why);
     }
-    // This round sent no request, but any request would have failed.
-    let refused = "the provider rejects the credentials";
-    (inputs.hints.credentials_refused).then(|| (Reason::Unauthorized, refused.into()))
+    refused
 }
 
 /// Writes each listener's problems and the balancer's own into the status, and returns them

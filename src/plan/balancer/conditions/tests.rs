@@ -1,9 +1,10 @@
 use std::time::Duration;
 
 use crate::{
+    api::conditions::Reason,
     model::{State, error::Error},
     plan::balancer::{
-        Read, Step,
+        Outcome, Read, Requeue, Step,
         tests::{Example, check, mark, node},
     },
 };
@@ -76,4 +77,13 @@ fn health_that_cannot_be_read_is_unknown() {
     assert_eq!(summary(Error::Unsent("no connection".into())), "?/2");
     let retry_in = Duration::ZERO;
     assert_eq!(summary(Error::Throttled { retry_in }), "2/2");
+}
+
+#[test]
+fn refused_credentials_show_even_while_every_check_is_throttled() {
+    let mut example = Example::serving();
+    example.hints.credentials_refused = true;
+    let throttled = Outcome::new(Requeue::Throttled(Duration::ZERO), Reason::Throttled, "");
+    let status = example.planner().status_at(&throttled, 1);
+    assert_eq!(status.reason.as_deref(), Some("Unauthorized"));
 }
