@@ -26,7 +26,7 @@ pub struct Login {
 
 /// An SSH session to one host.
 ///
-/// A write fails with `Error::Busy` if the host's ledger has changed since this session last saw it,
+/// A write fails with `Error::Busy` if the host's ledger has changed since it was last seen here,
 /// and with `Error::Unsent` if this process is no longer the leader. The session stays usable after
 /// these, and after a rejected task. After any other error, log in again.
 #[async_trait]
