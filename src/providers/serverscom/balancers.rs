@@ -241,7 +241,7 @@ impl Balancers for L4 {
     async fn configure(
         &self,
         balancer: &Balancer,
-        data: &ProviderData,
+        _: &ProviderData,
         order: &Order,
     ) -> Result<Inspection> {
         let (id, wanted) = (&balancer.id, Unconfirmed::of(&order.config));
@@ -256,12 +256,8 @@ impl Balancers for L4 {
             // them, so that it still follows its nodes. One that has ranges never loses them this
             // way.
             Err(refusal @ Error::Rejected(_)) if !fields.source_ranges.is_empty() => {
-                let running = self.inspect(balancer, data, Priority::Urgent).await?;
-                if !running.unmanaged.is_empty()
-                    || running
-                        .config
-                        .is_none_or(|running| !running.source_ranges.is_empty())
-                {
+                let running: Reply = self.client.get(&path(id), Priority::Urgent).await?;
+                if running.has_access_list() {
                     return Err(refusal);
                 }
                 self.offer(

@@ -120,6 +120,12 @@ impl Reply {
         }
     }
 
+    /// Whether any listener has a list of clients to allow or to deny.
+    pub fn has_access_list(&self) -> bool {
+        let mut listeners = self.vhost_zones.iter().flatten();
+        listeners.any(|it| it.acl_list.as_ref().is_some_and(|list| !list.is_empty()))
+    }
+
     pub fn inspection(&self) -> Inspection {
         let of_empty_pool = self
             .upstream_zones

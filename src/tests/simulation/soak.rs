@@ -137,7 +137,7 @@ pub fn soak(name: &str, run: fn(u64) -> Result<Vec<String>, String>) {
 /// A change to Mooring's requests changes what a seed does, so `scenarios` also has each by name.
 #[test]
 fn seeds_that_once_failed_pass() {
-    for seed in [50_864, 67_675, 78_335] {
+    for seed in [50_864, 67_675, 78_335, 84_678] {
         assert_eq!(run(seed).err(), None, "seed {seed}");
     }
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use mooring_e2e::serverscom::ReplyOnlyFields;
+
 use super::*;
 use crate::{
     api::names::EXCLUDE_LABEL,
@@ -420,6 +422,28 @@ fn a_released_port_is_parked_while_a_pause_holds_a_removed_mark_up() {
             open_ports(&fleet.cloud.balancer(&id).unwrap()).is_empty()
         })
         .await;
+    });
+}
+
+/// Found by seed 84678.
+#[test]
+fn a_balancer_whose_ranges_are_rejected_follows_its_nodes_after_an_edit_in_the_console() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(3, 1, json!({})).await;
+        let kube = fleet.site.kube();
+        (fleet.cloud).configure(|it| it.unknowns.reply_only_fields = ReplyOnlyFields::Refused);
+        fleet.cloud.edit_balancer(&fleet.id(WEB), |balancer| {
+            balancer["upstream_zones"][0]["upstreams"][0]["max_conns"] = 5.into()
+        });
+        kube.edit(Kind::Service, &key(WEB), |it| {
+            it["spec"]["loadBalancerSourceRanges"] = json!(["203.0.113.0/24"])
+        });
+        fleet.site.add_node(4);
+        until("the new node is used", seconds(600), || {
+            fleet.pool(WEB).len() == 4
+        })
+        .await;
+        fleet.shows(WEB, "False SourceRangesNotEnforced", 60).await;
     });
 }
 
