@@ -12,7 +12,8 @@ use tokio::time::timeout;
 use super::{FIRST_NODE_PORT, PORT, Site};
 use crate::report::{Figure, Row, load};
 
-pub const TURNS: usize = 15;
+/// Turns vary by a tenth on a shared machine, so it takes this many to resolve a few percent.
+pub const TURNS: usize = 45;
 const TURN: Duration = Duration::from_secs(1);
 static BLOCK: [u8; 1 << 16] = [0; 1 << 16];
 
