@@ -5,6 +5,7 @@ pub mod endpoints;
 pub mod fence;
 pub mod health;
 pub mod leader;
+pub mod locks;
 pub mod metrics;
 pub mod queue;
 pub mod telemetry;

@@ -1,6 +1,5 @@
 //! The controllers' access to the provider, with lists that all of them share.
 
-mod locks;
 mod scheduler;
 mod snapshot;
 
@@ -20,7 +19,7 @@ use tokio::{
 
 pub use snapshot::Snapshot;
 
-use self::{locks::BalancerLocks, scheduler::Scheduler, snapshot::Shared};
+use self::{scheduler::Scheduler, snapshot::Shared};
 use super::cluster::Cache;
 use crate::{
     model::{Balancer, Inspection, Inventory, Server},
@@ -29,7 +28,7 @@ use crate::{
         balancer::{DeleteReason, Fact, Need, Pace, Read, Write},
     },
     providers::{Error, Priority, Provider, Result, Servers, http::with_unchanged_key},
-    runtime::{fence::Fence, lock},
+    runtime::{fence::Fence, lock, locks::KeyedLocks},
 };
 
 pub struct Cloud {
@@ -43,7 +42,8 @@ pub struct Cloud {
     recent_entries: Mutex<BTreeMap<String, (Instant, Option<Balancer>)>>,
     /// When single balancers were last read in place of the list.
     single_reads: Mutex<VecDeque<Instant>>,
-    locks: BalancerLocks,
+    /// By balancer ID, so that the requests of a giver and a taker cannot interleave.
+    locks: KeyedLocks<()>,
     /// Each write in progress holds a read lock, so that shutdown can wait for them all.
     writing: RwLock<()>,
     /// When a mark failed, by balancer ID. It may have been applied, so earlier lists may show the
@@ -67,7 +67,7 @@ impl Cloud {
             servers: Shared::new(),
             recent_entries: Mutex::default(),
             single_reads: Mutex::default(),
-            locks: BalancerLocks::default(),
+            locks: KeyedLocks::default(),
             writing: RwLock::new(()),
             failed_marks: Mutex::default(),
             credentials_refused: AtomicBool::new(false),
