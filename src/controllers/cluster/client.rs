@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use http::{Method, Request, header::CONTENT_TYPE};
-use kube::Client;
+use kube::{
+    Client,
+    api::{ListMeta, ListParams},
+};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
@@ -16,6 +20,7 @@ use crate::{
 
 const DEADLINE: Duration = Duration::from_secs(20);
 const CONCURRENCY: usize = 16;
+const PAGE_SIZE: u32 = 250;
 
 pub struct Remote {
     client: Client,
@@ -33,10 +38,7 @@ impl Remote {
         }
     }
 
-    /// `None` for a 404.
     async fn send(&self, method: Method, path: &str, body: Option<Value>) -> Result<Option<Value>> {
-        let explain = |why: String| format!("Kubernetes: {method} {path}: {why}");
-        let failed = |why| Error::Failed(explain(why));
         let content_type = if method == Method::PATCH {
             "application/json-patch+json"
         } else {
@@ -55,7 +57,15 @@ impl Remote {
                 body.map(|body| body.to_string().into_bytes())
                     .unwrap_or_default(),
             )
-            .map_err(|error| failed(error.to_string()))?;
+            .map_err(|error| Error::Failed(format!("Kubernetes: {method} {path}: {error}")))?;
+        self.exchange(request).await
+    }
+
+    /// `None` for a 404.
+    async fn exchange<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> Result<Option<T>> {
+        let what = format!("Kubernetes: {} {}", request.method(), request.uri().path());
+        let explain = |why: String| format!("{what}: {why}");
+        let failed = |why| Error::Failed(explain(why));
         let _slot = self.slots.acquire().await;
         match tokio::time::timeout(DEADLINE, self.client.request(request)).await {
             Ok(Ok(reply)) => Ok(Some(reply)),
@@ -94,10 +104,41 @@ fn path(kind: Kind, key: &Key) -> String {
     format!("{}/{}", collection(kind, &key.namespace), key.name)
 }
 
+#[derive(Deserialize)]
+struct MetadataPage {
+    metadata: ListMeta,
+    /// Null if there are none.
+    items: Option<Vec<MetadataOnly>>,
+}
+
+#[derive(Deserialize)]
+struct MetadataOnly {
+    metadata: Meta,
+}
+
 #[async_trait]
 impl ApiServer for Remote {
     async fn get(&self, kind: Kind, key: &Key) -> Result<Option<Value>> {
         self.send(Method::GET, &path(kind, key), None).await
+    }
+
+    async fn newest_version(&self, kind: Kind, namespace: &str) -> Result<u64> {
+        let objects = kube::core::Request::new(collection(kind, namespace));
+        let (mut next, mut newest) = (ListParams::default().limit(PAGE_SIZE), 0);
+        loop {
+            let request = objects.list_metadata(&next);
+            let request = request.map_err(|error| Error::Failed(error.to_string()))?;
+            // The CRD may be gone.
+            let Some(page) = self.exchange::<MetadataPage>(request).await? else {
+                return Ok(newest);
+            };
+            let items = page.items.iter().flatten();
+            newest = (items.filter_map(|it| it.metadata.version())).fold(newest, u64::max);
+            next.continue_token = page.metadata.continue_.filter(|it| !it.is_empty());
+            if next.continue_token.is_none() {
+                return Ok(newest);
+            }
+        }
     }
 
     async fn create(&self, kind: Kind, namespace: &str, object: Value) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The controllers' view of Kubernetes: a cache to read, and writes that fail if it was stale.
 
 mod cache;
+mod catch_up;
 pub mod client;
 mod events;
 pub mod watch;
@@ -21,7 +22,7 @@ use crate::{
     },
     plan::notice::Notice,
     providers,
-    runtime::{clock::Clock, fence::Fence, queue::Action},
+    runtime::{clock::Clock, fence::Fence, locks::KeyedLocks, queue::Action},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -58,6 +59,8 @@ pub enum Part {
 #[async_trait]
 pub trait ApiServer: Send + Sync {
     async fn get(&self, kind: Kind, key: &Key) -> Result<Option<Value>>;
+    /// The highest resource version among the namespace's objects, or 0 if it has none.
+    async fn newest_version(&self, kind: Kind, namespace: &str) -> Result<u64>;
     async fn create(&self, kind: Kind, namespace: &str, object: Value) -> Result<()>;
     /// A JSON patch.
     async fn patch(
@@ -101,6 +104,8 @@ pub struct Cluster {
     server: Arc<dyn ApiServer>,
     fence: Fence,
     events: events::Log,
+    /// By namespace.
+    newest_versions: KeyedLocks<Option<catch_up::NewestVersions>>,
 }
 
 impl Cluster {
@@ -110,6 +115,7 @@ impl Cluster {
             server,
             fence,
             events: events::Log::new(clock),
+            newest_versions: KeyedLocks::default(),
         }
     }
 

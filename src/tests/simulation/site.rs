@@ -39,7 +39,7 @@ use crate::{
 
 pub const TRUSTED_NAMESPACE: &str = "infra";
 pub const DELETION_GRACE: Duration = Duration::from_secs(15);
-pub const LONGEST_WATCH_MILLIS: u64 = 30;
+const LONGEST_WATCH_MILLIS: u64 = 30;
 const WRONG_TOKEN: &str = "token-of-another-account";
 
 #[derive(Clone, Default)]
@@ -218,6 +218,9 @@ async fn mooring(links: Arc<Links>) {
     let cache = &context.cluster.cache;
     let (listed, mut changes) = links.kube.watch();
     listed.into_iter().for_each(|change| deliver(cache, change));
+    for kind in [Kind::Service, Kind::L4Balancer] {
+        cache.set_watched(kind, links.kube.version());
+    }
     let watch = async {
         let mut batch = Vec::new();
         while changes.recv_many(&mut batch, usize::MAX).await > 0 {
@@ -243,7 +246,9 @@ fn deliver(cache: &Cache, (kind, key, object): Change) {
             Some(object) => {
                 let mut object = <T as Deserialize>::deserialize(&*object).unwrap();
                 object.trim(providers::annotations());
+                let version = object.meta().version().unwrap();
                 cache.apply(object);
+                cache.set_watched(T::KIND, version);
             }
             None => cache.remove::<T>(key),
         }
@@ -299,6 +304,19 @@ impl ApiServer for Links {
     async fn get(&self, kind: Kind, key: &Key) -> cluster::Result<Option<Value>> {
         self.ask_kube(|| Ok(self.kube.get(kind, key).map(|object| Value::clone(&object))))
             .await
+    }
+
+    async fn newest_version(&self, kind: Kind, namespace: &str) -> cluster::Result<u64> {
+        self.ask_kube(|| {
+            let objects = self.kube.list(kind);
+            let versions = (objects
+                .iter()
+                .map(|it| Meta::deserialize(&it["metadata"]).unwrap()))
+            .filter(|it| it.namespace == namespace)
+            .filter_map(|it| it.version());
+            Ok(versions.max().unwrap_or(0))
+        })
+        .await
     }
 
     async fn create(&self, kind: Kind, _: &str, object: Value) -> cluster::Result<()> {

@@ -345,3 +345,30 @@ async fn a_balancer_deleted_in_the_console_is_made_again() {
     .await;
     settle(&bed).await;
 }
+
+#[tokio::test]
+async fn a_rename_keeps_the_balancer_while_the_watches_stall_past_the_grace() {
+    let builder = serverscom().behind_proxy();
+    let bed = builder.env("MOORING_DELETION_GRACE", "5s").start().await;
+    let first = bed.provision(&service("web", &[])).await;
+    // These put the new Service on the second page of the namespace's list.
+    for number in 0..250 {
+        let mut headless = fixtures::service(&format!("other-{number}"), &[80]);
+        headless["spec"]["type"] = "ClusterIP".into();
+        headless["spec"]["clusterIP"] = "None".into();
+        bed.admin.apply(&headless).await;
+    }
+    bed.admin.delete("svc", "web").await;
+    bed.reports("web", "Synced", "Deleting", "").await;
+    bed.proxy().stall_watches(true);
+    bed.apply(&service("www", &[("adopt-id", &first.id)])).await;
+    eventually("the grace is extended", async || {
+        let logs = bed.mooring.logs();
+        ensure!(logs.contains("the watch on services is behind"), "{logs}");
+        Ok(())
+    })
+    .await;
+    bed.proxy().stall_watches(false);
+    assert_eq!(bed.serving("www").await, first);
+    bed.admin.wait_until_gone("l4b", "web").await;
+}

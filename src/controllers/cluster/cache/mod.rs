@@ -11,10 +11,13 @@ use std::{
     },
 };
 
-use tokio::{sync::Notify, time::Instant};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 
 use crate::{
-    api::objects::{Key, Object},
+    api::objects::{Key, Kind, Object},
     plan::{
         account::{self, Account, ServerIndex},
         members::{Members, Unusable},
@@ -45,6 +48,8 @@ pub struct Cache {
     status_mismatches: Mutex<BTreeSet<Key>>,
     members_lag: AtomicBool,
     pub nodes_changed: Notify,
+    /// The resource version up to which each kind's watch has delivered.
+    watched: watch::Sender<BTreeMap<Kind, u64>>,
 }
 
 pub trait Cached: Object {
@@ -72,6 +77,7 @@ impl Cache {
             status_mismatches: Mutex::default(),
             members_lag: AtomicBool::new(false),
             nodes_changed: Notify::new(),
+            watched: watch::Sender::default(),
         }
     }
 
@@ -125,6 +131,19 @@ impl Cache {
             .iter()
             .filter(|key| !listed.contains(key))
             .for_each(|key| self.remove::<T>(key));
+    }
+
+    /// Notes that the cache has every change to this kind up to this resource version.
+    pub fn set_watched(&self, kind: Kind, version: u64) {
+        self.watched.send_modify(|watched| {
+            watched.insert(kind, version);
+        });
+    }
+
+    pub async fn watch_reaches(&self, kind: Kind, version: u64) {
+        let has_reached = |it: &BTreeMap<Kind, u64>| *it.get(&kind).unwrap_or(&0) >= version;
+        // The wait fails only if the sender is dropped, and `self` holds it.
+        let _ = self.watched.subscribe().wait_for(has_reached).await;
     }
 
     /// Whether this list of servers is from the cluster's own account, judging by the nodes.

@@ -25,7 +25,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Cache, Cached};
 use crate::{
-    api::objects::Object,
+    api::objects::{Key, Object},
     providers,
     runtime::{causes, health::Health, queue::backoff},
 };
@@ -66,10 +66,10 @@ pub fn follow<'a, T: Cached>(
         }
     });
     let events = runs.flatten();
-    let mut listed = BTreeSet::new();
+    let mut progress = Progress::default();
     events.filter_map(move |event| {
         let complete = match event {
-            Ok(event) => store(cache, &mut listed, event),
+            Ok(event) => store(cache, &mut progress, event),
             Err(error) => {
                 tracing::warn!("watching {}: {}", T::KIND.plural(), causes(&error));
                 false
@@ -95,9 +95,7 @@ fn watch_until_reset<T: Object>(
         Some((event, rest))
     });
     until_error.take_until(restored).inspect_ok(move |event| {
-        if let Event::Apply(it) | Event::InitApply(it) | Event::Delete(it) = event {
-            highest.fetch_max(it.object.meta().version().unwrap_or(0), Relaxed);
-        }
+        highest.fetch_max(version_of(event), Relaxed);
     })
 }
 
@@ -158,25 +156,46 @@ fn events<T: Object>(client: Client) -> impl Stream<Item = watcher::Result<Event
     )
 }
 
-fn store<T: Cached>(
-    cache: &Cache,
-    listed: &mut BTreeSet<crate::api::objects::Key>,
-    event: Event<Watched<T>>,
-) -> bool {
+/// What has been delivered since the last list began.
+#[derive(Default)]
+struct Progress {
+    /// The keys of a list that is not complete yet.
+    listed: BTreeSet<Key>,
+    newest_version: u64,
+}
+
+/// Returns whether the event completes a list.
+fn store<T: Cached>(cache: &Cache, progress: &mut Progress, event: Event<Watched<T>>) -> bool {
+    progress.newest_version = progress.newest_version.max(version_of(&event));
+    let is_mid_list = matches!(event, Event::Init | Event::InitApply(_));
+    let completes_list = matches!(event, Event::InitDone);
     match event {
         Event::Apply(watched) => cache.apply(watched.object),
         Event::Delete(watched) => cache.remove::<T>(&watched.object.meta().key()),
-        Event::Init => listed.clear(),
+        Event::Init => *progress = Progress::default(),
         Event::InitApply(watched) => {
-            listed.insert(watched.object.meta().key());
+            progress.listed.insert(watched.object.meta().key());
             cache.replace(watched.object);
         }
-        Event::InitDone => {
-            cache.retain::<T>(&std::mem::take(listed));
-            return true;
-        }
+        Event::InitDone => cache.retain::<T>(&std::mem::take(&mut progress.listed)),
     }
-    false
+    // A list comes in the order of names, so its versions count only once it is complete.
+    let watched = if is_mid_list {
+        0
+    } else {
+        progress.newest_version
+    };
+    cache.set_watched(T::KIND, watched);
+    completes_list
+}
+
+fn version_of<T: Object>(event: &Event<Watched<T>>) -> u64 {
+    match event {
+        Event::Apply(it) | Event::InitApply(it) | Event::Delete(it) => {
+            it.object.meta().version().unwrap_or(0)
+        }
+        Event::Init | Event::InitDone => 0,
+    }
 }
 
 /// Wraps a client so that replies have a deadline, and count as signs of life for `/healthz`.

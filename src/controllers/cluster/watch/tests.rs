@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures::FutureExt;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use serde_json::json;
@@ -148,4 +149,28 @@ async fn versions_that_go_back_under_a_silent_watch_bring_a_new_list() {
         world.nodes.values().next().unwrap().metadata.version(),
         Some(5)
     );
+}
+
+#[test]
+fn the_watched_version_waits_for_a_whole_list_and_goes_back_with_one() {
+    let (cache, mut progress) = (cache(), Progress::default());
+    let node = |version: u64| -> Watched<Node> {
+        let metadata = json!({"name": "a", "resourceVersion": version.to_string()});
+        serde_json::from_value(json!({"metadata": metadata})).unwrap()
+    };
+    for (event, watched) in [
+        (Event::Init, 0),
+        (Event::InitApply(node(7)), 0),
+        (Event::InitApply(node(3)), 0),
+        (Event::InitDone, 7),
+        (Event::Apply(node(8)), 8),
+        (Event::Delete(node(9)), 9),
+        (Event::Init, 0),
+        (Event::InitApply(node(5)), 0),
+        (Event::InitDone, 5),
+    ] {
+        store(&cache, &mut progress, event);
+        let reaches = |it| cache.watch_reaches(Node::KIND, it).now_or_never().is_some();
+        assert_eq!([watched, watched + 1].map(reaches), [true, false]);
+    }
 }

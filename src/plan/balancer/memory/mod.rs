@@ -32,7 +32,7 @@ pub struct Hints {
     pub show_changes: bool,
     /// The balancer has been missing from the lists for a minute.
     pub searched: bool,
-    /// Work toward this goal began less than `--deletion-grace` ago.
+    /// The `--deletion-grace` of this goal is not over.
     pub in_grace: bool,
     /// Since this process started, it has neither found the balancer in sync nor configured it.
     pub is_first: bool,
@@ -113,6 +113,14 @@ enum Waiting {
     User { reads: Vec<Inspection> },
 }
 
+/// The `--deletion-grace` that began with the work toward a goal. It starts again after a restart.
+#[derive(Clone)]
+struct Grace {
+    goal: Goal,
+    /// When it may be ended, or `None` once it is over.
+    due: Option<Instant>,
+}
+
 #[derive(Clone, Default)]
 pub struct Memory {
     pub check_drift: bool,
@@ -137,8 +145,7 @@ pub struct Memory {
     absent_since: Option<Instant>,
     /// When the schedule first withheld the pending write. A failed round does not reset it.
     withheld_since: Option<Instant>,
-    /// The current goal, and when its deletion grace ends. The grace starts again after a restart.
-    grace: Option<(Goal, Instant)>,
+    grace: Option<Grace>,
 }
 
 impl Memory {
@@ -165,9 +172,12 @@ impl Memory {
             Waiting::User { reads } if !serving || reads.is_empty() => return None,
             _ => {}
         }
-        self.grace.take_if(|(earlier, _)| earlier != goal);
-        let (_, grace_ends) = self.grace.get_or_insert((goal.clone(), pace.now + grace));
-        let in_grace = pace.now < *grace_ends;
+        self.grace.take_if(|earlier| earlier.goal != *goal);
+        let grace = self.grace.get_or_insert(Grace {
+            goal: goal.clone(),
+            due: (!grace.is_zero()).then_some(pace.now + grace),
+        });
+        let in_grace = grace.due.is_some();
         let old_reads = matches!(self.waiting, Waiting::Requests { .. });
         let hints = Hints {
             check_drift: self.check_drift,
@@ -195,6 +205,21 @@ impl Memory {
             _ => Priority::Change,
         };
         Some((hints, Need { priority, max_age }))
+    }
+
+    /// Whether the grace has run its time, and something waits for it. Ending it costs requests to
+    /// Kubernetes, so the grace of an ordinary create or update is never ended.
+    pub fn is_grace_due(&self, now: Instant) -> bool {
+        let has_waited = (self.last_outcome.iter()).any(|it| it.requeue == Requeue::Grace);
+        self.grace.as_ref().is_some_and(|grace| {
+            grace.due.is_some_and(|due| due <= now) && (has_waited || grace.goal == Goal::Delete)
+        })
+    }
+
+    pub fn end_grace(&mut self) {
+        if let Some(grace) = &mut self.grace {
+            grace.due = None;
+        }
     }
 
     /// Forces a full check, because the status is not the one that this process stored.
@@ -299,8 +324,9 @@ impl Memory {
         } else if !failed {
             self.absent_since = None;
         }
-        let grace_ends = self.grace.as_ref().map_or(now, |(_, end)| *end);
-        let in_deletion_grace = matches!(self.grace, Some((Goal::Delete, end)) if end > now);
+        let grace_ends = self.grace.as_ref().and_then(|it| it.due).unwrap_or(now);
+        let in_deletion_grace =
+            grace_ends > now && self.grace.iter().any(|it| it.goal == Goal::Delete);
         match outcome.requeue {
             // When the grace ends, the delete goes ahead even if the parking fails or is withheld.
             Requeue::Backoff | Requeue::Withheld(_) if in_deletion_grace => {

@@ -58,18 +58,39 @@ fn a_search_counts_through_failures_and_starts_anew_once_the_balancer_shows() {
 }
 
 #[test]
-fn the_grace_counts_through_failures_and_begins_anew_with_the_next_work() {
+fn the_grace_is_due_after_its_time_if_a_delete_or_a_former_owner_waits_for_it() {
     let began = Instant::now();
-    for (goal, first, in_grace) in [
+    for (goal, requeue, is_due) in [
+        (Goal::Delete, Requeue::Grace, true),
+        (Goal::Delete, Requeue::Backoff, true),
+        (Goal::Serve, Requeue::Grace, true),
+        (Goal::Serve, Requeue::Backoff, false),
+    ] {
+        let memory = &mut Memory::default();
+        memory.begin(&goal, "same".into(), false, seconds(15), pace(began));
+        let outcome = Outcome::new(requeue, Reason::Updating, "");
+        memory.end(&outcome, &Status::default(), Priority::Change, pace(began));
+        memory.stored(&outcome, Vec::new());
+        let due = [14, 15].map(|it| memory.is_grace_due(began + seconds(it)));
+        assert_eq!(due, [false, is_due], "{goal:?} {requeue:?}");
+    }
+}
+
+#[test]
+fn the_grace_lasts_until_it_is_ended_and_begins_anew_with_the_next_work() {
+    let began = Instant::now();
+    for (goal, between, in_grace) in [
         (Goal::Serve, Requeue::Backoff, false),
         (Goal::Serve, Requeue::OnChange, true),
         (Goal::Delete, Requeue::Backoff, true),
     ] {
-        let memory = &mut Memory::default();
-        assert!(round(memory, first, began).0.in_grace);
-        let later = pace(began + seconds(15));
-        let begun = memory.begin(&goal, "same".into(), false, seconds(15), later);
-        assert_eq!(begun.unwrap().0.in_grace, in_grace, "{goal:?} {first:?}");
+        let (memory, later) = (&mut Memory::default(), began + seconds(60));
+        round(memory, Requeue::Grace, began);
+        assert!(round(memory, Requeue::Grace, later).0.in_grace);
+        memory.end_grace();
+        assert!(!round(memory, between, later).0.in_grace);
+        let begun = memory.begin(&goal, "same".into(), false, seconds(15), pace(later));
+        assert_eq!(begun.unwrap().0.in_grace, in_grace, "{goal:?} {between:?}");
     }
 }
 

@@ -116,25 +116,26 @@ impl Stage {
 
     /// Applies the edits in any order, well within the grace.
     async fn sync(&mut self, edits: &[Edit<'_>]) {
-        // A watch that stalls for longer than the grace hides the second edit.
-        let stalled_until = lock(&self.site.links.faults).watch_stalled_until;
-        tokio::time::sleep_until(stalled_until.unwrap_or_else(Instant::now)).await;
         self.begin_faults();
         let mut edits = edits.to_vec();
         fastrand::shuffle(&mut edits);
         for (what, edit) in edits {
             edit(self.site.kube());
             self.traffic.note(format!("the user: {what}"));
-            match fastrand::u8(..10) {
+            let longest = pick(&[site::DELETION_GRACE / 1_000, site::DELETION_GRACE * 2 / 3]);
+            let trouble = fastrand::u8(..10);
+            match trouble {
                 0 => self.site.start(),
                 1 => self.cloud.spend_budget(self.cloud.remaining_budget()),
                 _ => {}
             }
-            let longest = pick(&[site::DELETION_GRACE / 1_000, site::DELETION_GRACE * 2 / 3]);
             sleep(longest.mul_f64(fastrand::f64())).await;
+            // The watch has delivered this edit, as a rule, and holds the next one back.
+            if trouble == 2 {
+                let end = Instant::now() + (site::DELETION_GRACE * 5).mul_f64(fastrand::f64());
+                lock(&self.site.links.faults).watch_stalled_until = Some(end);
+            }
         }
-        // So does one that stalls next, before it has delivered that edit.
-        sleep(Duration::from_millis(2 * site::LONGEST_WATCH_MILLIS)).await;
     }
 
     /// The faults go on for a while, and then stop.

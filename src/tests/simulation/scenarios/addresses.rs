@@ -1,6 +1,7 @@
 //! No typo and no order of applying loses an address.
 
 use super::*;
+use crate::runtime::lock;
 
 impl Fleet {
     /// Declares `front` with a listener for the Service, and with these fields in its spec.
@@ -85,4 +86,34 @@ fn a_services_balancer_goes_only_once_the_declared_one_serves() {
         .await;
         assert_eq!(fleet.reason("front", "Ready"), "Serving");
     });
+}
+
+/// Found by move seed 1826.
+#[test]
+fn a_rename_and_its_revert_keep_the_balancer_while_the_watch_holds_the_second_edit_back() {
+    for prunes_first in [true, false] {
+        in_virtual_time(1, async {
+            let fleet = Fleet::of(3, 1, json!({})).await;
+            let (kube, id) = (fleet.site.kube(), fleet.id(WEB));
+            let renamed = site::service("www", &json!({"mooring.dev/adopt-id": id}));
+            let original = site::service(WEB, &json!({}));
+            for (old, new, manifest) in [(WEB, "www", renamed), ("www", WEB, original)] {
+                let edit = |prunes| match prunes {
+                    true => kube.delete(Kind::Service, &key(old)),
+                    false => kube.create(Kind::Service, manifest.clone()).unwrap(),
+                };
+                edit(prunes_first);
+                sleep(seconds(5)).await;
+                lock(&fleet.site.links.faults).watch_stalled_until =
+                    Some(Instant::now() + seconds(120));
+                edit(!prunes_first);
+                fleet.shows(new, "True Serving", 300).await;
+                until("the old one goes", seconds(300), || {
+                    fleet.object(old).is_null()
+                })
+                .await;
+                assert_eq!(fleet.id(new), id, "{new}, pruning first: {prunes_first}");
+            }
+        });
+    }
 }
