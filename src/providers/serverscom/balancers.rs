@@ -169,6 +169,11 @@ impl L4 {
         }
     }
 
+    async fn has_access_list(&self, id: &str) -> Result<bool> {
+        let running: Reply = self.client.get(&path(id), Priority::Urgent).await?;
+        Ok(running.has_access_list())
+    }
+
     async fn put(&self, id: &str, order: &Order, fields: Unconfirmed) -> Result<Reply> {
         let mut body = fields.request(order);
         if order.config.dedicated_cluster.is_none() {
@@ -249,15 +254,17 @@ impl Balancers for L4 {
             .get(id)
             .filter(|(refused, _)| *refused == wanted)
             .map(|(_, passed)| passed.clone());
-        let fields = known.unwrap_or_else(|| wanted.clone());
+        let mut fields = known.unwrap_or_else(|| wanted.clone());
+        if fields.source_ranges != wanted.source_ranges && self.has_access_list(id).await? {
+            fields = wanted.clone();
+        }
         let put = |fields| self.put(id, order, fields);
         let (reply, passed) = match self.offer(&fields, put).await {
             // If the ranges are rejected, a balancer that is already open to all is updated without
             // them, so that it still follows its nodes. One that has ranges never loses them this
             // way.
             Err(refusal @ Error::Rejected(_)) if !fields.source_ranges.is_empty() => {
-                let running: Reply = self.client.get(&path(id), Priority::Urgent).await?;
-                if running.has_access_list() {
+                if self.has_access_list(id).await? {
                     return Err(refusal);
                 }
                 self.offer(

@@ -427,7 +427,7 @@ fn a_released_port_is_parked_while_a_pause_holds_a_removed_mark_up() {
 
 /// Found by seed 84678.
 #[test]
-fn a_balancer_whose_ranges_are_rejected_follows_its_nodes_after_an_edit_in_the_console() {
+fn a_balancer_whose_ranges_are_rejected_follows_its_nodes_unless_it_has_an_access_list() {
     in_virtual_time(1, async {
         let fleet = Fleet::of(3, 1, json!({})).await;
         let kube = fleet.site.kube();
@@ -444,6 +444,17 @@ fn a_balancer_whose_ranges_are_rejected_follows_its_nodes_after_an_edit_in_the_c
         })
         .await;
         fleet.shows(WEB, "False SourceRangesNotEnforced", 60).await;
+
+        let office = json!(["203.0.113.0/25"]);
+        fleet.cloud.edit_balancer(&fleet.id(WEB), |balancer| {
+            balancer["vhost_zones"][0]["acl_allow"] = true.into();
+            balancer["vhost_zones"][0]["acl_list"] = office.clone();
+        });
+        fleet.site.add_node(5);
+        sleep(seconds(600)).await;
+        let balancer = fleet.balancer(WEB).unwrap();
+        assert_eq!(balancer["vhost_zones"][0]["acl_list"], office);
+        assert_eq!(fleet.reason(WEB, "Synced"), "CloudRejected");
     });
 }
 
