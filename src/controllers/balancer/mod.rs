@@ -105,9 +105,7 @@ impl<'a> Controller<'a> {
     /// Hundreds of reconciles run at once, so each large future is boxed, and takes memory only
     /// while it runs.
     pub async fn reconcile(&self, key: Key) -> Action {
-        if let Err(error) = Box::pin(self.end_grace_if_due(&key)).await {
-            return error.into();
-        }
+        Box::pin(self.end_grace_if_due(&key)).await;
         let _permit = self.semaphore.acquire(self.context, &key).await;
         let check_drift = lock(&self.due_for_check).remove(&key);
         let (subject, goal) = match Box::pin(self.observe(&key)).await {
@@ -139,17 +137,23 @@ impl<'a> Controller<'a> {
         action
     }
 
-    /// The grace waits for the other edit of a sync, so it ends only once the cache has every edit
-    /// that was made during it.
-    async fn end_grace_if_due(&self, key: &Key) -> cluster::Result<()> {
+    /// The grace waits for the other edit of a sync, so it ends only once the cache has the edits
+    /// that were made during it. Until then rounds go on, and can still close ports.
+    async fn end_grace_if_due(&self, key: &Key) {
         let is_due = |it: &Remembered| it.memory.is_grace_due(Instant::now());
-        if lock(&self.memories).get(key).is_some_and(is_due) {
-            self.context.cluster.catch_up(&key.namespace).await?;
-            if let Some(remembered) = lock(&self.memories).get_mut(key) {
-                remembered.memory.end_grace();
+        if !lock(&self.memories).get(key).is_some_and(is_due) {
+            return;
+        }
+        let caught_up = self.context.cluster.catch_up(&key.namespace).await;
+        let mut memories = lock(&self.memories);
+        let memory = &mut memories.entry(key.clone()).or_default().memory;
+        match caught_up {
+            Ok(()) => memory.end_grace(),
+            Err(error) => {
+                tracing::warn!("--deletion-grace is extended: {error}");
+                memory.extend_grace(Instant::now());
             }
         }
-        Ok(())
     }
 
     /// Reports a refused write on the Service, which is where the user of a mirror looks.

@@ -21,14 +21,15 @@ pub(super) struct NewestVersions {
 
 impl Cluster {
     /// Waits until the cache has every edit made so far to the namespace's Services and
-    /// L4Balancers. A watch delivers in order, so it is enough that it has reached the newest.
+    /// L4Balancers. A watch delivers in order, so it is enough that it has reached the newest. A
+    /// list cannot show what was removed, but finalizers keep a deleted owner in it.
     pub async fn catch_up(&self, namespace: &str) -> Result<()> {
         let newest = self.newest_versions(namespace).await?;
         for (kind, version) in OWNERS.into_iter().zip(newest.versions) {
             let reached = timeout(LONGEST_WAIT, self.cache.watch_reaches(kind, version));
             reached.await.map_err(|_| {
                 Error::Failed(format!(
-                    "the watch on {} is behind the API server in {namespace}, so --deletion-grace is extended",
+                    "the watch on {} is behind the API server",
                     kind.plural()
                 ))
             })?;

@@ -15,6 +15,7 @@ use crate::{
 /// How long a balancer must be missing from the list before it counts as absent.
 const SEARCH_TIME: Duration = Duration::from_secs(60);
 const LONGEST_POLL_PERIOD: Duration = Duration::from_secs(60);
+const GRACE_EXTENSION: Duration = Duration::from_secs(5);
 const BACKENDS_KEPT: usize = 2_000;
 const SLOW_POLL_PERIOD: Duration = Duration::from_secs(15);
 /// How long a throttled write may reuse its reads. When requests come free one at a time, new reads
@@ -117,7 +118,7 @@ enum Waiting {
 #[derive(Clone)]
 struct Grace {
     goal: Goal,
-    /// When it may be ended, or `None` once it is over.
+    /// From then on, the controller ends it if the cache is current. `None` once it is over.
     due: Option<Instant>,
 }
 
@@ -207,8 +208,8 @@ impl Memory {
         Some((hints, Need { priority, max_age }))
     }
 
-    /// Whether the grace has run its time, and something waits for it. Ending it costs requests to
-    /// Kubernetes, so the grace of an ordinary create or update is never ended.
+    /// Whether the grace has run its time, and a delete or a former owner may wait for it. Ending
+    /// it costs requests to Kubernetes, so the grace of an ordinary create or update is never ended.
     pub fn is_grace_due(&self, now: Instant) -> bool {
         let has_waited = (self.last_outcome.iter()).any(|it| it.requeue == Requeue::Grace);
         self.grace.as_ref().is_some_and(|grace| {
@@ -219,6 +220,12 @@ impl Memory {
     pub fn end_grace(&mut self) {
         if let Some(grace) = &mut self.grace {
             grace.due = None;
+        }
+    }
+
+    pub fn extend_grace(&mut self, now: Instant) {
+        if let Some(grace) = &mut self.grace {
+            grace.due = Some(now + GRACE_EXTENSION);
         }
     }
 

@@ -88,6 +88,32 @@ fn a_services_balancer_goes_only_once_the_declared_one_serves() {
     });
 }
 
+#[test]
+fn a_failed_parking_is_retried_while_a_stalled_watch_extends_the_grace() {
+    in_virtual_time(1, async {
+        let fleet = Fleet::of(3, 1, json!({})).await;
+        let kube = fleet.site.kube();
+        (fleet.cloud).inject(When::update(), Fault::Status(503));
+        kube.delete(Kind::Service, &key(WEB));
+        sleep(seconds(5)).await;
+        let stall_ends = Instant::now() + seconds(300);
+        lock(&fleet.site.links.faults).watch_stalled_until = Some(stall_ends);
+        (kube.create(Kind::Service, site::service("other", &json!({})))).unwrap();
+        sleep(seconds(60)).await;
+        assert!(!fleet.points_at(WEB, &Value::Null));
+        fleet.cloud.clear_faults();
+        until("it is parked", seconds(60), || {
+            fleet.points_at(WEB, &Value::Null)
+        })
+        .await;
+        tokio::time::sleep_until(stall_ends).await;
+        until("it is deleted", seconds(10), || {
+            fleet.balancer(WEB).is_none()
+        })
+        .await;
+    });
+}
+
 /// Found by move seed 1826.
 #[test]
 fn a_rename_and_its_revert_keep_the_balancer_while_the_watch_holds_the_second_edit_back() {
