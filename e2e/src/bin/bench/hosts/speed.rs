@@ -12,10 +12,11 @@ use tokio::time::timeout;
 use super::{FIRST_NODE_PORT, PORT, Site};
 use crate::report::{Figure, Row, load};
 
-/// Turns vary by a tenth on a shared machine, so it takes this many to resolve a few percent.
+/// Turns vary widely on a shared machine, so it takes this many to resolve a few percent.
 pub const TURNS: usize = 45;
 const TURN: Duration = Duration::from_secs(1);
-static BLOCK: [u8; 1 << 16] = [0; 1 << 16];
+/// iperf3's size. The clients share the cores, so smaller writes would slow the fastest path most.
+static BLOCK: [u8; 128 << 10] = [0; 128 << 10];
 
 /// A client sends it as its first byte.
 #[derive(Clone, Copy, PartialEq)]
