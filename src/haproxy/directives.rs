@@ -185,10 +185,11 @@ fn frontend(config: &Config, process: &Process, listeners: &[&Listener]) -> Vec<
     ];
     // `transparent` lets a backup host bind an address that it does not hold.
     let transparent = process.shared_machine.map_or("", |_| " transparent");
-    for address in process.addresses {
+    for (index, address) in process.addresses.iter().enumerate() {
         let family = family(*address);
         let bind = |Listener { port, .. }: &&Listener| {
-            format!("    bind {family}@{address}:{port} name tcp-{port}{transparent}")
+            let id = socket_id(index, *port);
+            format!("    bind {family}@{address}:{port} name tcp-{port} id {id}{transparent}")
         };
         lines.extend(listeners.iter().map(bind));
     }
@@ -196,7 +197,11 @@ fn frontend(config: &Config, process: &Process, listeners: &[&Listener]) -> Vec<
     let mut choices = Vec::new();
     for listener in listeners {
         let name = backend_name(listener);
-        let port = format!("{{ dst_port {} }}", listener.port);
+        let sockets: String = (0..process.addresses.len())
+            .map(|index| format!("{} ", socket_id(index, listener.port)))
+            .collect();
+        // Unlike `dst_port`, this needs no system call.
+        let port = format!("{{ so_id {sockets}}}");
         if can_have_cordoned(listener, process) {
             // Cordoned nodes are used once they are more than half of the healthy ones.
             let all = format!("{name}{WITH_CORDONED}");
@@ -216,6 +221,11 @@ fn frontend(config: &Config, process: &Process, listeners: &[&Listener]) -> Vec<
     }
     lines.extend(choices);
     lines
+}
+
+/// The ID of the socket on this port of the balancer's address with this index.
+fn socket_id(address_index: usize, port: u16) -> usize {
+    (address_index << 16) + usize::from(port)
 }
 
 /// Logs connections, sampled to `MOST_LOGGED`. The journal's own rate limit is not enough, since it
