@@ -5,6 +5,7 @@ mod autoscale;
 mod balancers;
 mod fairness;
 mod first_address;
+mod listeners;
 mod nodes;
 mod pools;
 mod requests;
